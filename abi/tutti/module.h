@@ -1,0 +1,279 @@
+/** @file
+ *  The module ABI: how an algorithm describes its cost, its plans and its kernels. A module links nothing.
+ *
+ *  @par Buffers  A call's input and output are each one *block*, or a block a rank (as all-gather's output is).
+ *  Every block is cut into tutti_shape::parts equal *parts*; the last ones may be short or empty.
+ *  @par Plans  A plan belongs to one rank. It is a set of *channels*, each a list of *steps*. A step folds its
+ *  sources in order and writes the result to all its destinations. Parts are cut into *tiles* that fit a link's slot,
+ *  and a channel runs all its steps for one tile, then for the next. Channels progress independently. The executor
+ *  may run several copies of the plan side by side, on different tiles.
+ *  @par Purity  `estimate` and `plan` must depend on their arguments alone, so that all ranks choose alike. They may
+ *  run on several threads at once. */
+#ifndef TUTTI_MODULE_H
+#define TUTTI_MODULE_H
+
+#include <tutti/tutti.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Versions and sizes of the module ABI. */
+enum tutti_module_constant {
+  TUTTI_MODULE_ABI = 1,         /**< Of this header's structs. */
+  TUTTI_KERNEL_ABI = 1,         /**< Of the layouts in <tutti/kit/layout.hpp>, which kernels compile in. */
+  TUTTI_LINK_CLASS_SLOTS = 16,  /**< Length of arrays indexed by #tutti_link_class. */
+  TUTTI_ARGUMENT_BYTES = 32,    /**< Size of the arguments that tutti_module::prepare writes. */
+  TUTTI_MAX_TAGS = 256,         /**< Links of one wire from one rank to another. */
+  TUTTI_MAX_SCRATCH_SLOTS = 16, /**< Scratch tiles in a plan. */
+  TUTTI_ANY = -1,               /**< In tutti_kernel: matches every value. */
+  TUTTI_NO_OP = -2              /**< The op of a collective that folds nothing. */
+};
+
+/** What carries a link. Later releases may add classes. */
+enum tutti_link_class {
+  TUTTI_LINK_SHARED_MEMORY = 0, /**< Host ranks on one machine. */
+  TUTTI_LINK_SAME_GPU = 1,      /**< Ranks that run side by side on one GPU. */
+  TUTTI_LINK_NVLINK = 2,        /**< Peer access over NVLink. */
+  TUTTI_LINK_PCIE = 3,          /**< Peer access over PCIe. */
+  TUTTI_LINK_THROUGH_HOST = 4,  /**< A GPU rank and any other, through host memory. */
+  TUTTI_LINK_TIME_SLICED = 5,   /**< Processes that take turns on one GPU. */
+  TUTTI_LINK_RDMA = 6,          /**< Machines with RDMA cards. */
+  TUTTI_LINK_TCP = 7            /**< Other machines. */
+};
+
+/** Where the ranks are; the same on every rank. An *island* is a set of ranks with fast links among them: a
+ *  peer-access group, or a machine. */
+typedef struct tutti_topology {
+  uint32_t struct_size;        /**< sizeof as the library compiled it. */
+  int32_t rank_count;          /**< Ranks in all. */
+  int32_t gpu_rank_count;      /**< Ranks whose home is a GPU. */
+  int32_t machine_count;       /**< Machines. */
+  int32_t island_count;        /**< Islands; they may be uneven. */
+  int32_t inner_class;         /**< The slowest #tutti_link_class inside any island. */
+  int32_t outer_class;         /**< The slowest between any two ranks. */
+  uint32_t reserved;           /**< Zero. */
+  const int32_t* order;        /**< All ranks, near ones side by side. Islands and machines are runs of it. */
+  const int32_t* position;     /**< Each rank's index in `order`. */
+  const int32_t* island_start; /**< Each island's first index in `order`, and then `rank_count`. */
+  const int32_t* island_of;    /**< Each rank's island. */
+  const int32_t* machine_of;   /**< Each rank's machine. */
+  /** The #tutti_link_class between two ranks, in constant time. */
+  int32_t (*link_class)(const struct tutti_topology* self, int32_t from, int32_t to);
+  const void* context; /**< The library's. */
+} tutti_topology_t;
+
+/** Bits of tutti_call_facts::flags. */
+enum tutti_fact_flag {
+  TUTTI_FACT_ZERO_COPY = 1,    /**< Ranks can reach each other's buffers. */
+  TUTTI_FACT_REPRODUCIBLE = 2, /**< The caller asked for #TUTTI_REPRODUCIBLE. */
+  TUTTI_FACT_PRESCALE = 4      /**< Each read of the input is multiplied by a factor. */
+};
+
+/** What all ranks agree on about a call. The standard collectives are named as their functions are, without the
+ *  prefix: "all_reduce", "all_to_all_v", "barrier". A barrier is an all-reduce of no elements. */
+typedef struct tutti_call_facts {
+  uint32_t struct_size;        /**< sizeof as its writer compiled it. */
+  uint32_t flags;              /**< Bits of #tutti_fact_flag. */
+  const char* collective;      /**< Its name. */
+  uint64_t count;              /**< Elements in a block; in the largest, if they differ; 0 for "all_to_all_v". */
+  tutti_dtype_t dtype;         /**< Element type. */
+  uint32_t element_bytes;      /**< Its size. */
+  tutti_op_t op;               /**< The reduction, or #TUTTI_NO_OP. */
+  int32_t root;                /**< The root, or 0. */
+  const tutti_param_t* params; /**< The caller's, sorted by key. */
+  uint32_t param_count;        /**< Entries in `params`. */
+  uint32_t max_blocks;         /**< The caller's cap, or 0. */
+} tutti_call_facts_t;
+
+/** How a link moves data. Both ends name the same wire and tag. */
+enum tutti_wire {
+  TUTTI_WIRE_BULK = 0,    /**< Slots and counters, for bandwidth. */
+  TUTTI_WIRE_FLAGGED = 1, /**< A flag in each 16 bytes, for latency. */
+  /** Zero-copy: the receiver reads the sender's buffer. The sender's step has one source, a part of its input or
+   *  output, and only such links as destinations; it ends when they have been read. */
+  TUTTI_WIRE_PULL = 2,
+  /** Zero-copy: the sender writes the receiver's buffer. The receiver's step has this link as its only source and a
+   *  part of its output as its only destination; it ends when that has been written. */
+  TUTTI_WIRE_PUSH = 3
+};
+
+/** What an operand names. */
+enum tutti_operand_kind {
+  TUTTI_OPERAND_INPUT = 0,   /**< A part of block `index` of the input. Never a destination. */
+  TUTTI_OPERAND_OUTPUT = 1,  /**< A part of block `index` of the output. */
+  TUTTI_OPERAND_SCRATCH = 2, /**< Scratch tile `index`, which one channel alone may use. */
+  TUTTI_OPERAND_LINK = 3 /**< The link from or to rank `index`, which may be this rank. One channel owns each end. */
+};
+
+/** A source or destination of a step. This struct never grows. */
+typedef struct tutti_operand {
+  uint8_t kind;      /**< One of #tutti_operand_kind. */
+  uint8_t wire;      /**< Of a link: one of #tutti_wire. */
+  uint16_t tag;      /**< Of a link: tells apart links between the same ranks. */
+  int32_t index;     /**< Block, scratch tile or peer. */
+  uint32_t weight;   /**< Of a source among several: how many ranks' inputs it holds. 0 means 1. Averages need it. */
+  uint32_t reserved; /**< Zero. */
+} tutti_operand_t;
+
+/** One step. Its length is that of its first input or output operand. */
+typedef struct tutti_step {
+  uint32_t struct_size;                /**< sizeof as its writer compiled it. */
+  uint32_t part;                       /**< The part that its input and output operands name. */
+  int32_t block;                       /**< Where it has none and blocks differ in length: whose block it carries. */
+  uint32_t source_count;               /**< At least 1. */
+  uint32_t destination_count;          /**< At least 1. */
+  uint32_t reserved;                   /**< Zero. */
+  const tutti_operand_t* sources;      /**< Folded in this order. */
+  const tutti_operand_t* destinations; /**< Each gets the result. */
+} tutti_step_t;
+
+/** Collects a plan. It copies what it is given, and reports a bad step when `plan` returns. */
+typedef struct tutti_plan_builder {
+  uint32_t struct_size; /**< sizeof as the library compiled it. */
+  uint32_t reserved;    /**< Zero. */
+  /** Starts a channel. Channels that get no step are dropped. */
+  void (*add_channel)(struct tutti_plan_builder* self);
+  /** Appends a step to the latest channel. */
+  void (*add_step)(struct tutti_plan_builder* self, const tutti_step_t* step);
+  void* context; /**< The library's. */
+} tutti_plan_builder_t;
+
+/** What the plans of all ranks have in common. Plans are cached by variant, root and shape. */
+typedef struct tutti_shape {
+  uint32_t parts;         /**< Parts in a block; 0 means 1. It must be 1 where blocks differ in length. */
+  uint32_t wires;         /**< `1 << wire` for each #tutti_wire in use; 0 means bulk alone. */
+  uint32_t max_links;     /**< Most links that any rank receives on. Plans with up to 4 get larger slots. */
+  uint32_t scratch_slots; /**< Scratch tiles. */
+  uint32_t granule;       /**< Elements that are never split among parts or tiles; 0 means 1. */
+  uint32_t wire_bytes;    /**< Bytes that a granule takes on a bulk link; 0 means as many as in a buffer. */
+  uint64_t key;           /**< The module's own: anything else that `plan` must know about the call. */
+} tutti_shape_t;
+
+/** A variant's answer for a call. It arrives zeroed but for `struct_size`. The core turns it into a time. */
+typedef struct tutti_estimate {
+  uint32_t struct_size;                 /**< sizeof as the library compiled it. */
+  uint32_t reserved;                    /**< Zero. */
+  const char* declined;                 /**< Why the variant does not serve this call, as static text; or NULL. */
+  tutti_shape_t shape;                  /**< Passed on to `plan`. */
+  double hops[TUTTI_LINK_CLASS_SLOTS];  /**< Links of each class on the longest chain of dependent steps. */
+  double bytes[TUTTI_LINK_CLASS_SLOTS]; /**< Most payload that one rank sends, or receives, over each class. */
+  double messages;                      /**< Most link operands that one rank's plan sends to, or receives from. */
+} tutti_estimate_t;
+
+/** Bits of tutti_variant::flags. */
+enum tutti_variant_flag {
+  TUTTI_VARIANT_LOSSY = 1,        /**< Runs only when named, or under #TUTTI_ALLOW_LOSSY. */
+  TUTTI_VARIANT_REPRODUCIBLE = 2, /**< Folds all ranks' inputs in one step, in rank order. */
+  /** Its steps mean more than a fold, so only its own kernels and `host_step` may run them. */
+  TUTTI_VARIANT_OWN_STEPS = 4
+};
+
+/** One way to run one collective. Rows for different collectives may share a name. */
+typedef struct tutti_variant {
+  uint32_t struct_size;   /**< sizeof as the module compiled it; also the stride of the array. */
+  uint32_t flags;         /**< Bits of #tutti_variant_flag. */
+  const char* name;       /**< Lower-case letters, digits and underscores; at most 63. */
+  const char* collective; /**< A standard collective, or a new name for tutti_call(). */
+  const char* pattern;    /**< For a new collective: the standard one whose buffers and data flow it has. */
+} tutti_variant_t;
+
+/** A kernel, and the calls it serves. The first match is launched; with none, the generic plan kernel is. */
+typedef struct tutti_kernel {
+  uint32_t struct_size; /**< sizeof as the module compiled it; also the stride of the array. */
+  tutti_dtype_t dtype;  /**< Or #TUTTI_ANY. */
+  tutti_op_t op;        /**< Or #TUTTI_NO_OP, or #TUTTI_ANY. Only #TUTTI_ANY matches a call with a prescale factor. */
+  uint32_t wires;       /**< `1 << wire` for each wire that it can run; 0 means all. */
+  const char* variant;  /**< A variant's name, or NULL for all. */
+  const char* entry;    /**< The `extern "C"` name in the image. */
+  const void* image;    /**< A fatbin, a cubin, or PTX with a terminator. Kernels may share one. */
+} tutti_kernel_t;
+
+/** One operand of a running step. This struct never grows. */
+typedef struct tutti_host_operand {
+  void* data;      /**< The tile. */
+  uint32_t kind;   /**< One of #tutti_operand_kind. */
+  uint32_t weight; /**< As in the plan, but never 0. */
+} tutti_host_operand_t;
+
+/** One tile of one step, for tutti_module::host_step. */
+typedef struct tutti_host_step {
+  uint32_t struct_size;                     /**< sizeof as the library compiled it. */
+  uint32_t variant;                         /**< Index in tutti_module::variants. */
+  tutti_dtype_t dtype;                      /**< Element type. */
+  tutti_op_t op;                            /**< The reduction, or #TUTTI_NO_OP. */
+  uint32_t source_count;                    /**< Entries in `sources`. */
+  uint32_t destination_count;               /**< Entries in `destinations`. */
+  const tutti_host_operand_t* sources;      /**< In plan order. */
+  const tutti_host_operand_t* destinations; /**< In plan order. One may be a source's memory. */
+  uint64_t first;                           /**< The tile's first element, counted in its block. */
+  uint64_t count;                           /**< Its elements. */
+  const void* arguments;                    /**< What `prepare` wrote. */
+  void* const* operands;                    /**< The caller's extra buffers. */
+  void* home_state;                         /**< See tutti_module::home_state_bytes. */
+} tutti_host_step_t;
+
+/** A module's table. It and all that it points to must live as long as any registry or communicator that uses it. */
+typedef struct tutti_module {
+  uint32_t struct_size;            /**< sizeof as the module compiled it. */
+  uint32_t abi_version;            /**< #TUTTI_MODULE_ABI. */
+  uint32_t kernel_abi_version;     /**< #TUTTI_KERNEL_ABI, if it has kernels. */
+  uint32_t version;                /**< The module's own. Ranks with different ones refuse each other. */
+  const char* name;                /**< Lower-case letters, digits and underscores; at most 63. */
+  void* user_data;                 /**< Passed to every function below. */
+  const tutti_variant_t* variants; /**< At least one. */
+  const tutti_kernel_t* kernels;   /**< May be NULL. */
+  uint32_t variant_count;          /**< Entries in `variants`. */
+  uint32_t kernel_count;           /**< Entries in `kernels`. */
+  uint64_t home_state_bytes;       /**< Zeroed memory in each rank's home, kept for the communicator's life. */
+
+  /** Required: prices a call or declines it. The core has already declined what `flags` or the wires rule out. */
+  void (*estimate)(void* user_data, uint32_t variant, const tutti_topology_t* topology, const tutti_call_facts_t* call,
+                   tutti_estimate_t* estimate);
+  /** Required: writes the plan of `rank`, which may be any rank. Returns NULL, or static text that says why not. */
+  const char* (*plan)(void* user_data, uint32_t variant, const tutti_topology_t* topology, const tutti_shape_t* shape,
+                      int32_t root, int32_t rank, tutti_plan_builder_t* builder);
+  /** Optional: makes `*state` for one rank of a new communicator. Returns NULL, or static text that says why not. */
+  const char* (*state_create)(void* user_data, const tutti_topology_t* topology, int32_t rank, void** state);
+  /** Optional: frees that state. */
+  void (*state_destroy)(void* user_data, void* state);
+  /** Optional: checks one call's parameters and extra buffers, and writes up to #TUTTI_ARGUMENT_BYTES for its steps.
+   *  Returns NULL, or static text that the caller gets with #TUTTI_ERROR_INVALID_ARGUMENT. */
+  const char* (*prepare)(void* user_data, void* state, uint32_t variant, const tutti_call_facts_t* call,
+                         const tutti_buffer_t* operands, uint32_t operand_count, void* arguments);
+  /** Optional: runs a step of a #TUTTI_VARIANT_OWN_STEPS variant on the host. Without it they need GPU ranks. */
+  void (*host_step)(void* user_data, const tutti_host_step_t* step);
+} tutti_module_t;
+
+/** The one function that a module's shared object defines. `abi_version` is the newest that the library knows. */
+TUTTI_API const tutti_module_t* tutti_module_entry(uint32_t abi_version);
+
+/** Bits of the `flags` of tutti_registry_create(). */
+enum tutti_registry_flag {
+  TUTTI_REGISTRY_EMPTY = 1 /**< Leave out the bundled modules and TUTTI_MODULE_PATH. */
+};
+
+/** Makes a registry. A file that it finds by itself and cannot use is skipped; tutti_registry_refusal() says why. */
+TUTTI_API tutti_status_t tutti_registry_create(uint32_t flags, tutti_registry_t** registry);
+
+/** Adds a module's shared object, or all of those in a folder.
+ *  @retval TUTTI_ERROR_MODULE  One was refused; the registry keeps the others. */
+TUTTI_API tutti_status_t tutti_registry_add_path(tutti_registry_t* registry, const char* path);
+
+/** Adds a table from this process.
+ *  @retval TUTTI_ERROR_MODULE  It was refused, and the registry is unchanged. */
+TUTTI_API tutti_status_t tutti_registry_add_module(tutti_registry_t* registry, const tutti_module_t* module);
+
+/** The module at `index`, in order of name, or NULL past the end. Valid as long as the registry. */
+TUTTI_API const tutti_module_t* tutti_registry_module(const tutti_registry_t* registry, uint32_t index);
+
+/** Which file was refused and why, or NULL past the end. Valid as long as the registry. */
+TUTTI_API const char* tutti_registry_refusal(const tutti_registry_t* registry, uint32_t index);
+
+/** Frees the registry. Communicators keep the modules that they were created with. NULL is ignored. */
+TUTTI_API tutti_status_t tutti_registry_destroy(tutti_registry_t* registry);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <tutti/tutti.h>
+
+#include <stdexcept>
+#include <string>
+
+namespace tutti {
+
+/// The only exception that the library throws on purpose. Its text gives cause and remedy.
+class Error : public std::runtime_error {
+ public:
+  Error(tutti_status_t status, const std::string& text) : std::runtime_error{text}, status_{status} {}
+  [[nodiscard]] tutti_status_t status() const noexcept { return status_; }
+
+ private:
+  tutti_status_t status_;
+};
+
+[[noreturn]] void throw_formatted(tutti_status_t status, fmt::string_view format, fmt::format_args arguments);
+
+template <typename... Arguments>
+[[noreturn]] void fail(tutti_status_t status, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  throw_formatted(status, format, fmt::make_format_args(arguments...));
+}
+
+[[nodiscard]] std::string describe_errno(int error);
+
+/// The exception in flight, whatever its type. Call it inside a catch block.
+[[nodiscard]] Error current_error();
+
+}  // namespace tutti

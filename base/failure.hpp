@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+
+namespace tutti {
+
+/// A communicator's first failure. It is sticky, and every wait in every layer watches it. Thread-safe.
+class Failure {
+ public:
+  using Listener = std::function<void(const Error&)>;
+
+  /// Keeps a listener subscribed. Once it is gone, the listener is not running and never will.
+  class Subscription {
+   public:
+    Subscription(Failure& failure, Listener listener);
+    Subscription(const Subscription&) = delete;
+    Subscription& operator=(const Subscription&) = delete;
+    ~Subscription();
+
+   private:
+    friend class Failure;
+    Failure& failure_;
+    Listener listener_;
+  };
+
+  /// Returns whether this was the first. Listeners run on this thread (or at once, when they subscribe later); they
+  /// must not block, raise or subscribe.
+  bool raise(const Error& error);
+
+  [[nodiscard]] bool raised() const noexcept { return status() != TUTTI_OK; }
+  [[nodiscard]] tutti_status_t status() const noexcept { return status_.load(std::memory_order_acquire); }
+  [[nodiscard]] Error error() const { return {status(), raised() ? text_ : std::string{}}; }
+  void throw_if_raised() const {
+    if (raised()) throw error();
+  }
+
+ private:
+  std::atomic<tutti_status_t> status_{TUTTI_OK};
+  std::string text_;  // Written once, before status_.
+  std::mutex mutex_;
+  std::vector<Subscription*> subscriptions_;
+};
+
+}  // namespace tutti

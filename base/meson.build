@@ -1,0 +1,1 @@
+library_sources += files('error.cpp', 'failure.cpp')

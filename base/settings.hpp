@@ -1,0 +1,59 @@
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tutti {
+
+enum class SharedGpu : std::uint8_t { kAuto, kSeparate, kPhases };
+
+/// Each field is the setting TUTTI_<FIELD>. Empty text means "not set".
+struct Settings {
+  // All ranks must agree on these.
+  std::string algorithm;  ///< Preferred where a call names none.
+  bool allow_lossy = false;
+  bool reproducible = false;
+  SharedGpu shared_gpu = SharedGpu::kAuto;
+  std::uint64_t counter_start = 0;  ///< First value of the links' counters, to test their wrap.
+
+  std::uint32_t max_channels = 0;     ///< 0: the default. The smallest of all ranks' wins.
+  std::int64_t timeout_ms = 1800000;  ///< -1: never.
+  bool graph_order = true;            ///< Graph replays keep call order across streams.
+  bool peer_access = true;            ///< Off: every GPU link goes through host memory, as if refused.
+  std::uint32_t peer_slots = 8;       ///< Peer connections a GPU has without NVSwitch.
+  std::string module_path;
+  std::string tuning_file;
+  std::string topology_file;
+  std::string cuda_driver;  ///< Path of the driver library. The process's first load decides.
+  std::string ucx_library;
+  std::string interface;
+  std::string nic;
+  std::string machine;  ///< Ranks with different names act as if on different machines.
+  std::string root;     ///< host:port of the meeting point.
+  std::string token;
+  std::int32_t rank = -1;
+  std::int32_t size = -1;
+  std::int32_t local_rank = -1;
+  std::int32_t log = TUTTI_LOG_OFF;
+  std::string log_file;
+  std::string trace;
+
+  struct Row {
+    std::string name;
+    std::string value;  ///< In canonical form; the token is hidden.
+    std::string meaning;
+    bool agreed;
+  };
+
+  /// Reads the environment and then `overrides`. An unknown TUTTI_ name or a bad value is refused by name.
+  [[nodiscard]] static Settings load(std::span<const tutti_param_t> overrides = {});
+  /// Applies `overrides` on top of these.
+  void apply(std::span<const tutti_param_t> overrides);
+  [[nodiscard]] std::vector<Row> rows() const;
+};
+
+}  // namespace tutti

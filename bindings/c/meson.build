@@ -1,0 +1,9 @@
+api_sources = []
+subdir('inspect')
+
+libtutti = shared_library('tutti', api_sources, link_whole: layers, dependencies: library_dependencies,
+                          link_args: ['-Wl,--version-script=' + symbol_versions, '-Wl,-z,nodelete'],
+                          link_depends: symbol_versions, gnu_symbol_visibility: 'inlineshidden',
+                          version: meson.project_version(), soversion: '0', install: true)
+tutti_dep = declare_dependency(link_with: libtutti, include_directories: abi_include)
+meson.override_dependency('tutti', tutti_dep)

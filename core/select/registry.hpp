@@ -1,0 +1,47 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+
+namespace tutti::core {
+
+/// A checked module. Its structs are copied at this release's size, and `table` points to the copies.
+struct Module {
+  tutti_module_t table{};
+  std::vector<tutti_variant_t> variants;
+  std::vector<tutti_kernel_t> kernels;
+  std::string path;               ///< Empty for a table from this process.
+  std::shared_ptr<void> library;  ///< Keeps its shared object loaded.
+};
+
+using Modules = std::vector<std::shared_ptr<const Module>>;
+
+class Registry {
+ public:
+  Registry() = default;
+  /// With the bundled modules and those on TUTTI_MODULE_PATH.
+  explicit Registry(const Settings& settings);
+
+  void add_path(const std::string& path);
+  void add_table(const tutti_module_t* table);
+
+  /// In order of name.
+  [[nodiscard]] const Modules& modules() const { return modules_; }
+  /// Null past the end.
+  [[nodiscard]] const char* refusal(std::size_t index) const;
+
+ private:
+  Modules modules_;
+  std::vector<std::unique_ptr<std::string>> refusals_;  // Their addresses are handed out.
+};
+
+}  // namespace tutti::core
+
+struct tutti_registry : tutti::core::Registry {
+  using Registry::Registry;
+};

@@ -1,0 +1,160 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "base/settings.hpp"
+
+/// The CUDA driver behind one table. The types restate its binary interface, so that no toolkit is needed.
+namespace tutti::device {
+
+using Result = int;
+using Context = struct ContextTag*;
+using Stream = struct StreamTag*;
+using Event = struct EventTag*;
+using Module = struct ModuleTag*;
+using Function = struct FunctionTag*;
+using Graph = struct GraphTag*;
+using GraphNode = struct GraphNodeTag*;
+using GraphExec = struct GraphExecTag*;
+using UserObject = struct UserObjectTag*;
+using Address = std::uint64_t;
+using Allocation = std::uint64_t;
+using Uuid = std::array<std::uint8_t, 16>;
+using HostFunction = void (*)(void*);
+
+inline constexpr Result kSuccess = 0;
+inline constexpr Result kOutOfMemory = 2;
+inline constexpr Result kNotReady = 600;
+
+struct AllocationProperties {
+  int type = 1;           // Pinned.
+  int handle_types = 1;   // POSIX file descriptor.
+  int location_type = 1;  // Device.
+  int location = 0;
+  void* unused = nullptr;
+  std::array<std::uint8_t, 8> flags{};
+};
+
+struct AccessDescription {
+  int location_type = 1;  // Device.
+  int location = 0;
+  int flags = 3;  // Read and write.
+};
+
+struct LaunchAttribute {
+  int id = 0;
+  int padding = 0;
+  std::array<int, 16> value{};
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid{1, 1, 1};
+  std::array<unsigned, 3> block{1, 1, 1};
+  unsigned shared_bytes = 0;
+  Stream stream = nullptr;
+  LaunchAttribute* attributes = nullptr;
+  unsigned attribute_count = 0;
+};
+
+// X(member, exported symbol, parameters)
+// clang-format off
+#define TUTTI_DRIVER_FUNCTIONS(X)                                                                                   \
+  X(init, cuInit, (unsigned))                                                                                       \
+  X(get_error_string, cuGetErrorString, (Result, const char**))                                                     \
+  X(driver_get_version, cuDriverGetVersion, (int*))                                                                 \
+  X(device_get_count, cuDeviceGetCount, (int*))                                                                     \
+  X(device_get_name, cuDeviceGetName, (char*, int, int))                                                            \
+  X(device_get_uuid, cuDeviceGetUuid_v2, (Uuid*, int))                                                              \
+  X(device_get_attribute, cuDeviceGetAttribute, (int*, int, int))                                                   \
+  X(device_get_pci_bus_id, cuDeviceGetPCIBusId, (char*, int, int))                                                  \
+  X(device_can_access_peer, cuDeviceCanAccessPeer, (int*, int, int))                                                \
+  X(device_get_p2p_attribute, cuDeviceGetP2PAttribute, (int*, int, int, int))                                       \
+  X(primary_context_retain, cuDevicePrimaryCtxRetain, (Context*, int))                                              \
+  X(primary_context_release, cuDevicePrimaryCtxRelease_v2, (int))                                                   \
+  X(context_get_current, cuCtxGetCurrent, (Context*))                                                               \
+  X(context_get_device, cuCtxGetDevice, (int*))                                                                     \
+  X(context_push, cuCtxPushCurrent_v2, (Context))                                                                   \
+  X(context_pop, cuCtxPopCurrent_v2, (Context*))                                                                    \
+  X(pointer_get_attributes, cuPointerGetAttributes, (unsigned, const int*, void**, Address))                        \
+  X(mem_alloc, cuMemAlloc_v2, (Address*, std::size_t))                                                              \
+  X(mem_free, cuMemFree_v2, (Address))                                                                              \
+  X(mem_alloc_managed, cuMemAllocManaged, (Address*, std::size_t, unsigned))                                        \
+  X(mem_alloc_async, cuMemAllocAsync, (Address*, std::size_t, Stream))                                              \
+  X(mem_free_async, cuMemFreeAsync, (Address, Stream))                                                              \
+  X(mem_host_alloc, cuMemHostAlloc, (void**, std::size_t, unsigned))                                                \
+  X(mem_free_host, cuMemFreeHost, (void*))                                                                          \
+  X(mem_host_register, cuMemHostRegister_v2, (void*, std::size_t, unsigned))                                        \
+  X(mem_host_unregister, cuMemHostUnregister, (void*))                                                              \
+  X(mem_host_get_device_pointer, cuMemHostGetDevicePointer_v2, (Address*, void*, unsigned))                         \
+  X(mem_get_granularity, cuMemGetAllocationGranularity, (std::size_t*, const AllocationProperties*, int))           \
+  X(mem_create, cuMemCreate, (Allocation*, std::size_t, const AllocationProperties*, std::uint64_t))                \
+  X(mem_release, cuMemRelease, (Allocation))                                                                        \
+  X(mem_address_reserve, cuMemAddressReserve, (Address*, std::size_t, std::size_t, Address, std::uint64_t))         \
+  X(mem_address_free, cuMemAddressFree, (Address, std::size_t))                                                     \
+  X(mem_map, cuMemMap, (Address, std::size_t, std::size_t, Allocation, std::uint64_t))                              \
+  X(mem_unmap, cuMemUnmap, (Address, std::size_t))                                                                  \
+  X(mem_set_access, cuMemSetAccess, (Address, std::size_t, const AccessDescription*, std::size_t))                  \
+  X(mem_export, cuMemExportToShareableHandle, (void*, Allocation, int, std::uint64_t))                              \
+  X(mem_import, cuMemImportFromShareableHandle, (Allocation*, void*, int))                                          \
+  X(memcpy_async, cuMemcpyAsync, (Address, Address, std::size_t, Stream))                                           \
+  X(memset_async, cuMemsetD8Async, (Address, unsigned char, std::size_t, Stream))                                   \
+  X(stream_create, cuStreamCreateWithPriority, (Stream*, unsigned, int))                                            \
+  X(stream_destroy, cuStreamDestroy_v2, (Stream))                                                                   \
+  X(stream_synchronize, cuStreamSynchronize, (Stream))                                                              \
+  X(stream_query, cuStreamQuery, (Stream))                                                                          \
+  X(stream_wait_event, cuStreamWaitEvent, (Stream, Event, unsigned))                                                \
+  X(stream_wait_value, cuStreamWaitValue32_v2, (Stream, Address, std::uint32_t, unsigned))                          \
+  X(stream_write_value, cuStreamWriteValue32_v2, (Stream, Address, std::uint32_t, unsigned))                        \
+  X(stream_begin_capture, cuStreamBeginCapture_v2, (Stream, int))                                                   \
+  X(stream_end_capture, cuStreamEndCapture, (Stream, Graph*))                                                       \
+  X(stream_get_capture_info, cuStreamGetCaptureInfo_v2,                                                             \
+    (Stream, int*, std::uint64_t*, Graph*, const GraphNode**, std::size_t*))                                        \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                                               \
+  X(event_create, cuEventCreate, (Event*, unsigned))                                                                \
+  X(event_destroy, cuEventDestroy_v2, (Event))                                                                      \
+  X(event_record, cuEventRecord, (Event, Stream))                                                                   \
+  X(event_query, cuEventQuery, (Event))                                                                             \
+  X(event_synchronize, cuEventSynchronize, (Event))                                                                 \
+  X(module_load, cuModuleLoadData, (Module*, const void*))                                                          \
+  X(module_unload, cuModuleUnload, (Module))                                                                        \
+  X(module_get_function, cuModuleGetFunction, (Function*, Module, const char*))                                     \
+  X(max_active_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, (int*, Function, int, std::size_t))             \
+  X(launch_kernel, cuLaunchKernelEx, (const LaunchConfig*, Function, void**, void**))                               \
+  X(launch_host_function, cuLaunchHostFunc, (Stream, HostFunction, void*))                                          \
+  X(user_object_create, cuUserObjectCreate, (UserObject*, void*, HostFunction, unsigned, unsigned))                 \
+  X(graph_retain_user_object, cuGraphRetainUserObject, (Graph, UserObject, unsigned, unsigned))                     \
+  X(graph_add_event_record, cuGraphAddEventRecordNode, (GraphNode*, Graph, const GraphNode*, std::size_t, Event))   \
+  X(graph_destroy_node, cuGraphDestroyNode, (GraphNode))                                                            \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, (GraphExec*, Graph, std::uint64_t))                             \
+  X(graph_launch, cuGraphLaunch, (GraphExec, Stream))                                                               \
+  X(graph_exec_destroy, cuGraphExecDestroy, (GraphExec))                                                            \
+  X(graph_destroy, cuGraphDestroy, (Graph))
+// clang-format on
+
+struct Driver {
+#define TUTTI_DRIVER_MEMBER(member, symbol, parameters) Result(*member) parameters = nullptr;
+  TUTTI_DRIVER_FUNCTIONS(TUTTI_DRIVER_MEMBER)
+#undef TUTTI_DRIVER_MEMBER
+};
+
+/// Loads the library once, without initialising CUDA. Null if there is none.
+[[nodiscard]] const Driver* find_driver(const Settings& settings);
+/// Loads and initialises the driver, or throws with the reason.
+const Driver& require_driver(const Settings& settings);
+/// The table, once one of the above has found it.
+[[nodiscard]] const Driver& driver();
+
+[[nodiscard]] std::string describe(Result result);
+[[noreturn]] void throw_driver_error(Result result, const char* action);
+/// `action` completes "cannot ...".
+inline void check(Result result, const char* action) {
+  if (result != kSuccess) throw_driver_error(result, action);
+}
+
+[[nodiscard]] inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+[[nodiscard]] inline std::byte* pointer_to(Address address) { return reinterpret_cast<std::byte*>(address); }
+
+}  // namespace tutti::device

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "device/driver.hpp"
+
+namespace tutti::device {
+
+/// Makes a context current and puts the caller's back.
+class ContextScope {
+ public:
+  explicit ContextScope(Context context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  bool pushed_ = false;
+};
+
+/// Allows allocations and synchronous copies while this or another thread captures a graph.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
+
+ private:
+  int mode_ = 2;
+};
+
+/// One context on one GPU, shared by all of the process's users of it. Thread-safe.
+class Gpu {
+ public:
+  /// Uses the calling thread's context if that is on GPU `ordinal`, else the primary one.
+  [[nodiscard]] static std::shared_ptr<Gpu> open(int ordinal, const Settings& settings);
+  /// The GPU of the calling thread's context, or -1. It never initialises CUDA.
+  [[nodiscard]] static int current_ordinal(const Settings& settings);
+
+  Gpu(int ordinal, Context context, bool retained);
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  ~Gpu();
+
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+  [[nodiscard]] Context context() const { return context_; }
+  [[nodiscard]] const Uuid& uuid() const { return uuid_; }
+  /// A CUdevice_attribute, or 0 if the driver does not know it.
+  [[nodiscard]] int attribute(int which) const;
+  [[nodiscard]] int multiprocessors() const { return attribute(16); }
+  [[nodiscard]] bool under_mps() const { return attribute(133) != 0; }
+
+  /// These finish before they return, on a stream of their own and without a kernel, so they pass spinning kernels.
+  void copy(void* to, const void* from, std::size_t bytes) const;
+  void zero(void* memory, std::size_t bytes) const;
+
+ private:
+  int ordinal_;
+  Context context_;
+  bool retained_;
+  Uuid uuid_{};
+  Stream service_stream_ = nullptr;
+};
+
+}  // namespace tutti::device

@@ -1,0 +1,41 @@
+project('tutti', 'c', 'cpp', version: '0.1.0', meson_version: '>=1.0',
+        default_options: ['cpp_std=c++20', 'c_std=c99', 'buildtype=custom', 'optimization=2', 'debug=false',
+                          'warning_level=2', 'b_lundef=false'])
+
+cpp = meson.get_compiler('cpp')
+# Host and GPU ranks must get the same bits, so neither may fuse a multiply and an add.
+add_project_arguments('-ffp-contract=off', '-Wshadow', '-Wno-missing-field-initializers', language: 'cpp')
+
+fmt = dependency('fmt')
+json = dependency('nlohmann_json')
+threads = dependency('threads')
+dl = cpp.find_library('dl', required: false)
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+
+module_install_dir = get_option('libdir') / 'tutti' / 'modules'
+source_root = include_directories('.')
+
+subdir('abi')
+internal = declare_dependency(include_directories: [source_root, abi_include], dependencies: [fmt, threads, dl])
+
+# Each layer appends its sources and what they need.
+library_sources = []
+library_dependencies = [internal, json]
+subdir('base')
+subdir('device')
+subdir('transport')
+subdir('exec')
+subdir('core')
+
+# Tests of one layer link this archive; everything else links libtutti.
+layers = static_library('tutti_layers', library_sources, dependencies: library_dependencies,
+                        gnu_symbol_visibility: 'inlineshidden', pic: true)
+layers_dep = declare_dependency(link_with: layers, dependencies: library_dependencies)
+
+subdir('bindings')
+subdir('algos')
+subdir('tools')
+doctest = dependency('doctest', required: get_option('tests'))
+if doctest.found()
+  subdir('tests')
+endif

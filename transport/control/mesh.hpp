@@ -1,0 +1,93 @@
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/deadline.hpp"
+#include "base/failure.hpp"
+#include "base/file_descriptor.hpp"
+#include "base/settings.hpp"
+
+namespace tutti::transport {
+
+/// What a rank needs to join.
+struct Ticket {
+  tutti_id_t id{};
+  std::int32_t rank = 0;
+  std::int32_t size = 1;
+  bool hosts_meeting = false;  ///< This rank opens the meeting point at the id's address.
+};
+
+/// Opens a meeting point in this process. It closes by itself once all ranks have met.
+[[nodiscard]] tutti_id_t open_meeting_point(const Settings& settings);
+/// Reads the launcher's variables.
+[[nodiscard]] Ticket ticket_from_environment(const Settings& settings);
+/// Asks every rank of a running job for its report. Ranks that do not answer in time have none.
+[[nodiscard]] std::vector<std::optional<std::string>> ask_job(const std::string& address, const std::string& token,
+                                                              std::int32_t timeout_ms);
+
+enum class Topic : std::uint8_t { kLinks, kNetwork, kWindows, kQuestion, kAnswer, kOffspring, kCount };
+
+struct Message {
+  std::int32_t from = 0;
+  Bytes body;
+  FileDescriptor file;
+};
+
+enum class PeerState : std::uint8_t { kPresent, kLeft, kLost };
+
+/// A communicator's control plane: bootstrap, messages between any two ranks, and news of failures. One service thread
+/// runs all handlers, which must not wait for another rank; what they throw is raised on `failure`.
+///
+/// The first failure goes to every rank, and a rank that vanishes without leaving is one. Messages still flow after a
+/// failure. All functions are thread-safe.
+class Mesh {
+ public:
+  /// Returns when all ranks have joined. Raising `failure` cancels it.
+  Mesh(const Ticket& ticket, const Settings& settings, Failure& failure);
+  Mesh(const Mesh&) = delete;
+  Mesh& operator=(const Mesh&) = delete;
+  /// Leaves: sends what is queued, for a bounded time, and needs no other rank.
+  ~Mesh();
+
+  [[nodiscard]] std::int32_t rank() const;
+  [[nodiscard]] std::int32_t size() const;
+  /// The same on all ranks, and different for each communicator.
+  [[nodiscard]] std::uint64_t identity() const;
+  /// Numbered from 0 in order of lowest rank, alike on all ranks. Ranks of one machine can pass descriptors.
+  [[nodiscard]] std::int32_t machine_of(std::int32_t rank) const;
+  /// Likewise, over all machines.
+  [[nodiscard]] std::int32_t process_of(std::int32_t rank) const;
+  [[nodiscard]] PeerState state_of(std::int32_t rank) const;
+
+  /// Never blocks or throws for the peer's sake. Ordered per peer; `peer` may be this rank.
+  void send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file = {});
+  /// Messages that came before the handler are delivered to it.
+  void handle(Topic topic, std::function<void(Message)> handler);
+  /// For topics with no handler. Throws if `peer` is gone or time is up; and on a failure, unless told not to.
+  [[nodiscard]] Message receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure = false);
+  /// Collective and blocking; one at a time. Throws on a failure or after the timeout.
+  [[nodiscard]] std::vector<Bytes> all_gather(Bytes mine);
+
+  /// Runs `task` on the service thread.
+  void post(std::function<void()> task);
+  /// Runs `task` there about every 50 ms.
+  void on_tick(std::function<void()> task);
+  /// Gives this rank's answer to ask_job().
+  void on_report(std::function<std::string()> report);
+  /// Once this returns, no handler, task or report is running or will run, so their owners can go.
+  void stop_handlers();
+
+ private:
+  class Service;
+  std::unique_ptr<Service> service_;
+};
+
+}  // namespace tutti::transport

@@ -1,0 +1,4 @@
+subdir('control')
+subdir('topology')
+subdir('memory')
+subdir('network')

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <tutti/inspect.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/settings.hpp"
+#include "device/gpu.hpp"
+
+namespace tutti::transport {
+
+/// Where one rank is, as it found out by itself.
+struct Place {
+  std::int32_t machine = 0;  ///< From the mesh.
+  std::int32_t process = 0;  ///< From the mesh.
+  bool on_gpu = false;
+  device::Uuid gpu{};
+  std::uint64_t context = 0;  ///< Tells contexts apart within a process.
+  bool under_mps = false;
+  std::int32_t multiprocessors = 0;
+  std::int32_t numa_node = -1;
+  std::int32_t cores = 1;  ///< CPUs that the machine's ranks have among them, as far as this rank can tell.
+  std::string nic;         ///< The nearest active RDMA port, such as "mlx5_0:1"; or empty.
+  double nic_gigabits = 0;
+
+  /// `gpu` is null for a host rank.
+  [[nodiscard]] static Place discover(const device::Gpu* gpu, const Settings& settings);
+  void write(Writer& writer) const;
+  [[nodiscard]] static Place read(Reader& reader);
+};
+
+/// All ranks' places, and what follows from them. Immutable, and the same on every rank.
+class Topology {
+ public:
+  Topology(std::vector<Place> places, const Settings& settings);
+  [[nodiscard]] static std::shared_ptr<const Topology> describe(const tutti_machine_description_t& machine,
+                                                                const Settings& settings);
+  Topology(const Topology&) = delete;
+  Topology& operator=(const Topology&) = delete;
+  ~Topology();
+
+  [[nodiscard]] const tutti_topology_t& view() const;
+  [[nodiscard]] std::int32_t size() const { return view().rank_count; }
+  [[nodiscard]] const Place& place(std::int32_t rank) const;
+  /// In constant time. A link to self is SAME_GPU or SHARED_MEMORY.
+  [[nodiscard]] tutti_link_class link_class(std::int32_t from, std::int32_t to) const;
+  /// The ranks on the GPU of `rank`, itself included, in rising order; empty for a host rank.
+  [[nodiscard]] std::span<const std::int32_t> gpu_mates(std::int32_t rank) const;
+  /// ONE_LAUNCH where all mates share a context; else SEPARATE under MPS; else PHASES. TUTTI_SHARED_GPU overrides it.
+  [[nodiscard]] tutti_sharing_value sharing(std::int32_t rank) const;
+  /// Whether all ranks share a process and a home, and so reach each other's plain buffers.
+  [[nodiscard]] bool one_address_space() const;
+  /// Whether the machine of `rank` has more ranks than cores.
+  [[nodiscard]] bool crowded(std::int32_t rank) const;
+
+ private:
+  struct Facts;
+  std::unique_ptr<Facts> facts_;
+};
+
+/// Keeps the calling thread, which must be one of the library's, near a rank's GPU. It never fails.
+void bind_thread_near(const Place& place);
+
+}  // namespace tutti::transport
