@@ -1,0 +1,224 @@
+#include "base/settings.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <limits>
+#include <numeric>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr std::string_view kSettingPrefix = "TUTTI_";
+constexpr std::size_t kLongestSetting = 4096;
+
+/// How one field is read and shown. `read` returns what it expected, or nothing if the text was good.
+struct SettingCodec {
+  std::string (*read)(Settings&, std::string_view);
+  std::string (*show)(const Settings&);
+  void (*reset)(Settings&);
+};
+
+template <auto field>
+void reset_field(Settings& settings) {
+  settings.*field = Settings{}.*field;
+}
+
+template <auto field, bool keyword = false>
+constexpr SettingCodec text_codec() {
+  return {[](Settings& settings, std::string_view text) {
+            settings.*field = keyword ? in_lower_case(text) : std::string{text};
+            return std::string{};
+          },
+          [](const Settings& settings) { return settings.*field; }, reset_field<field>};
+}
+
+template <auto field>
+constexpr SettingCodec switch_codec() {
+  return {[](Settings& settings, std::string_view text) -> std::string {
+            const std::string word = in_lower_case(text);
+            const bool on = word == "1" || word == "on" || word == "true" || word == "yes";
+            if (!on && word != "0" && word != "off" && word != "false" && word != "no") return "on or off";
+            settings.*field = on;
+            return {};
+          },
+          [](const Settings& settings) { return std::string{settings.*field ? "on" : "off"}; }, reset_field<field>};
+}
+
+template <auto field, std::uint64_t lowest, std::uint64_t highest>
+constexpr SettingCodec number_codec() {
+  return {[](Settings& settings, std::string_view text) -> std::string {
+            std::uint64_t value = 0;
+            const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+            if (error != std::errc{} || end != text.end() || std::clamp(value, lowest, highest) != value) {
+              return fmt::format("a whole number from {} to {}", lowest, highest);
+            }
+            settings.*field = static_cast<std::remove_reference_t<decltype(settings.*field)>>(value);
+            return {};
+          },
+          [](const Settings& settings) {
+            return std::cmp_less(settings.*field, 0) ? std::string{} : std::to_string(settings.*field);
+          },
+          reset_field<field>};
+}
+
+template <auto field, const auto& words>
+constexpr SettingCodec choice_codec() {
+  return {[](Settings& settings, std::string_view text) -> std::string {
+            const auto found = std::find(words.begin(), words.end(), in_lower_case(text));
+            if (found == words.end()) {
+              std::string expected = "one of";
+              for (const std::string_view word : words) expected += fmt::format(" {},", word);
+              return expected.substr(0, expected.size() - 1);
+            }
+            settings.*field = static_cast<std::remove_reference_t<decltype(settings.*field)>>(found - words.begin());
+            return {};
+          },
+          [](const Settings& settings) { return std::string{words.at(static_cast<std::size_t>(settings.*field))}; },
+          reset_field<field>};
+}
+
+constexpr SettingCodec kTimeoutCodec{
+    [](Settings& settings, std::string_view text) -> std::string {
+      constexpr std::int64_t kLongest = std::numeric_limits<std::int32_t>::max();
+      const std::int64_t value = in_lower_case(text) == "never" ? -1 : parse_integer(text).value_or(0);
+      if (value != -1 && (value < 1 || value > kLongest)) {
+        return fmt::format("milliseconds from 1 to {}, or never", kLongest);
+      }
+      settings.timeout_ms = value;
+      return {};
+    },
+    [](const Settings& settings) { return settings.timeout_ms < 0 ? "never" : std::to_string(settings.timeout_ms); },
+    reset_field<&Settings::timeout_ms>};
+
+constexpr SettingCodec kTokenCodec{
+    text_codec<&Settings::token>().read,
+    [](const Settings& settings) { return std::string{settings.token.empty() ? "" : "(hidden)"}; },
+    reset_field<&Settings::token>};
+
+constexpr std::array<std::string_view, 3> kSharingWords{"auto", "separate", "phases"};
+constexpr std::array<std::string_view, 5> kLogWords{"off", "error", "warn", "info", "debug"};
+
+struct SettingEntry {
+  std::string_view name;
+  SettingCodec codec;
+  std::string_view meaning;
+  bool agreed = false;
+};
+
+constexpr auto kSettingTable = std::to_array<SettingEntry>({
+    {"TUTTI_ALGORITHM", text_codec<&Settings::algorithm, true>(), "Algorithm preferred where a call names none", true},
+    {"TUTTI_ALLOW_LOSSY", switch_codec<&Settings::allow_lossy>(), "Lossy algorithms may win by cost", true},
+    {"TUTTI_REPRODUCIBLE", switch_codec<&Settings::reproducible>(), "Fold in rank order and round once", true},
+    {"TUTTI_SHARED_GPU", choice_codec<&Settings::shared_gpu, kSharingWords>(),
+     "How ranks on one GPU take turns: auto, separate or phases", true},
+    {"TUTTI_COUNTER_START", number_codec<&Settings::counter_start, 0, std::uint64_t{1} << 62U>(),
+     "First value of the links' counters, to test their wrap", true},
+    {"TUTTI_MAX_CHANNELS", number_codec<&Settings::max_channels, 0, 1024>(),
+     "Most parallel channels in a call; 0 for the default"},
+    {"TUTTI_TIMEOUT_MS", kTimeoutCodec, "Longest time without progress, or never"},
+    {"TUTTI_GRAPH_ORDER", switch_codec<&Settings::graph_order>(), "Graph replays keep call order across streams"},
+    {"TUTTI_PEER_ACCESS", switch_codec<&Settings::peer_access>(), "Off sends every GPU link through host memory"},
+    {"TUTTI_PEER_SLOTS", number_codec<&Settings::peer_slots, 0, 1024>(), "Peer connections a GPU has without NVSwitch"},
+    {"TUTTI_MODULE_PATH", text_codec<&Settings::module_path>(), "Extra module files and folders, split by colons"},
+    {"TUTTI_TUNING_FILE", text_codec<&Settings::tuning_file>(), "Tuning table to load"},
+    {"TUTTI_TOPOLOGY_FILE", text_codec<&Settings::topology_file>(), "hwloc XML to use in place of this machine"},
+    {"TUTTI_CUDA_DRIVER", text_codec<&Settings::cuda_driver>(), "Path of the CUDA driver library"},
+    {"TUTTI_UCX_LIBRARY", text_codec<&Settings::ucx_library>(), "Path of UCX's libucp"},
+    {"TUTTI_INTERFACE", text_codec<&Settings::interface>(),
+     "Network interfaces to use, as prefixes split by commas; ^ excludes"},
+    {"TUTTI_NIC", text_codec<&Settings::nic>(), "RDMA port to use, such as mlx5_0:1"},
+    {"TUTTI_MACHINE", text_codec<&Settings::machine>(), "Ranks with different names act as different machines"},
+    {"TUTTI_ROOT", text_codec<&Settings::root>(), "host:port where rank 0 meets the others"},
+    {"TUTTI_TOKEN", kTokenCodec, "The job's secret; required off loopback"},
+    {"TUTTI_RANK", number_codec<&Settings::rank, 0, TUTTI_MAX_RANKS - 1>(), "This process's rank"},
+    {"TUTTI_SIZE", number_codec<&Settings::size, 1, TUTTI_MAX_RANKS>(), "Ranks in the job"},
+    {"TUTTI_LOCAL_RANK", number_codec<&Settings::local_rank, 0, TUTTI_MAX_RANKS - 1>(),
+     "This process's number on its machine"},
+    {"TUTTI_LOG", choice_codec<&Settings::log, kLogWords>(), "Log level: off, error, warn, info or debug"},
+    {"TUTTI_LOG_FILE", text_codec<&Settings::log_file>(), "Log here, not to stderr; %r is the rank, %p the process"},
+    {"TUTTI_TRACE", text_codec<&Settings::trace>(), "Where to write a timeline for Perfetto"},
+});
+
+std::size_t setting_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = row[i];
+      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+const SettingEntry& find_setting(std::string_view name) {
+  const std::string_view shown = trimmed(name).substr(0, 64);
+  const std::string wanted = in_lower_case(shown);
+  for (const SettingEntry& entry : kSettingTable) {
+    if (wanted == in_lower_case(entry.name)) return entry;
+  }
+  const auto distance = [&](const SettingEntry& entry) { return setting_distance(wanted, in_lower_case(entry.name)); };
+  const auto* nearest = std::min_element(kSettingTable.begin(), kSettingTable.end(),
+                                         [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
+  fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is not a setting; did you mean {}? Correct it or unset it", shown,
+       nearest->name);
+}
+
+void assign_setting(Settings& settings, std::string_view name, std::string_view value) {
+  const SettingEntry& entry = find_setting(name);
+  if (value.size() > kLongestSetting) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is {} bytes long; keep it to {}", entry.name, value.size(), kLongestSetting);
+  }
+  const std::string_view text = trimmed(value);
+  if (text.empty()) {
+    entry.codec.reset(settings);
+  } else if (const std::string expected = entry.codec.read(settings, text); !expected.empty()) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is \"{}\"; set it to {}", entry.name, text, expected);
+  }
+}
+
+}  // namespace
+
+Settings Settings::load(std::span<const tutti_param_t> overrides) {
+  Settings settings;
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
+    const std::string_view text{*variable};
+    const std::size_t equals = text.find('=');
+    if (text.starts_with(kSettingPrefix) && equals != std::string_view::npos) {
+      assign_setting(settings, text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  settings.apply(overrides);
+  return settings;
+}
+
+void Settings::apply(std::span<const tutti_param_t> overrides) {
+  for (const tutti_param_t& setting : overrides) {
+    if (setting.key == nullptr || setting.value == nullptr) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "a setting has a null key or value; give both as text");
+    }
+    assign_setting(*this, setting.key, setting.value);
+  }
+}
+
+std::vector<Settings::Row> Settings::rows() const {
+  std::vector<Row> all;
+  all.reserve(kSettingTable.size());
+  for (const SettingEntry& entry : kSettingTable) {
+    all.push_back({std::string{entry.name}, entry.codec.show(*this), std::string{entry.meaning}, entry.agreed});
+  }
+  return all;
+}
+
+}  // namespace tutti

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+namespace tutti {
+
+/// Starts a thread that takes none of the caller's signals. `name` has at most 15 letters.
+[[nodiscard]] std::thread start_thread(const char* name, std::function<void()> body);
+
+}  // namespace tutti
