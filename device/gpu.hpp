@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 
 #include "device/driver.hpp"
 
@@ -58,11 +59,15 @@ class Gpu {
   void zero(void* memory, std::size_t bytes) const;
 
  private:
+  void release() noexcept;
+
   int ordinal_;
   Context context_;
   bool retained_;
   Uuid uuid_{};
   Stream service_stream_ = nullptr;
+  std::byte* pinned_ = nullptr;  // A piece of zeros, then a piece that copies pass through.
+  mutable std::mutex copy_mutex_;
 };
 
 }  // namespace tutti::device

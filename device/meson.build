@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('driver.cpp', 'gpu.cpp')

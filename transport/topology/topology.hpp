@@ -14,6 +14,12 @@
 
 namespace tutti::transport {
 
+/// Another GPU that a rank's GPU can map.
+struct PeerGpu {
+  device::Uuid gpu{};
+  std::int32_t link = TUTTI_LINK_PCIE;
+};
+
 /// Where one rank is, as it found out by itself.
 struct Place {
   std::int32_t machine = 0;  ///< From the mesh.
@@ -27,6 +33,15 @@ struct Place {
   std::int32_t cores = 1;  ///< CPUs that the machine's ranks have among them, as far as this rank can tell.
   std::string nic;         ///< The nearest active RDMA port, such as "mlx5_0:1"; or empty.
   double nic_gigabits = 0;
+  std::int32_t package = -1;
+  std::int64_t pci_switch = -1;   ///< Address of the GPU's outermost PCIe bridge.
+  std::int64_t pci_address = -1;  ///< Domain, bus, device and function, packed so that they sort.
+  std::uint32_t peer_slots = 8;
+  bool nvswitch = false;       ///< Peer connections are unlimited.
+  std::vector<PeerGpu> peers;  ///< Only those that the rank's process can see.
+  /// In a described machine, GPUs of one group are peers over `group_link`, with no list.
+  std::int32_t group = -1;
+  std::int32_t group_link = TUTTI_LINK_THROUGH_HOST;
 
   /// `gpu` is null for a host rank.
   [[nodiscard]] static Place discover(const device::Gpu* gpu, const Settings& settings);
@@ -49,6 +64,11 @@ class Topology {
   [[nodiscard]] const Place& place(std::int32_t rank) const;
   /// In constant time. A link to self is SAME_GPU or SHARED_MEMORY.
   [[nodiscard]] tutti_link_class link_class(std::int32_t from, std::int32_t to) const;
+  /// What the hardware offers two ranks on different GPUs of a machine, whatever the budget: NVLINK, PCIE or
+  /// THROUGH_HOST. link_class() differs from it between islands that the budget cut apart.
+  [[nodiscard]] tutti_link_class peer_link(std::int32_t from, std::int32_t to) const;
+  /// The peer slots of the rank's GPU that its own island does not need.
+  [[nodiscard]] std::uint32_t spare_slots(std::int32_t rank) const;
   /// The ranks on the GPU of `rank`, itself included, in rising order; empty for a host rank.
   [[nodiscard]] std::span<const std::int32_t> gpu_mates(std::int32_t rank) const;
   /// ONE_LAUNCH where all mates share a context; else SEPARATE under MPS; else PHASES. TUTTI_SHARED_GPU overrides it.

@@ -1,0 +1,162 @@
+#include "device/gpu.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "base/error.hpp"
+
+namespace tutti::device {
+namespace {
+
+constexpr std::size_t kPinnedPiece = std::size_t{1} << 20U;
+constexpr unsigned kNonBlockingStream = 1;
+constexpr int kHighestPriority = -100;  // The driver clamps it to its range.
+constexpr unsigned kPortableAndMapped = 3;
+
+struct OpenGpus {
+  std::mutex mutex;
+  std::map<Context, std::weak_ptr<Gpu>> by_context;
+  std::set<int> kept_primaries;
+};
+
+OpenGpus& open_gpus() {
+  static auto* const gpus = new OpenGpus;  // Never destroyed: handles may be freed while the process exits.
+  return *gpus;
+}
+
+int ordinal_of_thread(const Driver& cuda, Context* context) {
+  int ordinal = -1;
+  if (cuda.context_get_current(context) != kSuccess || *context == nullptr) return -1;
+  return cuda.context_get_device(&ordinal) == kSuccess ? ordinal : -1;
+}
+
+bool cpu_can_touch(const void* memory) {
+  constexpr int kMemoryType = 2;
+  constexpr unsigned kHost = 1;
+  unsigned type = 0;  // Stays 0 for pageable memory.
+  void* value = &type;
+  check(driver().pointer_get_attributes(1, &kMemoryType, &value, address_of(memory)), "ask for a buffer's kind");
+  return type <= kHost;
+}
+
+}  // namespace
+
+ContextScope::ContextScope(Context context) {
+  Context current = nullptr;
+  if (driver().context_get_current(&current) == kSuccess && current == context) return;
+  // A failure shows in the next driver call. Throwing here would end a process that frees handles as it exits.
+  pushed_ = driver().context_push(context) == kSuccess;
+}
+
+ContextScope::~ContextScope() {
+  Context popped = nullptr;
+  if (pushed_) driver().context_pop(&popped);
+}
+
+std::shared_ptr<Gpu> Gpu::open(int ordinal, const Settings& settings) {
+  const Driver& cuda = require_driver(settings);
+  int count = 0;
+  check(cuda.device_get_count(&count), "count the GPUs");
+  if (ordinal < 0 || ordinal >= count) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "device is {}, but this process sees {} GPUs; check CUDA_VISIBLE_DEVICES",
+         ordinal, count);
+  }
+  const RelaxedCapture relaxed;
+  OpenGpus& gpus = open_gpus();
+  const std::lock_guard lock{gpus.mutex};
+  Context context = nullptr;
+  const bool primary = ordinal_of_thread(cuda, &context) != ordinal;
+  if (primary) {
+    // One reference stays, as the CUDA runtime's does: making the context again would cost each communicator 0.3 s.
+    if (!gpus.kept_primaries.contains(ordinal)) {
+      check(cuda.primary_context_retain(&context, ordinal), "open the GPU's primary context");
+      gpus.kept_primaries.insert(ordinal);
+    }
+    check(cuda.primary_context_retain(&context, ordinal), "open the GPU's primary context");
+  }
+  std::shared_ptr<Gpu> gpu = gpus.by_context[context].lock();
+  if (gpu == nullptr) {
+    gpu = std::make_shared<Gpu>(ordinal, context, primary);
+    gpus.by_context[context] = gpu;
+  } else if (primary) {
+    cuda.primary_context_release(ordinal);
+  }
+  return gpu;
+}
+
+int Gpu::current_ordinal(const Settings& settings) {
+  const Driver* cuda = find_driver(settings);
+  Context context = nullptr;
+  return cuda == nullptr ? -1 : ordinal_of_thread(*cuda, &context);
+}
+
+Gpu::Gpu(int ordinal, Context context, bool retained) : ordinal_{ordinal}, context_{context}, retained_{retained} {
+  try {
+    const ContextScope scope{context_};
+    check(driver().device_get_uuid(&uuid_, ordinal_), "read the GPU's UUID");
+    check(driver().stream_create(&service_stream_, kNonBlockingStream, kHighestPriority), "create a stream");
+    void* pinned = nullptr;
+    check(driver().mem_host_alloc(&pinned, 2 * kPinnedPiece, kPortableAndMapped), "allocate pinned memory");
+    pinned_ = static_cast<std::byte*>(pinned);
+    std::memset(pinned_, 0, kPinnedPiece);
+  } catch (...) {
+    release();
+    throw;
+  }
+}
+
+Gpu::~Gpu() { release(); }
+
+void Gpu::release() noexcept {
+  const RelaxedCapture relaxed;
+  // This fails once the driver has shut down, and then everything is gone already.
+  if (driver().context_push(context_) != kSuccess) return;
+  if (service_stream_ != nullptr) driver().stream_destroy(service_stream_);
+  if (pinned_ != nullptr) driver().mem_free_host(pinned_);
+  Context popped = nullptr;
+  driver().context_pop(&popped);
+  if (retained_) driver().primary_context_release(ordinal_);
+}
+
+int Gpu::attribute(int which) const {
+  int value = 0;
+  return driver().device_get_attribute(&value, which, ordinal_) == kSuccess ? value : 0;
+}
+
+// Everything passes through pinned memory: the driver may use a kernel for a copy within the GPU.
+void Gpu::copy(void* to, const void* from, std::size_t bytes) const {
+  const ContextScope scope{context_};
+  const RelaxedCapture relaxed;
+  const bool cpu_reads = cpu_can_touch(from);
+  const bool cpu_writes = cpu_can_touch(to);
+  const auto move = [this](bool by_cpu, std::byte* target, const std::byte* source, std::size_t length) {
+    if (by_cpu) {
+      std::memcpy(target, source, length);
+      return;
+    }
+    check(driver().memcpy_async(address_of(target), address_of(source), length, service_stream_), "start a copy");
+    check(driver().stream_synchronize(service_stream_), "copy GPU memory");
+  };
+  std::byte* bounce = pinned_ + kPinnedPiece;
+  for (std::size_t done = 0; done < bytes; done += kPinnedPiece) {
+    const std::size_t length = std::min(kPinnedPiece, bytes - done);
+    const std::lock_guard lock{copy_mutex_};
+    move(cpu_reads, bounce, static_cast<const std::byte*>(from) + done, length);
+    move(cpu_writes, static_cast<std::byte*>(to) + done, bounce, length);
+  }
+}
+
+void Gpu::zero(void* memory, std::size_t bytes) const {
+  const ContextScope scope{context_};
+  const RelaxedCapture relaxed;
+  for (std::size_t done = 0; done < bytes; done += kPinnedPiece) {
+    check(driver().memcpy_async(address_of(memory) + done, address_of(pinned_), std::min(kPinnedPiece, bytes - done),
+                                service_stream_),
+          "start zeroing GPU memory");
+  }
+  check(driver().stream_synchronize(service_stream_), "zero GPU memory");
+}
+
+}  // namespace tutti::device

@@ -1,0 +1,134 @@
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "transport/topology/hardware.hpp"
+#include "transport/topology/topology.hpp"
+
+namespace tutti::transport {
+namespace {
+
+constexpr std::int32_t kMostDescribedRanks = 65536;
+constexpr std::int32_t kDescribedMultiprocessors = 132;
+constexpr double kDescribedGigabits = 400;
+
+void check_description(const tutti_machine_description_t& machine) {
+  if (machine.rank_count < 1 || machine.rank_count > kMostDescribedRanks) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank_count is {}; give 1 to {} ranks", machine.rank_count, kMostDescribedRanks);
+  }
+  for (const auto& [name, value] :
+       {std::pair{"ranks_per_machine", machine.ranks_per_machine},
+        std::pair{"gpus_per_machine", machine.gpus_per_machine}, std::pair{"gpus_per_group", machine.gpus_per_group}}) {
+    if (value < 0) fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is {}; give a count, or 0 for the default", name, value);
+  }
+  if (machine.gpu_link != 0 && (machine.gpu_link < TUTTI_LINK_NVLINK || machine.gpu_link > TUTTI_LINK_THROUGH_HOST)) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "gpu_link is {}; use TUTTI_LINK_NVLINK, _PCIE or _THROUGH_HOST",
+         machine.gpu_link);
+  }
+  if (machine.network_link != 0 && machine.network_link != TUTTI_LINK_RDMA && machine.network_link != TUTTI_LINK_TCP) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "network_link is {}; use TUTTI_LINK_RDMA or _TCP", machine.network_link);
+  }
+  if (machine.placement == nullptr) return;
+  std::vector<bool> taken(machine.rank_count);
+  for (std::int32_t rank = 0; rank < machine.rank_count; ++rank) {
+    const std::int32_t seat = machine.placement[rank];
+    if (seat < 0 || seat >= machine.rank_count || taken[seat]) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "placement[{}] is {}; list each rank from 0 to {} once", rank, seat,
+           machine.rank_count - 1);
+    }
+    taken[seat] = true;
+  }
+}
+
+device::Uuid described_uuid(std::size_t gpu) {
+  device::Uuid uuid{};
+  for (std::size_t byte = 0; byte < 4; ++byte) uuid[15 - byte] = static_cast<std::uint8_t>(gpu >> (8 * byte));
+  return uuid;
+}
+
+void place_by_counts(Place& place, std::int32_t gpu, const tutti_machine_description_t& machine) {
+  place.group = machine.gpus_per_group == 0 ? 0 : gpu / machine.gpus_per_group;
+  place.group_link = machine.gpu_link == 0 ? TUTTI_LINK_NVLINK : machine.gpu_link;
+  place.nvswitch = place.group_link == TUTTI_LINK_NVLINK;
+}
+
+/// NVLink is as the file says. Peer access over PCIe is taken to work within a package, and not between two.
+void place_by_hardware(Place& place, std::size_t gpu, const Hardware& hardware) {
+  const Hardware::Gpu& own = hardware.gpus[gpu];
+  place.nvswitch = own.nvswitch;
+  for (std::size_t index = 0; index < hardware.gpus.size(); ++index) {
+    const Hardware::Gpu& other = hardware.gpus[index];
+    const bool nvlink = (own.nvswitch && other.nvswitch) ||
+                        std::find(own.nvlink_peers.begin(), own.nvlink_peers.end(), index) != own.nvlink_peers.end();
+    if (index != gpu && (nvlink || own.socket.package == other.socket.package)) {
+      place.peers.push_back({described_uuid(index), nvlink ? TUTTI_LINK_NVLINK : TUTTI_LINK_PCIE});
+    }
+  }
+}
+
+/// The place of the `seat`th of a machine's `seats` ranks.
+Place described_place(std::int32_t seat, std::int32_t seats, std::int32_t gpus, const Hardware* hardware,
+                      const tutti_machine_description_t& machine) {
+  const auto share = [&](std::int64_t count) { return static_cast<std::int32_t>(seat * count / seats); };
+  Place place;
+  place.cores = seats;
+  Socket socket;
+  if (gpus > 0) {
+    const std::int32_t gpu = share(std::min(gpus, seats));
+    place.on_gpu = place.under_mps = true;
+    place.gpu = described_uuid(gpu);
+    place.multiprocessors = kDescribedMultiprocessors;
+    const bool in_file = hardware != nullptr && !hardware->gpus.empty();
+    if (in_file) socket = hardware->gpus[gpu].socket;
+    if (in_file && machine.gpu_link == 0 && machine.gpus_per_group == 0) {
+      place_by_hardware(place, gpu, *hardware);
+    } else {
+      place_by_counts(place, gpu, machine);
+    }
+  } else if (hardware != nullptr && !hardware->nodes.empty()) {
+    const Hardware::Node& node = hardware->nodes[share(std::ssize(hardware->nodes))];
+    socket = {.package = node.package, .numa_node = node.number};
+  }
+  place.package = socket.package;
+  place.numa_node = socket.numa_node;
+  place.pci_switch = socket.pci_switch;
+  place.pci_address = socket.pci_address;
+  if (machine.network_link == TUTTI_LINK_TCP) return place;
+  place.nic = "described:1";
+  place.nic_gigabits = kDescribedGigabits;
+  if (hardware != nullptr && !hardware->nics.empty()) {
+    const auto nearer = [&](const auto& a, const auto& b) {
+      return distance(socket, a.socket) < distance(socket, b.socket);
+    };
+    place.nic = std::min_element(hardware->nics.begin(), hardware->nics.end(), nearer)->name + ":1";
+  }
+  return place;
+}
+
+}  // namespace
+
+std::shared_ptr<const Topology> Topology::describe(const tutti_machine_description_t& machine,
+                                                   const Settings& settings) {
+  check_description(machine);
+  const auto hardware = machine.hwloc_xml == nullptr ? nullptr : Hardware::from_xml(machine.hwloc_xml, "hwloc_xml");
+  const auto listed = static_cast<std::int32_t>(hardware == nullptr ? 0 : hardware->gpus.size());
+  if (listed != 0 && machine.gpus_per_machine > listed) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "gpus_per_machine is {}, but '{}' has {} GPUs; lower it or leave it 0",
+         machine.gpus_per_machine, machine.hwloc_xml, listed);
+  }
+  const std::int32_t gpus = machine.gpus_per_machine == 0 ? listed : machine.gpus_per_machine;
+  const std::int32_t seats =
+      machine.ranks_per_machine == 0 ? machine.rank_count : std::min(machine.ranks_per_machine, machine.rank_count);
+  std::vector<Place> places;
+  places.reserve(machine.rank_count);
+  for (std::int32_t rank = 0; rank < machine.rank_count; ++rank) {
+    const std::int32_t seat = machine.placement == nullptr ? rank : machine.placement[rank];
+    Place& place = places.emplace_back(described_place(seat % seats, seats, gpus, hardware.get(), machine));
+    place.machine = seat / seats;
+    place.process = rank;
+    place.peer_slots = settings.peer_access ? settings.peer_slots : 0;
+    place.nvswitch = place.nvswitch && settings.peer_access;
+  }
+  return std::make_shared<const Topology>(std::move(places), settings);
+}
+
+}  // namespace tutti::transport

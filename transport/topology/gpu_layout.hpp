@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "transport/topology/topology.hpp"
+
+namespace tutti::transport {
+
+/// One machine's GPUs: what joins them, their order in a ring, and the peer-access groups that this order is cut into.
+class GpuLayout {
+ public:
+  /// A GPU is given as the places of the ranks on it, which must outlive this.
+  explicit GpuLayout(std::vector<std::vector<const Place*>> gpus);
+
+  /// NVLINK, PCIE or THROUGH_HOST, between two different GPUs.
+  [[nodiscard]] tutti_link_class link(std::size_t a, std::size_t b) const;
+  /// In ring order. All GPUs of a group reach each other, within their budget.
+  [[nodiscard]] const std::vector<std::vector<std::size_t>>& groups() const { return groups_; }
+  /// The slowest link among the GPUs of `group`; SAME_GPU if it has only one.
+  [[nodiscard]] tutti_link_class slowest(const std::vector<std::size_t>& group) const;
+  /// Peer connections that `gpu` may have.
+  [[nodiscard]] std::uint32_t slots(std::size_t gpu) const;
+
+ private:
+  using Tour = std::vector<std::size_t>;
+
+  [[nodiscard]] const Place& place(std::size_t gpu) const { return *gpus_[gpu].front(); }
+  void match_peers();
+  [[nodiscard]] std::int64_t cost(std::size_t a, std::size_t b) const;
+  void shorten(Tour& tour) const;
+  void split_by_budget(const Tour& clique);
+
+  std::vector<std::vector<const Place*>> gpus_;
+  std::vector<std::uint8_t> links_;  // A matrix; empty where no place lists peers.
+  std::vector<Tour> groups_;
+};
+
+}  // namespace tutti::transport

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace tutti::transport {
+
+/// Where a PCI device is plugged in.
+struct Socket {
+  std::int64_t pci_address = -1;
+  std::int64_t pci_switch = -1;
+  std::int32_t package = -1;
+  std::int32_t numa_node = -1;
+};
+
+/// What hwloc knows of a machine.
+struct Hardware {
+  struct Gpu {
+    Socket socket;
+    std::vector<std::size_t> nvlink_peers;  ///< Indices in `gpus`.
+    bool nvswitch = false;
+  };
+  struct Nic {
+    Socket socket;
+    std::string name;  ///< Such as "mlx5_0".
+  };
+  struct Node {
+    std::int32_t number = 0;
+    std::int32_t package = -1;
+    std::vector<int> cpus;
+  };
+
+  std::vector<Gpu> gpus;  ///< In PCI order.
+  std::vector<Nic> nics;
+  std::vector<Node> nodes;
+
+  /// This machine, read once per process. It is empty if hwloc cannot read it. Reading the PCI tree takes far longer
+  /// than the rest, so GPUs and NICs come only `with_devices`.
+  [[nodiscard]] static std::shared_ptr<const Hardware> local(bool with_devices);
+  /// Throws if the file cannot be read as hwloc XML. `origin` names what gave the path.
+  [[nodiscard]] static std::shared_ptr<const Hardware> from_xml(const std::string& path, const char* origin);
+};
+
+[[nodiscard]] constexpr std::int64_t pack_pci_address(std::int64_t domain, std::int64_t bus, std::int64_t device,
+                                                      std::int64_t function) {
+  return (((((domain * 256) + bus) * 32) + device) * 8) + function;
+}
+
+/// 0 behind one PCIe switch, 1 on one NUMA node, 2 in one package, else 3.
+[[nodiscard]] constexpr int distance(const Socket& a, const Socket& b) {
+  if (a.pci_switch >= 0 && a.pci_switch == b.pci_switch) return 0;
+  if (a.numa_node == b.numa_node) return 1;
+  return a.package == b.package ? 2 : 3;
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,72 @@
+#include "transport/topology/rdma_ports.hpp"
+
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <unistd.h>
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace tutti::transport {
+namespace {
+
+/// Width and speed each come as one set bit.
+double port_gigabits(const ibv_port_attr& port) {
+  constexpr std::array<double, 5> kLanes{1, 4, 8, 12, 2};
+  constexpr std::array<double, 8> kLaneGigabits{2.5, 5, 10, 10, 14, 25, 50, 100};
+  const auto width = static_cast<std::size_t>(std::countr_zero(port.active_width));
+  const auto speed = static_cast<std::size_t>(std::countr_zero(port.active_speed));
+  return width < kLanes.size() && speed < kLaneGigabits.size() ? kLanes[width] * kLaneGigabits[speed] : 0;
+}
+
+std::vector<RdmaPort> list_rdma_ports() {
+  std::vector<RdmaPort> ports;
+  if (access("/sys/class/infiniband_verbs", F_OK) != 0) return ports;
+  void* verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);  // It stays loaded, as its providers must.
+  if (verbs == nullptr) return ports;
+  bool complete = true;
+  const auto find = [&]<typename Signature>(Signature*& function, const char* name) {
+    function = reinterpret_cast<Signature*>(dlsym(verbs, name));
+    complete = complete && function != nullptr;
+  };
+  ibv_device** (*get_list)(int*) = nullptr;
+  void (*free_list)(ibv_device**) = nullptr;
+  ibv_context* (*open_device)(ibv_device*) = nullptr;
+  int (*close_device)(ibv_context*) = nullptr;
+  int (*query_device)(ibv_context*, ibv_device_attr*) = nullptr;
+  int (*query_port)(ibv_context*, std::uint8_t, ibv_port_attr*) = nullptr;
+  find(get_list, "ibv_get_device_list");
+  find(free_list, "ibv_free_device_list");
+  find(open_device, "ibv_open_device");
+  find(close_device, "ibv_close_device");
+  find(query_device, "ibv_query_device");
+  find(query_port, "ibv_query_port");
+  int count = 0;
+  ibv_device** devices = complete ? get_list(&count) : nullptr;
+  if (devices == nullptr) return ports;
+  for (int index = 0; index < count; ++index) {
+    ibv_context* context = open_device(devices[index]);
+    if (context == nullptr) continue;
+    ibv_device_attr device{};
+    const int port_count = query_device(context, &device) == 0 ? device.phys_port_cnt : 0;
+    for (int number = 1; number <= port_count; ++number) {
+      ibv_port_attr port{};
+      if (query_port(context, static_cast<std::uint8_t>(number), &port) == 0 && port.state == IBV_PORT_ACTIVE) {
+        ports.push_back({devices[index]->name, number, port_gigabits(port)});
+      }
+    }
+    close_device(context);
+  }
+  free_list(devices);
+  return ports;
+}
+
+}  // namespace
+
+const std::vector<RdmaPort>& active_rdma_ports() {
+  static const auto* const ports = new std::vector{list_rdma_ports()};
+  return *ports;
+}
+
+}  // namespace tutti::transport
