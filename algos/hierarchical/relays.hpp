@@ -1,0 +1,81 @@
+// Schedules for a block a rank. In each other island, one member is a rank's *relay*: only it exchanges that rank's
+// block with it. Outsiders are dealt to an island's members in turn.
+#pragma once
+
+#include "algos/hierarchical/island.hpp"
+
+namespace tutti::algos::hierarchical {
+
+/// Calls `visit(relay, island size)` for each relay of `rank`.
+template <class Visit>
+void for_each_relay(const Job& job, int rank, Visit visit) {
+  for (int distance = 1; distance < job.topology.island_count; ++distance) {
+    const Island island{job, job.topology.island_of[rank] + distance};
+    visit(island.member(island.number_of_outsider(rank)), island.size());
+  }
+}
+
+/// Starts a channel, and calls `visit(rank)` for each rank that `relay` serves.
+template <class Visit>
+void add_relay_channel(const PlanWriter& plan, const Island& island, int relay, Visit visit) {
+  plan.add_channel();
+  for (int number = island.number_of(relay); number < island.outsider_count(); number += island.size()) {
+    visit(island.outsider(number));
+  }
+}
+
+[[nodiscard]] inline Cost relay_cost(const Job& job, double bytes) {
+  Cost cost{.hops = inner_hops(job, 1) + PerClass{job.topology.outer_class, 1}};
+  int most_outer = 0;
+  int most_inner = 0;
+  for (int index = 0; index < job.topology.island_count; ++index) {
+    const Island island{job, index};
+    const int mates = island.size() - 1;
+    const int most_served = (island.outsider_count() + mates) / island.size();
+    const int outer = std::max(most_served, job.topology.island_count - 1);
+    const int inner = mates * (1 + most_served);
+    most_outer = std::max(most_outer, outer);
+    most_inner = std::max(most_inner, inner);
+    cost.links = std::max(cost.links, outer + 2 * mates);
+    cost.messages = std::max(cost.messages, outer + inner);
+  }
+  if (most_outer > kMostLinks) return {.declined = "a rank would need links to more than 256 ranks of other islands"};
+  cost.bytes.add(job.topology.outer_class, most_outer * bytes);
+  cost.bytes.add(job.topology.inner_class, most_inner * bytes);
+  return cost;
+}
+
+inline void all_gather(const Job& job, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(job, rank);
+  Operands destinations = home.mates(rank, kFirstPhase);
+  for_each_relay(job, rank, [&](int relay, int /*size*/) { destinations.push_back(kFirstPhase.to(relay)); });
+  plan.add_lone_step({.block = rank}, {input()}, destinations);
+  plan.add_lone_step({.block = rank}, {input()}, {output(rank)});
+  add_relay_channel(plan, home, rank, [&](int block) {
+    plan.add_step({.block = block}, {kFirstPhase.from(block)}, home.outputs(rank, kSecondPhase, block));
+  });
+  for (int distance = 1; distance < home.size(); ++distance) {
+    const int mate = home.member(home.number_of(rank) + distance);
+    plan.add_lone_step({.block = mate}, {kFirstPhase.from(mate)}, {output(mate)});
+    add_relay_channel(plan, home, mate,
+                      [&](int block) { plan.add_step({.block = block}, {kSecondPhase.from(mate)}, {output(block)}); });
+  }
+}
+
+inline void reduce_scatter(const Job& job, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(job, rank);
+  for (int distance = 1; distance < home.size(); ++distance) {
+    const int mate = home.member(home.number_of(rank) + distance);
+    add_relay_channel(plan, home, mate,
+                      [&](int block) { plan.add_step({.block = block}, {input(block)}, {kFirstPhase.to(mate)}); });
+    plan.add_lone_step({.block = mate}, {input(mate)}, {kSecondPhase.to(mate)});
+  }
+  add_relay_channel(plan, home, rank, [&](int block) {
+    plan.add_step({.block = block}, home.inputs(rank, kFirstPhase, block), {kFirstPhase.to(block)});
+  });
+  Operands sources = home.inputs(rank, kSecondPhase, rank);
+  for_each_relay(job, rank, [&](int relay, int size) { sources.push_back(kFirstPhase.from(relay, size)); });
+  plan.add_lone_step({.block = rank}, sources, {output()});
+}
+
+}  // namespace tutti::algos::hierarchical
