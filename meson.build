@@ -12,6 +12,10 @@ threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 
+if nvcc.found()
+  add_project_arguments('-DTUTTI_HAS_KERNELS', language: 'cpp')
+endif
+
 module_install_dir = get_option('libdir') / 'tutti' / 'modules'
 source_root = include_directories('.')
 

@@ -1,1 +1,27 @@
 library_sources += files('driver.cpp', 'gpu.cpp')
+
+install_subdir('kit', install_dir: get_option('includedir') / 'tutti')
+
+library_sources += files('images.cpp')
+if nvcc.found()
+  # For a custom_target with a depfile, since Meson tracks no headers of .cu sources.
+  fatbin_command = [nvcc, '-fatbin', '-std=c++20', '--fmad=false', '-Xfatbin=-compress-all',
+                    '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'abi',
+                    '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@']
+  architectures = get_option('gpu_architectures')
+  foreach architecture : architectures
+    fatbin_command += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+  endforeach
+  fatbin_command += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+  if get_option('werror')
+    fatbin_command += '-Werror=all-warnings'
+  endif
+  # Turns a fatbin into a C array; append the array's name.
+  bin2c = find_program(import('fs').parent(nvcc.full_path()) / 'bin2c', 'bin2c')
+  embed_command = [bin2c, '@INPUT@', '--const', '--type', 'longlong', '--name']
+  foreach name : ['generic', 'transfer']
+    fatbin = custom_target(input: name + '.cu', output: name + '.fatbin', depfile: name + '.d', command: fatbin_command)
+    library_sources += custom_target(input: fatbin, output: name + '_image.c', capture: true,
+                                     command: embed_command + ['tutti_' + name + '_image'])
+  endforeach
+endif

@@ -1,1 +1,2 @@
 subdir('plan')
+library_sources += files('geometry.cpp')

@@ -1,4 +1,4 @@
-api_sources = []
+api_sources = files('guard.cpp', 'library.cpp')
 subdir('inspect')
 
 libtutti = shared_library('tutti', api_sources, link_whole: layers, dependencies: library_dependencies,

@@ -1,0 +1,16 @@
+#include "device/images.hpp"
+
+#ifdef TUTTI_HAS_KERNELS
+extern "C" const unsigned long long tutti_generic_image[];   // NOLINT(modernize-avoid-c-arrays)
+extern "C" const unsigned long long tutti_transfer_image[];  // NOLINT(modernize-avoid-c-arrays)
+#else
+constexpr const void* tutti_generic_image = nullptr;
+constexpr const void* tutti_transfer_image = nullptr;
+#endif
+
+namespace tutti::device {
+
+const void* generic_image() { return tutti_generic_image; }
+const void* transfer_image() { return tutti_transfer_image; }
+
+}  // namespace tutti::device

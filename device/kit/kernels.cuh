@@ -1,0 +1,93 @@
+/// @file
+/// Ready-made kernels for the hot cases: sums of f32, f16 and bf16, and byte copies.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "arithmetic.hpp"
+#include "movers.cuh"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
+namespace tutti::kit {
+
+/// The sum of `Type`, which is Float32, Float16 or Bfloat16. The hardware's results are those of arithmetic.hpp.
+template <typename Type>
+struct HotSum {
+  static constexpr bool kPairs = sizeof(typename Type::Stored) == 2;
+  template <int kWords>
+  struct Sum {
+    float2 values[kWords];
+  };
+
+  template <int kWords>
+  __device__ void add(Sum<kWords>& sum, const Pack<kWords>& pack, std::uint32_t source) const {
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      const float2 value = widen(pack.words[i]);
+      sum.values[i].x = source == 0 ? value.x : sum.values[i].x + value.x;
+      if (kPairs) sum.values[i].y = source == 0 ? value.y : sum.values[i].y + value.y;
+    }
+  }
+
+  template <int kWords>
+  [[nodiscard]] __device__ Pack<kWords> result(const Sum<kWords>& sum) const {
+    Pack<kWords> pack;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) pack.words[i] = narrow(sum.values[i]);
+    return pack;
+  }
+
+ private:
+  static __device__ float2 widen(std::uint32_t word) {
+    if constexpr (std::is_same_v<Type, Float16>) return __half22float2(bits_as<__half2>(word));
+    if constexpr (std::is_same_v<Type, Bfloat16>) return {__uint_as_float(word << 16U), __uint_as_float(word & 0xffff0000U)};
+    return {__uint_as_float(word), 0};
+  }
+  static __device__ std::uint32_t narrow(const float2& value) {
+    if constexpr (std::is_same_v<Type, Float16>) return bits_as<std::uint32_t>(__float22half2_rn(value));
+    if constexpr (std::is_same_v<Type, Bfloat16>) return bits_as<std::uint32_t>(__float22bfloat162_rn(value));
+    return __float_as_uint(value.x);
+  }
+};
+
+/// Steps that copy one source and fold several with `Fold`, with eight loads a thread in flight.
+template <typename Fold, std::uint32_t kWires>
+struct HotSteps {
+  static __device__ __forceinline__ bool run(const Tile& tile, std::uint32_t& turn) {
+    constexpr bool kLines = (kWires & kFlagged) != 0;
+    const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : tile.source_count();
+    std::uint32_t moved = 0;
+    if (kWires != kFlagged && is_packed(tile)) {
+      if (sources == 1) {
+        move_packs<1, 8>(tile, Copy{}, turn);
+      } else if (sources == 2) {
+        move_packs<2, 4>(tile, Fold{}, turn);
+      } else if (sources <= 4) {
+        move_packs<4, 2>(tile, Fold{}, turn);
+      } else {
+        move_packs<8, 1>(tile, Fold{}, turn);
+      }
+      moved = tile.bytes & ~15U;
+      if (moved == tile.bytes) return true;
+    }
+    return sources == 1 ? move_words<1, kLines>(tile, Copy{}, moved, turn)
+                        : move_words<kLines ? 8 : 2, kLines>(tile, Fold{}, moved, turn);
+  }
+};
+
+}  // namespace tutti::kit
+// NOLINTEND(modernize-avoid-c-arrays)
+
+/// Defines `prefix`_copy, for plans on a set of wires. <tutti/kit/table.hpp> has its table entry.
+#define TUTTI_COPY_KERNEL(prefix, wires) TUTTI_KERNEL(prefix##_copy, wires, tutti::kit::HotSteps<tutti::kit::Copy, wires>)
+
+/// Defines that, and `prefix`_sum_f32, _sum_f16 and _sum_bf16.
+#define TUTTI_HOT_KERNELS(prefix, wires)                                                                      \
+  TUTTI_COPY_KERNEL(prefix, wires)                                                                            \
+  TUTTI_KERNEL(prefix##_sum_f32, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::Float32>, wires>) \
+  TUTTI_KERNEL(prefix##_sum_f16, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::Float16>, wires>) \
+  TUTTI_KERNEL(prefix##_sum_bf16, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::Bfloat16>, wires>)

@@ -1,0 +1,244 @@
+/// @file
+/// What the library hands a kernel. Kernels compile these layouts in, so they change only with TUTTI_KERNEL_ABI.
+///
+/// A *lane* is one copy of a plan that works on its own tiles over its own queues: a block on a GPU. Addresses are
+/// integers, since they may belong to another processor.
+#pragma once
+
+#include <tutti/module.h>
+
+#include <cstdint>
+
+#include "queue.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are host functions.
+namespace tutti::kit {
+
+/// Every kernel is launched with this many threads, and must leave room for this many blocks.
+inline constexpr std::uint32_t kThreads = 512;
+inline constexpr std::uint32_t kBlocksPerMultiprocessor = 2;
+inline constexpr std::uint32_t kSharedWorkspaceBytes = 32 * 1024;
+
+/// Sets of wires.
+inline constexpr std::uint32_t kBulk = 1U << TUTTI_WIRE_BULK;
+inline constexpr std::uint32_t kFlagged = 1U << TUTTI_WIRE_FLAGGED;
+inline constexpr std::uint32_t kZeroCopy = 1U << TUTTI_WIRE_PULL | 1U << TUTTI_WIRE_PUSH;
+inline constexpr std::uint32_t kAllWires = kBulk | kFlagged | kZeroCopy;
+
+/// A program is a rank's plan with its links connected: all channels, then steps, operands and ports.
+struct Channel {
+  std::uint32_t first_step;
+  std::uint32_t step_count;
+  std::uint32_t messages;  ///< Times that it runs, each on the next blocks; above 1 for transfers only.
+  std::uint32_t first_access;
+};
+
+struct Step {
+  std::uint32_t first_operand;
+  std::uint32_t source_count;
+  std::uint32_t operand_count;
+  std::uint32_t part;
+  std::uint32_t block;   ///< Whose length it has, in the table of `measure`.
+  std::uint32_t weight;  ///< Of all its sources.
+  std::uint8_t measure;  ///< TUTTI_OPERAND_INPUT or _OUTPUT.
+  std::uint8_t wires;    ///< Of its links.
+  std::uint8_t lends;    ///< It only offers a part of a buffer to peers.
+  std::uint8_t empty;    ///< It carries the signature alone.
+  std::uint32_t reserved;
+};
+
+struct Operand {
+  std::uint32_t index;  ///< Block, scratch tile or port.
+  std::uint32_t weight : 24;
+  std::uint32_t kind : 8;
+};
+
+/// One end of a link.
+struct Port {
+  std::uint64_t states;  ///< A PortState for each lane.
+  std::uint64_t queues;
+  std::uint64_t doorbell;  ///< Of a peer that sleeps between phases, or 0.
+  std::uint32_t lane_bytes;
+  std::uint32_t slot_bytes;
+  std::int32_t peer;
+  std::uint16_t depth;
+  std::uint8_t wire;
+  std::uint8_t writes;  ///< It writes the queue. On the push wire that is the end which receives the data.
+};
+
+struct alignas(16) PortState {
+  std::uint64_t count;   ///< Messages so far.
+  std::uint64_t credit;  ///< Of a writer: how many of them it knows to be finished with.
+};
+
+struct alignas(16) LaneState {
+  std::uint64_t collectives;  ///< Finished so far: the sequence number, in lane 0.
+  std::uint64_t failed;
+};
+
+/// A block of a buffer whose blocks differ in length.
+struct Extent {
+  std::uint64_t offset;
+  std::uint64_t bytes;
+};
+
+/// Where a channel stands.
+struct Cursor {
+  std::uint64_t tile;
+  std::uint32_t step;
+  std::uint32_t message;
+  std::uint32_t blocked_port;
+  std::uint16_t more;  ///< A step has a further tile.
+  std::uint16_t lent;
+};
+
+/// One tile of one step, ready to run.
+struct Job {
+  std::uint64_t part_bytes;
+  std::uint64_t first;  ///< Its first byte, counted in its block.
+  std::uint32_t bytes;
+  std::uint32_t step;
+  std::uint32_t first_access;
+  std::uint16_t started;
+  std::uint16_t moves;  ///< 0 if there is nothing to copy.
+};
+
+/// Where a job's operand is.
+struct alignas(16) Access {
+  std::uint64_t address;
+  std::uint64_t flag;  ///< Of its lines, on the flagged wire; else 0.
+};
+
+enum NoteKind : std::uint32_t { kNoNote, kMismatchNote, kTimeoutNote, kSendCapacityNote, kRecvCapacityNote, kWaitNote };
+
+/// What a lane tells the watchdog. `serial` is written last.
+struct Note {
+  std::uint64_t serial;
+  std::uint64_t kind;
+  std::uint64_t call;
+  std::uint64_t sequence;  ///< 1 + LaneState::collectives in lane 0; else 0.
+  std::uint64_t peer;
+  std::uint64_t sends;
+  std::uint64_t own_bytes;
+  std::uint64_t seen_bytes;
+  std::uint64_t stamp_difference;
+  std::uint64_t idle_nanoseconds;
+};
+
+/// A rank's page of host memory, shared with its lanes.
+struct Status {
+  alignas(64) std::uint64_t abort;
+  std::uint64_t fault_taken;
+  Note fault;
+  alignas(64) Note waits[2];  ///< Of a collective and of a transfer.
+};
+
+enum CallFlag : std::uint32_t {
+  kUneven = 1,
+  kTransfer = 2,
+  kPrescale = 4,
+  kPrescaleDeferred = 8,
+  kDynamic = 16,
+  kWakesItself = 32,  ///< A peer rings no doorbell, so the rank must not sleep between phases.
+  kStreaming = 64,    ///< The buffers exceed the cache, and should not push the links out of it.
+  kLeavesRoom = 128,  ///< The stream's next kernel may take its place on the GPU early.
+  kOwnSteps = 256,
+};
+
+struct Buffer {
+  std::uint64_t base;
+  std::uint64_t origin;  ///< Zero-copy: this rank's address `a` is `view + rank * stride + a - origin` to its peers.
+  std::uint64_t view;
+  std::uint64_t stride;
+};
+
+/// One rank's part of a launch. The input's extents follow it, then the output's, then the program if that is inline.
+struct Call {
+  std::uint64_t program;    ///< 0 if inline.
+  std::uint64_t workspace;  ///< For all lanes, if one's exceeds kSharedWorkspaceBytes; else 0.
+  std::uint64_t lane_states;
+  std::uint32_t program_words;
+  std::uint32_t port_count;
+  std::uint32_t channel_count;
+  std::uint32_t access_count;
+  std::uint32_t step_count;
+  std::uint32_t operand_count;
+  std::uint32_t extent_counts[2];
+  Buffer buffers[2];
+  std::uint64_t block_bytes;
+  std::uint64_t part_bytes;
+  std::uint32_t tile_bytes;
+  std::uint32_t lanes;
+  std::uint32_t lane_reciprocal;  ///< 2^16 / lanes, rounded up.
+  std::uint32_t flags;
+  std::uint32_t stamp;  ///< A hash of the signature.
+  std::uint32_t rank_count;
+  std::int32_t dtype;
+  std::int32_t op;
+  std::uint32_t element_bytes;
+  std::uint32_t variant;
+  std::uint32_t granule_bytes;
+  std::uint32_t wire_bytes;  ///< Of a granule; 0 if the same.
+  std::uint64_t prescale;    ///< Its bits, or its address if deferred.
+  std::uint64_t scratch;     ///< Slot s of lane l is at (s * lanes + l) * tile_bytes.
+  std::uint64_t counter_start;
+  std::uint64_t status;
+  std::uint64_t id;
+  std::uint64_t timeout_nanoseconds;
+  std::uint64_t resume;    ///< With phases: a word for each lane, set when it is done, and then each lane's cursors.
+  std::uint64_t doorbell;  ///< With phases: this rank's, or 0.
+  std::uint64_t dynamic_counts[2];
+  std::uint64_t dynamic_offsets[2];
+  std::uint64_t capacities[2];
+  std::uint64_t home_state;
+  std::uint64_t operands[TUTTI_MAX_OPERANDS];
+  std::uint64_t arguments[TUTTI_ARGUMENT_BYTES / 8];
+};
+
+enum Phase : std::uint32_t {
+  kResumes = 1,  ///< An earlier launch started the calls.
+  kYields = 2,   ///< A lane that must wait returns instead.
+};
+
+inline constexpr std::uint32_t kCallWords = sizeof(Call) / 8;
+inline constexpr std::uint32_t kLaunchWords = 508;
+
+/// A kernel's one parameter. Block (x, y) is lane x of call y, and word y gives that call's first word in its low half
+/// and its number of words in its high half. Only the words in use are passed.
+struct Launch {
+  std::uint64_t spill;  ///< Where the words are, if they do not fit here; else 0.
+  std::uint32_t phase;
+  std::uint32_t reserved;
+  std::uint64_t words[kLaunchWords];
+};
+
+/// A lane's working memory holds its call's words, the program unless that is inline, and then these, in words.
+struct WorkspaceLayout {
+  std::uint32_t program;
+  std::uint32_t states;
+  std::uint32_t accesses;
+  std::uint32_t jobs;
+  std::uint32_t cursors;
+  std::uint32_t end;
+};
+
+TUTTI_HOST_DEVICE constexpr WorkspaceLayout workspace_layout(std::uint32_t call_words, bool inline_program,
+                                                             std::uint32_t program_words, std::uint32_t ports,
+                                                             std::uint32_t channels, std::uint32_t accesses) {
+  WorkspaceLayout layout{};
+  layout.program = inline_program ? call_words - program_words : call_words;
+  layout.states = (layout.program + program_words + 1) & ~1U;
+  layout.accesses = layout.states + (ports * 2);
+  layout.jobs = layout.accesses + (accesses * 2);
+  layout.cursors = layout.jobs + (channels * std::uint32_t{sizeof(Job) / 8});
+  layout.end = (layout.cursors + (channels * std::uint32_t{sizeof(Cursor) / 8}) + 1) & ~1U;
+  return layout;
+}
+
+template <typename T>
+TUTTI_HOST_DEVICE T* at(std::uint64_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace tutti::kit
+// NOLINTEND(modernize-avoid-c-arrays)
