@@ -1,1 +1,2 @@
 subdir('select')
+library_sources += files('peer_budget.cpp')

@@ -1,0 +1,395 @@
+// A link is set up by the two ranks' service threads:
+//
+//   reader                         writer
+//   kInvite   ------------------>  (only if the reader's user asks first)
+//             <------------------  kRequest, saying whether the writer may use the reader's GPU memory
+//   kPiece... ------------------>  memory that the writer's process has not mapped yet
+//   kOffer    ------------------>  where the queues are
+//             <------------------  kReady; or kRequest again, for host memory, if the driver refused
+#include "transport/memory/links.hpp"
+
+#include <algorithm>
+#include <compare>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <set>
+#include <tuple>
+
+#include "base/log.hpp"
+#include "base/vocabulary.hpp"
+#include "transport/memory/peer_access.hpp"
+#include "transport/memory/region.hpp"
+#include "transport/network/proxy.hpp"
+
+namespace tutti::transport {
+namespace {
+
+constexpr std::uint64_t kDoorbellName = std::uint64_t{1} << 32U;  // Above every link's name.
+constexpr std::uint32_t kDoorbellCount = 8;
+
+}  // namespace
+
+class Links::State {
+ public:
+  explicit State(Site site) : site_{std::move(site)}, rank_{site_.mesh->rank()}, gpu_arena_{site_.gpu} {
+    site_.mesh->handle(Topic::kLinks, [this](Message message) { receive(std::move(message)); });
+    site_.mesh->on_tick([this] { notice_departures(); });
+  }
+
+  void connect(std::span<LinkEnd> ends, std::uint64_t name_offset);
+  [[nodiscard]] std::uint32_t* doorbells(std::int32_t rank);
+  void close();
+  [[nodiscard]] Usage usage() const;
+  [[nodiscard]] std::vector<LinkEnd> connected() const;
+
+ private:
+  enum class LinkStep : std::uint32_t { kInvite, kRequest, kPiece, kOffer, kReady };
+
+  struct LinkMessage {
+    LinkStep step = LinkStep::kInvite;
+    std::uint32_t on_gpu = 0;
+    std::uint64_t name = 0;
+    kit::QueueShape shape{};
+    Region::Name region;
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  struct LinkKey {
+    std::int32_t peer;
+    bool writes;
+    std::uint64_t name;
+    std::strong_ordering operator<=>(const LinkKey&) const = default;
+  };
+
+  enum class Stage : std::uint8_t { kPending, kPeerGone, kAbandoned, kConnected };
+
+  struct Link {
+    LinkKey key;
+    kit::QueueShape shape;
+    Stage stage = Stage::kPending;  // Under the mutex. The rest is the service thread's until it is kConnected.
+    bool started = false;
+    std::shared_ptr<void> grant;
+    Extent extent;
+    std::byte* memory = nullptr;
+    tutti_link_class carrier = TUTTI_LINK_SHARED_MEMORY;
+
+    [[nodiscard]] LinkEnd end() const {
+      return {key.peer, key.writes, static_cast<std::uint32_t>(key.name), shape, memory, carrier};
+    }
+  };
+
+  [[nodiscard]] Link& link_for(const LinkKey& key, const kit::QueueShape& shape);
+  void await(const std::vector<Link*>& links);
+  void notice_departures();
+  void receive(Message message);
+  void send(const Link& link, LinkMessage message, FileDescriptor file = {}) const;
+  void start(Link& link);
+  void offer(Link& link, bool writer_may_use_gpu);
+  void place_on_gpu(Link& link);
+  void place_on_host(Link& link);
+  void send_pieces(const Link& link);
+  void adopt_piece(std::int32_t peer, const LinkMessage& piece, FileDescriptor file);
+  void accept(Link& link, const LinkMessage& offer);
+  void finish(Link& link);
+  [[nodiscard]] bool remote(std::int32_t peer) const {
+    return site_.topology->place(peer).machine != site_.topology->place(rank_).machine;
+  }
+
+  Site site_;
+  std::int32_t rank_;
+
+  std::mutex service_mutex_;  // Keeps close() apart from the handlers, which alone use these.
+  bool closed_ = false;
+  PeerAccess access_{site_};
+  Arena gpu_arena_;
+  Arena host_arena_{nullptr};
+  Extent doorbells_;
+  std::set<std::shared_ptr<Region>> attached_;
+  std::set<std::tuple<std::int32_t, std::uint64_t, std::size_t>> pieces_sent_;  // Peer, region and offset.
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<LinkKey, Link> links_;
+  std::set<Link*> pending_;
+  Usage usage_;
+  std::unique_ptr<Proxy> proxy_;  // Last, so that it goes before the queues that it serves.
+};
+
+Links::State::Link& Links::State::link_for(const LinkKey& key, const kit::QueueShape& shape) {
+  const std::lock_guard lock{mutex_};
+  const auto [entry, fresh] = links_.try_emplace(key, Link{.key = key, .shape = shape});
+  if (fresh) pending_.insert(&entry->second);
+  const auto text = [](const kit::QueueShape& s) {
+    return fmt::format("{} lanes of {} {} slots of {} bytes", s.lanes, s.depth, s.flagged != 0 ? "flagged" : "bulk",
+                       s.slot_bytes);
+  };
+  const auto fields = [](const kit::QueueShape& s) { return std::tie(s.lanes, s.depth, s.slot_bytes, s.flagged); };
+  if (fields(entry->second.shape) != fields(shape)) {
+    fail(TUTTI_ERROR_MISMATCH,
+         "ranks {} and {} disagree on the size of link {}: {} against {}; run one release with the same settings on "
+         "all ranks",
+         rank_, key.peer, key.name, text(entry->second.shape), text(shape));
+  }
+  return entry->second;
+}
+
+void Links::State::connect(std::span<LinkEnd> ends, std::uint64_t name_offset) {
+  std::vector<Link*> links;
+  try {
+    for (const LinkEnd& end : ends)
+      links.push_back(&link_for({end.peer, end.writes, name_offset + end.name}, end.shape));
+    await(links);
+  } catch (const Error& error) {
+    site_.failure->raise(error);
+    throw site_.failure->error();
+  }
+  for (std::size_t index = 0; index < ends.size(); ++index) ends[index] = links[index]->end();
+}
+
+void Links::State::await(const std::vector<Link*>& links) {
+  const auto is_connected = [](const Link* link) { return link->stage == Stage::kConnected; };
+  if (const std::lock_guard lock{mutex_}; std::all_of(links.begin(), links.end(), is_connected)) return;
+  site_.mesh->post([this, links] {
+    const std::lock_guard lock{service_mutex_};
+    for (Link* link : links) start(*link);
+  });
+  const Failure::Subscription wake{*site_.failure, [this](const Error&) {
+                                     const std::lock_guard lock{mutex_};
+                                     changed_.notify_all();
+                                   }};
+  const Deadline deadline{site_.settings->timeout_ms};
+  std::unique_lock lock{mutex_};
+  for (const Link* link : links) {
+    while (!is_connected(link)) {
+      site_.failure->throw_if_raised();
+      if (link->stage == Stage::kAbandoned) {
+        fail(TUTTI_ERROR_PEER_LOST,
+             "rank {} left before rank {} could connect to it; make the same calls on all ranks before destroying "
+             "the communicator",
+             link->key.peer, rank_);
+      }
+      if (deadline.passed()) {
+        fail(TUTTI_ERROR_TIMEOUT,
+             "rank {} did not answer rank {} within {} ms; check that it runs, or raise timeout_ms", link->key.peer,
+             rank_, site_.settings->timeout_ms);
+      }
+      changed_.wait_until(lock, deadline.end());
+    }
+  }
+}
+
+// A peer's last messages may still be on their way to the handler when it is first seen to be gone.
+void Links::State::notice_departures() {
+  std::unique_lock lock{mutex_};
+  const std::vector<Link*> pending(pending_.begin(), pending_.end());
+  lock.unlock();
+  for (Link* link : pending) {
+    if (site_.mesh->state_of(link->key.peer) == PeerState::kPresent) continue;
+    const std::lock_guard relock{mutex_};
+    link->stage = link->stage == Stage::kPending ? Stage::kPeerGone : Stage::kAbandoned;
+    changed_.notify_all();
+  }
+}
+
+void Links::State::receive(Message message) {
+  const auto body = Reader{message.body}.get<LinkMessage>();
+  const std::lock_guard lock{service_mutex_};
+  if (closed_) return;
+  const auto link = [&](bool writes) -> Link& { return link_for({message.from, writes, body.name}, body.shape); };
+  switch (body.step) {
+    case LinkStep::kInvite:
+      start(link(true));
+      break;
+    case LinkStep::kRequest:
+      offer(link(false), body.on_gpu != 0);
+      break;
+    case LinkStep::kPiece:
+      adopt_piece(message.from, body, std::move(message.file));
+      break;
+    case LinkStep::kOffer:
+      accept(link(true), body);
+      break;
+    case LinkStep::kReady:
+      finish(link(false));
+      break;
+  }
+}
+
+void Links::State::send(const Link& link, LinkMessage message, FileDescriptor file) const {
+  message.name = link.key.name;
+  message.shape = link.shape;
+  site_.mesh->send(link.key.peer, Topic::kLinks, Writer{}.put(message).take(), std::move(file));
+}
+
+void Links::State::start(Link& link) {
+  if (std::exchange(link.started, true)) return;
+  if (link.key.writes && link.key.name != kDoorbellName) link.grant = access_.claim(link.key.peer);
+  send(link, {.step = link.key.writes ? LinkStep::kRequest : LinkStep::kInvite, .on_gpu = link.grant != nullptr});
+}
+
+void Links::State::offer(Link& link, bool writer_may_use_gpu) {
+  link.started = true;
+  if (link.extent.region != nullptr) gpu_arena_.put_back(std::exchange(link.extent, {}));  // The writer declined it.
+  link.grant = writer_may_use_gpu ? access_.claim(link.key.peer) : nullptr;
+  if (link.grant != nullptr) place_on_gpu(link);
+  if (link.grant == nullptr) {
+    place_on_host(link);
+    send_pieces(link);
+  }
+  const Extent& extent = link.extent;
+  send(link, {.step = LinkStep::kOffer,
+              .on_gpu = link.grant != nullptr,
+              .region = extent.region->name(),
+              .offset = extent.offset,
+              .bytes = extent.bytes});
+}
+
+/// Drops the grant if it cannot.
+void Links::State::place_on_gpu(Link& link) {
+  try {
+    link.extent = gpu_arena_.allocate(link.shape.bytes());
+    link.memory = link.extent.region->base() + link.extent.offset;
+    link.carrier = access_.carrier(link.key.peer, true);
+    send_pieces(link);
+  } catch (const Error& error) {
+    if (link.extent.region != nullptr) gpu_arena_.put_back(std::exchange(link.extent, {}));
+    access_.refused(link.key.peer, error);
+    link.grant = nullptr;
+  }
+}
+
+void Links::State::place_on_host(Link& link) {
+  const std::int32_t peer = link.key.peer;
+  const Place& near = site_.topology->place(site_.gpu != nullptr || remote(peer) ? rank_ : peer);
+  if (link.key.name == kDoorbellName) {
+    if (doorbells_.region == nullptr) doorbells_ = host_arena_.allocate(kDoorbellCount * sizeof(std::uint32_t));
+    link.extent = doorbells_;
+  } else {
+    link.extent = host_arena_.allocate(link.shape.bytes(), near.on_gpu ? near.numa_node : -1);
+  }
+  const Extent& extent = link.extent;
+  link.memory = extent.region->reach(extent.offset, extent.bytes, site_.gpu);
+  link.carrier = access_.carrier(peer, false);
+  if (!remote(peer)) return;
+  if (proxy_ == nullptr) {
+    auto proxy = std::make_unique<Proxy>(site_);
+    const std::lock_guard lock{mutex_};
+    proxy_ = std::move(proxy);
+  }
+  proxy_->carry(link.end(), extent.region->base() + extent.offset);
+}
+
+void Links::State::send_pieces(const Link& link) {
+  const std::int32_t peer = link.key.peer;
+  if (remote(peer) || site_.mesh->process_of(peer) == site_.mesh->process_of(rank_)) return;
+  const Region& region = *link.extent.region;
+  for (const Region::Piece& piece : region.pieces(link.extent.offset, link.extent.bytes)) {
+    const std::tuple sent{peer, region.name().id, piece.offset};
+    if (pieces_sent_.contains(sent)) continue;
+    send(link,
+         {.step = LinkStep::kPiece,
+          .on_gpu = region.on_gpu(),
+          .region = region.name(),
+          .offset = piece.offset,
+          .bytes = piece.memory->bytes()},
+         piece.memory->share());
+    pieces_sent_.insert(sent);
+  }
+}
+
+void Links::State::adopt_piece(std::int32_t peer, const LinkMessage& piece, FileDescriptor file) {
+  try {
+    const auto region = Region::attach(piece.on_gpu != 0 ? site_.gpu : nullptr, piece.region);
+    attached_.insert(region);
+    region->adopt(piece.offset, piece.bytes, std::move(file));
+  } catch (const Error& error) {
+    if (piece.on_gpu == 0) throw;
+    access_.refused(peer, error);  // The offer that follows finds the piece missing, and is declined.
+  }
+}
+
+void Links::State::accept(Link& link, const LinkMessage& offer) {
+  const std::int32_t peer = link.key.peer;
+  if (offer.on_gpu == 0) link.grant = nullptr;
+  if (remote(peer)) {
+    place_on_host(link);
+  } else {
+    const auto region = Region::find(offer.region.id);
+    if (region == nullptr && offer.on_gpu == 0) return;  // The reader was in this process, and has left.
+    try {
+      if (region == nullptr) fail(TUTTI_ERROR_SYSTEM, "rank {}'s GPU memory is not mapped in this process", peer);
+      link.memory = region->reach(offer.offset, offer.bytes, site_.gpu, link.grant);
+    } catch (const Error& error) {
+      if (offer.on_gpu == 0) throw;
+      access_.refused(peer, error);
+      link.grant = nullptr;
+      send(link, {.step = LinkStep::kRequest});
+      return;
+    }
+    link.extent = {region, offer.offset, offer.bytes};
+    link.carrier = access_.carrier(peer, offer.on_gpu != 0);
+  }
+  send(link, {.step = LinkStep::kReady});
+  finish(link);
+}
+
+void Links::State::finish(Link& link) {
+  log(TUTTI_LOG_INFO, rank_, "link {} {} rank {}: {} bytes, {}", link.key.name, link.key.writes ? "to" : "from",
+      link.key.peer, link.extent.bytes, kLinkClasses[link.carrier]);
+  const std::lock_guard lock{mutex_};
+  link.stage = Stage::kConnected;
+  pending_.erase(&link);
+  usage_.device_bytes = gpu_arena_.committed_bytes();
+  usage_.host_bytes = host_arena_.committed_bytes();
+  changed_.notify_all();
+}
+
+std::uint32_t* Links::State::doorbells(std::int32_t rank) {
+  LinkEnd end{.peer = rank, .writes = true};
+  connect({&end, 1}, kDoorbellName);
+  const Extent& extent = link_for({rank, true, kDoorbellName}, {}).extent;
+  if (end.memory != extent.region->base() + extent.offset) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "this GPU cannot use host addresses; run ranks that share it under MPS");
+  }
+  return reinterpret_cast<std::uint32_t*>(end.memory);
+}
+
+void Links::State::close() {
+  {
+    const std::lock_guard lock{service_mutex_};
+    if (std::exchange(closed_, true)) return;
+  }
+  if (proxy_ != nullptr) proxy_->close();
+}
+
+Links::Usage Links::State::usage() const {
+  const std::lock_guard lock{mutex_};
+  Usage usage = usage_;
+  if (proxy_ != nullptr) {
+    usage.network_bytes_sent = proxy_->bytes_sent();
+    usage.network_bytes_received = proxy_->bytes_received();
+  }
+  return usage;
+}
+
+std::vector<LinkEnd> Links::State::connected() const {
+  const std::lock_guard lock{mutex_};
+  std::vector<LinkEnd> ends;
+  for (const auto& [key, link] : links_) {
+    if (link.stage == Stage::kConnected && key.name != kDoorbellName) ends.push_back(link.end());
+  }
+  return ends;
+}
+
+Links::Links(const Site& site) : state_{std::make_unique<State>(site)} {}
+Links::~Links() = default;
+
+void Links::connect(std::span<LinkEnd> ends) { state_->connect(ends, 0); }
+std::uint32_t* Links::doorbell(std::int32_t rank, std::uint32_t index) { return state_->doorbells(rank) + index; }
+void Links::close() { state_->close(); }
+Links::Usage Links::usage() const { return state_->usage(); }
+std::vector<LinkEnd> Links::connected() const { return state_->connected(); }
+
+}  // namespace tutti::transport
