@@ -1,6 +1,7 @@
 // Each block goes straight to its owner. A channel for each peer and direction lets no block wait behind another, so
 // any matrix of sizes finishes.
 #include "algos/common/module.hpp"
+#include "algos/alltoallv/kernels.hpp"
 
 namespace tutti::algos::alltoallv {
 namespace {
@@ -46,6 +47,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"alltoallv", alltoallv::kVariants, {}};
+  static Module module{"alltoallv", alltoallv::kVariants, alltoallv::kKernels};
   return module.table();
 }

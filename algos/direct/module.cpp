@@ -1,5 +1,6 @@
 // Every rank talks straight to every other: the fewest hops, at the price of a link for each peer.
 #include "algos/common/module.hpp"
+#include "algos/direct/kernels.hpp"
 
 namespace tutti::algos::direct {
 namespace {
@@ -222,6 +223,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"direct", direct::kVariants, {}, direct::objection};
+  static Module module{"direct", direct::kVariants, direct::kKernels, direct::objection};
   return module.table();
 }

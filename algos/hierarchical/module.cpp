@@ -1,6 +1,6 @@
 // Works inside each island first, so that the slow links between islands carry each byte as seldom as they can.
 #include "algos/common/module.hpp"
-
+#include "algos/hierarchical/kernels.hpp"
 #include "algos/hierarchical/rails.hpp"
 #include "algos/hierarchical/relays.hpp"
 
@@ -29,6 +29,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"hierarchical", hierarchical::kVariants, {}, hierarchical::objection};
+  static Module module{"hierarchical", hierarchical::kVariants, hierarchical::kKernels, hierarchical::objection};
   return module.table();
 }

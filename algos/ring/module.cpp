@@ -1,6 +1,7 @@
 // Data circles through the ranks in the topology's order: the least traffic and the fewest links, but a hop a rank.
 #include "algos/common/module.hpp"
 #include "algos/common/ring_pass.hpp"
+#include "algos/ring/kernels.hpp"
 
 namespace tutti::algos::ring {
 namespace {
@@ -117,6 +118,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"ring", ring::kVariants, {}};
+  static Module module{"ring", ring::kVariants, ring::kKernels};
   return module.table();
 }

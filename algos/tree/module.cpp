@@ -1,6 +1,6 @@
 // Data flows up and down trees: a logarithmic number of hops, and a few links a rank however many ranks there are.
 #include "algos/common/module.hpp"
-
+#include "algos/tree/kernels.hpp"
 #include "algos/tree/spanning_tree.hpp"
 #include "algos/tree/tally.hpp"
 
@@ -154,6 +154,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"tree", tree::kVariants, {}};
+  static Module module{"tree", tree::kVariants, tree::kKernels};
   return module.table();
 }

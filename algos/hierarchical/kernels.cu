@@ -1,0 +1,3 @@
+#include "device/kit/kernels.cuh"
+
+TUTTI_HOT_KERNELS(tutti_hierarchical_bulk, tutti::kit::kBulk)
