@@ -32,7 +32,7 @@ subdir('exec')
 subdir('core')
 
 # Tests of one layer link this archive; everything else links libtutti.
-layers = static_library('tutti_layers', library_sources, dependencies: library_dependencies,
+layers = static_library('tutti_layers', library_sources, link_whole: host_fold, dependencies: library_dependencies,
                         gnu_symbol_visibility: 'inlineshidden', pic: true)
 layers_dep = declare_dependency(link_with: layers, dependencies: library_dependencies)
 

@@ -121,6 +121,7 @@ struct LaunchConfig {
   X(module_load, cuModuleLoadData, (Module*, const void*))                                                          \
   X(module_unload, cuModuleUnload, (Module))                                                                        \
   X(module_get_function, cuModuleGetFunction, (Function*, Module, const char*))                                     \
+  X(function_get_attribute, cuFuncGetAttribute, (int*, int, Function))                                              \
   X(max_active_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, (int*, Function, int, std::size_t))             \
   X(launch_kernel, cuLaunchKernelEx, (const LaunchConfig*, Function, void**, void**))                               \
   X(launch_host_function, cuLaunchHostFunc, (Stream, HostFunction, void*))                                          \

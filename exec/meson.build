@@ -1,2 +1,8 @@
 subdir('plan')
 library_sources += files('geometry.cpp')
+library_sources += files('host_worker.cpp')
+
+# The folds are the one place where the compiler's full vectoriser pays.
+host_fold = static_library('tutti_host_fold', 'host_fold.cpp', dependencies: internal, pic: true,
+                           cpp_args: ['-fno-trapping-math'] + cpp.get_supported_arguments('-fvect-cost-model=dynamic'),
+                           override_options: ['optimization=2'], gnu_symbol_visibility: 'inlineshidden')

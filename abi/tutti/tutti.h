@@ -181,7 +181,7 @@ enum tutti_sharing_value {
 };
 
 /** Facts about a communicator. The caller sets `struct_size`; the library fills the rest. */
-typedef struct tutti_comm_info {
+typedef struct tutti_comm_facts {
   uint32_t struct_size;            /**< sizeof as the caller compiled it. */
   int32_t rank;                    /**< This rank. */
   int32_t size;                    /**< Ranks in all. */

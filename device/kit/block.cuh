@@ -74,10 +74,9 @@ __device__ __forceinline__ std::uint64_t nanoseconds() {
 }
 
 /// With programmatic dependent launch a kernel starts early, and may read only constants until this returns.
-__device__ __forceinline__ void await_previous_kernel(bool leaves_room) {
+__device__ __forceinline__ void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (leaves_room) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -137,7 +136,7 @@ __device__ __forceinline__ bool load_lane(const Launch& launch, BlockLane& lane,
   for (std::uint32_t i = layout.jobs + threadIdx.x; i < layout.end; i += blockDim.x) workspace[i] = 0;
   if (threadIdx.x < 2) rounds[threadIdx.x] = {};
 
-  await_previous_kernel((words.narrow(offsetof(Call, flags)) & kLeavesRoom) != 0);
+  await_previous_kernel();
   lane.states = reinterpret_cast<PortState*>(workspace + layout.states);
   if (first_states != nullptr) lane.states[from_end] = first_states[blockIdx.x];
   for (std::uint32_t i = from_end + blockDim.x; i < port_count; i += blockDim.x) lane.states[i] = states_of(i)[blockIdx.x];
@@ -267,7 +266,7 @@ __device__ __forceinline__ void run_plan(const Launch& launch) {
     if (outcome == Outcome::kDone && lane.sequence != 0) state.collectives = lane.sequence;
     if (outcome == Outcome::kFailed) {
       state.failed = 1;
-      store_release(call.status + offsetof(Status, abort), 1);
+      report_stop(call);
       const std::uint64_t start = detail::nanoseconds();
       while (sound && !lane.revoke_loans() && detail::nanoseconds() - start < kRevokeNanoseconds) {
       }

@@ -128,6 +128,7 @@ struct Note {
 /// A rank's page of host memory, shared with its lanes.
 struct Status {
   alignas(64) std::uint64_t abort;
+  std::uint64_t stopped;  ///< A lane gave up, so its call is incomplete.
   std::uint64_t fault_taken;
   Note fault;
   alignas(64) Note waits[2];  ///< Of a collective and of a transfer.
@@ -141,8 +142,7 @@ enum CallFlag : std::uint32_t {
   kDynamic = 16,
   kWakesItself = 32,  ///< A peer rings no doorbell, so the rank must not sleep between phases.
   kStreaming = 64,    ///< The buffers exceed the cache, and should not push the links out of it.
-  kLeavesRoom = 128,  ///< The stream's next kernel may take its place on the GPU early.
-  kOwnSteps = 256,
+  kOwnSteps = 128,
 };
 
 struct Buffer {

@@ -23,6 +23,11 @@ inline constexpr std::uint64_t kRevokeNanoseconds = 500'000'000;
 
 TUTTI_HOST_DEVICE bool aborted(const Call& call) { return load_acquire(call.status + offsetof(Status, abort)) != 0; }
 
+TUTTI_HOST_DEVICE void report_stop(const Call& call) {
+  store_release(call.status + offsetof(Status, stopped), 1);
+  store_release(call.status + offsetof(Status, abort), 1);
+}
+
 TUTTI_HOST_DEVICE void write_note(std::uint64_t address, const Note& note) {
   store_alone(address + offsetof(Note, kind), note.kind);
   store_alone(address + offsetof(Note, call), note.call);

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "device/kit/lane.hpp"
+#include "exec/backoff.hpp"
+
+namespace tutti::exec {
+
+/// Runs all lanes of one rank's call on the calling thread, through the protocol code that the kernels use. It keeps
+/// its memory from call to call.
+class HostWorker {
+ public:
+  /// The arguments must stay in place until the call ends. `module` runs the steps of an own-steps variant.
+  void start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
+             const tutti_module_t* module = nullptr);
+  /// Does what can be done without waiting. kJob means that it got on, and is not done.
+  [[nodiscard]] kit::Outcome poll();
+  /// All lanes' cursors: everything that a later start() of the same call needs in order to resume.
+  [[nodiscard]] std::span<kit::Cursor> cursors() { return cursors_; }
+
+ private:
+  struct OneThread {
+    static constexpr std::uint32_t kWidth = 1;
+    static constexpr std::uint32_t index() { return 0; }
+    static constexpr bool all(bool value) { return value; }
+    static constexpr void sync() {}
+    static constexpr bool keeps_polling() { return false; }
+  };
+
+  void enter_lane(std::uint32_t index);
+  [[nodiscard]] bool move(const kit::Job& job);
+  [[nodiscard]] bool move_lines(const kit::Job& job, const kit::Step& step);
+  void run_own_step(const kit::Job& job, const kit::Step& step);
+  kit::Outcome give_up();
+
+  kit::Lane<OneThread, kit::kAllWires> lane_{};
+  const tutti_module_t* module_ = nullptr;
+  std::uint32_t sequence_ = 0;
+  bool sound_ = true;
+  IdleTimer idle_;
+  std::uint32_t notes_ = 0;
+  std::vector<kit::Cursor> cursors_;
+  std::vector<kit::Job> jobs_;
+  std::vector<kit::Access> accesses_;
+  std::vector<kit::Extent> dynamic_extents_;
+  std::vector<kit::Access> plain_accesses_;
+  std::vector<std::uint64_t> unpacked_;
+  std::vector<tutti_host_operand_t> own_operands_;
+};
+
+}  // namespace tutti::exec
