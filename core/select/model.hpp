@@ -40,6 +40,11 @@ struct Candidate {
   bool measured = false;
 };
 
+struct Bids {
+  std::vector<Candidate> candidates;
+  const Algorithm* chosen = nullptr;  ///< Null where choose() would find none.
+};
+
 /// The agreed facts, and selection as a pure function of them. Immutable and thread-safe.
 class Model {
  public:
@@ -59,8 +64,14 @@ class Model {
   /// Adds the settings' hints. Throws INVALID_ARGUMENT for an unknown algorithm, with the known ones, and UNSUPPORTED
   /// if the named one or all decline, with the reasons.
   [[nodiscard]] Candidate choose(const tutti_call_facts_t& call, const Hints& hints) const;
+  /// Every variant's bid, cheapest first and declined ones last.
+  [[nodiscard]] Bids bids(const tutti_call_facts_t& call, const Hints& hints) const;
   /// Throws MODULE if the plan breaks a rule.
   [[nodiscard]] exec::Plan plan(const Candidate& choice, std::int32_t root, std::int32_t rank) const;
+  /// Throws MODULE if the plans of all ranks together are wrong.
+  void verify(const Candidate& choice, std::int32_t root) const;
+  /// Names the kind of communicator in a tuning table.
+  [[nodiscard]] const std::string& tuning_key() const;
 
  private:
   struct State;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/settings.hpp"
+#include "base/vocabulary.hpp"
 
 namespace tutti::core {
 
@@ -18,6 +19,16 @@ struct Module {
   std::string path;               ///< Empty for a table from this process.
   std::shared_ptr<void> library;  ///< Keeps its shared object loaded.
 };
+
+/// Throws MODULE with the reason if the table breaks the module ABI.
+[[nodiscard]] std::shared_ptr<Module> check_module(const tutti_module_t* table);
+
+/// The pattern of a checked variant's collective.
+[[nodiscard]] const Pattern& pattern_of(const tutti_variant_t& variant);
+
+/// The module's first kernel for a call, or null. `wires` are those of the call's shape.
+[[nodiscard]] const tutti_kernel_t* find_kernel(const Module& module, std::uint32_t variant,
+                                                const tutti_call_facts_t& call, std::uint32_t wires);
 
 using Modules = std::vector<std::shared_ptr<const Module>>;
 
@@ -36,6 +47,11 @@ class Registry {
   [[nodiscard]] const char* refusal(std::size_t index) const;
 
  private:
+  void discover(const std::string& path);
+  void add_file(const std::string& path, bool allow_repeat);
+  void insert(std::shared_ptr<const Module> module);
+  const std::string& note_refusal(const std::string& path, const char* reason);
+
   Modules modules_;
   std::vector<std::unique_ptr<std::string>> refusals_;  // Their addresses are handed out.
 };

@@ -1,0 +1,169 @@
+#include <tutti/inspect.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "base/abi_struct.hpp"
+#include "bindings/c/guard.hpp"
+#include "core/select/costs.hpp"
+#include "core/select/registry.hpp"
+#include "device/gpu.hpp"
+#include "exec/plan/builder.hpp"
+#include "transport/control/mesh.hpp"
+#include "transport/topology/rdma_ports.hpp"
+#include "transport/topology/topology.hpp"
+
+namespace tutti::api {
+namespace {
+
+using Document = nlohmann::json;
+
+char* export_document(const Document& document) {
+  // Paths and settings need not be UTF-8.
+  return export_text(document.dump(2, ' ', false, Document::error_handler_t::replace));
+}
+
+std::string uuid_text(const device::Uuid& uuid) {
+  std::string text = "GPU";
+  for (std::size_t i = 0; i < uuid.size(); ++i) {
+    const bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+    text += fmt::format("{}{:02x}", starts_group ? "-" : "", uuid.at(i));
+  }
+  return text;
+}
+
+Document list_gpus(const Settings& settings) {
+  const device::Driver& cuda = device::require_driver(settings);
+  int count = 0;
+  device::check(cuda.device_get_count(&count), "count the GPUs");
+  if (count == 0) fail(TUTTI_ERROR_DEVICE, "the CUDA driver sees no GPU");
+  std::vector<transport::Place> places;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    places.push_back(transport::Place::discover(device::Gpu::open(ordinal, settings).get(), settings));
+  }
+
+  Document gpus = Document::array();
+  for (const transport::Place& place : places) {
+    const auto ordinal = static_cast<int>(gpus.size());
+    std::array<char, 256> name{};
+    device::check(cuda.device_get_name(name.data(), name.size() - 1, ordinal), "read a GPU's name");
+    Document peers = Document::array();
+    for (const transport::PeerGpu& peer : place.peers) {
+      const auto other = std::find_if(places.begin(), places.end(),
+                                      [&](const transport::Place& known) { return known.gpu == peer.gpu; });
+      peers.push_back(
+          {{"ordinal", other - places.begin()}, {"link_class", kLinkClasses.at(static_cast<std::size_t>(peer.link))}});
+    }
+    gpus.push_back({{"ordinal", ordinal},
+                    {"name", name.data()},
+                    {"uuid", uuid_text(place.gpu)},
+                    {"multiprocessors", place.multiprocessors},
+                    {"under_mps", place.under_mps},
+                    {"numa_node", place.numa_node},
+                    {"nic", place.nic},
+                    {"peer_slots", place.peer_slots},
+                    {"nvswitch", place.nvswitch},
+                    {"peers", peers}});
+  }
+  return gpus;
+}
+
+Document list_nics() {
+  Document nics = Document::array();
+  for (const transport::RdmaPort& port : transport::active_rdma_ports()) {
+    nics.push_back({{"name", fmt::format("{}:{}", port.device, port.number)}, {"gigabits", port.gigabits}});
+  }
+  return nics;
+}
+
+Document list_link_costs() {
+  Document costs = Document::array();
+  for (std::size_t link = 0; link < kLinkClasses.size(); ++link) {
+    for (std::size_t wire = 0; wire < exec::kWireNames.size(); ++wire) {
+      const core::WireCost& cost = core::kWireCosts.at(link).at(std::min<std::size_t>(wire, core::kCostOfZeroCopy));
+      costs.push_back({{"link_class", kLinkClasses.at(link)},
+                       {"wire", exec::kWireNames.at(wire)},
+                       {"hop_microseconds", cost.hop_microseconds},
+                       {"gigabytes_per_second", cost.gigabytes_per_second}});
+    }
+  }
+  return costs;
+}
+
+Document module_document(const core::Module& module) {
+  Document variants = Document::array();
+  for (const tutti_variant_t& variant : module.variants) {
+    variants.push_back({{"name", variant.name},
+                        {"collective", variant.collective},
+                        {"pattern", core::pattern_of(variant).name},
+                        {"lossy", (variant.flags & TUTTI_VARIANT_LOSSY) != 0},
+                        {"reproducible", (variant.flags & TUTTI_VARIANT_REPRODUCIBLE) != 0},
+                        {"own_steps", (variant.flags & TUTTI_VARIANT_OWN_STEPS) != 0}});
+  }
+  Document kernels = Document::array();
+  for (const tutti_kernel_t& kernel : module.kernels) kernels.push_back(kernel.entry);
+  return {{"name", module.table.name},
+          {"version", module.table.version},
+          {"path", module.path},
+          {"variants", variants},
+          {"kernels", kernels}};
+}
+
+Document system_document(const Settings& settings, const core::Registry& registry) {
+  Document system{
+      {"version", fmt::format("{}.{}.{}", TUTTI_VERSION / 10000, TUTTI_VERSION / 100 % 100, TUTTI_VERSION % 100)},
+      {"cores", transport::Place::discover(nullptr, settings).cores},
+      {"gpu_error", nullptr},
+      {"nics", list_nics()},
+      {"link_costs", list_link_costs()}};
+  for (const char* key : {"gpus", "modules", "refused_modules", "settings"}) system[key] = Document::array();
+  try {
+    system["gpus"] = list_gpus(settings);
+  } catch (const Error& error) {
+    system["gpu_error"] = error.what();
+  }
+  for (const auto& module : registry.modules()) system["modules"].push_back(module_document(*module));
+  for (std::size_t i = 0; registry.refusal(i) != nullptr; ++i) system["refused_modules"].push_back(registry.refusal(i));
+  for (const Settings::Row& row : settings.rows()) {
+    system["settings"].push_back(
+        {{"name", row.name}, {"value", row.value}, {"meaning", row.meaning}, {"agreed", row.agreed}});
+  }
+  return system;
+}
+
+Document job_document(const std::vector<std::optional<std::string>>& reports) {
+  Document ranks = Document::array();
+  for (const std::optional<std::string>& text : reports) {
+    const Document report = Document::parse(text.value_or(""), nullptr, false);
+    ranks.push_back({{"rank", ranks.size()},
+                     {"answered", text.has_value()},
+                     {"report", report.is_discarded() ? Document{} : report}});
+  }
+  return {{"size", reports.size()}, {"ranks", ranks}};
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+void tutti_text_free(char* text) { std::free(text); }
+
+tutti_status_t tutti_describe_system(const tutti_comm_config_t* config, char** json) {
+  namespace api = tutti::api;
+  return api::guard(__func__, [&] {
+    api::require(json, "json") = nullptr;
+    const auto own_config = tutti::read_struct(config, "config");
+    const tutti::Settings settings = api::settings_of(own_config);
+    *json = api::export_document(own_config.registry != nullptr
+                                     ? api::system_document(settings, *own_config.registry)
+                                     : api::system_document(settings, tutti::core::Registry{settings}));
+  });
+}
+
+tutti_status_t tutti_describe_job(const char* address, const char* token, int32_t timeout_ms, char** json) {
+  namespace api = tutti::api;
+  return api::guard(__func__, [&] {
+    api::require(json, "json") = nullptr;
+    *json = api::export_document(api::job_document(
+        tutti::transport::ask_job(&api::require(address, "address"), token != nullptr ? token : "", timeout_ms)));
+  });
+}

@@ -1,0 +1,104 @@
+#include "core/select/bidder.hpp"
+
+#include <algorithm>
+#include <span>
+
+namespace tutti::core {
+namespace {
+
+constexpr std::uint32_t kBulkOnly = 1U << TUTTI_WIRE_BULK;
+constexpr std::uint32_t kZeroCopyWires = (1U << TUTTI_WIRE_PULL) | (1U << TUTTI_WIRE_PUSH);
+constexpr std::uint32_t kKnownWires = kBulkOnly | (1U << TUTTI_WIRE_FLAGGED) | kZeroCopyWires;
+constexpr std::uint32_t kMaxShapeParts = 1U << 20U;
+constexpr double kMaxEstimateFigure = 1e30;
+
+std::uint32_t variant_flags(const Algorithm& algorithm) { return algorithm.module->variants[algorithm.variant].flags; }
+
+// Each rule gives its reason to decline, or null.
+
+const char* rule_on_flags(const Algorithm& algorithm, const tutti_call_facts_t& call, bool may_be_lossy) {
+  const std::uint32_t flags = variant_flags(algorithm);
+  if ((flags & TUTTI_VARIANT_LOSSY) != 0 && !may_be_lossy) {
+    return "it is lossy, so it runs only when named or under TUTTI_ALLOW_LOSSY";
+  }
+  const bool rounds = algorithm.pattern->folds && algorithm.pattern != &kBarrier && is_float(call.dtype);
+  if ((call.flags & TUTTI_FACT_REPRODUCIBLE) != 0 && rounds && (flags & TUTTI_VARIANT_REPRODUCIBLE) == 0) {
+    return "it does not fold in rank order, as TUTTI_REPRODUCIBLE asks";
+  }
+  return nullptr;
+}
+
+const char* rule_on_figures(const tutti_estimate_t& estimate) {
+  const auto is_sane = [](double figure) { return figure >= 0 && figure <= kMaxEstimateFigure; };
+  for (const std::span<const double> figures : {std::span{estimate.hops}, std::span{estimate.bytes}}) {
+    if (!std::all_of(figures.begin(), figures.end(), is_sane)) return "its estimate is negative or not finite";
+  }
+  return is_sane(estimate.messages) ? nullptr : "its estimate is negative or not finite";
+}
+
+const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape) {
+  if ((shape.wires & ~kKnownWires) != 0) return "its shape names an unknown wire";
+  if (shape.parts > kMaxShapeParts) return "its shape has more than 1,048,576 parts";
+  if (shape.scratch_slots > TUTTI_MAX_SCRATCH_SLOTS)
+    return "its shape has more than TUTTI_MAX_SCRATCH_SLOTS scratch tiles";
+  if (algorithm.pattern->uneven && (shape.parts > 1 || shape.granule > 1)) {
+    return "its shape has parts or a granule, but blocks differ in length";
+  }
+  if (shape.wire_bytes != 0 && (variant_flags(algorithm) & TUTTI_VARIANT_OWN_STEPS) == 0) {
+    return "its shape has `wire_bytes`, which needs TUTTI_VARIANT_OWN_STEPS";
+  }
+  if ((shape.wires & kZeroCopyWires) != 0 && (call.flags & TUTTI_FACT_ZERO_COPY) == 0) {
+    return "it is zero-copy, which needs windows, or ranks that share a process and a home";
+  }
+  if ((shape.wires & (1U << TUTTI_WIRE_PULL)) != 0 && (call.flags & TUTTI_FACT_PRESCALE) != 0) {
+    return "it reads peers' inputs, which a prescale factor rules out";
+  }
+  return nullptr;
+}
+
+const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape,
+                              const tutti_topology_t& topology) {
+  if ((variant_flags(algorithm) & TUTTI_VARIANT_OWN_STEPS) == 0) return nullptr;
+  if (shape.wires != kBulkOnly) return "it has its own steps, which run only on the bulk wire";
+  if (topology.gpu_rank_count < topology.rank_count) {
+    if (algorithm.module->table.host_step == nullptr) return "it has its own steps, and no `host_step` for host ranks";
+    if ((call.flags & TUTTI_FACT_PRESCALE) != 0) return "it has its own steps, which host ranks cannot prescale";
+  }
+  if (topology.gpu_rank_count > 0 && find_kernel(*algorithm.module, algorithm.variant, call, shape.wires) == nullptr) {
+    return "it has its own steps, and no kernel for this type and op";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call, bool may_be_lossy) const {
+  Candidate candidate;
+  candidate.algorithm = &algorithm;
+  tutti_estimate_t& estimate = candidate.estimate;
+  estimate.struct_size = sizeof estimate;
+  const auto declines = [&candidate](const char* reason) { return (candidate.declined = reason) != nullptr; };
+  if (declines(rule_on_flags(algorithm, call, may_be_lossy))) return candidate;
+
+  const tutti_module_t& table = algorithm.module->table;
+  table.estimate(table.user_data, algorithm.variant, &topology, &call, &estimate);
+  tutti_shape_t& shape = estimate.shape;
+  shape.parts = std::max(shape.parts, 1U);
+  shape.granule = std::max(shape.granule, 1U);
+  if (shape.wires == 0) shape.wires = kBulkOnly;
+  if (declines(estimate.declined) || declines(rule_on_figures(estimate)) ||
+      declines(rule_on_shape(algorithm, call, shape)) ||
+      declines(rule_on_own_steps(algorithm, call, shape, topology))) {
+    return candidate;
+  }
+
+  candidate.cut = geometry.cut(shape, call, algorithm.pattern->uneven);
+  if (candidate.cut.tile_bytes == 0) {
+    candidate.declined = "its granule does not fit a link's slot";
+  } else {
+    candidate.microseconds = costs.microseconds(estimate, candidate.cut);
+  }
+  return candidate;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,72 @@
+#include "core/select/cost_model.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "core/select/costs.hpp"
+
+namespace tutti::core {
+namespace {
+
+constexpr double kBytesPerMicrosecond = 1e3;  // At one gigabyte a second.
+constexpr std::array kWireOfCost{TUTTI_WIRE_BULK, TUTTI_WIRE_FLAGGED, TUTTI_WIRE_PULL};
+
+CostedWire costed_wire(const tutti_shape_t& shape) {
+  if ((shape.wires & ((1U << TUTTI_WIRE_PULL) | (1U << TUTTI_WIRE_PUSH))) != 0) return kCostOfZeroCopy;
+  return shape.wires == 1U << TUTTI_WIRE_FLAGGED ? kCostOfFlagged : kCostOfBulk;
+}
+
+}  // namespace
+
+CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& geometry) : geometry_{geometry} {
+  for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
+    ranks_per_gpu_ = std::max(ranks_per_gpu_, static_cast<std::uint32_t>(topology.gpu_mates(rank).size()));
+    crowded_ = crowded_ || topology.crowded(rank);
+  }
+}
+
+double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut) const {
+  const CostedWire wire = costed_wire(estimate.shape);
+  const bool on_gpu = ranks_per_gpu_ != 0;
+  const double mates = std::max(ranks_per_gpu_, 1U);
+  const auto tiles = static_cast<double>(std::max<std::uint64_t>(cut.tiles, 1));
+  const double tile_bytes = static_cast<double>(cut.part_bytes) / tiles;  // Of all lanes together.
+  const double block_rate = cut.lanes * kBlockGigabytesPerSecond.at(wire) * kBytesPerMicrosecond;
+
+  double hops = 0;
+  double latency = 0;       // Of the longest chain, without payload.
+  double chain = 0;         // What one tile's payload adds to that.
+  double message_cost = 0;  // Summed over hops, to be averaged.
+  double transfer = 0;      // Classes work side by side, so the slowest decides.
+  double bytes = 0;
+  for (std::size_t link = 0; link < kWireCosts.size(); ++link) {
+    const WireCost& cost = kWireCosts.at(link).at(wire);
+    double hop = cost.hop_microseconds;
+    double rate = cost.gigabytes_per_second * kBytesPerMicrosecond;
+    if (link == TUTTI_LINK_SHARED_MEMORY && crowded_) hop *= kCrowdedHopFactor;
+    if (link == TUTTI_LINK_SAME_GPU || link == TUTTI_LINK_TIME_SLICED) rate /= mates;
+    if (link == TUTTI_LINK_TIME_SLICED) {
+      // A kernel gives up the GPU whenever its queues are full.
+      const exec::Family family = exec::Geometry::family(estimate.shape, kWireOfCost.at(wire));
+      hop *= mates * std::max(1.0, tiles / geometry_.queue(family).depth);
+    }
+    if (on_gpu && link != TUTTI_LINK_SHARED_MEMORY) rate = std::min(rate, block_rate);
+
+    const double link_hops = std::span{estimate.hops}[link];
+    const double link_bytes = std::span{estimate.bytes}[link];
+    hops += link_hops;
+    latency += link_hops * hop;
+    chain += link_hops * tile_bytes / rate;
+    message_cost += link_hops * cost.message_microseconds;
+    transfer = std::max(transfer, link_bytes / rate);
+    bytes += link_bytes;
+  }
+  if (on_gpu) transfer = std::max(transfer, bytes / block_rate);
+
+  // The first tile takes the chain's time, or a tile's share of the transfer if that is longer.
+  const double fill = std::max(0.0, chain - (transfer / tiles));
+  const double messages = hops > 0 ? estimate.messages * tiles * message_cost / hops : 0;
+  return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds) + latency + fill + transfer + messages;
+}
+
+}  // namespace tutti::core

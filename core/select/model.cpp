@@ -1,0 +1,242 @@
+#include "core/select/model.hpp"
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/error.hpp"
+#include "core/select/bidder.hpp"
+#include "core/select/tuning.hpp"
+#include "exec/plan/verifier.hpp"
+
+namespace tutti::core {
+namespace {
+
+struct Contender {
+  Algorithm algorithm;
+  std::array<Curve, 2> curves;  ///< Without and with zero-copy.
+};
+
+struct Contest {
+  const Pattern* pattern = nullptr;
+  std::vector<Contender> contenders;
+};
+
+bool answers_to(const Algorithm& algorithm, std::string_view name) {
+  return name == algorithm.name || name == algorithm.module->table.name;
+}
+
+/// The cheapest that accepts the call, among those that answer to `name` if there is one.
+const Candidate* cheapest(const std::vector<Candidate>& candidates, std::string_view name) {
+  const Candidate* best = nullptr;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.declined != nullptr || (!name.empty() && !answers_to(*candidate.algorithm, name))) continue;
+    if (best == nullptr || candidate.microseconds < best->microseconds) best = &candidate;
+  }
+  return best;
+}
+
+void append_item(std::string& list, std::string_view item, std::string_view separator = ", ") {
+  if (!list.empty()) list += separator;
+  list += item;
+}
+
+std::string tuning_key_of(const transport::Topology& topology, const exec::Geometry& geometry, const CostModel& costs) {
+  const tutti_topology_t& view = topology.view();
+  bool one_launch = false;
+  for (std::int32_t rank = 0; rank < view.rank_count; ++rank) {
+    one_launch = one_launch || topology.sharing(rank) == TUTTI_SHARING_ONE_LAUNCH;
+  }
+  return fmt::format("ranks={} gpu_ranks={} machines={} islands={} inner={} outer={} mates={} channels={}{}",
+                     view.rank_count, view.gpu_rank_count, view.machine_count, view.island_count,
+                     kLinkClasses.at(static_cast<std::size_t>(view.inner_class)),
+                     kLinkClasses.at(static_cast<std::size_t>(view.outer_class)), costs.ranks_per_gpu(),
+                     geometry.lanes(), one_launch ? " one_launch" : "");
+}
+
+}  // namespace
+
+struct Model::State {
+  State(std::shared_ptr<const transport::Topology> agreed_topology, Modules agreed_modules, const Settings& settings,
+        std::uint32_t max_channels)
+      : topology{std::move(agreed_topology)},
+        modules{std::move(agreed_modules)},
+        geometry{*topology, max_channels},
+        costs{*topology, geometry},
+        bidder{topology->view(), geometry, costs},
+        tuning_key{tuning_key_of(*topology, geometry, costs)},
+        default_algorithm{settings.algorithm},
+        allow_lossy{settings.allow_lossy},
+        reproducible{settings.reproducible} {}
+
+  void enter_contenders(const TuningTable& tuning) {
+    for (const Pattern* pattern : kPatterns) contests[pattern->name].pattern = pattern;
+    for (const auto& module : modules) {
+      known_names.insert(module->table.name);
+      for (std::uint32_t index = 0; index < module->variants.size(); ++index) {
+        const tutti_variant_t& variant = module->variants[index];
+        Contest& contest = contests[variant.collective];
+        contest.pattern = &pattern_of(variant);
+        Contender contender{
+            {module.get(), index, fmt::format("{}/{}", module->table.name, variant.name), contest.pattern}, {}};
+        for (const bool zero_copy : {false, true}) {
+          const auto curve = tuning.find({variant.collective, contender.algorithm.name, zero_copy});
+          if (curve != tuning.end()) contender.curves.at(zero_copy ? 1 : 0) = curve->second;
+        }
+        known_names.insert(contender.algorithm.name);
+        contest.contenders.push_back(std::move(contender));
+      }
+    }
+  }
+
+  void require_known(std::string_view name, const char* origin) const {
+    if (name.empty() || known_names.contains(name)) return;
+    std::string known;
+    for (const std::string& other : known_names) append_item(known, other);
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "unknown algorithm \"{}\"{}; the known ones are: {}", name, origin,
+         known.empty() ? "none, since no module is loaded" : known);
+  }
+
+  [[nodiscard]] const Contest& contest(std::string_view collective) const {
+    if (const auto found = contests.find(collective); found != contests.end()) return found->second;
+    std::string known;
+    for (const auto& entry : contests) append_item(known, entry.first);
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "unknown collective \"{}\"; load its module, or use one of: {}", collective,
+         known);
+  }
+
+  /// Between the curve's points, its interpolation. Outside, the nearest point, scaled as the cost model predicts.
+  [[nodiscard]] double measured_time(const Curve& curve, const Candidate& candidate, tutti_call_facts_t call) const {
+    const std::uint64_t bytes = call.count * call.element_bytes;
+    const auto above = curve.lower_bound(bytes);
+    if (above != curve.end() && above->first == bytes) return above->second;
+    if (above != curve.end() && above != curve.begin()) {
+      const auto below = std::prev(above);
+      const double share = static_cast<double>(bytes - below->first) / static_cast<double>(above->first - below->first);
+      return below->second + (share * (above->second - below->second));
+    }
+    const auto nearest = above == curve.end() ? std::prev(above) : above;
+    call.count = nearest->first / call.element_bytes;
+    const Candidate there = bidder.bid(*candidate.algorithm, call, true);
+    return there.declined != nullptr ? candidate.microseconds
+                                     : nearest->second * candidate.microseconds / there.microseconds;
+  }
+
+  void apply_tuning(const Contest& contest, const tutti_call_facts_t& call, std::vector<Candidate>& candidates) const {
+    const Candidate* fastest = nullptr;
+    double correction = 1;
+    for (std::size_t i = 0; i < candidates.size(); ++i) {
+      Candidate& candidate = candidates[i];
+      const Curve& curve = contest.contenders[i].curves.at((call.flags & TUTTI_FACT_ZERO_COPY) != 0 ? 1 : 0);
+      if (candidate.declined != nullptr || curve.empty()) continue;
+      const double predicted = std::exchange(candidate.microseconds, measured_time(curve, candidate, call));
+      candidate.measured = true;
+      if (fastest == nullptr || candidate.microseconds < fastest->microseconds) {
+        fastest = &candidate;
+        correction = candidate.microseconds / predicted;
+      }
+    }
+    // Otherwise a variant could win only because the cost model is kinder than the clock.
+    for (Candidate& candidate : candidates) {
+      if (!candidate.measured) candidate.microseconds *= correction;
+    }
+  }
+
+  [[nodiscard]] std::vector<Candidate> collect_bids(tutti_call_facts_t call, const Hints& hints) const {
+    require_known(hints.algorithm, "");
+    if (reproducible) call.flags |= TUTTI_FACT_REPRODUCIBLE;
+    const Contest& entered = contest(call.collective);
+    std::vector<Candidate> candidates;
+    candidates.reserve(entered.contenders.size());
+    for (const Contender& contender : entered.contenders) {
+      const bool named = answers_to(contender.algorithm, hints.algorithm.empty() ? default_algorithm : hints.algorithm);
+      candidates.push_back(bidder.bid(contender.algorithm, call, named || hints.allow_lossy || allow_lossy));
+    }
+    if (call.max_blocks == 0) apply_tuning(entered, call, candidates);
+    return candidates;
+  }
+
+  [[nodiscard]] const Candidate* winner(const std::vector<Candidate>& candidates, const Hints& hints) const {
+    const bool named = !hints.algorithm.empty();
+    const Candidate* best = cheapest(candidates, named ? hints.algorithm : default_algorithm);
+    return best != nullptr || (named && !hints.prefer) ? best : cheapest(candidates, {});
+  }
+
+  [[nodiscard]] exec::PlanRecipe recipe(const Candidate& choice, std::int32_t root) const {
+    const Algorithm& algorithm = *choice.algorithm;
+    return {algorithm.name,
+            &algorithm.module->table,
+            algorithm.variant,
+            algorithm.pattern,
+            &topology->view(),
+            choice.estimate.shape,
+            root};
+  }
+
+  std::shared_ptr<const transport::Topology> topology;
+  Modules modules;
+  exec::Geometry geometry;
+  CostModel costs;
+  Bidder bidder;
+  std::string tuning_key;
+  std::string default_algorithm;
+  bool allow_lossy;
+  bool reproducible;
+  std::map<std::string, Contest, std::less<>> contests;  ///< By collective.
+  std::set<std::string, std::less<>> known_names;        ///< Of modules and of algorithms.
+};
+
+Model::Model(std::shared_ptr<const transport::Topology> topology, Modules modules, const Settings& settings,
+             std::uint32_t max_channels, const std::string& tuning)
+    : state_{std::make_unique<State>(std::move(topology), std::move(modules), settings, max_channels)} {
+  state_->enter_contenders(tuning.empty() ? TuningTable{} : parse_tuning(tuning, state_->tuning_key));
+  state_->require_known(settings.algorithm, " in TUTTI_ALGORITHM");
+}
+
+Model::~Model() = default;
+
+const std::shared_ptr<const transport::Topology>& Model::topology() const { return state_->topology; }
+const exec::Geometry& Model::geometry() const { return state_->geometry; }
+const Modules& Model::modules() const { return state_->modules; }
+const std::string& Model::tuning_key() const { return state_->tuning_key; }
+const Pattern& Model::pattern(std::string_view collective) const { return *state_->contest(collective).pattern; }
+
+Candidate Model::choose(const tutti_call_facts_t& call, const Hints& hints) const {
+  const std::vector<Candidate> candidates = state_->collect_bids(call, hints);
+  if (const Candidate* best = state_->winner(candidates, hints)) return *best;
+
+  const bool insisted = !hints.algorithm.empty() && !hints.prefer;
+  std::string reasons;
+  for (const Candidate& candidate : candidates) {
+    if (insisted && !answers_to(*candidate.algorithm, hints.algorithm)) continue;
+    append_item(reasons, fmt::format("{}: {}", candidate.algorithm->name, candidate.declined), "; ");
+  }
+  if (insisted) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "\"{}\" declines this {} ({}); name another algorithm or set TUTTI_PREFER",
+         hints.algorithm, call.collective, reasons.empty() ? "it does not serve that collective" : reasons);
+  }
+  fail(TUTTI_ERROR_UNSUPPORTED, "no algorithm serves this {} ({}); change the call's hints or add a module",
+       call.collective, reasons.empty() ? "no loaded module has that collective" : reasons);
+}
+
+Bids Model::bids(const tutti_call_facts_t& call, const Hints& hints) const {
+  Bids bids{state_->collect_bids(call, hints)};
+  if (const Candidate* best = state_->winner(bids.candidates, hints)) bids.chosen = best->algorithm;
+  std::stable_sort(bids.candidates.begin(), bids.candidates.end(), [](const Candidate& a, const Candidate& b) {
+    return std::pair{a.declined != nullptr, a.microseconds} < std::pair{b.declined != nullptr, b.microseconds};
+  });
+  return bids;
+}
+
+exec::Plan Model::plan(const Candidate& choice, std::int32_t root, std::int32_t rank) const {
+  return exec::build_plan(state_->recipe(choice, root), rank);
+}
+
+void Model::verify(const Candidate& choice, std::int32_t root) const {
+  exec::verify_plans(state_->recipe(choice, root));
+}
+
+}  // namespace tutti::core

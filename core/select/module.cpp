@@ -1,0 +1,157 @@
+// Checks a module's table, and answers questions about a checked one.
+#include <algorithm>
+#include <cstddef>
+#include <string_view>
+
+#include "base/abi_struct.hpp"
+#include "base/error.hpp"
+#include "core/select/registry.hpp"
+
+namespace tutti::core {
+namespace {
+
+constexpr std::uint32_t kMaxTableRows = 4096;
+constexpr std::size_t kMaxNameLength = 63;
+constexpr std::uint64_t kMaxHomeStateBytes = std::uint64_t{1} << 30U;
+
+void check_table_name(const char* name, std::string_view what) {
+  if (name == nullptr) fail(TUTTI_ERROR_MODULE, "{} is missing", what);
+  const std::string_view text{name};
+  if (text.empty() || text.size() > kMaxNameLength ||
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string_view::npos) {
+    fail(TUTTI_ERROR_MODULE, "{} is \"{}\"; use 1 to {} lower-case letters, digits and underscores", what,
+         text.substr(0, 2 * kMaxNameLength), kMaxNameLength);
+  }
+}
+
+/// Copies an array whose stride is its rows' `struct_size`.
+template <typename Row>
+std::vector<Row> read_rows(const Row* first, std::uint32_t count, const char* name) {
+  if (count == 0) return {};
+  if (first == nullptr) fail(TUTTI_ERROR_MODULE, "`{}` is null, but its count is {}", name, count);
+  if (count > kMaxTableRows) fail(TUTTI_ERROR_MODULE, "it has {} {}; the limit is {}", count, name, kMaxTableRows);
+  const std::size_t stride = first->struct_size;
+  std::vector<Row> rows;
+  for (std::uint32_t i = 0; i < count; ++i) {
+    const auto* row = reinterpret_cast<const Row*>(reinterpret_cast<const std::byte*>(first) + (i * stride));
+    if (row->struct_size != stride || stride % alignof(Row) != 0) {
+      fail(TUTTI_ERROR_MODULE, "{}[{}].struct_size is {}; set it to the struct's sizeof", name, i, row->struct_size);
+    }
+    rows.push_back(read_struct(row, fmt::format("{}[{}]", name, i).c_str()));
+  }
+  return rows;
+}
+
+void check_variant(const tutti_variant_t& variant, std::span<const tutti_variant_t> earlier) {
+  check_table_name(variant.name, fmt::format("the name of variant {}", earlier.size()));
+  check_table_name(variant.collective, fmt::format("the collective of variant \"{}\"", variant.name));
+  constexpr std::uint32_t kKnownFlags = TUTTI_VARIANT_LOSSY | TUTTI_VARIANT_REPRODUCIBLE | TUTTI_VARIANT_OWN_STEPS;
+  if ((variant.flags & ~kKnownFlags) != 0) {
+    fail(TUTTI_ERROR_MODULE, "variant \"{}\" has flags that this release does not know; upgrade libtutti",
+         variant.name);
+  }
+
+  const Pattern* standard = find_pattern(variant.collective);
+  const Pattern* named = variant.pattern == nullptr ? standard : find_pattern(variant.pattern);
+  if (named == nullptr) {
+    fail(TUTTI_ERROR_MODULE, "\"{}\" is a new collective, so variant \"{}\" must name a standard one as its `pattern`",
+         variant.collective, variant.name);
+  }
+  if (standard != nullptr && standard != named) {
+    fail(TUTTI_ERROR_MODULE, "variant \"{}\" gives {} another pattern; leave `pattern` null", variant.name,
+         variant.collective);
+  }
+  if (standard == nullptr && named->uneven) {
+    fail(TUTTI_ERROR_MODULE, "\"{}\" cannot have the pattern {}, since tutti_call takes one count", variant.collective,
+         named->name);
+  }
+  for (const tutti_variant_t& other : earlier) {
+    if (std::string_view{other.collective} != variant.collective) continue;
+    if (std::string_view{other.name} == variant.name) {
+      fail(TUTTI_ERROR_MODULE, "variant \"{}\" is listed twice for {}", variant.name, variant.collective);
+    }
+    if (&pattern_of(other) != named) fail(TUTTI_ERROR_MODULE, "it gives \"{}\" two patterns", variant.collective);
+  }
+}
+
+void check_kernel(const tutti_kernel_t& kernel, std::size_t index, const Module& module) {
+  if (kernel.entry == nullptr || *kernel.entry == '\0') fail(TUTTI_ERROR_MODULE, "kernel {} has no `entry`", index);
+  if (kernel.image == nullptr) fail(TUTTI_ERROR_MODULE, "kernel \"{}\" has no `image`", kernel.entry);
+  if (kernel.dtype != TUTTI_ANY && !is_type(kernel.dtype)) {
+    fail(TUTTI_ERROR_MODULE, "kernel \"{}\" names the unknown type {}", kernel.entry, kernel.dtype);
+  }
+  if (kernel.op != TUTTI_ANY && kernel.op != TUTTI_NO_OP && !is_op(kernel.op)) {
+    fail(TUTTI_ERROR_MODULE, "kernel \"{}\" names the unknown op {}", kernel.entry, kernel.op);
+  }
+  const auto is_named = [&](const tutti_variant_t& variant) {
+    return std::string_view{variant.name} == kernel.variant;
+  };
+  if (kernel.variant != nullptr && std::none_of(module.variants.begin(), module.variants.end(), is_named)) {
+    fail(TUTTI_ERROR_MODULE, "kernel \"{}\" names the unknown variant \"{}\"", kernel.entry, kernel.variant);
+  }
+}
+
+std::shared_ptr<Module> copy_and_check(const tutti_module_t& given) {
+  // The version comes first, since it says what the other fields mean.
+  if (given.struct_size >= offsetof(tutti_module_t, kernel_abi_version) && given.abi_version != TUTTI_MODULE_ABI) {
+    fail(TUTTI_ERROR_MODULE, "it has module ABI version {}, and this library has {}; rebuild it with these headers",
+         given.abi_version, static_cast<int>(TUTTI_MODULE_ABI));
+  }
+  auto module = std::make_shared<Module>();
+  tutti_module_t& table = module->table;
+  table = read_struct(&given, "tutti_module_t");
+  check_table_name(table.name, "the module's name");
+  if (table.estimate == nullptr) fail(TUTTI_ERROR_MODULE, "its `estimate` function is missing");
+  if (table.plan == nullptr) fail(TUTTI_ERROR_MODULE, "its `plan` function is missing");
+  if (table.variant_count == 0) fail(TUTTI_ERROR_MODULE, "it has no variants");
+  if (table.kernel_count != 0 && table.kernel_abi_version != TUTTI_KERNEL_ABI) {
+    fail(TUTTI_ERROR_MODULE, "it has kernel ABI version {}, and this library has {}; rebuild it with this kit",
+         table.kernel_abi_version, static_cast<int>(TUTTI_KERNEL_ABI));
+  }
+  if (table.home_state_bytes > kMaxHomeStateBytes) {
+    fail(TUTTI_ERROR_MODULE, "`home_state_bytes` is {}; the limit is {}", table.home_state_bytes, kMaxHomeStateBytes);
+  }
+
+  module->variants = read_rows(table.variants, table.variant_count, "variants");
+  module->kernels = read_rows(table.kernels, table.kernel_count, "kernels");
+  table.variants = module->variants.data();
+  table.kernels = module->kernels.data();
+  for (std::size_t i = 0; i < module->variants.size(); ++i) {
+    check_variant(module->variants[i], std::span{module->variants}.first(i));
+  }
+  for (std::size_t i = 0; i < module->kernels.size(); ++i) check_kernel(module->kernels[i], i, *module);
+  return module;
+}
+
+}  // namespace
+
+std::shared_ptr<Module> check_module(const tutti_module_t* table) {
+  if (table == nullptr) {
+    fail(TUTTI_ERROR_MODULE, "it gave no table for module ABI version {}", static_cast<int>(TUTTI_MODULE_ABI));
+  }
+  try {
+    return copy_and_check(*table);
+  } catch (const Error& error) {
+    throw Error{TUTTI_ERROR_MODULE, error.what()};  // A bad struct is the module's fault, not the caller's.
+  }
+}
+
+const Pattern& pattern_of(const tutti_variant_t& variant) {
+  return *find_pattern(variant.pattern != nullptr ? variant.pattern : variant.collective);
+}
+
+const tutti_kernel_t* find_kernel(const Module& module, std::uint32_t variant, const tutti_call_facts_t& call,
+                                  std::uint32_t wires) {
+  const std::string_view name{module.variants[variant].name};
+  const bool prescaled = (call.flags & TUTTI_FACT_PRESCALE) != 0;
+  for (const tutti_kernel_t& kernel : module.kernels) {
+    if ((kernel.dtype == TUTTI_ANY || kernel.dtype == call.dtype) &&
+        (kernel.op == TUTTI_ANY || (kernel.op == call.op && !prescaled)) &&
+        (kernel.wires == 0 || (wires & ~kernel.wires) == 0) && (kernel.variant == nullptr || name == kernel.variant)) {
+      return &kernel;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,143 @@
+#include "core/select/registry.hpp"
+
+#include <dirent.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace tutti::core {
+namespace {
+
+/// The shared objects in a folder, in order of name; or the path itself, if it is no folder.
+std::vector<std::string> module_files(const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir(path.c_str()), closedir};
+  if (!folder) return {path};
+  std::vector<std::string> files;
+  while (const dirent* entry = readdir(folder.get())) {
+    const std::string_view name{entry->d_name};
+    if (name.ends_with(".so")) files.push_back(fmt::format("{}/{}", path, name));
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+/// Empty if there is no such file.
+std::string canonical_path(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> resolved{realpath(path.c_str(), nullptr), std::free};
+  return resolved ? resolved.get() : "";
+}
+
+/// Found relative to the library, so that an installation or a build tree can move.
+std::string bundled_folder() {
+  static const char anchor = 0;
+  Dl_info library{};
+  if (dladdr(&anchor, &library) == 0 || library.dli_fname == nullptr) return {};
+  const std::string file = canonical_path(library.dli_fname);
+  if (file.empty()) return {};
+  const std::string folder = file.substr(0, file.rfind('/'));
+  const std::string installed = canonical_path(folder + "/tutti/modules");
+  return installed.empty() ? canonical_path(folder + "/../../algos") : installed;
+}
+
+// Resolved as the library loads, because its path may be relative to a working directory that changes later.
+const std::string kBundledFolder = bundled_folder();
+
+std::string origin_of(const Module& module) { return module.path.empty() ? "this process" : module.path; }
+
+}  // namespace
+
+Registry::Registry(const Settings& settings) {
+  if (!kBundledFolder.empty()) discover(kBundledFolder);
+  for (std::string_view rest{settings.module_path}; !rest.empty();) {
+    const std::string_view entry = rest.substr(0, rest.find(':'));
+    rest.remove_prefix(std::min(rest.size(), entry.size() + 1));
+    if (!entry.empty()) discover(std::string{entry});
+  }
+}
+
+void Registry::discover(const std::string& path) {
+  for (const std::string& file : module_files(path)) {
+    try {
+      add_file(file, true);
+    } catch (const Error& error) {
+      note_refusal(file, error.what());
+    }
+  }
+}
+
+void Registry::add_path(const std::string& path) {
+  std::string refused;
+  for (const std::string& file : module_files(path)) {
+    try {
+      add_file(file, false);
+    } catch (const Error& error) {
+      refused += (refused.empty() ? "" : "; ") + note_refusal(file, error.what());
+    }
+  }
+  if (!refused.empty()) throw Error{TUTTI_ERROR_MODULE, refused};
+}
+
+void Registry::add_table(const tutti_module_t* table) {
+  try {
+    insert(check_module(table));
+  } catch (const Error& error) {
+    fail(error.status(), "the module was refused: {}", error.what());
+  }
+}
+
+const char* Registry::refusal(std::size_t index) const {
+  return index < refusals_.size() ? refusals_[index]->c_str() : nullptr;
+}
+
+void Registry::add_file(const std::string& path, bool allow_repeat) {
+  // Without a slash, dlopen would search the library path instead.
+  const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
+  void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) fail(TUTTI_ERROR_MODULE, "it cannot be loaded ({})", dlerror());
+  std::shared_ptr<void> library{handle, dlclose};
+  const auto is_same_file = [handle](const auto& module) { return module->library.get() == handle; };
+  if (allow_repeat && std::any_of(modules_.begin(), modules_.end(), is_same_file)) return;
+
+  const auto entry = reinterpret_cast<decltype(&tutti_module_entry)>(dlsym(handle, "tutti_module_entry"));
+  if (entry == nullptr) fail(TUTTI_ERROR_MODULE, "its entry is missing; define and export tutti_module_entry");
+  const std::shared_ptr<Module> module = check_module(entry(TUTTI_MODULE_ABI));
+  module->path = path;
+  module->library = std::move(library);
+  insert(module);
+  log(TUTTI_LOG_INFO, -1, "loaded module {} from {}", module->table.name, path);
+}
+
+void Registry::insert(std::shared_ptr<const Module> module) {
+  const std::string_view name{module->table.name};
+  for (const auto& other : modules_) {
+    if (name == other->table.name) {
+      fail(TUTTI_ERROR_MODULE, "the name \"{}\" is a duplicate: a module from {} already has it; rename or remove one",
+           name, origin_of(*other));
+    }
+    for (const tutti_variant_t& mine : module->variants) {
+      for (const tutti_variant_t& theirs : other->variants) {
+        if (std::string_view{mine.collective} == theirs.collective && &pattern_of(mine) != &pattern_of(theirs)) {
+          fail(TUTTI_ERROR_MODULE,
+               "it gives \"{}\" the pattern {}, but module \"{}\" gives it {}; rename the collective", mine.collective,
+               pattern_of(mine).name, other->table.name, pattern_of(theirs).name);
+        }
+      }
+    }
+  }
+  const auto is_later = [name](const auto& other) { return name < other->table.name; };
+  modules_.insert(std::find_if(modules_.begin(), modules_.end(), is_later), std::move(module));
+}
+
+const std::string& Registry::note_refusal(const std::string& path, const char* reason) {
+  refusals_.push_back(std::make_unique<std::string>(fmt::format("{} was refused: {}", path, reason)));
+  log(TUTTI_LOG_WARN, -1, "{}", *refusals_.back());
+  return *refusals_.back();
+}
+
+}  // namespace tutti::core

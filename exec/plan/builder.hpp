@@ -1,0 +1,48 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "base/vocabulary.hpp"
+#include "exec/plan/plan.hpp"
+
+namespace tutti::exec {
+
+inline constexpr std::array<const char*, 4> kWireNames{"bulk", "flagged", "pull", "push"};
+
+/// What the plans of all ranks for one call are made from.
+struct PlanRecipe {
+  std::string_view name;  ///< "module/variant", for errors.
+  const tutti_module_t* module = nullptr;
+  std::uint32_t variant = 0;
+  const Pattern* pattern = nullptr;
+  const tutti_topology_t* topology = nullptr;
+  tutti_shape_t shape{};  ///< With its defaults filled in.
+  std::int32_t root = 0;
+};
+
+/// Asks the module for the plan of `rank`. Throws MODULE if it breaks a rule that one rank can check.
+[[nodiscard]] Plan build_plan(const PlanRecipe& recipe, std::int32_t rank);
+
+[[nodiscard]] constexpr bool is_buffer(const tutti_operand_t& operand) { return operand.kind <= TUTTI_OPERAND_OUTPUT; }
+[[nodiscard]] constexpr bool is_link(const tutti_operand_t& operand) { return operand.kind == TUTTI_OPERAND_LINK; }
+[[nodiscard]] constexpr bool is_link(const tutti_operand_t& operand, tutti_wire wire) {
+  return is_link(operand) && operand.wire == wire;
+}
+[[nodiscard]] constexpr bool is_zero_copy(const tutti_operand_t& operand) {
+  return is_link(operand, TUTTI_WIRE_PULL) || is_link(operand, TUTTI_WIRE_PUSH);
+}
+
+/// Names a link among those with one end on `rank`, in one direction.
+[[nodiscard]] constexpr std::uint32_t link_key(std::int32_t rank, const tutti_operand_t& link) {
+  return (((static_cast<std::uint32_t>(rank) * kWireNames.size()) + link.wire) * TUTTI_MAX_TAGS) + link.tag;
+}
+
+/// Steps of one extent always have the same length, on any rank; steps of different extents need not.
+[[nodiscard]] std::uint32_t extent_of(const PlanRecipe& recipe, std::int32_t rank, const Plan& plan,
+                                      const PlanStep& step);
+
+}  // namespace tutti::exec

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "exec/plan/builder.hpp"
+
+namespace tutti::exec {
+
+/// Counts over all ranks' steps, channel by channel.
+using StepId = std::uint32_t;
+inline constexpr StepId kNoStep = ~StepId{0};
+
+struct JobOperand : tutti_operand_t {
+  StepId partner = kNoStep;  ///< Of a link: the step at the other end of this message.
+  StepId room = kNoStep;     ///< Of a link destination: the step that receives the message before this one.
+};
+
+struct JobStep {
+  std::int32_t rank = 0;
+  std::uint32_t channel = 0;  ///< Counted over all ranks.
+  std::uint32_t part = 0;
+  std::uint32_t extent = 0;
+  StepId previous = kNoStep;  ///< The channel's latest earlier step of this extent.
+  std::uint32_t first_operand = 0;
+  std::uint32_t source_count = 0;
+  std::uint32_t destination_count = 0;
+  bool passive = false;  ///< It only offers a buffer for a peer to pull or push.
+};
+
+/// All ranks' plans for one call, with each message matched to its receiver.
+class Job {
+ public:
+  /// Throws MODULE if a plan is bad or the ends of a link disagree, and UNSUPPORTED if the plans are too large.
+  explicit Job(const PlanRecipe& recipe);
+
+  [[nodiscard]] const PlanRecipe& recipe() const { return recipe_; }
+  [[nodiscard]] std::int32_t ranks() const { return recipe_.topology->rank_count; }
+  [[nodiscard]] const std::vector<JobStep>& steps() const { return steps_; }
+  /// Each channel's first step, and then the number of steps.
+  [[nodiscard]] const std::vector<StepId>& channel_starts() const { return channel_starts_; }
+
+  /// Sources, then destinations.
+  [[nodiscard]] std::span<const JobOperand> operands(StepId id) const {
+    const JobStep& step = steps_[id];
+    return std::span{operands_}.subspan(step.first_operand, step.source_count + step.destination_count);
+  }
+  [[nodiscard]] std::span<const JobOperand> sources(StepId id) const {
+    return operands(id).first(steps_[id].source_count);
+  }
+  [[nodiscard]] std::span<const JobOperand> destinations(StepId id) const {
+    return operands(id).subspan(steps_[id].source_count);
+  }
+
+  /// Such as "rank 2, channel 0, step 3".
+  [[nodiscard]] std::string locate(StepId id) const;
+  /// Throws MODULE. `kind` is such as "a race".
+  [[noreturn]] void reject(std::string_view kind, std::string_view details) const;
+
+ private:
+  void append(const Plan& plan, std::int32_t rank, std::vector<StepId>& latest_of_extent);
+  void match_messages();
+
+  const PlanRecipe& recipe_;
+  std::vector<JobStep> steps_;
+  std::vector<JobOperand> operands_;
+  std::vector<StepId> channel_starts_;
+  std::vector<std::uint32_t> first_channel_of_rank_;
+};
+
+/// Runs the steps with queues of depth one, and returns the order in which they ended. Rejects a deadlock.
+[[nodiscard]] std::vector<StepId> schedule(const Job& job);
+
+}  // namespace tutti::exec
