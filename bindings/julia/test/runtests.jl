@@ -1,0 +1,135 @@
+using Test, Tutti
+
+const RANKS = 3
+
+# Real ranks as tasks of one thread, which works only if every wait lets the others run. Calls that block their thread
+# need `threads=true`. Gives each rank's result, since a test set does not follow tasks.
+function on_ranks(body; threads=false, config...)
+    id = Tutti.unique_id()
+    rank(me) = Comm(body, id, me, RANKS; timeout=60, config...)
+    return [fetch(task) for task in [threads ? Threads.@spawn(rank(me)) : @async(rank(me)) for me in 0:RANKS-1]]
+end
+
+function failure_of(body)
+    try
+        body()
+    catch failure
+        return failure
+    end
+end
+
+@testset "Tutti" begin
+    @testset "collectives with equal blocks give every rank its result" begin
+        results = on_ranks() do comm
+            mine, at_root = 10 * comm.rank .+ [0, 1, 2], comm.rank == 1
+            sums, part, all, share, swapped = zeros(Int, 3), [0], zeros(Int, 3), [0], zeros(Int, 3)
+            top, gathered, told, halves = zeros(Int, 3), zeros(Int, 3), copy(mine), Float16[1]
+            allreduce!(comm, mine, sums, +)
+            reducescatter!(comm, mine, part, +)
+            allgather!(comm, view(mine, 1:1), all)
+            scatter!(comm, at_root ? mine : nothing, share; root=1)
+            alltoall!(comm, mine, swapped)
+            reduce!(comm, mine, at_root ? top : nothing, max; root=1)
+            gather!(comm, mine[3:3], gathered; root=1)
+            bcast!(comm, told; root=2)
+            allreduce!(comm, halves, +; prescale=2)
+            barrier(comm)
+            Any[sums, part, all, share, swapped, top, gathered, told, halves]
+        end
+        for me in 0:2
+            @test results[me+1] == Any[
+                [30, 33, 36], [30 + 3me], [0, 10, 20], [10 + me], [me, 10 + me, 20 + me],
+                me == 1 ? [20, 21, 22] : [0, 0, 0], me == 1 ? [2, 12, 22] : [0, 0, 0], [20, 21, 22], Float16[6],
+            ]
+        end
+    end
+
+    @testset "collectives with uneven blocks follow counts and offsets" begin
+        results = on_ranks() do comm
+            me, counts = comm.rank, [0, 1, 2]
+            gathered, sums, got, room = fill(-1, 4), zeros(Int, me), fill(-1, 3me), fill(-1, 6)
+            recv_counts, recv_offsets = zeros(UInt64, 3), zeros(UInt64, 3)
+            allgatherv!(comm, fill(me, me), gathered, counts; offsets=[0, 3, 0])
+            reducescatterv!(comm, [1, 2, 3], sums, counts, +)
+            alltoallv!(comm, fill(me, 3), counts, got, fill(me, 3))
+            alltoallv_dynamic!(comm, fill(me, 3), UInt64[0, 1, 2], room, recv_counts, recv_offsets)
+            Any[gathered, sums, got, room[1:3me], recv_counts, recv_offsets]
+        end
+        for (me, sums, got) in ((0, Int[], Int[]), (1, [3], [0, 1, 2]), (2, [6, 9], [0, 0, 1, 1, 2, 2]))
+            @test results[me+1] == Any[[2, 2, -1, 1], sums, got, got, [me, me, me], [0, me, 2me]]
+        end
+    end
+
+    @testset "the hinted algorithm is the one that runs" begin
+        for algorithm in ("ring", "tree", "direct")
+            results = on_ranks() do comm
+                values = fill(2, 1000)
+                allreduce!(comm, values, +; algorithm)
+                values == fill(6, 1000) && startswith(Tutti.lastcall(comm).algorithm, algorithm * "/")
+            end
+            @test all(results)
+        end
+    end
+
+    @testset "groups and requests keep their buffers through a collection" begin
+        results = on_ranks() do comm
+            got, sum = zeros(Int, 300_000), [0]
+            exchange = Tutti.group(; async=true) do group
+                send(comm, fill(comm.rank + 1, length(got)), (comm.rank + 1) % RANKS; group)
+                recv!(comm, got, (comm.rank + 2) % RANKS; group)
+            end
+            reduction = allreduce!(comm, [comm.rank], sum, +; async=true)
+            comm.rank == 0 && GC.gc()  # The others have not started, so nothing has been sent.
+            wait(exchange)
+            wait(reduction)
+            Tutti.isdone(exchange) && all(==((comm.rank + 2) % RANKS + 1), got) && sum == [3]
+        end
+        @test all(results)
+    end
+
+    @testset "bad calls are refused, and a mismatch names both counts" begin
+        Comm() do comm
+            @test_throws DimensionMismatch allgather!(comm, [1], [0, 0])
+            @test_throws DimensionMismatch allgatherv!(comm, [1], [0], [1]; offsets=[1])
+            @test_throws ArgumentError allreduce!(comm, view(zeros(Int, 4), 1:2:4), +)
+            @test_throws ArgumentError allreduce!(comm, [1], -)
+            @test_throws "absent" collective!(comm, "absent", [1], [1], 1)
+            Tutti.abort(comm)
+            @test Tutti.status(comm).kind == :aborted
+            close(comm)
+            @test_throws "closed" barrier(comm)
+        end
+        for failure in on_ranks(comm -> failure_of(() -> allreduce!(comm, zeros(Int, comm.rank == 1 ? 77 : 99), +)))
+            @test failure.kind == :mismatch
+            @test occursin("77", failure.message) && occursin("99", failure.message)
+        end
+    end
+
+    @testset "windows and split communicators carry calls" begin
+        results = Threads.nthreads() < RANKS ? nothing : on_ranks(; threads=true) do comm
+            summed = Tutti.allocate(Int, 5000) do memory
+                fill!(memory, comm.rank)
+                Tutti.Window(window -> allreduce!(comm, memory, +; windows=(window, window)), comm, memory)
+                all(==(3), memory)
+            end
+            pair, members = split(comm, comm.rank == 1 ? nothing : 0; key=-comm.rank), [-1, -1]
+            isnothing(pair) || (allgather!(pair, [comm.rank], members); close(pair))
+            (summed, members)
+        end
+        @test results == [(true, [2, 0]), (true, [-1, -1]), (true, [2, 0])] skip = isnothing(results)
+    end
+
+    @testset "device pointers work on a stream" begin
+        usable = Threads.nthreads() >= RANKS && haskey(ENV, "TUTTI_CUDA_DRIVER")
+        results = !usable ? nothing : on_ranks(; threads=true, home=0) do comm
+            Tutti.allocate(Int, RANKS; home=0) do on_gpu
+                back = zeros(Int, RANKS)
+                allgather!(comm, [comm.rank + 1], on_gpu)
+                allreduce!(comm, on_gpu, +; stream=0, enqueue=true)
+                allreduce!(comm, on_gpu, back, max; stream=0)
+                back
+            end
+        end
+        @test results == fill([3, 6, 9], RANKS) skip = !usable
+    end
+end

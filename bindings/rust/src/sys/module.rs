@@ -1,0 +1,220 @@
+// Written by bindings/generate.py from <tutti/module.h>. Do not edit.
+use super::*;
+
+pub const TUTTI_MODULE_ABI: i32 = 1;
+pub const TUTTI_KERNEL_ABI: i32 = 1;
+pub const TUTTI_LINK_CLASS_SLOTS: i32 = 16;
+pub const TUTTI_ARGUMENT_BYTES: i32 = 32;
+pub const TUTTI_MAX_TAGS: i32 = 256;
+pub const TUTTI_MAX_SCRATCH_SLOTS: i32 = 16;
+pub const TUTTI_ANY: i32 = -1;
+pub const TUTTI_NO_OP: i32 = -2;
+pub const TUTTI_LINK_SHARED_MEMORY: i32 = 0;
+pub const TUTTI_LINK_SAME_GPU: i32 = 1;
+pub const TUTTI_LINK_NVLINK: i32 = 2;
+pub const TUTTI_LINK_PCIE: i32 = 3;
+pub const TUTTI_LINK_THROUGH_HOST: i32 = 4;
+pub const TUTTI_LINK_TIME_SLICED: i32 = 5;
+pub const TUTTI_LINK_RDMA: i32 = 6;
+pub const TUTTI_LINK_TCP: i32 = 7;
+pub const TUTTI_FACT_ZERO_COPY: i32 = 1;
+pub const TUTTI_FACT_REPRODUCIBLE: i32 = 2;
+pub const TUTTI_FACT_PRESCALE: i32 = 4;
+pub const TUTTI_WIRE_BULK: i32 = 0;
+pub const TUTTI_WIRE_FLAGGED: i32 = 1;
+pub const TUTTI_WIRE_PULL: i32 = 2;
+pub const TUTTI_WIRE_PUSH: i32 = 3;
+pub const TUTTI_OPERAND_INPUT: i32 = 0;
+pub const TUTTI_OPERAND_OUTPUT: i32 = 1;
+pub const TUTTI_OPERAND_SCRATCH: i32 = 2;
+pub const TUTTI_OPERAND_LINK: i32 = 3;
+pub const TUTTI_VARIANT_LOSSY: i32 = 1;
+pub const TUTTI_VARIANT_REPRODUCIBLE: i32 = 2;
+pub const TUTTI_VARIANT_OWN_STEPS: i32 = 4;
+pub const TUTTI_REGISTRY_EMPTY: i32 = 1;
+
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_topology_t {
+    pub struct_size: u32,
+    pub rank_count: i32,
+    pub gpu_rank_count: i32,
+    pub machine_count: i32,
+    pub island_count: i32,
+    pub inner_class: i32,
+    pub outer_class: i32,
+    pub reserved: u32,
+    pub order: *const i32,
+    pub position: *const i32,
+    pub island_start: *const i32,
+    pub island_of: *const i32,
+    pub machine_of: *const i32,
+    pub link_class: Option<unsafe extern "C" fn(this: *const tutti_topology_t, from: i32, to: i32) -> i32>,
+    pub context: *const c_void,
+}
+zero_by_default!(tutti_topology_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_call_facts_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub collective: *const c_char,
+    pub count: u64,
+    pub dtype: tutti_dtype_t,
+    pub element_bytes: u32,
+    pub op: tutti_op_t,
+    pub root: i32,
+    pub params: *const tutti_param_t,
+    pub param_count: u32,
+    pub max_blocks: u32,
+}
+zero_by_default!(tutti_call_facts_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_operand_t {
+    pub kind: u8,
+    pub wire: u8,
+    pub tag: u16,
+    pub index: i32,
+    pub weight: u32,
+    pub reserved: u32,
+}
+zero_by_default!(tutti_operand_t);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_step_t {
+    pub struct_size: u32,
+    pub part: u32,
+    pub block: i32,
+    pub source_count: u32,
+    pub destination_count: u32,
+    pub reserved: u32,
+    pub sources: *const tutti_operand_t,
+    pub destinations: *const tutti_operand_t,
+}
+zero_by_default!(tutti_step_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_plan_builder_t {
+    pub struct_size: u32,
+    pub reserved: u32,
+    pub add_channel: Option<unsafe extern "C" fn(this: *mut tutti_plan_builder_t)>,
+    pub add_step: Option<unsafe extern "C" fn(this: *mut tutti_plan_builder_t, step: *const tutti_step_t)>,
+    pub context: *mut c_void,
+}
+zero_by_default!(tutti_plan_builder_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_shape_t {
+    pub parts: u32,
+    pub wires: u32,
+    pub max_links: u32,
+    pub scratch_slots: u32,
+    pub granule: u32,
+    pub wire_bytes: u32,
+    pub key: u64,
+}
+zero_by_default!(tutti_shape_t);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_estimate_t {
+    pub struct_size: u32,
+    pub reserved: u32,
+    pub declined: *const c_char,
+    pub shape: tutti_shape_t,
+    pub hops: [f64; TUTTI_LINK_CLASS_SLOTS as usize],
+    pub bytes: [f64; TUTTI_LINK_CLASS_SLOTS as usize],
+    pub messages: f64,
+}
+zero_by_default!(tutti_estimate_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_variant_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub name: *const c_char,
+    pub collective: *const c_char,
+    pub pattern: *const c_char,
+}
+zero_by_default!(tutti_variant_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_kernel_t {
+    pub struct_size: u32,
+    pub dtype: tutti_dtype_t,
+    pub op: tutti_op_t,
+    pub wires: u32,
+    pub variant: *const c_char,
+    pub entry: *const c_char,
+    pub image: *const c_void,
+}
+zero_by_default!(tutti_kernel_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_host_operand_t {
+    pub data: *mut c_void,
+    pub kind: u32,
+    pub weight: u32,
+}
+zero_by_default!(tutti_host_operand_t);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_host_step_t {
+    pub struct_size: u32,
+    pub variant: u32,
+    pub dtype: tutti_dtype_t,
+    pub op: tutti_op_t,
+    pub source_count: u32,
+    pub destination_count: u32,
+    pub sources: *const tutti_host_operand_t,
+    pub destinations: *const tutti_host_operand_t,
+    pub first: u64,
+    pub count: u64,
+    pub arguments: *const c_void,
+    pub operands: *const *mut c_void,
+    pub home_state: *mut c_void,
+}
+zero_by_default!(tutti_host_step_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_module_t {
+    pub struct_size: u32,
+    pub abi_version: u32,
+    pub kernel_abi_version: u32,
+    pub version: u32,
+    pub name: *const c_char,
+    pub user_data: *mut c_void,
+    pub variants: *const tutti_variant_t,
+    pub kernels: *const tutti_kernel_t,
+    pub variant_count: u32,
+    pub kernel_count: u32,
+    pub home_state_bytes: u64,
+    pub estimate: Option<unsafe extern "C" fn(user_data: *mut c_void, variant: u32, topology: *const tutti_topology_t, call: *const tutti_call_facts_t, estimate: *mut tutti_estimate_t)>,
+    pub plan: Option<unsafe extern "C" fn(user_data: *mut c_void, variant: u32, topology: *const tutti_topology_t, shape: *const tutti_shape_t, root: i32, rank: i32, builder: *mut tutti_plan_builder_t) -> *const c_char>,
+    pub state_create: Option<unsafe extern "C" fn(user_data: *mut c_void, topology: *const tutti_topology_t, rank: i32, state: *mut *mut c_void) -> *const c_char>,
+    pub state_destroy: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void)>,
+    pub prepare: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void, variant: u32, call: *const tutti_call_facts_t, operands: *const tutti_buffer_t, operand_count: u32, arguments: *mut c_void) -> *const c_char>,
+    pub host_step: Option<unsafe extern "C" fn(user_data: *mut c_void, step: *const tutti_host_step_t)>,
+}
+zero_by_default!(tutti_module_t, struct_size);
+
+extern "C" {
+    pub fn tutti_registry_create(flags: u32, registry: *mut *mut tutti_registry_t) -> tutti_status_t;
+    pub fn tutti_registry_add_path(registry: *mut tutti_registry_t, path: *const c_char) -> tutti_status_t;
+    pub fn tutti_registry_add_module(registry: *mut tutti_registry_t, module: *const tutti_module_t) -> tutti_status_t;
+    pub fn tutti_registry_module(registry: *const tutti_registry_t, index: u32) -> *const tutti_module_t;
+    pub fn tutti_registry_refusal(registry: *const tutti_registry_t, index: u32) -> *const c_char;
+    pub fn tutti_registry_destroy(registry: *mut tutti_registry_t) -> tutti_status_t;
+}
