@@ -14,6 +14,7 @@
 #include "base/failure.hpp"
 #include "base/file_descriptor.hpp"
 #include "base/settings.hpp"
+#include "transport/control/address.hpp"
 
 namespace tutti::transport {
 
@@ -65,6 +66,9 @@ class Mesh {
   [[nodiscard]] std::int32_t machine_of(std::int32_t rank) const;
   /// Likewise, over all machines.
   [[nodiscard]] std::int32_t process_of(std::int32_t rank) const;
+  /// The address of this rank's interface towards other machines, without a port.
+  [[nodiscard]] Address address() const;
+  /// A rank has left only once its last message has been handled.
   [[nodiscard]] PeerState state_of(std::int32_t rank) const;
 
   /// Never blocks or throws for the peer's sake. Ordered per peer; `peer` may be this rank.

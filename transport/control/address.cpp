@@ -1,0 +1,160 @@
+#include "transport/control/address.hpp"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <tuple>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace tutti::transport {
+namespace {
+
+/// Lower is better. Bridges and the host's ends of containers seldom lead to other machines.
+int interface_grade(const Interface& interface) {
+  if (interface.address.is_loopback()) return 3;
+  for (const char* prefix : {"docker", "veth", "virbr", "br-", "cni", "flannel", "lxc", "podman", "tun", "tap"}) {
+    if (interface.name.starts_with(prefix)) return 2;
+  }
+  return interface.name.starts_with("ib") ? 0 : 1;
+}
+
+/// The position of the first prefix that allows `name`. A ^ excludes its prefix and all later ones.
+std::optional<std::size_t> place_in_filter(std::string_view name, std::string_view filter) {
+  std::optional<std::size_t> place;
+  std::size_t included = 0;
+  bool excluding = false;
+  for (std::string_view prefix : split_at(filter, ',')) {
+    if (prefix.starts_with('^')) {
+      excluding = true;
+      prefix = trimmed(prefix.substr(1));
+    }
+    const bool matches = !prefix.empty() && in_lower_case(name).starts_with(in_lower_case(prefix));
+    if (excluding && matches) return std::nullopt;
+    if (matches && !place) place = included;
+    if (!excluding) ++included;
+  }
+  return included == 0 ? 0 : place;
+}
+
+}  // namespace
+
+Address Address::from(const sockaddr* address) {
+  Address result{.family = address->sa_family};
+  if (result.family == AF_INET) {
+    const auto* ip = reinterpret_cast<const sockaddr_in*>(address);
+    result.port = ntohs(ip->sin_port);
+    std::memcpy(result.host.data(), &ip->sin_addr, sizeof ip->sin_addr);
+  } else if (result.family == AF_INET6) {
+    const auto* ip = reinterpret_cast<const sockaddr_in6*>(address);
+    result.port = ntohs(ip->sin6_port);
+    std::memcpy(result.host.data(), &ip->sin6_addr, sizeof ip->sin6_addr);
+  }
+  return result;
+}
+
+socklen_t Address::fill(sockaddr_storage& address) const {
+  if (family == AF_INET6) {
+    sockaddr_in6 ip{.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    std::memcpy(&ip.sin6_addr, host.data(), sizeof ip.sin6_addr);
+    std::memcpy(&address, &ip, sizeof ip);
+    return sizeof ip;
+  }
+  sockaddr_in ip{.sin_family = AF_INET, .sin_port = htons(port)};
+  std::memcpy(&ip.sin_addr, host.data(), sizeof ip.sin_addr);
+  std::memcpy(&address, &ip, sizeof ip);
+  return sizeof ip;
+}
+
+bool Address::is_loopback() const {
+  return family == AF_INET6 ? std::memcmp(host.data(), &in6addr_loopback, host.size()) == 0 : host[0] == 127;
+}
+
+std::string Address::text() const {
+  std::array<char, INET6_ADDRSTRLEN> name{};
+  ::inet_ntop(family == AF_INET6 ? AF_INET6 : AF_INET, host.data(), name.data(), name.size());
+  if (port == 0) return name.data();
+  return family == AF_INET6 ? fmt::format("[{}]:{}", name.data(), port) : fmt::format("{}:{}", name.data(), port);
+}
+
+HostAndPort HostAndPort::parse(std::string_view text) {
+  text = trimmed(text);
+  const std::size_t colon = text.rfind(':');
+  std::string_view name = text.substr(0, colon);
+  const bool bracketed = name.size() >= 2 && name.front() == '[' && name.back() == ']';
+  if (bracketed) name = name.substr(1, name.size() - 2);
+  const std::int64_t number = colon == std::string_view::npos ? 0 : parse_integer(text.substr(colon + 1)).value_or(0);
+  if (name.empty() || number < 1 || number > 65535 || (!bracketed && name.find(':') != std::string_view::npos)) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT,
+         "\"{}\" is not an address; give TUTTI_ROOT as host:port or [IPv6]:port, with a port from 1 to 65535", text);
+  }
+  return {std::string{name}, static_cast<std::uint16_t>(number)};
+}
+
+Address HostAndPort::resolve() const {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot find the host \"{}\" ({}); check TUTTI_ROOT, or give an IP address there", host,
+         ::gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner{found, ::freeaddrinfo};
+  // All ranks must take the same address, and machines sort the two families differently.
+  const addrinfo* best = found;
+  for (const addrinfo* entry = found; entry != nullptr && best->ai_family != AF_INET; entry = entry->ai_next) {
+    if (entry->ai_family == AF_INET) best = entry;
+  }
+  Address address = Address::from(best->ai_addr);
+  address.port = port;
+  return address;
+}
+
+std::vector<Interface> list_interfaces() {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot list the network interfaces ({}); check the process's limits and sandbox",
+         describe_errno(errno));
+  }
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner{first, ::freeifaddrs};
+  std::vector<Interface> interfaces;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_RUNNING) == 0) continue;
+    const Address address = Address::from(entry->ifa_addr);
+    const bool link_local = address.host[0] == 0xfe && (address.host[1] & 0xc0U) == 0x80;
+    if (address.family == AF_INET || (address.family == AF_INET6 && !link_local)) {
+      interfaces.push_back({entry->ifa_name, address});
+    }
+  }
+  return interfaces;
+}
+
+Interface choose_interface(std::span<const Interface> interfaces, std::string_view filter) {
+  const Interface* best = nullptr;
+  std::tuple<std::size_t, int, bool> best_order;
+  std::string present;
+  for (const Interface& interface : interfaces) {
+    present += fmt::format("{}{} {}", present.empty() ? "" : ", ", interface.name, interface.address.text());
+    const auto place = place_in_filter(interface.name, filter);
+    if (!place) continue;
+    const std::tuple order{*place, interface_grade(interface), interface.address.family == AF_INET6};
+    if (best == nullptr || order < best_order) {
+      best = &interface;
+      best_order = order;
+    }
+  }
+  if (best == nullptr) {
+    fail(TUTTI_ERROR_SYSTEM, "no running network interface fits TUTTI_INTERFACE=\"{}\"; name one of these: {}", filter,
+         present.empty() ? "none is up, so bring up lo" : present);
+  }
+  return *best;
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,81 @@
+#include <algorithm>
+#include <cerrno>
+#include <unordered_map>
+
+#include "base/text.hpp"
+#include "transport/control/hub.hpp"
+#include "transport/control/mesh.hpp"
+
+namespace tutti::transport {
+namespace {
+
+using Reports = std::vector<std::optional<std::string>>;
+
+constexpr int kQuestionNapMs = 20;
+
+Frame ask_meeting_point(Hub& hub, const Address& address, const std::string& token, std::int32_t timeout_ms) {
+  const ConnectionId connection = hub.open(dial(address), Secret::from_token(trimmed(token)));
+  hub.send(connection, {.kind = FrameKind::kAsk});
+  for (const Deadline deadline{timeout_ms}; !deadline.passed();) {
+    hub.wait(kQuestionNapMs);
+    hub.poll();
+    auto event = hub.next_event();
+    if (!event) continue;
+    hub.close(connection);
+    if (event->frame && event->frame->kind == FrameKind::kRefused) {
+      fail(TUTTI_ERROR_MISMATCH, "the job at {} refused the token; give the TUTTI_TOKEN that its ranks have",
+           address.text());
+    }
+    if (event->frame && (event->frame->kind == FrameKind::kAttendance || event->frame->kind == FrameKind::kDirectory)) {
+      return std::move(*event->frame);
+    }
+    fail(TUTTI_ERROR_SYSTEM, "no Tutti job answers at {} ({}); give the TUTTI_ROOT of a job whose rank 0 still runs",
+         address.text(), describe_errno(event->error == 0 ? ECONNRESET : event->error));
+  }
+  fail(TUTTI_ERROR_TIMEOUT, "rank 0 did not answer at {} within {} ms; it may be stopped, or the address wrong",
+       address.text(), timeout_ms);
+}
+
+/// Asks each rank itself, so that one that is stopped hides no other.
+Reports ask_ranks(Hub& hub, const Secret& secret, const std::vector<Card>& cards, std::int32_t timeout_ms) {
+  Reports reports(cards.size());
+  const std::size_t most_at_once = std::max<std::size_t>(descriptor_limit() / 2, 1);
+  std::unordered_map<ConnectionId, std::size_t> asked;
+  std::size_t next = 0;
+  for (const Deadline deadline{timeout_ms}; (next < cards.size() || !asked.empty()) && !deadline.passed();) {
+    for (; next < cards.size() && asked.size() < most_at_once; ++next) {
+      const ConnectionId connection = hub.open(dial(cards[next].address), secret);
+      hub.send(connection, {.kind = FrameKind::kAsk});
+      asked.emplace(connection, next);
+    }
+    hub.wait(kQuestionNapMs);
+    hub.poll();
+    while (const auto event = hub.next_event()) {
+      const auto question = asked.extract(event->connection);
+      if (question && event->frame && event->frame->kind == FrameKind::kReport) {
+        reports[question.mapped()] = Reader{event->frame->body}.get_text();
+      }
+      hub.close(event->connection);
+    }
+  }
+  return reports;
+}
+
+}  // namespace
+
+Reports ask_job(const std::string& address, const std::string& token, std::int32_t timeout_ms) {
+  Hub hub{partition_patience_ms(-1), kLargestFrame};
+  const Frame answer = ask_meeting_point(hub, HostAndPort::parse(address).resolve(), token, timeout_ms);
+  if (answer.kind == FrameKind::kAttendance) {
+    Reports reports(answer.body.size());
+    for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+      if (answer.body[rank] != std::byte{0}) reports[rank] = "waits at the meeting point for the other ranks";
+    }
+    return reports;
+  }
+  Reader reader{answer.body};
+  const auto secret = reader.get<Secret>();
+  return ask_ranks(hub, secret, decode_cards(reader.get_bytes()), timeout_ms);
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,264 @@
+#include "transport/control/hub.hpp"
+
+#include <linux/sockios.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+namespace tutti::transport {
+namespace {
+
+constexpr ConnectionId kBellId = 0;
+constexpr auto kStrangerLifetime = std::chrono::seconds{30};
+constexpr int kBurst = 64;  // Accepts or reads on one socket before the others get their turn.
+
+struct alignas(cmsghdr) DescriptorSpace {
+  std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
+};
+
+ssize_t send_with_file(int socket, std::span<std::byte> bytes, const FileDescriptor& file) {
+  iovec vector{bytes.data(), bytes.size()};
+  msghdr message{.msg_iov = &vector, .msg_iovlen = 1};
+  DescriptorSpace space;
+  if (file) {
+    message.msg_control = &space;
+    message.msg_controllen = sizeof space;
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(sizeof(int));
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    const int descriptor = file.get();
+    std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
+  }
+  return ::sendmsg(socket, &message, MSG_NOSIGNAL);
+}
+
+ssize_t receive_into(int socket, FrameParser& parser) {
+  std::array<std::byte, 16384> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init): the kernel fills it.
+  iovec vector{buffer.data(), buffer.size()};
+  DescriptorSpace space;
+  msghdr message{.msg_iov = &vector, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof space};
+  const ssize_t received = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  if (received <= 0) return received;
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    int descriptor = -1;
+    std::memcpy(&descriptor, CMSG_DATA(header), sizeof descriptor);
+    parser.add(FileDescriptor{descriptor});
+  } else if ((message.msg_flags & MSG_CTRUNC) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot take a descriptor from a peer; raise the limit on open files (ulimit -n)");
+  }
+  parser.add(std::span{buffer}.first(static_cast<std::size_t>(received)));
+  return received;
+}
+
+void watch_descriptor(const FileDescriptor& epoll, int operation, const FileDescriptor& file, ConnectionId id,
+                      std::uint32_t events) {
+  epoll_event event{.events = events, .data = {.u64 = id}};
+  if (::epoll_ctl(epoll.get(), operation, file.get(), &event) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot watch a socket ({}); raise fs.epoll.max_user_watches", describe_errno(errno));
+  }
+}
+
+}  // namespace
+
+Hub::Hub(int patience_ms, std::size_t largest_body)
+    : patience_ms_{patience_ms},
+      largest_body_{largest_body},
+      epoll_{::epoll_create1(EPOLL_CLOEXEC)},
+      bell_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {
+  if (!epoll_ || !bell_) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot set up the control plane ({}); raise the limit on open files (ulimit -n)",
+         describe_errno(errno));
+  }
+  watch_descriptor(epoll_, EPOLL_CTL_ADD, bell_, kBellId, EPOLLIN);
+}
+
+Hub::~Hub() {
+  while (!connections_.empty()) close(connections_.begin()->first);
+}
+
+ConnectionId Hub::add(FileDescriptor socket) {
+  const ConnectionId id = ++last_id_;
+  watch_descriptor(epoll_, EPOLL_CTL_ADD, socket, id, EPOLLIN);
+  const bool is_tcp = local_address(socket).family != AF_UNIX;
+  if (is_tcp) tune_connection(socket, patience_ms_);
+  connections_.emplace(id,
+                       Connection{.socket = std::move(socket), .parser = FrameParser{largest_body_}, .is_tcp = is_tcp});
+  return id;
+}
+
+ConnectionId Hub::listen(FileDescriptor listener, const Secret& secret) {
+  const ConnectionId id = add(std::move(listener));
+  connections_.at(id).is_listener = true;
+  connections_.at(id).expected = secret;
+  return id;
+}
+
+ConnectionId Hub::open(Dialled dialled, const Secret& secret) {
+  if (!dialled.socket) {
+    events_.push_back({.connection = ++last_id_, .error = dialled.error});
+    wake();
+    return last_id_;
+  }
+  const ConnectionId id = add(std::move(dialled.socket));
+  Connection& connection = connections_.at(id);
+  connection.outbox.push_back({Writer{}.put(secret).take()});
+  write_outbox(id, connection);
+  return id;
+}
+
+void Hub::send(ConnectionId id, Frame frame) {
+  const auto found = connections_.find(id);
+  if (found == connections_.end() || found->second.write_error != 0) return;
+  Connection& connection = found->second;
+  connection.outbox.push_back({frame.encode(), 0, std::move(frame.file)});
+  if (connection.outbox.size() == 1) write_outbox(id, connection);
+}
+
+void Hub::close(ConnectionId id) {
+  const auto found = connections_.find(id);
+  if (found == connections_.end()) return;
+  // A forked child may hold a copy of the descriptor, so closing it is not enough.
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, found->second.socket.get(), nullptr);
+  ::shutdown(found->second.socket.get(), SHUT_RDWR);
+  connections_.erase(found);
+  strangers_.erase(id);
+  throttled_.erase(id);
+}
+
+void Hub::end(ConnectionId id, int error) {
+  events_.push_back({.connection = id, .error = error});
+  close(id);
+}
+
+bool Hub::delivered() const {
+  return std::all_of(connections_.begin(), connections_.end(), [](const auto& entry) {
+    const Connection& connection = entry.second;
+    int unacknowledged = 0;
+    if (connection.is_tcp && !connection.is_listener) ::ioctl(connection.socket.get(), SIOCOUTQ, &unacknowledged);
+    return connection.outbox.empty() && unacknowledged == 0;
+  });
+}
+
+void Hub::wait(int milliseconds) const {
+  epoll_event event{};
+  ::epoll_wait(epoll_.get(), &event, 1, milliseconds);
+}
+
+void Hub::wake() const { ::eventfd_write(bell_.get(), 1); }
+
+void Hub::poll() {
+  std::array<epoll_event, 256> ready{};
+  const int count = ::epoll_wait(epoll_.get(), ready.data(), ready.size(), 0);
+  for (const epoll_event& event : std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0)))) {
+    const ConnectionId id = event.data.u64;
+    const auto found = connections_.find(id);
+    if (id == kBellId) {
+      eventfd_t rings = 0;
+      ::eventfd_read(bell_.get(), &rings);
+    } else if (found == connections_.end()) {
+      continue;
+    } else if (found->second.is_listener) {
+      accept_callers(found->second);
+    } else if (strangers_.contains(id)) {
+      check_secret(id, found->second);
+    } else {
+      if ((event.events & EPOLLOUT) != 0) write_outbox(id, found->second);
+      if (event.events != EPOLLOUT) read_frames(id, found->second);
+    }
+  }
+  for (const ConnectionId id : std::exchange(throttled_, {})) write_outbox(id, connections_.at(id));
+  while (!strangers_.empty() && Clock::now() - connections_.at(*strangers_.begin()).opened > kStrangerLifetime) {
+    close(*strangers_.begin());
+  }
+}
+
+std::optional<Hub::Event> Hub::next_event() {
+  if (events_.empty()) return std::nullopt;
+  Event event = std::move(events_.front());
+  events_.pop_front();
+  return event;
+}
+
+void Hub::accept_callers(const Connection& listener) {
+  const std::size_t most_strangers = std::clamp<std::size_t>(descriptor_limit() / 8, 16, 1024);
+  for (int turn = 0; turn < kBurst; ++turn) {
+    FileDescriptor socket{::accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
+    if (!socket) {
+      if (errno != EMFILE && errno != ENFILE) return;
+      if (strangers_.empty()) {
+        fail(TUTTI_ERROR_SYSTEM, "cannot accept a connection ({}); raise the limit on open files (ulimit -n)",
+             describe_errno(errno));
+      }
+      close(*strangers_.begin());
+      continue;
+    }
+    if (strangers_.size() >= most_strangers) close(*strangers_.begin());
+    const ConnectionId id = add(std::move(socket));
+    strangers_.insert(id);
+    connections_.at(id).expected = listener.expected;
+    check_secret(id, connections_.at(id));
+  }
+}
+
+void Hub::check_secret(ConnectionId id, Connection& connection) {
+  const auto rest = std::as_writable_bytes(std::span{connection.shown.words}).subspan(connection.shown_bytes);
+  const ssize_t received = ::recv(connection.socket.get(), rest.data(), rest.size(), 0);
+  if (received <= 0) {
+    if (received == 0 || (errno != EAGAIN && errno != EINTR)) close(id);
+    return;
+  }
+  connection.shown_bytes += static_cast<std::size_t>(received);
+  if (connection.shown_bytes < sizeof(Secret)) return;
+  if (connection.shown.matches(connection.expected)) {
+    strangers_.erase(id);
+    read_frames(id, connection);
+  } else {
+    send(id, {.kind = FrameKind::kRefused});
+    close(id);
+  }
+}
+
+void Hub::read_frames(ConnectionId id, Connection& connection) {
+  for (int turn = 0; turn < kBurst; ++turn) {
+    const ssize_t received = receive_into(connection.socket.get(), connection.parser);
+    if (received < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (received <= 0) return end(id, received == 0 ? connection.write_error : errno);
+    while (auto frame = connection.parser.next()) events_.push_back({id, std::move(frame)});
+    if (connection.parser.broken()) return end(id, EPROTO);
+  }
+}
+
+void Hub::write_outbox(ConnectionId id, Connection& connection) {
+  while (!connection.outbox.empty()) {
+    Outgoing& first = connection.outbox.front();
+    const ssize_t sent =
+        send_with_file(connection.socket.get(), std::span{first.bytes}.subspan(first.sent), first.file);
+    if (sent >= 0) {
+      first.file = FileDescriptor{};
+      first.sent += static_cast<std::size_t>(sent);
+      if (first.sent == first.bytes.size()) connection.outbox.pop_front();
+    } else if (errno == EAGAIN) {
+      break;
+    } else if (errno == ETOOMANYREFS || errno == ENOBUFS) {
+      throttled_.insert(id);
+      break;
+    } else if (errno != EINTR) {
+      // The connection ends on the reading side, once what the peer had sent has been read.
+      connection.write_error = errno;
+      connection.outbox.clear();
+      ::shutdown(connection.socket.get(), SHUT_RD);
+    }
+  }
+  const bool awaits_room = !connection.outbox.empty() && !throttled_.contains(id);
+  if (awaits_room != std::exchange(connection.awaits_room, awaits_room)) {
+    watch_descriptor(epoll_, EPOLL_CTL_MOD, connection.socket, id, awaits_room ? EPOLLIN | EPOLLOUT : EPOLLIN);
+  }
+}
+
+}  // namespace tutti::transport

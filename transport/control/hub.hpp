@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "base/deadline.hpp"
+#include "transport/control/socket.hpp"
+#include "transport/control/wire.hpp"
+
+namespace tutti::transport {
+
+/// Never reused; 0 is none.
+using ConnectionId = std::uint64_t;
+
+/// Many framed connections under one epoll. Its owner hears nothing of a caller that lacks the secret.
+/// Only wait() and wake() may run beside another call.
+class Hub {
+ public:
+  /// A frame, or else the end of the connection.
+  struct Event {
+    ConnectionId connection = 0;
+    std::optional<Frame> frame;
+    int error = 0;  ///< Why it ended: 0 if the other side closed it, EPROTO if it sent junk.
+  };
+
+  Hub(int patience_ms, std::size_t largest_body);
+  Hub(const Hub&) = delete;
+  Hub& operator=(const Hub&) = delete;
+  ~Hub();
+
+  /// Admits callers that know `secret`.
+  ConnectionId listen(FileDescriptor listener, const Secret& secret);
+  /// Takes over a connection and presents `secret` on it. A failed dial becomes an event.
+  ConnectionId open(Dialled dialled, const Secret& secret);
+  /// Queues what the socket cannot take now. Does nothing on a connection that has ended.
+  void send(ConnectionId id, Frame frame);
+  /// A connection or a listener.
+  void close(ConnectionId id);
+  /// Whether all that was sent has reached the other kernels.
+  [[nodiscard]] bool delivered() const;
+
+  /// Sleeps until there is work for poll(), wake() is called or the time is up.
+  void wait(int milliseconds) const;
+  void wake() const;
+  /// Accepts, reads and writes what is ready.
+  void poll();
+  [[nodiscard]] std::optional<Event> next_event();
+
+ private:
+  struct Outgoing {
+    Bytes bytes;
+    std::size_t sent = 0;
+    FileDescriptor file;
+  };
+  struct Connection {
+    FileDescriptor socket;
+    FrameParser parser;
+    Secret expected;
+    Secret shown;
+    std::size_t shown_bytes = 0;
+    Clock::time_point opened = Clock::now();
+    std::deque<Outgoing> outbox;
+    bool is_listener = false;
+    bool is_tcp = false;
+    bool awaits_room = false;
+    int write_error = 0;
+  };
+
+  ConnectionId add(FileDescriptor socket);
+  void accept_callers(const Connection& listener);
+  void check_secret(ConnectionId id, Connection& connection);
+  void read_frames(ConnectionId id, Connection& connection);
+  void write_outbox(ConnectionId id, Connection& connection);
+  void end(ConnectionId id, int error);
+
+  int patience_ms_;
+  std::size_t largest_body_;
+  FileDescriptor epoll_;
+  FileDescriptor bell_;
+  ConnectionId last_id_ = 0;
+  std::unordered_map<ConnectionId, Connection> connections_;
+  std::set<ConnectionId> strangers_;  // Oldest first.
+  std::set<ConnectionId> throttled_;  // Too many descriptors are in flight; tried again on each poll.
+  std::deque<Event> events_;
+};
+
+}  // namespace tutti::transport

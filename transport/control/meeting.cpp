@@ -1,0 +1,114 @@
+#include "transport/control/meeting.hpp"
+
+#include <algorithm>
+
+#include "transport/control/whereabouts.hpp"
+
+namespace tutti::transport {
+
+Meeting::Meeting(Hub& hub) : hub_{hub}, admission_{Secret::random(), random_word()}, own_process_{process_key()} {}
+
+void Meeting::hello(ConnectionId connection, std::span<const std::byte> body) {
+  try {
+    const Hello hello = Hello::decode(body);
+    arrived_.insert(hello.rank);
+    largest_size_ = std::max(largest_size_, hello.size);
+    if (!error_) return admit(connection, hello);
+  } catch (const Error& error) {
+    fail(error);
+  }
+  if (error_) hub_.send(connection, failure_frame(*error_));
+}
+
+void Meeting::admit(ConnectionId connection, const Hello& hello) {
+  if (!first_) first_ = hello;
+  if (hello.size != first_->size) {
+    tutti::fail(TUTTI_ERROR_MISMATCH, "rank {} says the size is {}, but rank {} says {}; give all ranks the same size",
+                first_->rank, first_->size, hello.rank, hello.size);
+  }
+  if (!cards_.emplace(hello.rank, hello.card).second) {
+    tutti::fail(TUTTI_ERROR_MISMATCH, "two callers claim rank {}; give each rank from 0 to {} to exactly one",
+                hello.rank, hello.size - 1);
+  }
+  deadline_ = std::min(deadline_, Deadline{hello.patience_ms}.end());
+  if (!host_rank_ && hello.card.process == own_process_) {
+    host_rank_ = hello.rank;
+    broadcast(FrameKind::kHost, Writer{}.put(hello.rank).take());
+  }
+
+  Admission admission = admission_;
+  admission.stay = hello.rank == 0 || waiting_.size() < descriptor_limit() / 2 ? 1 : 0;
+  if (admission.stay != 0) waiting_.emplace(connection, hello.rank);
+  if (hello.rank == 0) rank_zero_ = connection;
+  hub_.send(connection, frame_of(FrameKind::kAdmitted, admission));
+  if (host_rank_) hub_.send(connection, frame_of(FrameKind::kHost, *host_rank_));
+
+  complete_ = std::cmp_equal(cards_.size(), hello.size);
+  if (complete_) {
+    Writer table;
+    for (const auto& [rank, card] : cards_) table.put(card);
+    hub_.send(rank_zero_, {.kind = FrameKind::kCards, .body = table.take()});
+  }
+}
+
+bool Meeting::take(const Hub::Event& event) {
+  const auto found = waiting_.find(event.connection);
+  if (found == waiting_.end()) return false;
+  const std::int32_t rank = found->second;
+  waiting_.erase(found);
+  hub_.close(event.connection);
+  if (event.frame && event.frame->kind == FrameKind::kFailure) {
+    fail(decode_error(event.frame->body));
+  } else if (!event.frame || event.frame->kind != FrameKind::kJoined) {
+    fail({TUTTI_ERROR_PEER_LOST,
+          fmt::format("rank {} died or was cut off while the communicator was being created; see its output", rank)});
+  }
+  return true;
+}
+
+void Meeting::check_time() {
+  if (!gathering() || Clock::now() < deadline_) return;
+  fail(
+      {TUTTI_ERROR_TIMEOUT, fmt::format("{} did not arrive in time; check that all {} ranks were started with the same "
+                                        "id or TUTTI_ROOT and TUTTI_TOKEN, or raise TUTTI_TIMEOUT_MS",
+                                        missing_ranks(), largest_size_)});
+}
+
+void Meeting::fail(const Error& error) {
+  if (error_) return;
+  error_ = error;
+  deadline_ = Clock::now() + std::chrono::seconds{found_mismatch() ? 10 : 2};
+  broadcast(FrameKind::kFailure, encode_error(error));
+}
+
+bool Meeting::owes_news(std::span<const std::byte> hello_body) const {
+  return error_ && (hello_body.size() != sizeof(Hello) || !arrived_.contains(Reader{hello_body}.get<Hello>().rank));
+}
+
+bool Meeting::over() const {
+  if (!error_) return complete_ && waiting_.empty();
+  return Clock::now() >= deadline_ || (largest_size_ > 0 && std::cmp_equal(arrived_.size(), largest_size_));
+}
+
+Bytes Meeting::attendance() const {
+  Bytes present(static_cast<std::size_t>(largest_size_));
+  for (const std::int32_t rank : arrived_) present[static_cast<std::size_t>(rank)] = std::byte{1};
+  return present;
+}
+
+void Meeting::broadcast(FrameKind kind, const Bytes& body) {
+  for (const auto& [connection, rank] : waiting_) hub_.send(connection, {.kind = kind, .body = body});
+}
+
+std::string Meeting::missing_ranks() const {
+  constexpr std::size_t kMostNamed = 8;
+  std::string names;
+  std::size_t missing = 0;
+  for (std::int32_t rank = 0; rank < largest_size_; ++rank) {
+    if (!cards_.contains(rank) && ++missing <= kMostNamed)
+      names += fmt::format("{}rank {}", missing > 1 ? ", " : "", rank);
+  }
+  return missing > kMostNamed ? fmt::format("{} and {} more", names, missing - kMostNamed) : names;
+}
+
+}  // namespace tutti::transport

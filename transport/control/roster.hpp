@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "transport/control/hub.hpp"
+#include "transport/control/mesh.hpp"
+
+namespace tutti::transport {
+
+/// A rank's connections to its peers, and what it knows of their fate. Not thread-safe.
+///
+/// A rank watches its neighbours in the tree. After a failure it also watches the neighbours of each watched rank that
+/// is gone, so the survivors stay connected and the news reaches them all.
+class Roster {
+ public:
+  Roster(Hub& hub, std::int32_t rank, std::int32_t size);
+
+  void set_secret(const Secret& secret) { secret_ = secret; }
+  /// Until `confirmed`, the cards' machines are only claims.
+  void set_cards(std::vector<Card> cards, bool confirmed);
+  [[nodiscard]] bool has_cards() const { return !cards_.empty(); }
+  [[nodiscard]] PeerState state_of(std::int32_t rank) const { return peer(rank).state; }
+
+  void connect(std::int32_t rank);
+  /// Connects on first use. All frames for a peer take one connection, which keeps their order.
+  void send(std::int32_t rank, Frame frame);
+  /// Returns the sender if the event is a message.
+  [[nodiscard]] std::optional<std::int32_t> take(const Hub::Event& event);
+  /// Settles the fate of ranks that vanished without a word to this one. Call it about every 50 ms.
+  void tick();
+
+  /// The first failure that was noticed or heard of, once.
+  [[nodiscard]] std::optional<Error> take_failure() { return std::exchange(unraised_, std::nullopt); }
+  void spread(const Error& failure);
+  /// Whether every watched rank knows of the failure, if there is one, so that this rank may leave.
+  [[nodiscard]] bool news_is_out() const;
+  void say_goodbye();
+
+ private:
+  struct Peer {
+    ConnectionId outbound = 0;
+    std::int16_t open_lines = 0;  ///< Those on which it has greeted.
+    PeerState state = PeerState::kPresent;
+    bool met = false;
+    bool gone = false;  ///< Set before `state`, which waits for messages on their way.
+    bool said_goodbye = false;
+    bool knows_failure = false;
+    bool bridged = false;  ///< Its neighbours are watched in its place.
+  };
+  struct Line {
+    std::int32_t rank = 0;
+    bool greeted = false;
+  };
+
+  [[nodiscard]] Peer& peer(std::int32_t rank) { return peers_.at(static_cast<std::size_t>(rank)); }
+  [[nodiscard]] const Peer& peer(std::int32_t rank) const { return peers_.at(static_cast<std::size_t>(rank)); }
+  [[nodiscard]] std::int32_t size() const { return static_cast<std::int32_t>(peers_.size()); }
+  [[nodiscard]] std::int32_t read_rank(Reader& reader) const;
+  [[nodiscard]] bool probably_died(std::int32_t rank) const;
+  void introduce(ConnectionId connection, std::int32_t rank);
+  void take_greeting(ConnectionId connection, const Frame& frame);
+  void take_news(ConnectionId connection, std::int32_t from, const Frame& frame);
+  void take_end(ConnectionId connection, int error);
+  void drop_line(ConnectionId connection);
+  void mark_gone(std::int32_t rank);
+  void mark_left(std::int32_t rank);
+  void mark_lost(std::int32_t rank, const std::string& text);
+  void sound_alarm(FrameKind kind, const Bytes& body);
+  void note_failure(const Error& error);
+  void keep_watch();
+
+  Hub& hub_;
+  std::int32_t rank_;
+  Secret secret_;
+  std::vector<Card> cards_;
+  bool confirmed_ = false;
+  std::vector<Peer> peers_;
+  std::unordered_map<ConnectionId, Line> lines_;
+  std::map<std::int32_t, std::size_t> watched_;  // With how many of leavers_ each has been told.
+  std::map<std::int32_t, int> doubts_;           // Ranks that are gone, with the ticks since.
+  std::vector<std::int32_t> leavers_;
+  std::vector<std::pair<FrameKind, Bytes>> alarms_;  // For every connection, later ones too.
+  std::optional<Error> unraised_;
+  bool noted_failure_ = false;
+  bool failed_ = false;
+  bool parted_ = false;
+};
+
+}  // namespace tutti::transport

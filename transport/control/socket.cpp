@@ -1,0 +1,123 @@
+#include "transport/control/socket.hpp"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/resource.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+
+namespace tutti::transport {
+namespace {
+
+constexpr int kListenBacklog = 65535;  // The kernel lowers it to its own limit.
+
+FileDescriptor open_stream_socket(int family, int flags = SOCK_NONBLOCK) {
+  FileDescriptor socket{::socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0)};
+  if (!socket) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot open a socket ({}); raise the limit on open files (ulimit -n)",
+         describe_errno(errno));
+  }
+  return socket;
+}
+
+void set_socket_option(const FileDescriptor& socket, int level, int name, int value) {
+  ::setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+socklen_t fill_local_name(sockaddr_un& address, std::uint64_t name) {
+  address.sun_family = AF_UNIX;
+  const auto written = fmt::format_to_n(&address.sun_path[1], sizeof address.sun_path - 1, "tutti-{:016x}", name);
+  return static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + written.size);
+}
+
+}  // namespace
+
+FileDescriptor listen_at(const Address& address) {
+  FileDescriptor socket = open_stream_socket(address.family);
+  if (address.port != 0) set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  // Ranks speak first, so the kernel may keep silent clients to itself.
+  set_socket_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
+  sockaddr_storage storage{};
+  const socklen_t length = address.fill(storage);
+  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 ||
+      ::listen(socket.get(), kListenBacklog) != 0) {
+    const int error = errno;
+    fail(TUTTI_ERROR_SYSTEM, "cannot listen at {} ({}); {}", address.text(), describe_errno(error),
+         error == EADDRINUSE ? "another program or a second rank 0 has the port, so give TUTTI_ROOT a free one"
+                             : "TUTTI_ROOT must name the machine of rank 0, and TUTTI_INTERFACE one that is up");
+  }
+  return socket;
+}
+
+FileDescriptor listen_locally(std::uint64_t name) {
+  FileDescriptor socket = open_stream_socket(AF_UNIX);
+  sockaddr_un address{};
+  const socklen_t length = fill_local_name(address, name);
+  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0 ||
+      ::listen(socket.get(), kListenBacklog) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot listen on a Unix socket ({}); allow abstract sockets in this sandbox",
+         describe_errno(errno));
+  }
+  return socket;
+}
+
+Dialled dial(const Address& address) {
+  FileDescriptor socket = open_stream_socket(address.family == AF_INET6 ? AF_INET6 : AF_INET);
+  // The port that the kernel lends this socket may be the one that rank 0 is about to listen at.
+  set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  sockaddr_storage storage{};
+  const socklen_t length = address.fill(storage);
+  if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 && errno != EINPROGRESS) {
+    return {.error = errno};
+  }
+  // It may even be the port dialled, which joins the socket to itself.
+  if (local_address(socket) == address) return {.error = ECONNREFUSED};
+  return {std::move(socket)};
+}
+
+Dialled dial_locally(std::uint64_t name) {
+  // A Unix socket connects at once or not at all, so only a blocking one can wait out a full backlog.
+  FileDescriptor socket = open_stream_socket(AF_UNIX, 0);
+  const timeval patience{.tv_sec = 2};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  sockaddr_un address{};
+  const socklen_t length = fill_local_name(address, name);
+  while (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
+    if (errno != EINTR) return {.error = errno};
+  }
+  ::fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  return {std::move(socket)};
+}
+
+Address local_address(const FileDescriptor& socket) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&storage), &length);
+  return Address::from(reinterpret_cast<sockaddr*>(&storage));
+}
+
+int partition_patience_ms(std::int64_t timeout_ms) {
+  constexpr std::int64_t kLongest = 60000;
+  return static_cast<int>(timeout_ms < 0 ? kLongest : std::clamp<std::int64_t>(timeout_ms / 2, 1500, kLongest));
+}
+
+void tune_connection(const FileDescriptor& socket, int patience_ms) {
+  const int probe_seconds = std::max(1, patience_ms / 6000);
+  set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_socket_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_socket_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, probe_seconds);
+  set_socket_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, probe_seconds);
+  set_socket_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, patience_ms);
+}
+
+std::size_t descriptor_limit() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 1024;
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,146 @@
+#include "transport/control/wire.hpp"
+
+#include <sys/random.h>
+
+#include <cerrno>
+#include <cstring>
+
+namespace tutti::transport {
+namespace {
+
+constexpr std::uint64_t kIdMagic = 0x3169'6974'7475'7401;
+constexpr std::uint8_t kFrameMagic = 0xb7;
+constexpr std::size_t kLongestErrorText = 16384;
+
+struct IdLayout {
+  std::uint64_t magic;
+  Secret secret;
+  Address address;
+  std::uint16_t from_launcher;
+  std::uint16_t any_address;
+  std::uint64_t checksum;
+
+  [[nodiscard]] std::uint64_t sum() const {
+    return mix_hash(0, std::string_view{reinterpret_cast<const char*>(this), offsetof(IdLayout, checksum)});
+  }
+};
+
+struct FrameHeader {
+  std::uint8_t magic;
+  FrameKind kind;
+  std::uint8_t topic;
+  std::uint8_t has_file;
+  std::uint32_t body_bytes;
+};
+
+static_assert(std::has_unique_object_representations_v<IdLayout> && std::has_unique_object_representations_v<Hello>,
+              "padding would leak stack bytes to the network");
+
+}  // namespace
+
+std::uint64_t random_word() {
+  std::uint64_t word = 0;
+  while (::getrandom(&word, sizeof word, 0) != sizeof word) {
+    if (errno != EINTR) {
+      fail(TUTTI_ERROR_SYSTEM, "cannot get random bytes ({}); allow getrandom in this sandbox", describe_errno(errno));
+    }
+  }
+  return word;
+}
+
+Secret Secret::from_token(std::string_view token) {
+  return {{mix_hash(0x243f6a8885a308d3U, token), mix_hash(0x13198a2e03707344U, token)}};
+}
+
+tutti_id_t Invitation::encode() const {
+  IdLayout layout{kIdMagic, secret, address, from_launcher, any_address, 0};
+  layout.checksum = layout.sum();
+  tutti_id_t id{};
+  std::memcpy(id.bytes, &layout, sizeof layout);
+  return id;
+}
+
+Invitation Invitation::decode(const tutti_id_t& id) {
+  const auto layout = Reader{std::as_bytes(std::span{id.bytes})}.get<IdLayout>();
+  if (layout.magic != kIdMagic || layout.checksum != layout.sum() ||
+      (layout.address.family != AF_INET && layout.address.family != AF_INET6)) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT,
+         "the id is damaged or not from tutti_id_create; give every rank all 128 bytes of one id");
+  }
+  return {layout.address, layout.secret, layout.from_launcher != 0, layout.any_address != 0};
+}
+
+Hello Hello::decode(std::span<const std::byte> body) {
+  if (const auto theirs = Reader{body}.get<std::int32_t>(); theirs != TUTTI_VERSION) {
+    fail(TUTTI_ERROR_MISMATCH, "a rank runs Tutti version {} and the meeting point {}; run one release on all ranks",
+         theirs, int{TUTTI_VERSION});
+  }
+  const auto hello = Reader{body}.get<Hello>();
+  if (hello.size < 1 || hello.size > TUTTI_MAX_RANKS || hello.rank < 0 || hello.rank >= hello.size) {
+    fail(TUTTI_ERROR_MISMATCH, "a process claims rank {} of {}; ranks run from 0 to size - 1", hello.rank, hello.size);
+  }
+  return hello;
+}
+
+Bytes Frame::encode() const {
+  if (body.size() > kLargestFrame) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "a control message of {} bytes is over the limit of {}; use fewer ranks", body.size(),
+         kLargestFrame);
+  }
+  const FrameHeader header{kFrameMagic, kind, topic, static_cast<bool>(file), static_cast<std::uint32_t>(body.size())};
+  Bytes bytes(sizeof header + body.size());
+  std::memcpy(bytes.data(), &header, sizeof header);
+  if (!body.empty()) std::memcpy(&bytes[sizeof header], body.data(), body.size());
+  return bytes;
+}
+
+void FrameParser::add(std::span<const std::byte> bytes) {
+  buffer_.erase(buffer_.begin(), buffer_.begin() + static_cast<std::ptrdiff_t>(std::exchange(start_, 0)));
+  buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
+}
+
+std::optional<Frame> FrameParser::next() {
+  const auto rest = std::span{buffer_}.subspan(start_);
+  if (rest.empty()) {
+    buffer_ = Bytes{};
+    start_ = 0;
+    return std::nullopt;
+  }
+  if (rest.size() < sizeof(FrameHeader)) return std::nullopt;
+  const auto header = Reader{rest}.get<FrameHeader>();
+  broken_ = broken_ || header.magic != kFrameMagic || header.kind >= FrameKind::kCount ||
+            header.body_bytes > largest_body_ || (header.has_file != 0 && files_.empty());
+  if (broken_ || rest.size() - sizeof header < header.body_bytes) return std::nullopt;
+  const auto body = rest.subspan(sizeof header, header.body_bytes);
+  Frame frame{header.kind, header.topic, Bytes{body.begin(), body.end()}};
+  if (header.has_file != 0) {
+    frame.file = std::move(files_.front());
+    files_.pop_front();
+  }
+  start_ += sizeof header + header.body_bytes;
+  return frame;
+}
+
+Bytes encode_error(const Error& error) {
+  return Writer{}.put(error.status()).put_text(std::string_view{error.what()}.substr(0, kLongestErrorText)).take();
+}
+
+Error decode_error(std::span<const std::byte> body) {
+  Reader reader{body};
+  const auto status = reader.get<tutti_status_t>();
+  return {status > TUTTI_IN_PROGRESS ? status : TUTTI_ERROR_INTERNAL, reader.get_text()};
+}
+
+Bytes encode_cards(std::span<const Card> cards) {
+  const auto bytes = std::as_bytes(cards);
+  return {bytes.begin(), bytes.end()};
+}
+
+std::vector<Card> decode_cards(std::span<const std::byte> body) {
+  std::vector<Card> cards;
+  cards.reserve(body.size() / sizeof(Card));
+  for (Reader reader{body}; !reader.empty();) cards.push_back(reader.get<Card>());
+  return cards;
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,135 @@
+/// @file
+/// What the control plane sends. Whoever dials sends a secret; after that, both sides send frames.
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/file_descriptor.hpp"
+#include "transport/control/address.hpp"
+
+namespace tutti::transport {
+
+[[nodiscard]] std::uint64_t random_word();
+
+struct Secret {
+  std::array<std::uint64_t, 2> words{};
+
+  [[nodiscard]] static Secret random() { return {{random_word(), random_word()}}; }
+  [[nodiscard]] static Secret from_token(std::string_view token);
+  /// In constant time.
+  [[nodiscard]] bool matches(const Secret& other) const {
+    return ((words[0] ^ other.words[0]) | (words[1] ^ other.words[1])) == 0;
+  }
+};
+
+/// The content of an id.
+struct Invitation {
+  Address address;
+  Secret secret;
+  bool from_launcher = false;  ///< The meeting point may open later, and serves one meeting after another.
+  bool any_address = false;    ///< It listens at all of its machine's addresses.
+
+  [[nodiscard]] tutti_id_t encode() const;
+  [[nodiscard]] static Invitation decode(const tutti_id_t& id);
+};
+
+/// How to reach a rank, and where it thinks it is.
+struct Card {
+  std::uint64_t local_name = 0;
+  std::uint64_t machine = 0;
+  std::uint64_t process = 0;
+  Address address;
+  std::uint32_t unused = 0;
+};
+
+struct Hello {
+  std::int32_t version = TUTTI_VERSION;
+  std::int32_t rank = 0;
+  std::int32_t size = 0;
+  std::int32_t patience_ms = -1;  ///< How much longer the rank waits; negative for ever.
+  Card card;
+
+  [[nodiscard]] static Hello decode(std::span<const std::byte> body);
+};
+
+/// The meeting point's answer to a hello.
+struct Admission {
+  Secret secret;  ///< For this communicator's own connections.
+  std::uint64_t identity = 0;
+  std::uint64_t stay = 1;  ///< 0: hang up, since the meeting point is short of descriptors.
+};
+
+enum class FrameKind : std::uint8_t {
+  kRefused,     ///< The secret was wrong.
+  kHello,       ///< A Hello, to the meeting point.
+  kAdmitted,    ///< An Admission.
+  kHost,        ///< The rank in whose process the meeting point is.
+  kCards,       ///< All ranks' cards, to rank 0.
+  kJoined,      ///< The rank needs the meeting point no more.
+  kGreeting,    ///< The sender's rank; the first frame each way between ranks.
+  kMessage,     ///< For the frame's topic.
+  kFailure,     ///< An error.
+  kLost,        ///< A rank that vanished, and how that was noticed.
+  kLeft,        ///< A rank that said goodbye.
+  kGoodbye,     ///< Whether the sender's messages came by this connection.
+  kAsk,         ///< From outside the job: a meeting point gives the next two, a rank the third.
+  kAttendance,  ///< A byte for each rank: whether it has arrived.
+  kDirectory,   ///< A running communicator's secret and cards.
+  kReport,
+  kCount
+};
+
+struct Frame {
+  FrameKind kind = FrameKind::kMessage;
+  std::uint8_t topic = 0;
+  Bytes body;
+  FileDescriptor file;
+
+  /// Header and body.
+  [[nodiscard]] Bytes encode() const;
+};
+
+inline constexpr std::size_t kLargestFrame = std::size_t{1} << 28U;
+
+/// Cuts a stream into frames. It holds no more memory than the bytes that have really come.
+class FrameParser {
+ public:
+  explicit FrameParser(std::size_t largest_body) : largest_body_{largest_body} {}
+
+  void add(std::span<const std::byte> bytes);
+  void add(FileDescriptor file) { files_.push_back(std::move(file)); }
+  [[nodiscard]] std::optional<Frame> next();
+  /// The stream is not made of our frames.
+  [[nodiscard]] bool broken() const { return broken_; }
+
+ private:
+  std::size_t largest_body_;
+  Bytes buffer_;
+  std::size_t start_ = 0;
+  std::deque<FileDescriptor> files_;
+  bool broken_ = false;
+};
+
+[[nodiscard]] Bytes encode_error(const Error& error);
+[[nodiscard]] Error decode_error(std::span<const std::byte> body);
+[[nodiscard]] Bytes encode_cards(std::span<const Card> cards);
+[[nodiscard]] std::vector<Card> decode_cards(std::span<const std::byte> body);
+
+template <typename T>
+[[nodiscard]] Frame frame_of(FrameKind kind, const T& value) {
+  return {.kind = kind, .body = Writer{}.put(value).take()};
+}
+[[nodiscard]] inline Frame failure_frame(const Error& error) {
+  return {.kind = FrameKind::kFailure, .body = encode_error(error)};
+}
+
+}  // namespace tutti::transport
