@@ -179,9 +179,11 @@ void Hub::poll() {
 }
 
 std::optional<Hub::Event> Hub::next_event() {
-  if (events_.empty()) return std::nullopt;
-  Event event = std::move(events_.front());
-  events_.pop_front();
+  std::optional<Event> event;
+  if (!events_.empty()) {
+    event.emplace(std::move(events_.front()));
+    events_.pop_front();
+  }
   return event;
 }
 

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/settings.hpp"
 #include "transport/control/meeting.hpp"
 
 namespace tutti::transport {
