@@ -3,3 +3,9 @@ doctest_main = static_library('doctest_main', 'main.cpp', cpp_args: doctest_args
                               dependencies: [doctest, threads])
 doctest_main_dep = declare_dependency(link_with: doctest_main, compile_args: doctest_args,
                                       include_directories: source_root, dependencies: [doctest, threads])
+
+# Runs ranks against the public API, in the world that the environment names; see world.hpp.
+harness = static_library('harness', 'buffer.cpp', 'call.cpp', 'checker.cpp', 'comm.cpp', 'cuda.cpp', 'exchange.cpp',
+                         'expect.cpp', 'image.cpp', 'inputs.cpp', 'reference.cpp', 'trial.cpp', 'workers.cpp',
+                         'world.cpp', cpp_args: doctest_args, dependencies: [doctest, internal])
+harness_dep = declare_dependency(link_with: harness, dependencies: [doctest_main_dep, internal, tutti_dep])

@@ -1,0 +1,101 @@
+#include "tests/support/cuda.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+namespace tutti::test {
+namespace {
+
+struct LoadedDriver {
+  void* library = nullptr;
+  device::Driver table;
+  bool usable = false;
+
+  LoadedDriver() {
+    const char* path = std::getenv("TUTTI_CUDA_DRIVER");
+    library = dlopen(path != nullptr ? path : "libcuda.so.1", RTLD_NOW);
+    if (library == nullptr) return;
+#define TEST_LOAD_FUNCTION(member, symbol, parameters) \
+  table.member = reinterpret_cast<decltype(table.member)>(dlsym(library, #symbol));
+    TUTTI_DRIVER_FUNCTIONS(TEST_LOAD_FUNCTION)
+#undef TEST_LOAD_FUNCTION
+    int count = 0;
+    usable = table.init(0) == device::kSuccess && table.device_get_count(&count) == device::kSuccess && count > 0;
+  }
+};
+
+const LoadedDriver& loaded_driver() {
+  static const LoadedDriver loaded;
+  if (!loaded.usable) skip_world("no GPU");
+  return loaded;
+}
+
+}  // namespace
+
+const device::Driver& cuda() { return loaded_driver().table; }
+
+void* cuda_symbol(const char* name) { return dlsym(loaded_driver().library, name); }
+
+void expect_cuda(device::Result result, Where where) {
+  if (result == device::kSuccess) return;
+  const char* text = "";
+  cuda().get_error_string(result, &text);
+  fail(fmt::format("CUDA error {}: {}", result, text != nullptr ? text : ""), where);
+}
+
+int gpu_count() {
+  int count = 0;
+  expect_cuda(cuda().device_get_count(&count));
+  return count;
+}
+
+void use_gpu(int ordinal) {
+  static std::mutex mutex;
+  static std::map<int, device::Context> contexts;  // Never released, since making one is slow.
+  const std::lock_guard lock{mutex};
+  device::Context& context = contexts[ordinal];
+  if (context == nullptr) expect_cuda(cuda().primary_context_retain(&context, ordinal));
+  if (device::Context previous = current_context(); previous != nullptr) expect_cuda(cuda().context_pop(&previous));
+  expect_cuda(cuda().context_push(context));
+}
+
+device::Context current_context() {
+  device::Context context = nullptr;
+  expect_cuda(cuda().context_get_current(&context));
+  return context;
+}
+
+int current_gpu() {
+  int ordinal = 0;
+  expect_cuda(cuda().context_get_device(&ordinal));
+  return ordinal;
+}
+
+Stream::Stream(bool non_blocking) { expect_cuda(cuda().stream_create(&stream_, non_blocking ? 1 : 0, 0)); }
+Stream::~Stream() { cuda().stream_destroy(stream_); }
+void Stream::synchronize(Where where) const { expect_cuda(cuda().stream_synchronize(stream_), where); }
+
+Graph::Graph(const Stream& stream, bool other_threads_use_cuda, const std::function<void()>& enqueue) {
+  constexpr int kGlobalMode = 0;
+  constexpr int kThreadLocalMode = 1;
+  device::Graph graph = nullptr;
+  expect_cuda(cuda().stream_begin_capture(stream.get(), other_threads_use_cuda ? kThreadLocalMode : kGlobalMode));
+  try {
+    enqueue();
+  } catch (...) {
+    cuda().stream_end_capture(stream.get(), &graph);
+    throw;
+  }
+  expect_cuda(cuda().stream_end_capture(stream.get(), &graph));
+  expect_cuda(cuda().graph_instantiate(&executable_, graph, 0));
+  expect_cuda(cuda().graph_destroy(graph));  // As PyTorch does: only the executable lives on.
+}
+
+Graph::~Graph() { cuda().graph_exec_destroy(executable_); }
+void Graph::launch(const Stream& stream) const { expect_cuda(cuda().graph_launch(executable_, stream.get())); }
+
+}  // namespace tutti::test
