@@ -156,7 +156,8 @@ std::optional<std::string> Buffer::difference(const Image::Run& run) {
     }
     if (std::memcmp(found, wanted.data(), length) == 0) continue;
     const auto [got, expected] = std::mismatch(found, found + length, wanted.data());
-    std::string text = fmt::format("byte {} of the {} buffer (got/expected:", run.offset + done + (got - found), name_of(kind_));
+    std::string text =
+        fmt::format("byte {} of the {} buffer (got/expected:", run.offset + done + (got - found), name_of(kind_));
     for (std::ptrdiff_t i = 0; i < std::min<std::ptrdiff_t>(8, found + length - got); ++i) {
       text += fmt::format(" {:02x}/{:02x}", static_cast<int>(got[i]), static_cast<int>(expected[i]));
     }

@@ -10,8 +10,9 @@
 namespace tutti::test {
 
 const char* name_of(Collective collective) {
-  constexpr std::array kNames{"all_reduce", "reduce", "reduce_scatter", "reduce_scatter_v", "all_gather",   "all_gather_v",
-                              "broadcast",  "gather", "scatter",        "all_to_all",       "all_to_all_v", "barrier"};
+  constexpr std::array kNames{"all_reduce", "reduce",       "reduce_scatter", "reduce_scatter_v",
+                              "all_gather", "all_gather_v", "broadcast",      "gather",
+                              "scatter",    "all_to_all",   "all_to_all_v",   "barrier"};
   return kNames.at(static_cast<std::size_t>(collective));
 }
 

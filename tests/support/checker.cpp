@@ -1,7 +1,5 @@
 #include "tests/support/checker.hpp"
 
-#include <tutti/inspect.h>
-
 #include <algorithm>
 
 namespace tutti::test {

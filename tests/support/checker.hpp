@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/inspect.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,8 +16,10 @@ class Checker {
  public:
   /// Each buffer holds `bytes`. With window memory this is collective.
   Checker(const Rank& rank, const Comm& comm, std::size_t bytes, Memory send, Memory recv);
-  Checker(const Rank& rank, const Comm& comm, std::size_t bytes, Memory both) : Checker{rank, comm, bytes, both, both} {}
-  Checker(const Rank& rank, const Comm& comm, std::size_t bytes) : Checker{rank, comm, bytes, home_memory(rank.world)} {}
+  Checker(const Rank& rank, const Comm& comm, std::size_t bytes, Memory both)
+      : Checker{rank, comm, bytes, both, both} {}
+  Checker(const Rank& rank, const Comm& comm, std::size_t bytes)
+      : Checker{rank, comm, bytes, home_memory(rank.world)} {}
   Checker(const Checker&) = delete;
   Checker& operator=(const Checker&) = delete;
   ~Checker();
@@ -43,7 +47,7 @@ class Checker {
   tutti_window_t* send_window_ = nullptr;
   tutti_window_t* recv_window_ = nullptr;
   std::optional<Stream> stream_;
-  struct tutti_model* model_ = nullptr;
+  tutti_model_t* model_ = nullptr;
   bool zero_copy_ = false;
 };
 

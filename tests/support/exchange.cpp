@@ -9,7 +9,8 @@
 
 namespace tutti::test {
 
-Exchange::Exchange(const Transfers& transfers, int rank, std::uint64_t seed, Buffer& send, Buffer& recv) : recv_{&recv} {
+Exchange::Exchange(const Transfers& transfers, int rank, std::uint64_t seed, Buffer& send, Buffer& recv)
+    : recv_{&recv} {
   note(fmt::format("a group of {} transfers, seed {}", transfers.size(), seed));
   const Pattern noise = Inputs{{.collective = Collective::kBroadcast, .dtype = TUTTI_U64, .seed = seed}, 1}.of_rank(0);
   Image input;

@@ -9,3 +9,6 @@ harness = static_library('harness', 'buffer.cpp', 'call.cpp', 'checker.cpp', 'co
                          'expect.cpp', 'image.cpp', 'inputs.cpp', 'reference.cpp', 'trial.cpp', 'workers.cpp',
                          'world.cpp', cpp_args: doctest_args, dependencies: [doctest, internal])
 harness_dep = declare_dependency(link_with: harness, dependencies: [doctest_main_dep, internal, tutti_dep])
+
+# The bodies of tests only call the harness, and compile far sooner this way.
+suite_options = ['optimization=0']

@@ -40,7 +40,8 @@ std::size_t Trial::cell(int from, int to) const {
 
 Trial::Blocks Trial::blocks(bool per_rank, bool sending) const {
   Random random{(call_.seed * 64 + rank_) * 2 + (sending ? 1 : 0)};
-  const bool uneven = call_.collective == kAllToAllV || call_.collective == kAllGatherV || call_.collective == kReduceScatterV;
+  const bool uneven =
+      call_.collective == kAllToAllV || call_.collective == kAllGatherV || call_.collective == kReduceScatterV;
   const int count = per_rank ? size_ : 1;
   Blocks result{std::vector<std::size_t>(count), std::vector<std::size_t>(count), Image::kGuardBytes};
   if (call_.misaligned) result.start += bytes_of(call_.dtype) * ((rank_ + call_.seed + (sending ? 0 : 2)) % 7);

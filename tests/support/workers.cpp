@@ -51,7 +51,8 @@ struct Order {
 
 [[noreturn]] void serve_orders(int socket) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (const int number : {SIGINT, SIGILL, SIGFPE, SIGTERM, SIGABRT, SIGSEGV}) std::signal(number, SIG_DFL);  // doctest's.
+  for (const int number : {SIGINT, SIGILL, SIGFPE, SIGTERM, SIGABRT, SIGSEGV})
+    std::signal(number, SIG_DFL);  // doctest's.
   while (true) {
     Order order;
     if (recvmsg(socket, &order.message, 0) <= 0) _exit(EXIT_SUCCESS);

@@ -67,7 +67,8 @@ void run_world(Job job);
 template <class Body>
 void run_ranks(const World& world, const Body& body) {
   static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= sizeof(Job::closure));
-  Job job{{0, world.ranks, world}, [](const void* closure, const Rank& rank) { (*static_cast<const Body*>(closure))(rank); }};
+  Job job{{0, world.ranks, world},
+          [](const void* closure, const Rank& rank) { (*static_cast<const Body*>(closure))(rank); }};
   if constexpr (!std::is_empty_v<Body>) std::memcpy(job.closure.data(), &body, sizeof body);
   run_world(job);
 }
