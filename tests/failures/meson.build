@@ -1,0 +1,6 @@
+test_failures = executable('test_failures', 'kills.cpp', 'mismatches.cpp', 'resources.cpp', 'stalls.cpp',
+                           'visibility.cpp', dependencies: [harness_dep, json], override_options: suite_options)
+
+test('failures on host threads', test_failures, depends: bundled_modules, timeout: 600)
+test('failures on host processes', test_failures, depends: bundled_modules, timeout: 600,
+     env: ['TEST_LAUNCH=processes'], args: ['--test-suite=mismatches,aborts'])
