@@ -48,7 +48,8 @@ inline void run_launch(const kit::Launch& launch, std::uint32_t calls) {
     if (!yields) continue;
     std::memcpy(rank.kept() + rank.call->lanes, rank.worker.cursors().data(), rank.worker.cursors().size_bytes());
     std::fill_n(rank.kept(), rank.call->lanes, rank.ended() ? 1 : 0);
-    if (rank.call->doorbell != 0 && (rank.ended() || (rank.call->flags & kit::kWakesItself) != 0)) kit::ring(rank.call->doorbell);
+    if (rank.call->doorbell != 0 && (rank.ended() || (rank.call->flags & kit::kWakesItself) != 0))
+      kit::ring(rank.call->doorbell);
   }
 }
 

@@ -1,0 +1,101 @@
+/// A stand-in for the CUDA driver, to be named in TUTTI_CUDA_DRIVER. cuInit() reads its machine from the environment:
+///
+///   FAKE_GPUS             GPUs (1), of which CUDA_VISIBLE_DEVICES may list some by number
+///   FAKE_MULTIPROCESSORS  in each (4)
+///   FAKE_LINK             pcie (the default), nvswitch, pairs (NVLink in pairs, else PCIe) or none
+///   FAKE_MPS              1 to report MPS
+///   FAKE_SLOT_FILE        a file through which processes share the GPUs' eight peer slots
+///
+/// GPU memory is host memory, and starts as junk. Streams are threads. Every kernel runs as the generic plan kernel.
+#pragma once
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "device/driver.hpp"
+
+namespace tutti::fake {
+
+using device::AccessDescription;
+using device::Address;
+using device::Allocation;
+using device::AllocationProperties;
+using device::Context;
+using device::Event;
+using device::Function;
+using device::Graph;
+using device::GraphExec;
+using device::GraphNode;
+using device::HostFunction;
+using device::kNotReady;
+using device::kOutOfMemory;
+using device::kSuccess;
+using device::LaunchConfig;
+using device::Module;
+using device::Result;
+using device::Stream;
+using device::UserObject;
+using device::Uuid;
+
+extern "C" {
+#define TUTTI_FAKE_DECLARE(member, symbol, parameters) Result symbol parameters;
+TUTTI_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
+#undef TUTTI_FAKE_DECLARE
+Result cuCtxSynchronize();
+
+// For tests. GPUs are numbered as the machine has them, whatever the process sees.
+/// Lets another library take `count` of a GPU's peer slots.
+void fake_hold_peer_slots(int gpu, int count);
+/// Slots in use now, without those held by another library.
+int fake_peer_slots_used(int gpu);
+/// Times that this process was refused peer access.
+int fake_peer_refusals();
+/// Bytes of GPU memory and pinned memory that this process has allocated or mapped.
+std::size_t fake_bytes_in_use();
+/// Launches so far of kernels with this entry name.
+int fake_launches(const char* entry);
+}
+
+inline constexpr Result kInvalidValue = 1;
+inline constexpr Result kNotInitialized = 3;
+inline constexpr Result kNoDevice = 100;
+inline constexpr Result kInvalidDevice = 101;
+inline constexpr Result kInvalidContext = 201;
+inline constexpr Result kPeerAccessUnsupported = 217;
+inline constexpr Result kInvalidHandle = 400;
+inline constexpr Result kIllegalState = 401;
+inline constexpr Result kTooManyPeers = 711;
+inline constexpr Result kAlreadyRegistered = 712;
+inline constexpr Result kNotRegistered = 713;
+inline constexpr Result kCaptureUnsupported = 900;
+inline constexpr Result kCaptureInvalidated = 901;
+inline constexpr Result kCaptureMerge = 902;
+inline constexpr Result kCaptureUnmatched = 903;
+inline constexpr Result kCaptureUnjoined = 904;
+inline constexpr Result kCaptureIsolation = 905;
+inline constexpr Result kCapturedEvent = 907;
+
+/// The one instance of a type. It is never destroyed, since streams may still run while the process exits.
+template <typename T>
+T& the() {
+  static auto* const instance = new T;
+  return *instance;
+}
+
+/// The machine's number for the GPU that this process calls `ordinal`, or -1.
+[[nodiscard]] int gpu_of(int ordinal);
+/// The reverse, or -1.
+[[nodiscard]] int ordinal_of(int gpu);
+/// Of the thread's context, or -1.
+[[nodiscard]] int current_ordinal();
+[[nodiscard]] Context context_of(int ordinal);
+
+[[nodiscard]] Result connect_peers(int gpu, int other);
+void disconnect_peers(int gpu, int other);
+
+[[nodiscard]] bool is_pageable(Address address);
+/// For calls that need a context and that a capture forbids. A refusal spoils the capture, as it does on a GPU.
+[[nodiscard]] Result check_unsafe_call();
+
+}  // namespace tutti::fake
