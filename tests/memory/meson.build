@@ -1,0 +1,4 @@
+test('memory',
+     executable('test_memory', 'hwloc_xml.cpp', 'job.cpp', 'links.cpp', 'peer_budget.cpp', 'topology.cpp', 'windows.cpp',
+                override_options: ['optimization=1'], dependencies: [layers_dep, doctest_main_dep]),
+     depends: fake_driver, timeout: 300)

@@ -53,6 +53,11 @@ void GpuLayout::match_peers() {
       }
     }
   }
+  for (std::size_t a = 0; a < count; ++a) {
+    std::size_t peers = 0;
+    for (std::size_t b = 0; b < count; ++b) peers += a != b && link(a, b) != TUTTI_LINK_THROUGH_HOST ? 1 : 0;
+    affords_.push_back(peers < slots(a));
+  }
 }
 
 tutti_link_class GpuLayout::link(std::size_t a, std::size_t b) const {

@@ -19,6 +19,8 @@ class GpuLayout {
   [[nodiscard]] const std::vector<std::vector<std::size_t>>& groups() const { return groups_; }
   /// The slowest link among the GPUs of `group`; SAME_GPU if it has only one.
   [[nodiscard]] tutti_link_class slowest(const std::vector<std::size_t>& group) const;
+  /// Whether `gpu` is known to have a slot for each of its peers, in its group or not.
+  [[nodiscard]] bool affords_all_peers(std::size_t gpu) const { return !affords_.empty() && affords_[gpu]; }
   /// Peer connections that `gpu` may have.
   [[nodiscard]] std::uint32_t slots(std::size_t gpu) const;
 
@@ -33,6 +35,7 @@ class GpuLayout {
 
   std::vector<std::vector<const Place*>> gpus_;
   std::vector<std::uint8_t> links_;  // A matrix; empty where no place lists peers.
+  std::vector<bool> affords_;        // Likewise empty.
   std::vector<Tour> groups_;
 };
 

@@ -1,5 +1,4 @@
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -16,9 +15,9 @@ namespace {
 /// No GPU has been wired straight to more peers than this.
 constexpr std::ptrdiff_t kMostDirectNvlinkPeers = 6;
 
-cpu_set_t cpus_of(pid_t process) {
+cpu_set_t allowed_cpus() {
   cpu_set_t cpus;
-  if (sched_getaffinity(process, sizeof cpus, &cpus) != 0) CPU_ZERO(&cpus);
+  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) CPU_ZERO(&cpus);
   return cpus;
 }
 
@@ -31,16 +30,9 @@ cpu_set_t cpus_within(const Hardware::Node& node, const cpu_set_t& allowed) {
   return cpus;
 }
 
-/// A launcher that binds each rank to a core has itself the CPUs that they share.
-std::int32_t count_shared_cores() {
-  const cpu_set_t own = cpus_of(getpid());
-  const cpu_set_t launcher = cpus_of(getppid());
-  return std::max({CPU_COUNT(&own), CPU_COUNT(&launcher), 1});
-}
-
 /// A host rank has a place only if it is bound within one NUMA node.
 Socket socket_of_thread(const Hardware& hardware) {
-  const cpu_set_t allowed = cpus_of(0);
+  const cpu_set_t allowed = allowed_cpus();
   for (const Hardware::Node& node : hardware.nodes) {
     const cpu_set_t within = cpus_within(node, allowed);
     if (CPU_EQUAL(&within, &allowed)) return {.package = node.package, .numa_node = node.number};
@@ -114,7 +106,9 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
                             : Hardware::from_xml(settings.topology_file, "TUTTI_TOPOLOGY_FILE");
   const Socket socket = gpu != nullptr ? socket_of_gpu(*gpu, *hardware) : socket_of_thread(*hardware);
   Place place;
-  place.cores = count_shared_cores();
+  const cpu_set_t allowed = allowed_cpus();
+  for (std::size_t cpu = 0; cpu < place.cpus.size(); ++cpu) place.cpus[cpu] = CPU_ISSET(cpu, &allowed);
+  place.cores = std::max(CPU_COUNT(&allowed), 1);
   place.package = socket.package;
   place.numa_node = socket.numa_node;
   place.pci_switch = socket.pci_switch;
@@ -137,7 +131,14 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
 
 void Place::write(Writer& writer) const {
   writer.put(machine).put(process).put(on_gpu).put(gpu).put(context).put(under_mps).put(multiprocessors);
-  writer.put(numa_node).put(cores).put_text(nic).put(nic_gigabits).put(package).put(pci_switch).put(pci_address);
+  writer.put(numa_node)
+      .put(cores)
+      .put(cpus)
+      .put_text(nic)
+      .put(nic_gigabits)
+      .put(package)
+      .put(pci_switch)
+      .put(pci_address);
   writer.put(peer_slots).put(nvswitch).put(static_cast<std::uint32_t>(peers.size()));
   for (const PeerGpu& peer : peers) writer.put(peer);
 }
@@ -150,7 +151,7 @@ Place Place::read(Reader& reader) {
      ...);
   };
   get(place.machine, place.process, place.on_gpu, place.gpu, place.context, place.under_mps, place.multiprocessors);
-  get(place.numa_node, place.cores);
+  get(place.numa_node, place.cores, place.cpus);
   place.nic = reader.get_text();
   get(place.nic_gigabits, place.package, place.pci_switch, place.pci_address, place.peer_slots, place.nvswitch);
   for (auto left = reader.get<std::uint32_t>(); left > 0; --left) place.peers.push_back(reader.get<PeerGpu>());
@@ -159,7 +160,7 @@ Place Place::read(Reader& reader) {
 
 void bind_thread_near(const Place& place) {
   if (!place.on_gpu || place.numa_node < 0) return;
-  const cpu_set_t allowed = cpus_of(0);
+  const cpu_set_t allowed = allowed_cpus();
   const auto hardware = Hardware::local(true);
   for (const Hardware::Node& node : hardware->nodes) {
     if (node.number != place.numa_node) continue;

@@ -57,9 +57,11 @@ void Topology::Facts::add_machine(const Ranks& ranks, const Settings& settings) 
   std::vector<std::vector<const Place*>> users;
   Ranks hosts;
   std::int32_t cores = 1;
+  CpuMask cpus;
   for (const std::int32_t rank : ranks) {
     const Place& place = places[rank];
     cores = std::max(cores, place.cores);
+    cpus |= place.cpus;
     if (!place.on_gpu) {
       hosts.push_back(rank);
       continue;
@@ -77,7 +79,7 @@ void Topology::Facts::add_machine(const Ranks& ranks, const Settings& settings) 
   for (std::size_t gpu = first_gpu; gpu < gpus.size(); ++gpu) {
     gpus[gpu].sharing = choose_sharing(gpus[gpu].mates, settings);
   }
-  machines.push_back({GpuLayout{std::move(users)}, std::ssize(ranks) > cores});
+  machines.push_back({GpuLayout{std::move(users)}, ranks.size() > std::max<std::size_t>(cores, cpus.count())});
   add_islands(machines.back().layout, first_gpu, std::move(hosts));
 }
 
@@ -133,7 +135,9 @@ tutti_link_class Topology::Facts::link_class(std::int32_t from, std::int32_t to)
   const GpuUse& a = gpus[gpu_of[from]];
   const GpuUse& b = gpus[gpu_of[to]];
   if (&a == &b) return from != to && a.sharing == TUTTI_SHARING_PHASES ? TUTTI_LINK_TIME_SLICED : TUTTI_LINK_SAME_GPU;
-  return a.group == b.group ? machines[machine_of[from]].layout.link(a.index, b.index) : TUTTI_LINK_THROUGH_HOST;
+  const GpuLayout& layout = machines[machine_of[from]].layout;
+  const bool assured = a.group == b.group || (layout.affords_all_peers(a.index) && layout.affords_all_peers(b.index));
+  return assured ? layout.link(a.index, b.index) : TUTTI_LINK_THROUGH_HOST;
 }
 
 Topology::Topology(std::vector<Place> places, const Settings& settings) : facts_{std::make_unique<Facts>()} {
