@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <compare>
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -40,6 +41,10 @@ class Links::State {
   void connect(std::span<LinkEnd> ends, std::uint64_t name_offset);
   [[nodiscard]] std::uint32_t* doorbells(std::int32_t rank);
   void close();
+  bool progress() {
+    Proxy* proxy = started_proxy_.load(std::memory_order_acquire);
+    return proxy != nullptr && proxy->progress();
+  }
   [[nodiscard]] Usage usage() const;
   [[nodiscard]] std::vector<LinkEnd> connected() const;
 
@@ -114,6 +119,7 @@ class Links::State {
   std::map<LinkKey, Link> links_;
   std::set<Link*> pending_;
   Usage usage_;
+  std::atomic<Proxy*> started_proxy_{nullptr};
   std::unique_ptr<Proxy> proxy_;  // Last, so that it goes before the queues that it serves.
 };
 
@@ -277,6 +283,7 @@ void Links::State::place_on_host(Link& link) {
     auto proxy = std::make_unique<Proxy>(site_);
     const std::lock_guard lock{mutex_};
     proxy_ = std::move(proxy);
+    started_proxy_.store(proxy_.get(), std::memory_order_release);
   }
   proxy_->carry(link.end(), extent.region->base() + extent.offset);
 }
@@ -388,6 +395,7 @@ Links::~Links() = default;
 
 void Links::connect(std::span<LinkEnd> ends) { state_->connect(ends, 0); }
 std::uint32_t* Links::doorbell(std::int32_t rank, std::uint32_t index) { return state_->doorbells(rank) + index; }
+bool Links::progress() { return state_->progress(); }
 void Links::close() { state_->close(); }
 Links::Usage Links::usage() const { return state_->usage(); }
 std::vector<LinkEnd> Links::connected() const { return state_->connected(); }

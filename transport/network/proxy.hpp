@@ -22,6 +22,9 @@ class Proxy {
   /// Starts to serve one end, whose zeroed queues live until close() returns. The peer does the same for the other
   /// end, before or after. Thread-safe, and never waits.
   void carry(const LinkEnd& end, std::byte* host_queues);
+  /// Does the thread's work once, on the caller's, and returns whether anything moved. While calls keep
+  /// coming the thread sleeps, so a caller that has written to a queue makes one more. Thread-safe.
+  bool progress();
   /// Delivers what was written, for a bounded time, and stops the thread. Call it before Mesh::stop_handlers().
   void close();
 

@@ -1,0 +1,11 @@
+#include "transport/network/courier.hpp"
+
+namespace tutti::transport {
+
+std::unique_ptr<Courier> Courier::over_ucx(const Options& /*options*/, Recipient& /*recipient*/) {
+  fail(TUTTI_ERROR_UNSUPPORTED,
+       "ranks on different machines need UCX, and this libtutti was built without its headers; install them "
+       "(libucx-dev on Debian and Ubuntu) and build again");
+}
+
+}  // namespace tutti::transport

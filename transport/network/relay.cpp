@@ -1,0 +1,241 @@
+#include "transport/network/relay.hpp"
+
+#include <algorithm>
+
+#include "transport/control/wire.hpp"
+
+namespace tutti::transport {
+namespace {
+
+constexpr std::size_t kLargestInLetter = 4096;  // Up to here a copy costs less than a message of its own.
+constexpr std::size_t kFullLetter = 65536;
+/// A route also breaks when its peer leaves or dies, and the mesh knows which. This is its time to say so.
+constexpr std::int64_t kBlameDelayMs = 1500;
+
+enum class NetworkNotice : std::uint8_t { kAddress, kEndReady, kParting, kHasAll };
+
+/// Returns the room after the update.
+std::byte* append_update(Bytes& letter, const LaneUpdate& update, std::size_t room) {
+  const std::size_t start = letter.size();
+  letter.resize(start + sizeof update + room);
+  std::memcpy(&letter[start], &update, sizeof update);
+  return letter.data() + start + sizeof update;
+}
+
+void count_bytes(std::atomic<std::uint64_t>& total, std::size_t payload) {
+  total.store(total.load(std::memory_order_relaxed) + sizeof(LaneUpdate) + payload, std::memory_order_relaxed);
+}
+
+Courier::Options courier_options(const Site& site) {
+  const std::int32_t rank = site.mesh->rank();
+  const auto interfaces = list_interfaces();
+  const auto own = std::find_if(interfaces.begin(), interfaces.end(),
+                                [&](const Interface& interface) { return interface.address == site.mesh->address(); });
+  return {rank, site.settings->ucx_library,
+          own != interfaces.end() ? own->name : choose_interface(interfaces, site.settings->interface).name,
+          site.topology->place(rank).nic};
+}
+
+}  // namespace
+
+Relay::Relay(const Site& site)
+    : mesh_{*site.mesh},
+      counter_start_{site.settings->counter_start},
+      key_{random_word()},
+      courier_{Courier::over_ucx(courier_options(site), *this)} {}
+
+Relay::Neighbour& Relay::neighbour(std::int32_t rank) {
+  const auto [entry, fresh] = neighbours_.try_emplace(rank);
+  if (fresh) {
+    entry->second.rank = rank;
+    mesh_.send(rank, Topic::kNetwork,
+               Writer{}.put(NetworkNotice::kAddress).put(key_).put_bytes(courier_->address()).take());
+  }
+  return entry->second;
+}
+
+void Relay::add(const LinkEnd& end, std::byte* queues) {
+  Neighbour& peer = neighbour(end.peer);
+  const auto number = static_cast<std::uint32_t>(ends_.size());
+  ends_.push_back({QueueMirror{queues, end.shape, counter_start_}, &peer, end.name, end.writes});
+  peer.ends.push_back(&ends_.back());
+  pair_ends(peer);
+  mesh_.send(end.peer, Topic::kNetwork,
+             Writer{}.put(NetworkNotice::kEndReady).put(end.name).put<std::uint8_t>(end.writes).put(number).take());
+}
+
+void Relay::pair_ends(Neighbour& peer) {
+  for (End* end : peer.ends) {
+    if (const auto other = peer.remote_ends.extract({end->name, !end->writes})) end->remote = other.mapped();
+  }
+}
+
+void Relay::take_notice(const Message& message) {
+  Neighbour& peer = neighbour(message.from);
+  Reader reader{message.body};
+  switch (reader.get<NetworkNotice>()) {
+    case NetworkNotice::kAddress:
+      peer.key = reader.get<std::uint64_t>();
+      courier_->connect(peer.rank, reader.get_bytes());
+      break;
+    case NetworkNotice::kEndReady: {
+      const auto name = reader.get<std::uint32_t>();
+      const bool writes = reader.get<std::uint8_t>() != 0;
+      peer.remote_ends[{name, writes}] = reader.get<std::uint32_t>();
+      pair_ends(peer);
+      break;
+    }
+    case NetworkNotice::kParting:
+      peer.awaited = reader.get<std::uint64_t>();
+      confirm_landing(peer);
+      break;
+    case NetworkNotice::kHasAll:
+      peer.has_all = true;
+      break;
+  }
+}
+
+bool Relay::pass(bool idle) {
+  bool moved = false;
+  for (auto& [rank, peer] : neighbours_) moved = serve(peer, idle) || moved;
+  return courier_->progress() || moved;
+}
+
+bool Relay::serve(Neighbour& peer, bool idle) {
+  if (peer.has_all) return false;
+  if (peer.blame_at) {
+    judge_breakage(peer);
+    return false;
+  }
+  bool moved = false;
+  for (End* end : peer.ends) {
+    if (end->writes && end->remote) moved = send_messages(*end) || moved;
+  }
+  // Credit rides for free on a letter that goes anyway.
+  add_credits(peer, idle || !peer.letter.empty());
+  if (peer.letter.empty()) return moved;
+  courier_->send_letter(peer.rank, peer.letter);
+  return true;
+}
+
+bool Relay::send_messages(End& end) {
+  Neighbour& peer = *end.neighbour;
+  const std::uint64_t before = peer.sent;
+  for (LaneUpdate message{peer.key.value_or(0), end.remote.value_or(0)}; message.lane < end.mirror.lanes();
+       ++message.lane) {
+    while (end.mirror.next_message(message)) {
+      const std::size_t bytes = end.mirror.travel_bytes(message);
+      if (end.mirror.flagged() || bytes <= kLargestInLetter) {
+        end.mirror.pack(message, append_update(peer.letter, message, bytes));
+        if (peer.letter.size() >= kFullLetter) courier_->send_letter(peer.rank, peer.letter);
+      } else {
+        courier_->send_parcel(peer.rank, Writer{}.put(message).take(), end.mirror.payload(message));
+      }
+      end.mirror.mark_sent(message);
+      ++peer.sent;
+      count_bytes(bytes_sent, bytes);
+    }
+  }
+  return peer.sent != before;
+}
+
+void Relay::add_credits(Neighbour& peer, bool eager) {
+  for (End* end : peer.ends) {
+    if (end->writes || !end->remote) continue;
+    for (LaneUpdate credit{peer.key.value_or(0), *end->remote}; credit.lane < end->mirror.lanes(); ++credit.lane) {
+      if (end->mirror.next_credit(credit, eager)) append_update(peer.letter, credit, 0);
+    }
+  }
+}
+
+void Relay::take_letter(std::span<const std::byte> letter) {
+  while (letter.size() >= sizeof(LaneUpdate)) {
+    const auto update = Reader{letter}.get<LaneUpdate>();
+    if (update.key != key_) return;
+    letter = letter.subspan(sizeof update);
+    End& end = ends_.at(update.end);
+    if (end.writes) {
+      end.mirror.take_credit(update);
+      continue;
+    }
+    const std::size_t bytes = end.mirror.travel_bytes(update);
+    if (bytes > letter.size()) fail(TUTTI_ERROR_INTERNAL, "a network message was cut short; please report this");
+    end.mirror.unpack(update, letter.data());
+    letter = letter.subspan(bytes);
+    land(end, update);
+  }
+}
+
+std::byte* Relay::place_parcel(std::span<const std::byte> label, std::size_t bytes) {
+  if (label.size() != sizeof(LaneUpdate)) return nullptr;
+  const auto message = Reader{label}.get<LaneUpdate>();
+  if (message.key != key_) return nullptr;
+  const auto place = ends_.at(message.end).mirror.payload(message);
+  if (place.size() != bytes) fail(TUTTI_ERROR_INTERNAL, "a network message has the wrong length; please report this");
+  return place.data();
+}
+
+void Relay::take_parcel(std::span<const std::byte> label) {
+  const auto message = Reader{label}.get<LaneUpdate>();
+  land(ends_.at(message.end), message);
+}
+
+void Relay::land(End& end, const LaneUpdate& message) {
+  count_bytes(bytes_received, end.mirror.travel_bytes(message));
+  end.mirror.publish(message);
+  ++end.neighbour->landed;
+  confirm_landing(*end.neighbour);
+}
+
+void Relay::confirm_landing(Neighbour& peer) {
+  if (peer.awaited != peer.landed) return;
+  peer.awaited.reset();
+  mesh_.send(peer.rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
+}
+
+void Relay::lose_route(std::int32_t peer, const std::string& cause) {
+  Neighbour& lost = neighbours_.at(peer);
+  if (lost.blame_at) return;
+  lost.blame_at.emplace(kBlameDelayMs);
+  lost.breakage = cause;
+}
+
+void Relay::judge_breakage(const Neighbour& peer) const {
+  if (!peer.blame_at || !peer.blame_at->passed() || mesh_.state_of(peer.rank) != PeerState::kPresent) {
+    return;
+  }
+  fail(TUTTI_ERROR_PEER_LOST,
+       "rank {} cannot be reached from rank {} through UCX ({}); check the network, and that TUTTI_INTERFACE and "
+       "TUTTI_NIC name one that both are on",
+       peer.rank, mesh_.rank(), peer.breakage);
+}
+
+bool Relay::part() {
+  bool done = true;
+  for (auto& [rank, peer] : neighbours_) {
+    if (peer.has_all || mesh_.state_of(rank) != PeerState::kPresent) continue;
+    const bool unsent = std::any_of(peer.ends.begin(), peer.ends.end(), [](const End* end) {
+      LaneUpdate message;
+      while (end->writes && message.lane < end->mirror.lanes()) {
+        if (end->mirror.next_message(message)) return true;
+        ++message.lane;
+      }
+      return false;
+    });
+    if (!unsent && peer.sent == 0) continue;
+    done = false;
+    if (!unsent && !std::exchange(peer.told_of_parting, true)) {
+      mesh_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kParting).put(peer.sent).take());
+    }
+  }
+  return done;
+}
+
+void Relay::hang_up() {
+  for (const auto& [rank, peer] : neighbours_) {
+    mesh_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
+  }
+  courier_.reset();
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "transport/memory/links.hpp"
+#include "transport/network/courier.hpp"
+#include "transport/network/queue_mirror.hpp"
+
+namespace tutti::transport {
+
+/// Keeps a rank's queues in step with those on other machines. Data goes by the courier; setting up and parting go by
+/// the mesh. One thread at a time may use it.
+class Relay final : private Courier::Recipient {
+ public:
+  explicit Relay(const Site& site);
+
+  void add(const LinkEnd& end, std::byte* queues);
+  void take_notice(const Message& message);
+  /// Returns whether anything moved. An `idle` caller also pays for what can wait.
+  bool pass(bool idle);
+  /// Whether all that was written is in its readers' queues, or they are gone. Call it between passes, once the
+  /// writing is over.
+  [[nodiscard]] bool part();
+  /// Tells peers that nothing more will be taken, and lets go of the queues.
+  void hang_up();
+
+  std::atomic<std::uint64_t> bytes_sent{0};
+  std::atomic<std::uint64_t> bytes_received{0};
+
+ private:
+  struct Neighbour;
+  struct End {
+    QueueMirror mirror;
+    Neighbour* neighbour;
+    std::uint32_t name;
+    bool writes;
+    std::optional<std::uint32_t> remote;  ///< The other end's number, once that is ready.
+  };
+  struct Neighbour {
+    std::int32_t rank = 0;
+    std::vector<End*> ends;
+    std::map<std::pair<std::uint32_t, bool>, std::uint32_t> remote_ends;  ///< By name and whether they write.
+    std::optional<std::uint64_t> key;
+    Bytes letter;
+    std::uint64_t sent = 0;
+    std::uint64_t landed = 0;
+    std::optional<std::uint64_t> awaited;  ///< Its last count of messages, until they have landed here.
+    bool told_of_parting = false;
+    bool has_all = false;  ///< Or wants no more.
+    std::optional<Deadline> blame_at;
+    std::string breakage;
+  };
+
+  void take_letter(std::span<const std::byte> letter) override;
+  std::byte* place_parcel(std::span<const std::byte> label, std::size_t bytes) override;
+  void take_parcel(std::span<const std::byte> label) override;
+  void lose_route(std::int32_t peer, const std::string& cause) override;
+
+  [[nodiscard]] Neighbour& neighbour(std::int32_t rank);
+  static void pair_ends(Neighbour& peer);
+  bool serve(Neighbour& peer, bool idle);
+  bool send_messages(End& end);
+  void add_credits(Neighbour& peer, bool eager);
+  void land(End& end, const LaneUpdate& message);
+  void confirm_landing(Neighbour& peer);
+  void judge_breakage(const Neighbour& peer) const;
+
+  Mesh& mesh_;
+  std::uint64_t counter_start_;
+  std::uint64_t key_;
+  std::deque<End> ends_;
+  std::map<std::int32_t, Neighbour> neighbours_;
+  std::unique_ptr<Courier> courier_;
+};
+
+}  // namespace tutti::transport

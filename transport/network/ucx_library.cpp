@@ -1,0 +1,127 @@
+#include "transport/network/ucx_library.hpp"
+
+#include <dlfcn.h>
+#include <ucs/debug/log_def.h>
+
+#include <array>
+#include <csignal>
+#include <cstdarg>
+#include <cstdio>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace tutti::transport {
+namespace {
+
+constexpr unsigned kOldestUcxMinor = 13;
+
+thread_local std::int32_t ucx_log_rank = -1;
+thread_local std::array<char, 256> ucx_last_error{};
+
+ucs_log_func_rc_t take_ucx_log_line(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                    ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
+                                    const char* format, va_list arguments) {
+  // Finer levels appear only where UCX_LOG_LEVEL asks for them.
+  if (ucx_log_rank < 0 || level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 256> text{};
+  (void)std::vsnprintf(text.data(), text.size(), format, arguments);
+  if (level == UCS_LOG_LEVEL_ERROR) ucx_last_error = text;
+  log(level == UCS_LOG_LEVEL_ERROR ? TUTTI_LOG_INFO : TUTTI_LOG_DEBUG, ucx_log_rank, "UCX: {}", text.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+/// Loading UCX installs signal handlers and an alternate stack. This puts the caller's back.
+class SignalKeeper {
+ public:
+  SignalKeeper() {
+    for (int number = 1; number < kSignals; ++number) ::sigaction(number, nullptr, &actions_.at(number));
+    ::sigaltstack(nullptr, &stack_);
+  }
+  SignalKeeper(const SignalKeeper&) = delete;
+  SignalKeeper& operator=(const SignalKeeper&) = delete;
+  ~SignalKeeper() {
+    for (int number = 1; number < kSignals; ++number) {
+      struct sigaction now{};
+      ::sigaction(number, nullptr, &now);
+      if (now.sa_handler != actions_.at(number).sa_handler && set_by_ucx(now)) {
+        ::sigaction(number, &actions_.at(number), nullptr);
+      }
+    }
+    ::sigaltstack(&stack_, nullptr);
+  }
+
+ private:
+  static constexpr int kSignals = 32;
+
+  /// Another thread of the caller's may have changed a handler meanwhile.
+  static bool set_by_ucx(const struct sigaction& action) {
+    Dl_info origin{};
+    return ::dladdr(reinterpret_cast<void*>(action.sa_handler), &origin) != 0 &&
+           std::string_view{origin.dli_fname}.find("libucs") != std::string_view::npos;
+  }
+
+  std::array<struct sigaction, kSignals> actions_{};
+  stack_t stack_{};
+};
+
+template <typename Function>
+void find_ucx_function(void* library, const std::string& path, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(::dlsym(library, name));
+  if (function == nullptr) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} has no {}; set TUTTI_UCX_LIBRARY to the libucp of UCX 1.{} or later", path, name,
+         kOldestUcxMinor);
+  }
+}
+
+}  // namespace
+
+UcxLibrary UcxLibrary::load(const std::string& path) {
+  static std::mutex mutex;
+  static std::set<void*> hooked;
+  const std::lock_guard lock{mutex};
+  const std::string file = path.empty() ? "libucp.so.0" : path;
+  void* library = nullptr;
+  {
+    const SignalKeeper keeper;
+    library = ::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (library == nullptr) {
+      fail(TUTTI_ERROR_UNSUPPORTED,
+           "ranks on different machines need UCX, which did not load ({}); install it (libucx0 on Debian and Ubuntu) "
+           "or set TUTTI_UCX_LIBRARY to its libucp.so.0",
+           ::dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it for each thread.
+    }
+  }
+  UcxLibrary ucx;
+#define TUTTI_FIND(name) find_ucx_function(library, file, #name, ucx.name);
+  TUTTI_UCX_FUNCTIONS(TUTTI_FIND)
+#undef TUTTI_FIND
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  ucx.ucp_get_version(&major, &minor, &release);
+  if (major == 1 && minor < kOldestUcxMinor) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} is UCX 1.{}; set TUTTI_UCX_LIBRARY to the libucp of UCX 1.{} or later", file,
+         minor, kOldestUcxMinor);
+  }
+  if (hooked.insert(library).second) {
+    log(TUTTI_LOG_INFO, -1, "loaded UCX {}.{}.{} from {}", major, minor, release, file);
+    // UCX keeps the hook for good, so this library must stay loaded too.
+    if (Dl_info self{}; ::dladdr(reinterpret_cast<void*>(&take_ucx_log_line), &self) != 0) {
+      ::dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+    }
+    decltype(&::ucs_log_push_handler) push_handler = nullptr;
+    find_ucx_function(library, file, "ucs_log_push_handler", push_handler);
+    push_handler(take_ucx_log_line);
+  }
+  return ucx;
+}
+
+UcxLogScope::UcxLogScope(std::int32_t rank) : previous_{std::exchange(ucx_log_rank, rank)} {}
+UcxLogScope::~UcxLogScope() { ucx_log_rank = previous_; }
+std::string UcxLogScope::last_error() { return std::exchange(ucx_last_error, {}).data(); }
+
+}  // namespace tutti::transport

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <cstdint>
+#include <string>
+
+namespace tutti::transport {
+
+#define TUTTI_UCX_FUNCTIONS(X)      \
+  X(ucp_am_recv_data_nbx)           \
+  X(ucp_am_send_nbx)                \
+  X(ucp_cleanup)                    \
+  X(ucp_config_modify)              \
+  X(ucp_config_read)                \
+  X(ucp_config_release)             \
+  X(ucp_ep_close_nbx)               \
+  X(ucp_ep_create)                  \
+  X(ucp_ep_print_info)              \
+  X(ucp_get_version)                \
+  X(ucp_init_version)               \
+  X(ucp_request_check_status)       \
+  X(ucp_request_free)               \
+  X(ucp_worker_create)              \
+  X(ucp_worker_destroy)             \
+  X(ucp_worker_get_address)         \
+  X(ucp_worker_progress)            \
+  X(ucp_worker_release_address)     \
+  X(ucp_worker_set_am_recv_handler) \
+  X(ucs_status_string)
+
+/// UCX's functions, loaded at run time.
+struct UcxLibrary {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
+#define TUTTI_DECLARE(name) decltype(&::name) name = nullptr;
+  TUTTI_UCX_FUNCTIONS(TUTTI_DECLARE)
+#undef TUTTI_DECLARE
+
+  /// An empty path means the system's. The library stays loaded, and the process's signal handlers stay as they were.
+  [[nodiscard]] static UcxLibrary load(const std::string& path);
+};
+
+/// While it lives, what UCX logs on this thread goes to our log. Other users of UCX in the process keep their output.
+class UcxLogScope {
+ public:
+  explicit UcxLogScope(std::int32_t rank);
+  UcxLogScope(const UcxLogScope&) = delete;
+  UcxLogScope& operator=(const UcxLogScope&) = delete;
+  ~UcxLogScope();
+
+  /// UCX's statuses are terse; its last error line on this thread gives the cause.
+  [[nodiscard]] static std::string last_error();
+
+ private:
+  std::int32_t previous_;
+};
+
+}  // namespace tutti::transport
