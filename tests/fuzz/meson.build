@@ -1,0 +1,17 @@
+# Each is <name>_fuzzer.cpp, with seeds in corpus/<name>. With clang and -Dcpp_args=-fsanitize=fuzzer-no-link they run
+# under libFuzzer; otherwise replay.cpp feeds them the seeds and seeded mutations.
+fuzzers = {
+  'plan': tutti_dep,
+  'tuning': layers_dep,
+}
+
+has_libfuzzer = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
+replay = has_libfuzzer ? [] : static_library('fuzz_replay', 'replay.cpp')
+foreach name, library : fuzzers
+  fuzzer = executable(name + '_fuzzer', name + '_fuzzer.cpp', link_with: replay, dependencies: [library, internal],
+                      link_args: has_libfuzzer ? ['-fsanitize=fuzzer'] : [])
+  if not has_libfuzzer
+    test('fuzz ' + name, fuzzer, args: meson.current_source_dir() / 'corpus' / name, depends: bundled_modules,
+         timeout: 120)
+  endif
+endforeach
