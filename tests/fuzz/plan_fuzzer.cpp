@@ -111,7 +111,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   insist(tutti_registry_add_module(config.registry, &table) == TUTTI_OK);
   insist(tutti_model_create(&machine, &config, &model) == TUTTI_OK);
   const tutti_call_facts_t call{sizeof call, TUTTI_FACT_ZERO_COPY, variant.collective, 4096, TUTTI_F32};
-  const tutti_status_t status = tutti_model_verify(model, &call, (table.name + ("/" + std::string{variant.name})).c_str());
+  const tutti_status_t status =
+      tutti_model_verify(model, &call, (table.name + ("/" + std::string{variant.name})).c_str());
   insist(status == TUTTI_OK || status == TUTTI_ERROR_UNSUPPORTED ||
          (status == TUTTI_ERROR_MODULE && !saboteur.damages.empty()));
   tutti_model_destroy(model);

@@ -1,0 +1,184 @@
+// A released field never moves. Add a line for each new one, and change none.
+#include <tutti/inspect.h>
+
+#include <cstddef>
+
+#define PIN(type, field, offset) static_assert(offsetof(type, field) == (offset))
+
+PIN(tutti_id_t, bytes, 0);
+static_assert(sizeof(tutti_id_t) == 128, "this struct never grows");
+
+PIN(tutti_param_t, key, 0);
+PIN(tutti_param_t, value, 8);
+static_assert(sizeof(tutti_param_t) == 16, "this struct never grows");
+
+PIN(tutti_buffer_t, data, 0);
+PIN(tutti_buffer_t, bytes, 8);
+static_assert(sizeof(tutti_buffer_t) == 16, "this struct never grows");
+
+PIN(tutti_comm_config_t, flags, 4);
+PIN(tutti_comm_config_t, home, 8);
+PIN(tutti_comm_config_t, device, 12);
+PIN(tutti_comm_config_t, timeout_ms, 16);
+PIN(tutti_comm_config_t, max_channels, 20);
+PIN(tutti_comm_config_t, registry, 24);
+PIN(tutti_comm_config_t, settings, 32);
+PIN(tutti_comm_config_t, setting_count, 40);
+
+PIN(tutti_options_t, flags, 4);
+PIN(tutti_options_t, stream, 8);
+PIN(tutti_options_t, group, 16);
+PIN(tutti_options_t, algorithm, 24);
+PIN(tutti_options_t, send_window, 32);
+PIN(tutti_options_t, recv_window, 40);
+PIN(tutti_options_t, prescale, 48);
+PIN(tutti_options_t, params, 56);
+PIN(tutti_options_t, operands, 64);
+PIN(tutti_options_t, param_count, 72);
+PIN(tutti_options_t, operand_count, 76);
+PIN(tutti_options_t, max_blocks, 80);
+PIN(tutti_options_t, reserved, 84);
+
+PIN(tutti_comm_info_t, rank, 4);
+PIN(tutti_comm_info_t, size, 8);
+PIN(tutti_comm_info_t, home, 12);
+PIN(tutti_comm_info_t, device, 16);
+PIN(tutti_comm_info_t, sharing, 20);
+PIN(tutti_comm_info_t, channels, 24);
+PIN(tutti_comm_info_t, machine_count, 28);
+PIN(tutti_comm_info_t, device_bytes, 32);
+PIN(tutti_comm_info_t, host_bytes, 40);
+PIN(tutti_comm_info_t, network_bytes_sent, 48);
+PIN(tutti_comm_info_t, network_bytes_received, 56);
+
+PIN(tutti_call_info_t, channels, 4);
+PIN(tutti_call_info_t, algorithm, 8);
+PIN(tutti_call_info_t, kernel, 136);
+
+PIN(tutti_topology_t, rank_count, 4);
+PIN(tutti_topology_t, gpu_rank_count, 8);
+PIN(tutti_topology_t, machine_count, 12);
+PIN(tutti_topology_t, island_count, 16);
+PIN(tutti_topology_t, inner_class, 20);
+PIN(tutti_topology_t, outer_class, 24);
+PIN(tutti_topology_t, reserved, 28);
+PIN(tutti_topology_t, order, 32);
+PIN(tutti_topology_t, position, 40);
+PIN(tutti_topology_t, island_start, 48);
+PIN(tutti_topology_t, island_of, 56);
+PIN(tutti_topology_t, machine_of, 64);
+PIN(tutti_topology_t, link_class, 72);
+PIN(tutti_topology_t, context, 80);
+
+PIN(tutti_call_facts_t, flags, 4);
+PIN(tutti_call_facts_t, collective, 8);
+PIN(tutti_call_facts_t, count, 16);
+PIN(tutti_call_facts_t, dtype, 24);
+PIN(tutti_call_facts_t, element_bytes, 28);
+PIN(tutti_call_facts_t, op, 32);
+PIN(tutti_call_facts_t, root, 36);
+PIN(tutti_call_facts_t, params, 40);
+PIN(tutti_call_facts_t, param_count, 48);
+PIN(tutti_call_facts_t, max_blocks, 52);
+
+PIN(tutti_operand_t, kind, 0);
+PIN(tutti_operand_t, wire, 1);
+PIN(tutti_operand_t, tag, 2);
+PIN(tutti_operand_t, index, 4);
+PIN(tutti_operand_t, weight, 8);
+PIN(tutti_operand_t, reserved, 12);
+static_assert(sizeof(tutti_operand_t) == 16, "this struct never grows");
+
+PIN(tutti_step_t, part, 4);
+PIN(tutti_step_t, block, 8);
+PIN(tutti_step_t, source_count, 12);
+PIN(tutti_step_t, destination_count, 16);
+PIN(tutti_step_t, reserved, 20);
+PIN(tutti_step_t, sources, 24);
+PIN(tutti_step_t, destinations, 32);
+
+PIN(tutti_plan_builder_t, reserved, 4);
+PIN(tutti_plan_builder_t, add_channel, 8);
+PIN(tutti_plan_builder_t, add_step, 16);
+PIN(tutti_plan_builder_t, context, 24);
+
+PIN(tutti_shape_t, parts, 0);
+PIN(tutti_shape_t, wires, 4);
+PIN(tutti_shape_t, max_links, 8);
+PIN(tutti_shape_t, scratch_slots, 12);
+PIN(tutti_shape_t, granule, 16);
+PIN(tutti_shape_t, wire_bytes, 20);
+PIN(tutti_shape_t, key, 24);
+static_assert(sizeof(tutti_shape_t) == 32, "this struct never grows");
+
+PIN(tutti_estimate_t, reserved, 4);
+PIN(tutti_estimate_t, declined, 8);
+PIN(tutti_estimate_t, shape, 16);
+PIN(tutti_estimate_t, hops, 48);
+PIN(tutti_estimate_t, bytes, 176);
+PIN(tutti_estimate_t, messages, 304);
+
+PIN(tutti_variant_t, flags, 4);
+PIN(tutti_variant_t, name, 8);
+PIN(tutti_variant_t, collective, 16);
+PIN(tutti_variant_t, pattern, 24);
+
+PIN(tutti_kernel_t, dtype, 4);
+PIN(tutti_kernel_t, op, 8);
+PIN(tutti_kernel_t, wires, 12);
+PIN(tutti_kernel_t, variant, 16);
+PIN(tutti_kernel_t, entry, 24);
+PIN(tutti_kernel_t, image, 32);
+
+PIN(tutti_host_operand_t, data, 0);
+PIN(tutti_host_operand_t, kind, 8);
+PIN(tutti_host_operand_t, weight, 12);
+static_assert(sizeof(tutti_host_operand_t) == 16, "this struct never grows");
+
+PIN(tutti_host_step_t, variant, 4);
+PIN(tutti_host_step_t, dtype, 8);
+PIN(tutti_host_step_t, op, 12);
+PIN(tutti_host_step_t, source_count, 16);
+PIN(tutti_host_step_t, destination_count, 20);
+PIN(tutti_host_step_t, sources, 24);
+PIN(tutti_host_step_t, destinations, 32);
+PIN(tutti_host_step_t, first, 40);
+PIN(tutti_host_step_t, count, 48);
+PIN(tutti_host_step_t, arguments, 56);
+PIN(tutti_host_step_t, operands, 64);
+PIN(tutti_host_step_t, home_state, 72);
+
+PIN(tutti_module_t, abi_version, 4);
+PIN(tutti_module_t, kernel_abi_version, 8);
+PIN(tutti_module_t, version, 12);
+PIN(tutti_module_t, name, 16);
+PIN(tutti_module_t, user_data, 24);
+PIN(tutti_module_t, variants, 32);
+PIN(tutti_module_t, kernels, 40);
+PIN(tutti_module_t, variant_count, 48);
+PIN(tutti_module_t, kernel_count, 52);
+PIN(tutti_module_t, home_state_bytes, 56);
+PIN(tutti_module_t, estimate, 64);
+PIN(tutti_module_t, plan, 72);
+PIN(tutti_module_t, state_create, 80);
+PIN(tutti_module_t, state_destroy, 88);
+PIN(tutti_module_t, prepare, 96);
+PIN(tutti_module_t, host_step, 104);
+
+PIN(tutti_machine_description_t, rank_count, 4);
+PIN(tutti_machine_description_t, ranks_per_machine, 8);
+PIN(tutti_machine_description_t, gpus_per_machine, 12);
+PIN(tutti_machine_description_t, gpu_link, 16);
+PIN(tutti_machine_description_t, gpus_per_group, 20);
+PIN(tutti_machine_description_t, network_link, 24);
+PIN(tutti_machine_description_t, reserved, 28);
+PIN(tutti_machine_description_t, hwloc_xml, 32);
+PIN(tutti_machine_description_t, placement, 40);
+
+PIN(tutti_candidate_t, chosen, 4);
+PIN(tutti_candidate_t, algorithm, 8);
+PIN(tutti_candidate_t, declined, 16);
+PIN(tutti_candidate_t, microseconds, 24);
+PIN(tutti_candidate_t, channels, 32);
+PIN(tutti_candidate_t, measured, 36);
+PIN(tutti_candidate_t, estimate, 40);
