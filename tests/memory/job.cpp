@@ -238,3 +238,6 @@ ScratchFile::ScratchFile(std::string_view contents) : file_{memfd_create("scratc
 std::string ScratchFile::path() const { return fmt::format("/proc/self/fd/{}", file_.get()); }
 
 }  // namespace tutti::test
+
+/// ThreadSanitizer would otherwise hold each of the many processes for a second as it exits.
+extern "C" const char* __tsan_default_options() { return "atexit_sleep_ms=0"; }  // NOLINT(bugprone-reserved-identifier)
