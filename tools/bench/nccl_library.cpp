@@ -1,0 +1,272 @@
+#include "bench/nccl_library.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <utility>
+
+#include "common/shared_library.hpp"
+
+namespace tutti::tools {
+namespace {
+
+struct NcclId {
+  std::array<char, 128> bytes;
+};
+
+/// NCCL's documented interface, with handles as `void*` and enums as `int`.
+struct NcclFunctions {
+  int (*get_version)(int*);
+  const char* (*get_error_string)(int);
+  const char* (*get_last_error)(void*);
+  int (*get_unique_id)(NcclId*);
+  int (*comm_init_rank)(void**, int, NcclId, int);
+  int (*comm_destroy)(void*);
+  int (*comm_abort)(void*);
+  int (*comm_get_async_error)(void*, int*);
+  int (*group_start)();
+  int (*group_end)();
+  int (*all_reduce)(const void*, void*, std::size_t, int, int, void*, void*);
+  int (*reduce)(const void*, void*, std::size_t, int, int, int, void*, void*);
+  int (*reduce_scatter)(const void*, void*, std::size_t, int, int, void*, void*);
+  int (*all_gather)(const void*, void*, std::size_t, int, void*, void*);
+  int (*broadcast)(const void*, void*, std::size_t, int, int, void*, void*);
+  int (*send)(const void*, std::size_t, int, int, void*, void*);
+  int (*recv)(void*, std::size_t, int, int, void*, void*);
+  // Older releases lack these.
+  int (*all_to_all)(const void*, void*, std::size_t, int, void*, void*);
+  int (*gather)(const void*, void*, std::size_t, int, int, void*, void*);
+  int (*scatter)(const void*, void*, std::size_t, int, int, void*, void*);
+  int (*mem_alloc)(void**, std::size_t);
+  int (*mem_free)(void*);
+  int (*window_register)(void*, void*, std::size_t, void**, int);
+  int (*window_deregister)(void*, void*);
+};
+
+NcclFunctions nccl{};
+
+constexpr int kNcclBytes = 1;
+constexpr int kNcclSymmetricWindow = 1;
+constexpr int kNcclLacks = -1;
+// By Tutti's values.
+constexpr std::array kNcclTypes{0, 1, kNcclLacks, kNcclLacks, 2, 3, 4, 5, 6, 9, 7, 8, 10, 11};
+constexpr std::array kNcclOps{0, 1, 3, 2, 4, kNcclLacks, kNcclLacks, kNcclLacks};
+
+std::string nccl_error(int result) {
+  return fmt::format("{}; {}", nccl.get_error_string(result), nccl.get_last_error(nullptr));
+}
+
+void check_nccl(int result, const char* action) {
+  if (result != 0) throw Problem{"NCCL cannot {}: {} (NCCL_DEBUG=WARN tells more)", action, nccl_error(result)};
+}
+
+class NcclLibrary final : public Library {
+ public:
+  NcclLibrary(Team& team, Home& home, bool all_types)
+      : stream_{home.stream()}, rank_{team.rank()}, all_types_{all_types} {
+    NcclId id{};
+    if (rank_ == 0) check_nccl(nccl.get_unique_id(&id), "make an id");
+    team.broadcast(&id, sizeof id);
+    check_nccl(nccl.comm_init_rank(&comm_, team.size(), id, rank_), "create a communicator");
+  }
+
+  ~NcclLibrary() override {
+    if (comm_ == nullptr) return;
+    for (void* window : registered_) nccl.window_deregister(comm_, window);
+    nccl.comm_destroy(comm_);
+  }
+
+  [[nodiscard]] std::string name() const override { return "nccl"; }
+
+  [[nodiscard]] bool serves(const Case& what) const override {
+    switch (what.collective->kind) {
+      case Kind::kAllReduce:
+      case Kind::kReduce:
+      case Kind::kReduceScatter:
+        if (!all_types_) return what.dtype == TUTTI_F32 && what.op == TUTTI_SUM;
+        return kNcclTypes.at(what.dtype) != kNcclLacks && kNcclOps.at(what.op) != kNcclLacks;
+      case Kind::kGather:
+        return nccl.gather != nullptr;
+      case Kind::kScatter:
+        return nccl.scatter != nullptr;
+      case Kind::kAllToAll:
+        return !what.in_place;
+      case Kind::kAllGather:
+      case Kind::kBroadcast:
+      case Kind::kAllToAllV:
+      case Kind::kSendRecv:
+        return true;
+      default:
+        return false;
+    }
+  }
+
+  void make_windows(std::size_t bytes) override {
+    if (nccl.window_register == nullptr) throw Problem{"this NCCL has no windows; use --buffers plain"};
+    for (Owned* buffer : {&windows_.send, &windows_.recv}) {
+      void* data = nullptr;
+      check_nccl(nccl.mem_alloc(&data, bytes), "allocate a window");
+      *buffer = Owned{data, nccl.mem_free};
+      void* window = nullptr;
+      check_nccl(nccl.window_register(comm_, data, bytes, &window, kNcclSymmetricWindow), "register a window");
+      if (window != nullptr) registered_.push_back(window);
+    }
+    if (registered_.empty() && rank_ == 0) fmt::print(stderr, "tutti: NCCL treats its windows as plain memory here\n");
+  }
+
+  [[nodiscard]] const Buffers& windows() const override { return windows_; }
+
+  [[nodiscard]] std::optional<std::string> start(const Call& call) override {
+    const int result = call.what.collective->folds ? fold(call) : move(call);
+    if (result != 0) return nccl_error(result);
+    return std::nullopt;
+  }
+
+  void require_health() override {
+    int result = 0;
+    check_nccl(nccl.comm_get_async_error(comm_, &result), "report its state");
+    check_nccl(result, "finish a call");
+  }
+
+  void abort() override {
+    if (comm_ != nullptr) nccl.comm_abort(std::exchange(comm_, nullptr));
+  }
+
+ private:
+  [[nodiscard]] int fold(const Call& call) const {
+    const Case& what = call.what;
+    const int type = kNcclTypes.at(what.dtype);
+    const int op = kNcclOps.at(what.op);
+    if (what.collective->rooted)
+      return nccl.reduce(call.send, call.recv, what.count, type, op, what.root, comm_, stream_);
+    const auto function = what.collective->kind == Kind::kAllReduce ? nccl.all_reduce : nccl.reduce_scatter;
+    return function(call.send, call.recv, what.count, type, op, comm_, stream_);
+  }
+
+  [[nodiscard]] int move(const Call& call) const {
+    const Case& what = call.what;
+    const std::size_t bytes = what.count * tutti_dtype_size(what.dtype);
+    switch (what.collective->kind) {
+      case Kind::kAllGather:
+        return nccl.all_gather(call.send, call.recv, bytes, kNcclBytes, comm_, stream_);
+      case Kind::kBroadcast:
+        return nccl.broadcast(call.send, call.recv, bytes, kNcclBytes, what.root, comm_, stream_);
+      case Kind::kGather:
+        return nccl.gather(call.send, call.recv, bytes, kNcclBytes, what.root, comm_, stream_);
+      case Kind::kScatter:
+        return nccl.scatter(call.send, call.recv, bytes, kNcclBytes, what.root, comm_, stream_);
+      case Kind::kSendRecv:
+        return in_group([&] {
+          const int result = nccl.send(call.send, bytes, kNcclBytes, (rank_ + 1) % what.ranks, comm_, stream_);
+          const int previous = (rank_ + what.ranks - 1) % what.ranks;
+          return result != 0 ? result : nccl.recv(call.recv, bytes, kNcclBytes, previous, comm_, stream_);
+        });
+      default:
+        if (what.collective->kind == Kind::kAllToAll && nccl.all_to_all != nullptr) {
+          return nccl.all_to_all(call.send, call.recv, bytes, kNcclBytes, comm_, stream_);
+        }
+        return in_group([&] { return exchange(call); });
+    }
+  }
+
+  template <typename Post>
+  static int in_group(const Post& post) {
+    check_nccl(nccl.group_start(), "start a group");
+    const int posted = post();
+    const int ended = nccl.group_end();
+    return posted != 0 ? posted : ended;
+  }
+
+  [[nodiscard]] int exchange(const Call& call) const {
+    const std::size_t element_bytes = tutti_dtype_size(call.what.dtype);
+    const std::byte* send = call.send;
+    std::byte* recv = call.recv;
+    int result = 0;
+    for (int peer = 0; peer < call.what.ranks && result == 0; ++peer) {
+      const std::size_t sent = call.layout.send_counts[peer] * element_bytes;
+      const std::size_t received = call.layout.recv_counts[peer] * element_bytes;
+      if (sent > 0) result = nccl.send(send, sent, kNcclBytes, peer, comm_, stream_);
+      if (received > 0 && result == 0) result = nccl.recv(recv, received, kNcclBytes, peer, comm_, stream_);
+      send += sent;
+      recv += received;
+    }
+    return result;
+  }
+
+  void* stream_;
+  int rank_;
+  bool all_types_;
+  void* comm_ = nullptr;
+  Buffers windows_;
+  std::vector<void*> registered_;
+};
+
+}  // namespace
+
+std::string load_nccl(const std::string& path) {
+  const SharedLibrary library{path};
+  library.need(nccl.get_version, "ncclGetVersion");
+  library.need(nccl.get_error_string, "ncclGetErrorString");
+  library.need(nccl.get_last_error, "ncclGetLastError");
+  library.need(nccl.get_unique_id, "ncclGetUniqueId");
+  library.need(nccl.comm_init_rank, "ncclCommInitRank");
+  library.need(nccl.comm_destroy, "ncclCommDestroy");
+  library.need(nccl.comm_abort, "ncclCommAbort");
+  library.need(nccl.comm_get_async_error, "ncclCommGetAsyncError");
+  library.need(nccl.group_start, "ncclGroupStart");
+  library.need(nccl.group_end, "ncclGroupEnd");
+  library.need(nccl.all_reduce, "ncclAllReduce");
+  library.need(nccl.reduce, "ncclReduce");
+  library.need(nccl.reduce_scatter, "ncclReduceScatter");
+  library.need(nccl.all_gather, "ncclAllGather");
+  library.need(nccl.broadcast, "ncclBroadcast");
+  library.need(nccl.send, "ncclSend");
+  library.need(nccl.recv, "ncclRecv");
+  library.find(nccl.all_to_all, "ncclAlltoAll");
+  library.find(nccl.gather, "ncclGather");
+  library.find(nccl.scatter, "ncclScatter");
+  library.find(nccl.mem_alloc, "ncclMemAlloc");
+  library.find(nccl.mem_free, "ncclMemFree");
+  library.find(nccl.window_register, "ncclCommWindowRegister");
+  library.find(nccl.window_deregister, "ncclCommWindowDeregister");
+  int version = 0;
+  check_nccl(nccl.get_version(&version), "tell its version");
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+std::vector<std::string> configure_nccl(Team& team, int ranks_per_gpu, std::uint32_t max_blocks) {
+  std::vector<std::pair<const char*, std::string>> settings;
+  if (team.machines() == 1) settings.emplace_back("NCCL_SOCKET_IFNAME", "lo");
+  std::uint32_t blocks = max_blocks;
+  if (ranks_per_gpu > 1) {
+    settings.emplace_back("NCCL_MULTI_RANK_GPU_ENABLE", "1");
+    // All ranks' blocks must be resident, and NCCL rounds its transfer channels up to a power of two.
+    const std::uint32_t share = std::bit_floor(std::max(1U, 128U / ranks_per_gpu));
+    blocks = max_blocks == 0 ? share : std::min(max_blocks, share);
+  }
+  if (blocks != 0) {
+    for (const char* name : {"NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_SYM_CTAS", "NCCL_MIN_P2P_NCHANNELS"}) {
+      settings.emplace_back(name, std::to_string(blocks));
+    }
+  }
+  // The barriers keep this process's other ranks away from the environment meanwhile.
+  team.barrier();
+  if (!team.threads() || team.rank() == 0) {
+    for (const auto& [name, value] : settings) setenv(name, value.c_str(), 0);
+  }
+  team.barrier();
+  std::vector<std::string> in_force;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::string_view{*entry}.starts_with("NCCL_")) in_force.emplace_back(*entry);
+  }
+  return in_force;
+}
+
+std::unique_ptr<Library> make_nccl_library(Team& team, Home& home, bool all_types) {
+  return std::make_unique<NcclLibrary>(team, home, all_types);
+}
+
+}  // namespace tutti::tools

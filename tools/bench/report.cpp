@@ -1,0 +1,230 @@
+#include "bench/report.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "common/json.hpp"
+#include "common/problem.hpp"
+#include "common/text.hpp"
+
+namespace tutti::tools {
+namespace {
+
+double gigabytes_per_second(const Case& what, const Figure& figure) {
+  return figure.microseconds > 0 ? static_cast<double>(what.bytes()) / figure.microseconds / 1000 : 0;
+}
+
+std::string figure_text(double value) {
+  if (value <= 0) return "-";
+  return fmt::format("{:.{}f}", value, value < 100 ? 2 : 1);
+}
+
+const Figure* measured_peer(const Outcome& outcome) {
+  return outcome.peer && !outcome.peer->declined ? &*outcome.peer : nullptr;
+}
+
+/// The time of the variant that the automatic choice took, over the best variant's; 0 without such a comparison.
+double selection_loss(const Outcome& outcome) {
+  const auto& figures = outcome.tutti;
+  const auto automatic =
+      std::find_if(figures.begin(), figures.end(), [](auto& each) { return each.requested == "auto"; });
+  if (automatic == figures.end()) return 0;
+  double chosen = automatic->microseconds;
+  double best = 0;
+  int rivals = 0;
+  for (const Figure& figure : figures) {
+    if (figure.declined || &figure == &*automatic) continue;
+    if (figure.algorithm == automatic->algorithm) {
+      chosen = figure.microseconds;
+    } else {
+      ++rivals;
+    }
+    best = best == 0 ? figure.microseconds : std::min(best, figure.microseconds);
+  }
+  return rivals > 0 && best > 0 ? chosen / best : 0;
+}
+
+Json timing_json(const Figure& figure) {
+  if (figure.declined) return {{"declined", *figure.declined}};
+  Json json{{"time_us", figure.microseconds}, {"calls", figure.calls}, {"correct", !figure.wrong}};
+  if (figure.host_microseconds > 0) json["host_us"] = figure.host_microseconds;
+  return json;
+}
+
+Json result_json(const Outcome& outcome, const Figure& figure) {
+  const Case& what = outcome.what;
+  Json json{{"collective", what.collective->name},    {"bytes", what.bytes()},
+            {"dtype", tutti_dtype_name(what.dtype)},  {"buffers", what.windows ? "windows" : "plain"},
+            {"mode", what.graph ? "graph" : "eager"}, {"in_place", what.in_place},
+            {"requested", figure.requested}};
+  if (what.op != TUTTI_NO_OP) json["op"] = tutti_op_name(what.op);
+  if (what.matrix != nullptr) json["matrix"] = what.matrix->name;
+  json.update(timing_json(figure));
+  if (figure.declined) return json;
+  json["algorithm"] = figure.algorithm;
+  json["kernel"] = figure.kernel;
+  json["channels"] = figure.channels;
+  json["algbw_gbps"] = gigabytes_per_second(what, figure);
+  json["busbw_gbps"] = gigabytes_per_second(what, figure) * what.collective->bus_factor(what.ranks);
+  if (outcome.floor_microseconds > 0) json["floor_us"] = outcome.floor_microseconds;
+  if (outcome.peer) json["peer"] = timing_json(*outcome.peer);
+  return json;
+}
+
+Json costs_json(const Costs& costs) {
+  Json json{{"create_ms", costs.create_ms}, {"first_call_ms", costs.first_call_ms}};
+  if (costs.gpu_bytes) json["gpu_bytes"] = std::llround(*costs.gpu_bytes);
+  return json;
+}
+
+std::string costs_text(const std::string& library, const Costs& costs) {
+  return fmt::format(
+      "# {}: created in {:.1f} ms, first call {:.1f} ms{}", library, costs.create_ms, costs.first_call_ms,
+      costs.gpu_bytes ? fmt::format(", {:.1f} MiB of GPU memory a rank", *costs.gpu_bytes / 0x1p20) : "");
+}
+
+}  // namespace
+
+struct Report::State {
+  Setup setup;
+  std::string json_path;
+  std::FILE* table;
+  Json document;
+  std::vector<double> losses;
+  std::vector<double> speedups;
+  std::chrono::steady_clock::time_point next_save;
+
+  void print(const std::string& line) const {
+    fmt::print(table, "{}\n", line);
+    std::fflush(table);
+  }
+
+  /// Rewriting takes time, so a long run does it at most once a second.
+  void save(bool now) {
+    if (json_path.empty() || json_path == "-") return;
+    if (!now && std::chrono::steady_clock::now() < next_save) return;
+    write_file(json_path, json_text(document));
+    next_save = std::chrono::steady_clock::now() + std::chrono::seconds{1};
+  }
+
+  void print_row(const Outcome& outcome, const Figure& figure) const {
+    const Case& what = outcome.what;
+    std::string line =
+        fmt::format("{:<16} {:>6} {:<6} {:<7} {:<5} ", what.collective->name, format_size(what.bytes()),
+                    tutti_dtype_name(what.dtype), what.windows ? "windows" : "plain", what.graph ? "graph" : "eager");
+    if (figure.declined) return print(fmt::format("{}{} declined: {}", line, figure.requested, *figure.declined));
+    const double rate = gigabytes_per_second(what, figure);
+    line += fmt::format("{:<27} {:>3} {:>9} {:>7} {:>7} {:>8} {:>6}",
+                        figure.algorithm + (figure.requested == "auto" ? "*" : ""), figure.channels,
+                        figure_text(figure.microseconds), figure_text(rate),
+                        figure_text(rate * what.collective->bus_factor(what.ranks)),
+                        figure_text(outcome.floor_microseconds), figure_text(figure.host_microseconds));
+    if (const Figure* peer = measured_peer(outcome)) {
+      line += fmt::format(" {:>9} {:>6} {:>6}", figure_text(peer->microseconds), figure_text(peer->host_microseconds),
+                          figure_text(peer->microseconds / figure.microseconds));
+    } else if (!setup.peer.empty()) {
+      line += fmt::format(" {:>9} {:>6} {:>6}", "-", "-", "-");
+    }
+    line += figure.wrong ? " WRONG" : " ok";
+    if (outcome.peer && outcome.peer->wrong) line += fmt::format(", {} wrong", setup.peer);
+    if (what.matrix != nullptr) line += " " + what.matrix->name;
+    print(line);
+  }
+
+  void summarize_selection() {
+    if (losses.empty()) return;
+    const auto within = [&](double factor) {
+      return std::count_if(losses.begin(), losses.end(), [factor](double loss) { return loss <= factor; });
+    };
+    const double worst = *std::max_element(losses.begin(), losses.end());
+    print(
+        fmt::format("# of {} cases with a choice, auto is within 10% of the best variant in {} and within 25% in {}; "
+                    "at worst it takes {:.2f} times as long",
+                    losses.size(), within(1.10), within(1.25), worst));
+    document["selection"] = {
+        {"cases", losses.size()}, {"within_10", within(1.10)}, {"within_25", within(1.25)}, {"worst", worst}};
+  }
+
+  void summarize_peer() const {
+    if (speedups.empty()) return;
+    double logs = 0;
+    for (const double speedup : speedups) logs += std::log(speedup);
+    print(fmt::format("# speed over {}'s in {} figures: geometric mean {:.2f}, lowest {:.2f}", setup.peer,
+                      speedups.size(), std::exp(logs / static_cast<double>(speedups.size())),
+                      *std::min_element(speedups.begin(), speedups.end())));
+  }
+};
+
+Report::Report(const Setup& setup, const std::string& json_path)
+    : state_{new State{setup, json_path, json_path == "-" ? stderr : stdout}} {
+  Json& document = state_->document;
+  document = {{"version", 1},
+              {"ranks", setup.ranks},
+              {"machines", setup.machines},
+              {"home", setup.home},
+              {"launch", setup.launch},
+              {"sharing", setup.sharing},
+              {"channels", setup.channels},
+              {"max_blocks", setup.max_blocks}};
+  state_->print(fmt::format("# {} ranks as {} on {}; machines {}, GPU sharing {}, channels {}", setup.ranks,
+                            setup.launch, setup.home, setup.machines, setup.sharing, setup.channels));
+  if (setup.copy_bytes_per_us > 0) {
+    document["copy_gbps"] = setup.copy_bytes_per_us / 1000;
+    state_->print(fmt::format("# floor: bytes read and written, at the copy rate of {:.1f} GB/s",
+                              setup.copy_bytes_per_us / 1000));
+  }
+  std::string heading = fmt::format("{:<16} {:>6} {:<6} {:<7} {:<5} {:<27} {:>3} {:>9} {:>7} {:>7} {:>8} {:>6}",
+                                    "# collective", "size", "type", "buffers", "mode", "algorithm (* automatic)", "ch",
+                                    "us", "algGB/s", "busGB/s", "floor", "host");
+  if (!setup.peer.empty()) {
+    document["peer"] = {{"name", setup.peer}, {"version", setup.peer_version}, {"settings", setup.peer_settings}};
+    state_->print(fmt::format("# {} {}: {}", setup.peer, setup.peer_version, join(setup.peer_settings, " ")));
+    heading += fmt::format(" {:>9} {:>6} {:>6}", setup.peer + " us", "host", "ratio");
+  }
+  document["complete"] = false;
+  document["results"] = Json::array();
+  state_->save(true);
+  state_->print(heading + " check");
+}
+
+Report::~Report() = default;
+
+void Report::add(const Outcome& outcome) {
+  for (const Figure& figure : outcome.tutti) {
+    state_->print_row(outcome, figure);
+    state_->document["results"].push_back(result_json(outcome, figure));
+    const Figure* peer = measured_peer(outcome);
+    if (peer != nullptr && !figure.declined && (figure.requested == "auto" || outcome.tutti.size() == 1)) {
+      state_->speedups.push_back(peer->microseconds / figure.microseconds);
+    }
+  }
+  if (outcome.peer && outcome.peer->declined) {
+    state_->print(fmt::format("# {} refused: {}", state_->setup.peer, *outcome.peer->declined));
+  }
+  if (const double loss = selection_loss(outcome); loss > 0) state_->losses.push_back(loss);
+  state_->save(false);
+}
+
+void Report::finish(const std::optional<CostSummary>& costs) {
+  Json& document = state_->document;
+  state_->summarize_selection();
+  state_->summarize_peer();
+  if (costs) {
+    state_->print(fmt::format("{}; rank 0 holds {} on its GPU and {} on the host", costs_text("tutti", costs->tutti),
+                              format_size(costs->held.device_bytes), format_size(costs->held.host_bytes)));
+    document["costs"]["tutti"] = costs_json(costs->tutti);
+    document["costs"]["tutti"]["held_device_bytes"] = costs->held.device_bytes;
+    document["costs"]["tutti"]["held_host_bytes"] = costs->held.host_bytes;
+    if (!state_->setup.peer.empty()) {
+      state_->print(costs_text(state_->setup.peer, costs->peer));
+      document["costs"]["peer"] = costs_json(costs->peer);
+    }
+  }
+  document["complete"] = true;
+  state_->save(true);
+  if (state_->json_path == "-") fmt::print("{}", json_text(document));
+  std::fflush(stdout);
+}
+
+}  // namespace tutti::tools

@@ -1,0 +1,255 @@
+#include "bench/session.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "bench/nccl_library.hpp"
+#include "common/problem.hpp"
+#include "common/text.hpp"
+
+namespace tutti::tools {
+namespace {
+
+constexpr std::size_t kMebibyte = std::size_t{1} << 20;
+
+int device_for(const Team& team, bool gpu) { return gpu ? team.local_rank() % cuda().device_count : Home::kHost; }
+
+const char* sharing_name(int sharing) {
+  constexpr std::array kNames{"none", "one_launch", "separate", "phases"};
+  return static_cast<std::size_t>(sharing) < kNames.size() ? kNames[sharing] : "unknown";
+}
+
+/// The size of buffer that holds all the cases of one kind, or 0 if there are none.
+std::size_t capacity_for(const std::vector<Case>& cases, bool windows) {
+  std::size_t bytes = 0;
+  for (const Case& what : cases) {
+    if (what.windows == windows) bytes = std::max(bytes, what.bytes() + kGuardBytes);
+  }
+  return (bytes + 2 * kMebibyte - 1) / (2 * kMebibyte) * (2 * kMebibyte);
+}
+
+}  // namespace
+
+struct Session::Entry {
+  Library* library;
+  Figure figure;
+  bool named;                    ///< Only then is a refusal worth reporting.
+  std::unique_ptr<Trial> trial;  ///< Null if declined.
+};
+
+SessionChoices choose_session(const JobOptions& job, const SweepOptions& sweep, int ranks_to_start) {
+  const bool starts_processes = ranks_to_start > 0 && job.launch == "processes";
+  if (ranks_to_start > 1 && !starts_processes) {
+    // Threads that launch apart deadlock if their streams share a queue, or if a kernel loads while another waits.
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  }
+  // A process that only starts the ranks leaves CUDA to them.
+  const bool gpu = starts_processes ? job.home != "host" : uses_gpu(job.home);
+  if (!gpu && std::find(sweep.modes.begin(), sweep.modes.end(), "graph") != sweep.modes.end()) {
+    throw Problem{"--mode graph needs GPU ranks"};
+  }
+  return {.gpu = gpu,
+          .tutti = {.max_channels = job.max_channels, .max_blocks = sweep.max_blocks, .timeout_ms = job.timeout_ms},
+          .time_ms = sweep.time_ms,
+          .repeats = sweep.repeats};
+}
+
+Session::Session(Team& team, const SessionChoices& choices, const std::vector<Case>& cases)
+    : team_{team}, choices_{choices}, home_{device_for(team, choices.gpu)} {
+  if (home_.is_gpu()) {
+    const int own_share = (team.local_size() + cuda().device_count - 1) / cuda().device_count;
+    ranks_per_gpu_ = static_cast<int>(team.maximum(own_share));
+  }
+  team.reporting([&] {
+    connect();
+    make_buffers(cases);
+  });
+}
+
+void Session::connect() {
+  team_.announce("creating Tutti's communicator");
+  tutti_costs_.create_ms =
+      charge(tutti_costs_, [&] { tutti_ = std::make_unique<TuttiLibrary>(team_, home_, choices_.tutti); });
+  const tutti_comm_info_t info = info_of(comm());
+  setup_ = {.ranks = team_.size(),
+            .machines = team_.machines(),
+            .home = home_.name(),
+            .launch = team_.threads() ? "threads" : "processes",
+            .sharing = sharing_name(info.sharing),
+            .channels = info.channels,
+            .max_blocks = choices_.tutti.max_blocks};
+  if (choices_.nccl) {
+    team_.announce("creating NCCL's communicator");
+    setup_.peer_settings = configure_nccl(team_, ranks_per_gpu_, choices_.tutti.max_blocks);
+    peer_costs_.create_ms =
+        charge(peer_costs_, [&] { peer_ = make_nccl_library(team_, home_, choices_.nccl_all_types); });
+    setup_.peer = peer_->name();
+  }
+}
+
+Session::~Session() {
+  if (finished_) return;
+  tutti_->abort();
+  if (peer_) peer_->abort();
+}
+
+void Session::finish() {
+  team_.announce("finishing");
+  team_.barrier();
+  finished_ = true;
+}
+
+double Session::charge(Costs& costs, const std::function<void()>& work) {
+  if (!choices_.costs) {
+    work();
+    return 0;
+  }
+  team_.barrier();
+  const std::optional<double> before = home_.free_bytes();
+  team_.barrier();
+  const Clock::time_point start = Clock::now();
+  work();
+  const double milliseconds = team_.maximum(microseconds_since(start)) / 1000;
+  const std::optional<double> after = home_.free_bytes();
+  if (before && after) costs.gpu_bytes = costs.gpu_bytes.value_or(0) + (*before - *after) / ranks_per_gpu_;
+  team_.barrier();
+  return milliseconds;
+}
+
+void Session::make_buffers(const std::vector<Case>& cases) {
+  team_.announce("allocating buffers");
+  const std::size_t plain_bytes = capacity_for(cases, false);
+  const std::size_t window_bytes = capacity_for(cases, true);
+  if (plain_bytes > 0) plain_ = {home_.allocate(plain_bytes), home_.allocate(plain_bytes)};
+  if (window_bytes > 0) {
+    team_.barrier();
+    tutti_->make_windows(window_bytes);
+    team_.announce("registering the peer's windows");
+    team_.barrier();
+    if (peer_) peer_->make_windows(window_bytes);
+  }
+  // Smaller copies would show the cache and the launch, not the memory.
+  const std::size_t bytes = std::min(std::max(plain_bytes, window_bytes), 256 * kMebibyte);
+  if (choices_.time_ms > 0 && bytes >= 16 * kMebibyte) {
+    setup_.copy_bytes_per_us = measure_copy_rate(plain_bytes >= window_bytes ? plain_ : tutti_->windows(), bytes);
+  }
+}
+
+double Session::measure_copy_rate(const Buffers& buffers, std::size_t bytes) {
+  team_.announce("measuring the copy rate");
+  home_.set(buffers.send.get(), 1, bytes);
+  home_.set(buffers.recv.get(), 1, bytes);
+  home_.synchronize();
+  const int copies = home_.is_gpu() ? static_cast<int>(2048 * kMebibyte / bytes) : 1;
+  double best = 0;
+  // One rank may fill a GPU's memory system by itself; CPU ranks do so only together.
+  for (const int copiers : {1, team_.size(), 1, team_.size()}) {
+    team_.barrier();
+    const Clock::time_point start = Clock::now();
+    for (int i = 0; i < copies && team_.rank() < copiers; ++i)
+      home_.copy(buffers.recv.get(), buffers.send.get(), bytes);
+    home_.synchronize();
+    if (copiers > 1) team_.barrier();  // Ranks that took turns must not count as side by side.
+    const double elapsed = team_.maximum(microseconds_since(start));
+    best = std::max(best, 2.0 * static_cast<double>(bytes) * copies * copiers / elapsed);
+  }
+  return best;
+}
+
+std::vector<Session::Entry> Session::list_entries(const Case& what, const Words& algorithms) {
+  std::vector<Entry> entries;
+  const auto add = [&](const std::string& name, bool named) {
+    const auto same = [&](const Entry& entry) { return entry.figure.requested == name; };
+    if (std::none_of(entries.begin(), entries.end(), same)) entries.push_back({tutti_.get(), {name}, named, nullptr});
+  };
+  const auto add_variants = [&] {
+    for (const std::string& variant : tutti_->variants(what)) add(variant, false);
+  };
+  for (const std::string& word : algorithms) {
+    const std::string name = what.collective->selected_as != nullptr ? canonical_name(word) : "auto";
+    add(name == "all" ? "auto" : name, true);
+    if (name == "all") add_variants();
+  }
+  if (algorithms.empty()) add_variants();
+  if (peer_ && peer_->serves(what)) entries.push_back({peer_.get(), {"auto"}, true, nullptr});
+  return entries;
+}
+
+void Session::begin(Entry& entry, const Case& what, const Layout& layout, const Pattern& pattern) {
+  Figure& figure = entry.figure;
+  const Buffers& buffers = what.windows ? entry.library->windows() : plain_;
+  auto* recv = static_cast<std::byte*>(buffers.recv.get());
+  auto* send = what.in_place ? recv : static_cast<std::byte*>(buffers.send.get());
+  const Call call{what, layout, send + layout.input_offset * pattern.element_bytes(),
+                  recv + layout.output_offset * pattern.element_bytes(),
+                  figure.requested == "auto" ? nullptr : figure.requested.c_str()};
+  auto trial = std::make_unique<Trial>(team_, home_, *entry.library, call, pattern);
+  team_.barrier();
+  trial->fill(next_salt());
+
+  const bool own = entry.library == tutti_.get();
+  Costs& costs = own ? tutti_costs_ : peer_costs_;
+  const double milliseconds = charge(costs, [&] { figure.declined = trial->first_call(); });
+  if (figure.declined) return;
+  if (costs.first_call_ms == 0) costs.first_call_ms = milliseconds;
+  if (own && what.collective->selected_as != nullptr) {
+    const tutti_call_info_t info = tutti_->last_call();
+    figure.algorithm = info.algorithm;
+    figure.kernel = info.kernel;
+    figure.channels = info.channels;
+  }
+  if (choices_.time_ms > 0) {
+    trial->calibrate(1000 * choices_.time_ms / choices_.repeats);
+  } else {
+    figure.wrong = trial->is_wrong();
+  }
+  entry.trial = std::move(trial);
+}
+
+Outcome Session::run(const Case& what, const Words& algorithms, double tolerance) {
+  return team_.reporting([&] { return measure(what, algorithms, tolerance); });
+}
+
+Outcome Session::measure(const Case& what, const Words& algorithms, double tolerance) {
+  team_.announce("preparing " + what.describe());
+  const Layout layout{what, team_.rank()};
+  const Pattern& pattern =
+      patterns_.try_emplace({what.dtype, what.op, tolerance}, what.dtype, what.op, what.ranks, tolerance).first->second;
+  tutti_->prepare(what, layout);
+
+  std::vector<Entry> entries = list_entries(what, algorithms);
+  for (Entry& entry : entries) begin(entry, what, layout, pattern);
+  const bool timed = choices_.time_ms > 0;
+  for (int round = 0; timed && round < choices_.repeats; ++round) {
+    for (Entry& entry : entries) {
+      if (entry.trial) entry.trial->time_once();
+    }
+  }
+
+  Outcome outcome{.what = what};
+  for (Entry& entry : entries) {
+    Figure& figure = entry.figure;
+    if (entry.trial) {
+      const Trial::Timing timing = entry.trial->timing();
+      figure.microseconds = timing.microseconds;
+      figure.host_microseconds = timing.host_microseconds;
+      figure.calls = timing.calls;
+      if (timed || what.graph) {
+        entry.trial->rerun(next_salt());
+        figure.wrong = entry.trial->is_wrong() || figure.wrong;
+      }
+    }
+    if (entry.library != tutti_.get()) {
+      outcome.peer = figure;
+    } else if (entry.trial || entry.named) {
+      outcome.tutti.push_back(figure);
+    }
+  }
+  if (setup_.copy_bytes_per_us > 0)
+    outcome.floor_microseconds = static_cast<double>(what.traffic()) / setup_.copy_bytes_per_us;
+  return outcome;
+}
+
+}  // namespace tutti::tools

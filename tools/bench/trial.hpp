@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/library.hpp"
+#include "bench/pattern.hpp"
+
+namespace tutti::tools {
+
+/// Bytes after each output that no call may touch.
+inline constexpr std::size_t kGuardBytes = 256;
+
+/// One library's run of one case on one rank. All methods are collective.
+///
+/// Every step starts at a barrier and ends with an idle stream. So no rank allocates, frees or copies while another's
+/// kernel waits for it, which could deadlock ranks that share a GPU.
+class Trial {
+ public:
+  Trial(Team& team, Home& home, Library& library, const Call& call, const Pattern& pattern);
+
+  /// Poisons the output and writes the input, whose values change with `salt`.
+  void fill(std::size_t salt);
+  /// Makes one eager call, which also connects. Returns the reason if the library declines.
+  [[nodiscard]] std::optional<std::string> first_call();
+  /// Finds how many calls take `microseconds`, and captures the graph if there is one.
+  void calibrate(double microseconds);
+  void time_once();
+  /// Runs again on new input, so that data left from earlier calls cannot pass.
+  void rerun(std::size_t salt);
+  /// Whether any rank's output is wrong. The lowest such rank prints why.
+  [[nodiscard]] bool is_wrong();
+
+  struct Timing {
+    double microseconds;
+    double host_microseconds;  ///< To enqueue an eager call.
+    std::uint64_t calls;
+  };
+  /// The medians, over the timings, of the slowest rank.
+  [[nodiscard]] Timing timing();
+
+ private:
+  struct Sample {
+    double call_us;
+    double host_us;
+  };
+
+  void announce(const char* step);
+  void start_call();
+  void start_unit();
+  void finish();
+  [[nodiscard]] Owned capture(std::uint64_t calls);
+  [[nodiscard]] Sample measure(std::uint64_t units, bool lead_in);
+  [[nodiscard]] std::optional<std::string> find_fault() const;
+
+  Team& team_;
+  Home& home_;
+  Library& library_;
+  Call call_;
+  const Pattern& pattern_;
+  std::string label_;
+  std::size_t salt_ = 0;
+  Owned graph_;
+  std::uint64_t calls_per_unit_ = 1;  ///< A unit is an eager call or a replay.
+  std::uint64_t units_ = 1;
+  bool lead_in_ = false;
+  double first_call_us_ = 0;
+  std::vector<double> call_us_;
+  std::vector<double> host_us_;
+};
+
+}  // namespace tutti::tools

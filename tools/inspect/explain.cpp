@@ -1,0 +1,174 @@
+#include <algorithm>
+
+#include "commands.hpp"
+#include "common/collective.hpp"
+#include "common/json.hpp"
+#include "common/problem.hpp"
+#include "common/text.hpp"
+#include "inspect/plan_view.hpp"
+
+namespace tutti::tools {
+namespace {
+
+constexpr int kMostRanksDrawn = 64;
+
+/// Gives the described machines this machine's GPUs, and the fastest kind of link among them.
+void copy_local_gpus(tutti_machine_description_t& machine, bool required) {
+  const Json system = describe_system();
+  const Json& gpus = system.at("gpus");
+  if (gpus.empty() && required) throw Problem{"this machine has no GPU; describe some with --gpus-per-machine"};
+  machine.gpus_per_machine = static_cast<int>(gpus.size());
+  if (gpus.size() < 2) return;
+  std::vector<int> links;
+  for (const Json& peer : gpus.front().at("peers"))
+    links.push_back(parse_link_class(plain_text(peer.at("link_class"))));
+  if (links.empty()) return;
+  machine.gpu_link = *std::min_element(links.begin(), links.end());
+  if (machine.gpus_per_group == 0) {
+    machine.gpus_per_group = 1 + static_cast<int>(std::count(links.begin(), links.end(), machine.gpu_link));
+  }
+}
+
+Model describe_machine(const MachineOptions& options) {
+  tutti_machine_description_t machine{.struct_size = sizeof machine,
+                                      .rank_count = options.ranks,
+                                      .ranks_per_machine = options.ranks_per_machine,
+                                      .gpus_per_machine = options.gpus_per_machine,
+                                      .gpus_per_group = options.gpus_per_group};
+  if (!options.hwloc_xml.empty()) machine.hwloc_xml = options.hwloc_xml.c_str();
+  const bool described = options.gpus_per_machine != 0 || machine.hwloc_xml != nullptr;
+  const bool wants_gpus = options.home == "gpu" || !options.gpu_link.empty() || options.gpus_per_group != 0;
+  if (options.home == "host" && (described || wants_gpus))
+    throw Problem{"--home host contradicts the options that describe GPUs"};
+  if (!described && options.home != "host") copy_local_gpus(machine, wants_gpus);
+  if (!options.gpu_link.empty()) machine.gpu_link = parse_link_class(options.gpu_link);
+  if (!options.network.empty()) machine.network_link = parse_link_class(options.network);
+  tutti_model_t* model = nullptr;
+  require(tutti_model_create(&machine, nullptr, &model));
+  return Model{model};
+}
+
+/// The standard collective that `name` is, or that a module gives as its pattern.
+const Collective& pattern_of(const std::string& name) {
+  if (find_collective(name) == nullptr) {
+    const Registry registry = make_registry(0);
+    for (std::uint32_t i = 0; const tutti_module_t* module = tutti_registry_module(registry.get(), i); ++i) {
+      for (const tutti_variant_t& variant : variants_of(*module)) {
+        if (name == variant.collective) return parse_collective(variant.pattern);
+      }
+    }
+  }
+  const Collective& collective = parse_collective(name);
+  if (collective.selected_as == nullptr) throw Problem{"transfers need no algorithm; name a collective"};
+  return collective;
+}
+
+Json candidate_json(const tutti_candidate_t& candidate) {
+  Json json{{"algorithm", candidate.algorithm}, {"chosen", candidate.chosen != 0}};
+  if (candidate.declined != nullptr) {
+    json["declined"] = candidate.declined;
+    return json;
+  }
+  json["microseconds"] = candidate.microseconds;
+  json["measured"] = candidate.measured != 0;
+  json["channels"] = candidate.channels;
+  json["messages"] = candidate.estimate.messages;
+  json["links"] = Json::object();
+  for (int link = 0; link < TUTTI_LINK_CLASS_SLOTS; ++link) {
+    const double hops = candidate.estimate.hops[link];
+    const double bytes = candidate.estimate.bytes[link];
+    if (hops > 0 || bytes > 0) json["links"][link_class_name(link)] = {{"hops", hops}, {"bytes", bytes}};
+  }
+  return json;
+}
+
+void print_candidate(const tutti_candidate_t& candidate) {
+  fmt::print("{} {:<27} ", candidate.chosen != 0 ? '*' : ' ', candidate.algorithm);
+  if (candidate.declined != nullptr) {
+    fmt::print("declined: {}\n", candidate.declined);
+    return;
+  }
+  Words links;
+  for (int link = 0; link < TUTTI_LINK_CLASS_SLOTS; ++link) {
+    const double hops = candidate.estimate.hops[link];
+    const auto bytes = static_cast<std::uint64_t>(candidate.estimate.bytes[link]);
+    if (hops > 0 || bytes > 0)
+      links.push_back(fmt::format("{}: {} hops, {}B", link_class_name(link), hops, format_size(bytes)));
+  }
+  fmt::print("{:>12.2f} us {:<9} {:>3} channels  {}\n", candidate.microseconds,
+             candidate.measured != 0 ? "measured" : "predicted", candidate.channels, join(links, "; "));
+}
+
+void show_plans(const ExplainOptions& options, const tutti_model_t* model, const tutti_call_facts_t& call,
+                const char* algorithm, const std::string& title) {
+  if (options.plan_rank >= 0) {
+    const Plan plan = plan_for(model, call, algorithm, options.plan_rank);
+    fmt::print("\nthe plan of rank {}, with {} parts in a block\n{}", options.plan_rank,
+               tutti_plan_shape(plan.get())->parts, plan_text(plan.get()));
+  }
+  if (options.svg.empty()) return;
+  std::vector<Plan> plans;
+  plans.reserve(options.machine.ranks);
+  for (int rank = 0; rank < options.machine.ranks; ++rank) plans.push_back(plan_for(model, call, algorithm, rank));
+  write_file(options.svg, plan_svg(plans, fmt::format("{}: {}", algorithm, title)));
+}
+
+tutti_options_t hints_of(const ExplainOptions& options) {
+  tutti_options_t hints{.struct_size = sizeof hints, .max_blocks = options.max_blocks};
+  if (options.reproducible) hints.flags |= TUTTI_REPRODUCIBLE;
+  if (options.allow_lossy) hints.flags |= TUTTI_ALLOW_LOSSY;
+  if (!options.algorithm.empty()) hints.algorithm = options.algorithm.c_str();
+  return hints;
+}
+
+}  // namespace
+
+int explain_command(const ExplainOptions& options) {
+  const int ranks = options.machine.ranks;
+  if (!options.svg.empty() && (ranks > kMostRanksDrawn || options.sizes.size() != 1)) {
+    throw Problem{"--svg draws one size and up to {} ranks; --plan prints any rank's plan", kMostRanksDrawn};
+  }
+  const Collective& pattern = pattern_of(options.collective);
+  const tutti_dtype_t dtype = parse_dtype(options.dtype);
+  const Params params{options.params};
+  const tutti_options_t hints = hints_of(options);
+  const Model model = describe_machine(options.machine);
+  Json document{{"machine", tutti_model_tuning_key(model.get())}, {"calls", Json::array()}};
+  if (!options.json) fmt::print("{}\n", tutti_model_tuning_key(model.get()));
+
+  int code = 0;
+  for (const std::string& size : options.sizes) {
+    const std::uint64_t bytes = parse_size(size);
+    tutti_call_facts_t call =
+        pattern.facts(pattern.count_for(bytes, ranks, dtype), dtype, parse_op(options.op), options.root);
+    if (find_collective(options.collective) == nullptr) call.collective = options.collective.c_str();
+    if (options.zero_copy) call.flags |= TUTTI_FACT_ZERO_COPY;
+    if (options.reproducible) call.flags |= TUTTI_FACT_REPRODUCIBLE;
+    call.params = params.data();
+    call.param_count = params.size();
+    call.max_blocks = options.max_blocks;
+
+    const std::vector<tutti_candidate_t> candidates = candidates_for(model.get(), call, &hints);
+    const std::string title =
+        fmt::format("{} of {}B of {} on {} ranks", call.collective, format_size(bytes), tutti_dtype_name(dtype), ranks);
+    Json answer{{"collective", call.collective}, {"bytes", bytes}, {"chosen", nullptr}, {"candidates", Json::array()}};
+    if (!options.json) fmt::print("\n{}\n", title);
+    for (const tutti_candidate_t& candidate : candidates) {
+      answer["candidates"].push_back(candidate_json(candidate));
+      if (!options.json) print_candidate(candidate);
+    }
+    const auto winner = std::find_if(candidates.begin(), candidates.end(), [](auto& each) { return each.chosen != 0; });
+    if (winner != candidates.end()) {
+      answer["chosen"] = winner->algorithm;
+      show_plans(options, model.get(), call, winner->algorithm, title);
+    } else {
+      if (!options.json) fmt::print("no algorithm serves this call\n");
+      code = 1;
+    }
+    document["calls"].push_back(answer);
+  }
+  if (options.json) fmt::print("{}", json_text(document));
+  return code;
+}
+
+}  // namespace tutti::tools

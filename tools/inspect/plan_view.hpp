@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/api.hpp"
+
+namespace tutti::tools {
+
+/// A line for each step of each channel.
+[[nodiscard]] std::string plan_text(const tutti_plan_t* plan);
+/// All ranks' plans side by side: a column for each channel, time running down, and an arrow for each message.
+[[nodiscard]] std::string plan_svg(const std::vector<Plan>& plans, const std::string& title);
+
+}  // namespace tutti::tools

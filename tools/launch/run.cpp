@@ -1,0 +1,98 @@
+#include <dlfcn.h>
+#include <netinet/in.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <tutti/tutti.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "commands.hpp"
+#include "common/problem.hpp"
+#include "common/text.hpp"
+#include "launch/processes.hpp"
+
+namespace tutti::tools {
+namespace {
+
+constexpr const char* kLoopback = "127.0.0.1";
+
+int free_port() {
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t length = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const bool found = probe >= 0 && bind(probe, generic, length) == 0 && getsockname(probe, generic, &length) == 0;
+  const int error = errno;
+  if (probe >= 0) close(probe);
+  if (!found) throw Problem{"cannot find a free port on {}: {}; is loopback up?", kLoopback, describe_errno(error)};
+  return ntohs(address.sin_port);
+}
+
+std::string inherited(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string random_token() {
+  std::array<std::uint64_t, 2> secret{};
+  if (getentropy(secret.data(), sizeof secret) != 0) throw Problem{"cannot make a token: {}", describe_errno(errno)};
+  return fmt::format("{:016x}{:016x}", secret[0], secret[1]);
+}
+
+/// The folder of the NCCL replacement that belongs to the loaded libtutti, installed or in a build tree.
+std::string nccl_folder() {
+  Dl_info library{};
+  dladdr(tutti_status_name(TUTTI_OK), &library);
+  const std::string path = library.dli_fname != nullptr ? library.dli_fname : "";
+  const std::string folder = path.substr(0, path.rfind('/'));
+  for (const char* relative : {"/tutti/nccl", "/../nccl"}) {
+    std::array<char, PATH_MAX> real{};
+    const std::string candidate = folder + relative;
+    if (access((candidate + "/libnccl.so.2").c_str(), R_OK) == 0 && realpath(candidate.c_str(), real.data())) {
+      return real.data();
+    }
+  }
+  throw Problem{"--nccl needs {}/tutti/nccl/libnccl.so.2, which is missing; build and install all of Tutti", folder};
+}
+
+void put_first(Environment& environment, const char* name, const std::string& entry) {
+  const std::string rest = inherited(name);
+  environment[name] = rest.empty() ? entry : entry + ":" + rest;
+}
+
+void add_nccl(Environment& environment, int ranks, int taken_port) {
+  const std::string folder = nccl_folder();
+  put_first(environment, "LD_LIBRARY_PATH", folder);
+  // A program's RPATH beats LD_LIBRARY_PATH, hence the preload, whose list cannot hold a path with a space.
+  put_first(environment, "LD_PRELOAD",
+            folder.find(' ') == std::string::npos ? folder + "/libnccl.so.2" : "libnccl.so.2");
+  // What torchrun would set, so that PyTorch's env:// start works.
+  int port = free_port();
+  while (port == taken_port) port = free_port();
+  environment["MASTER_ADDR"] = kLoopback;
+  environment["MASTER_PORT"] = std::to_string(port);
+  environment["WORLD_SIZE"] = environment["LOCAL_WORLD_SIZE"] = std::to_string(ranks);
+}
+
+}  // namespace
+
+int run_command(const RunOptions& options) {
+  const int port = options.port != 0 ? options.port : free_port();
+  Environment shared{{"TUTTI_SIZE", std::to_string(options.ranks)},
+                     {"TUTTI_ROOT", fmt::format("{}:{}", kLoopback, port)}};
+  if (trim(inherited("TUTTI_TOKEN")).empty()) shared["TUTTI_TOKEN"] = random_token();
+  if (options.nccl) add_nccl(shared, options.ranks, port);
+  if (options.verbose) fmt::print(stderr, "tutti: TUTTI_ROOT={}\n", shared["TUTTI_ROOT"]);
+
+  std::vector<Environment> ranks(options.ranks, shared);
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    Environment& own = ranks[rank];
+    own["TUTTI_RANK"] = own["TUTTI_LOCAL_RANK"] = std::to_string(rank);
+    if (options.nccl) own["RANK"] = own["LOCAL_RANK"] = std::to_string(rank);
+  }
+  return run_processes(options.command, ranks, std::chrono::milliseconds{options.grace_ms}, options.verbose);
+}
+
+}  // namespace tutti::tools

@@ -1,0 +1,201 @@
+#include <fmt/core.h>
+#include <tutti/tutti.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "commands.hpp"
+
+namespace tutti::tools {
+namespace {
+
+constexpr int kCannotRun = 2;
+
+CLI::Validator rank_count() { return CLI::Range(1, int{TUTTI_MAX_RANKS}); }
+CLI::Validator one_of(const Words& choices) { return CLI::IsMember(choices, CLI::ignore_case); }
+
+CLI::Option* add_list(CLI::App& app, const std::string& name, Words& words, const std::string& help) {
+  return app.add_option(name, words, help)->delimiter(',');
+}
+
+void add_home(CLI::App& app, std::string& home) {
+  app.add_option("--home", home, "Where ranks work; auto takes a GPU if there is one")
+      ->transform(one_of({"auto", "host", "gpu"}));
+}
+
+void add_job(CLI::App& app, JobOptions& job) {
+  app.add_option("-n,--ranks", job.ranks, "Ranks to start; default: the launcher's, the matrix's, or 2")
+      ->check(rank_count());
+  add_home(app, job.home);
+  app.add_option("--launch", job.launch, "What a rank is; external joins a launcher's job")
+      ->transform(one_of({"auto", "threads", "processes", "external"}))
+      ->take_last();
+  app.add_option("--max-channels", job.max_channels, "The communicator's max_channels");
+  app.add_option("--timeout-ms", job.timeout_ms, "Longest time without progress")->check(CLI::Range(1, 1 << 30));
+}
+
+void add_sweep(CLI::App& app, SweepOptions& sweep) {
+  add_list(app, "-c,--collective", sweep.collectives, "Collectives, or all");
+  auto* sizes = add_list(app, "-s,--sizes", sweep.sizes, "Bytes in each rank's larger buffer, such as 1K,64K,16M");
+  app.add_option("--min", sweep.min_size, "First size of a sweep")->excludes(sizes);
+  app.add_option("--max", sweep.max_size, "Last size of a sweep")->excludes(sizes);
+  app.add_option("--factor", sweep.factor, "Step of a sweep")->check(CLI::Range(2, 1 << 30))->excludes(sizes);
+  add_list(app, "--buffers", sweep.buffers, "Kinds of buffer")->transform(one_of({"plain", "windows"}));
+  add_list(app, "--mode", sweep.modes, "How calls start")->transform(one_of({"eager", "graph"}));
+  add_list(app, "--dtype", sweep.dtypes, "Element types, or all");
+  app.add_option("--op", sweep.op, "The reduction");
+  app.add_option("--time-ms", sweep.time_ms, "Time for each figure; 0 makes one checked call")
+      ->check(CLI::Range(0.0, 1e4));
+  app.add_option("--repeats", sweep.repeats, "Timings, of which the median counts")->check(CLI::Range(1, 1000));
+}
+
+template <typename Options>
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, int (*command)(const Options&),
+                      const Options& options, int& code) {
+  return *app.add_subcommand(name, help)->callback([command, &options, &code] { code = command(options); });
+}
+
+void add_run(CLI::App& app, RunOptions& run) {
+  app.add_option("-n,--ranks", run.ranks, "Ranks to start")->required()->check(rank_count());
+  app.add_flag("--nccl", run.nccl, "Put Tutti in the place of libnccl.so.2");
+  app.add_option("--port", run.port, "The meeting point's port; 0 takes a free one")->check(CLI::Range(0, 65535));
+  app.add_option("--grace-ms", run.grace_ms, "Time for ranks to end by themselves")->check(CLI::Range(0, 1 << 30));
+  app.add_flag("-v,--verbose", run.verbose, "Print the job's address and each rank's process id");
+  app.add_option("command", run.command, "The program and its arguments")->required();
+  app.positionals_at_end();
+}
+
+void add_bench(CLI::App& app, BenchOptions& bench) {
+  add_job(app, bench.job);
+  add_sweep(app, bench.sweep);
+  SweepOptions& sweep = bench.sweep;
+  app.add_option("--matrix", sweep.matrices, "Size matrices for all-to-all-v: bytes from row to column");
+  add_list(app, "-a,--algorithm", sweep.algorithms, "auto, module, module/variant, or all");
+  app.add_option("--root", sweep.root, "The root of rooted calls");
+  app.add_option("--max-blocks", sweep.max_blocks, "Most GPU blocks a rank, for both libraries");
+  app.add_flag("--in-place", sweep.in_place, "Use one buffer where the call allows it");
+  app.add_option("--tolerance", sweep.tolerance, "For lossy algorithms: error allowed, as a share of the range")
+      ->check(CLI::Range(0.0, 1.0));
+  app.add_option("--nccl", bench.nccl, "Path of a libnccl to time in the same run");
+  app.add_flag("--nccl-all-types", bench.nccl_all_types, "Also time NCCL's reductions other than f32 sums");
+  app.add_flag("--costs", bench.costs, "Report creation time and memory");
+  app.add_option("--json", bench.json, "Write the results to this file, or to standard output for -");
+}
+
+void add_tune(CLI::App& app, TuneOptions& tune) {
+  tune.sweep.collectives = {"all"};
+  tune.sweep.buffers = {"plain", "windows"};
+  tune.sweep.modes.clear();
+  tune.sweep.min_size = "64";
+  tune.sweep.factor = 4;
+  tune.sweep.time_ms = 10;
+  add_job(app, tune.job);
+  add_sweep(app, tune.sweep);
+  app.add_option("-o,--output", tune.output, "The table to make or add to")->required();
+}
+
+void add_explain(CLI::App& app, ExplainOptions& explain) {
+  MachineOptions& machine = explain.machine;
+  app.add_option("-n,--ranks", machine.ranks, "Ranks")->check(rank_count());
+  add_home(app, machine.home);
+  app.add_option("--ranks-per-machine", machine.ranks_per_machine, "Default: all on one")->check(rank_count());
+  app.add_option("--gpus-per-machine", machine.gpus_per_machine, "Default: this machine's")->check(rank_count());
+  app.add_option("--gpus-per-group", machine.gpus_per_group, "GPUs that --gpu-link joins")->check(rank_count());
+  app.add_option("--gpu-link", machine.gpu_link, "Between GPUs")->transform(one_of({"nvlink", "pcie", "through_host"}));
+  app.add_option("--network", machine.network, "Between machines")->transform(one_of({"rdma", "tcp"}));
+  app.add_option("--hwloc-xml", machine.hwloc_xml, "An lstopo file that stands for each machine");
+  app.add_option("-c,--collective", explain.collective, "A standard collective, or a module's own");
+  add_list(app, "-s,--sizes", explain.sizes, "Bytes in each rank's larger buffer");
+  app.add_option("--dtype", explain.dtype, "Element type");
+  app.add_option("--op", explain.op, "The reduction");
+  app.add_option("--root", explain.root, "The root of rooted calls");
+  app.add_option("-a,--algorithm", explain.algorithm, "module or module/variant");
+  app.add_option("--param", explain.params, "KEY=VALUE for the module");
+  app.add_option("--max-blocks", explain.max_blocks, "Most GPU blocks a rank");
+  app.add_flag("--windows", explain.zero_copy, "Ranks can reach each other's buffers");
+  app.add_flag("--reproducible", explain.reproducible, "As TUTTI_REPRODUCIBLE");
+  app.add_flag("--allow-lossy", explain.allow_lossy, "As TUTTI_ALLOW_LOSSY");
+  auto* json = app.add_flag("--json", explain.json, "Print JSON");
+  app.add_option("--plan", explain.plan_rank, "Print this rank's plan")
+      ->check(CLI::Range(0, TUTTI_MAX_RANKS - 1))
+      ->excludes(json);
+  app.add_option("--svg", explain.svg, "Draw the winner's plans in this file");
+}
+
+void add_verify(CLI::App& app, VerifyOptions& verify) {
+  app.add_option("module", verify.modules, "Shared objects to check; default: the modules that Tutti finds");
+  app.add_option("-n,--ranks", verify.ranks, "Rank counts for the plans; default: 1 to 9, 12, 16, 17, 32 and 33")
+      ->delimiter(',')
+      ->check(rank_count());
+  app.add_option("-a,--algorithm", verify.algorithm, "Only this module or module/variant");
+  app.add_option("--param", verify.params, "KEY=VALUE for the module");
+  add_home(app, verify.home);
+  app.add_flag("--plans-only", verify.plans_only, "Make no real runs");
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app{"Starts, measures and inspects Tutti jobs.", "tutti"};
+  app.option_defaults()->always_capture_default();
+  app.require_subcommand(1);
+  const int version = tutti_version();
+  app.set_version_flag("--version", fmt::format("tutti {}.{}.{}", version / 10000, version / 100 % 100, version % 100));
+  int code = 0;
+
+  RunOptions run;
+  add_run(add_command(app, "run", "Start local ranks of a program", run_command, run, code), run);
+  BenchOptions bench;
+  bench.job.command_line.assign(argv, argv + argc);
+  add_bench(add_command(app, "bench", "Time and check collectives", bench_command, bench, code), bench);
+  TuneOptions tune;
+  tune.job.command_line = bench.job.command_line;
+  add_tune(add_command(app, "tune", "Time every variant and write a tuning table", tune_command, tune, code), tune);
+  bool info_json = false;
+  app.add_subcommand("info", "Show devices, links, modules and settings")
+      ->callback([&] { code = info_command(info_json); })
+      ->add_flag("--json", info_json, "Print JSON");
+  ExplainOptions explain;
+  add_explain(add_command(app, "explain", "Show which algorithm wins, and why", explain_command, explain, code),
+              explain);
+  VerifyOptions verify;
+  add_verify(add_command(app, "verify", "Check modules for conformance", verify_command, verify, code), verify);
+
+  StatusOptions status;
+  auto& status_app = add_command(app, "status", "Show whom a job's ranks wait for", status_command, status, code);
+  status_app.add_option("address", status.address, "The job's TUTTI_ROOT; its TUTTI_TOKEN must be in the environment")
+      ->envname("TUTTI_ROOT")
+      ->required();
+  status_app.add_option("--timeout-ms", status.timeout_ms, "Time to wait for answers")->check(CLI::Range(1, 1 << 30));
+  status_app.add_flag("--json", status.json, "Print JSON");
+
+  CheckOptions check;
+  auto& check_app = add_command(app, "check", "List where two size matrices disagree", check_command, check, code);
+  check_app.add_option("send", check.send, "Row i: what rank i sends to each rank")->required();
+  check_app.add_option("recv", check.receive, "Row i: what rank i expects from each rank; omit to print SEND as read");
+  check_app.add_flag("--same-layout", check.same_layout, "Rows are senders in both files");
+
+  PlotOptions plot;
+  auto& plot_app = add_command(app, "plot", "Draw the JSON of tutti bench", plot_command, plot, code);
+  plot_app.add_option("results", plot.inputs, "Files from tutti bench --json")->required();
+  plot_app.add_option("-o,--output", plot.output, "The SVG file")->required();
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kCannotRun;
+  }
+  return code;
+}
+
+}  // namespace
+}  // namespace tutti::tools
+
+int main(int argc, char** argv) {
+  try {
+    return tutti::tools::dispatch(argc, argv);
+  } catch (const std::exception& error) {
+    std::fflush(stdout);
+    std::fprintf(stderr, "tutti: %s\n", error.what());
+    return tutti::tools::kCannotRun;
+  }
+}

@@ -1,0 +1,87 @@
+#include "common/problem.hpp"
+#include "verify/subject.hpp"
+
+namespace tutti::tools {
+namespace {
+
+/// Returns whether the registry took every module.
+bool load_modules(tutti_registry_t* registry, const Words& paths) {
+  bool loaded = true;
+  for (const std::string& path : paths) {
+    const std::string explicit_path = path.find('/') == std::string::npos ? "./" + path : path;
+    if (tutti_registry_add_path(registry, explicit_path.c_str()) == TUTTI_OK) continue;
+    fmt::print("FAILED  ABI: {}\n", tutti_last_error());
+    loaded = false;
+  }
+  for (std::uint32_t i = 0; paths.empty() && tutti_registry_refusal(registry, i) != nullptr; ++i) {
+    fmt::print("FAILED  ABI: {}\n", tutti_registry_refusal(registry, i));
+    loaded = false;
+  }
+  return loaded;
+}
+
+std::vector<Subject> list_subjects(const tutti_registry_t* registry, const std::string& only) {
+  std::vector<Subject> subjects;
+  for (std::uint32_t i = 0; const tutti_module_t* module = tutti_registry_module(registry, i); ++i) {
+    const std::size_t before = subjects.size();
+    for (const tutti_variant_t& variant : variants_of(*module)) {
+      const std::string algorithm = fmt::format("{}/{}", module->name, variant.name);
+      if (!only.empty() && only != module->name && only != algorithm) continue;
+      const Collective& pattern = parse_collective(variant.pattern != nullptr ? variant.pattern : variant.collective);
+      subjects.push_back({algorithm, variant, &pattern});
+    }
+    if (subjects.size() == before) continue;
+    fmt::print("ok      {}: ABI {}, {} variants, {} kernels\n", module->name, module->abi_version,
+               module->variant_count, module->kernel_count);
+  }
+  std::fflush(stdout);
+  return subjects;
+}
+
+/// Returns whether the subject passed.
+bool print_subject(const Subject& subject, bool with_runs) {
+  std::string counts;
+  std::string notes;
+  bool passed = true;
+  const auto add = [&](const char* stage, const Tally& tally) {
+    counts += fmt::format(" {:>4} {}", tally.checked, stage);
+    if (!tally.failure.empty()) {
+      notes += fmt::format("          {}: {}\n", stage, tally.failure);
+      passed = false;
+    } else if (tally.checked == 0) {
+      notes += fmt::format("          no {}: {}\n", stage, tally.skipped);
+    }
+  };
+  add("plans", subject.plans);
+  add("estimates", subject.estimates);
+  if (with_runs) add("runs", subject.runs);
+  const char* verdict = subject.plans.checked > 0 ? "ok" : "skipped";
+  fmt::print("{:<7} {:<27} {:<18}{}\n{}", passed ? verdict : "FAILED", subject.algorithm, subject.variant.collective,
+             counts, notes);
+  return passed;
+}
+
+}  // namespace
+
+int verify_command(const VerifyOptions& options) {
+  const Registry registry = make_registry(options.modules.empty() ? 0 : TUTTI_REGISTRY_EMPTY);
+  const bool loaded = load_modules(registry.get(), options.modules);
+  std::vector<Subject> subjects = list_subjects(registry.get(), options.algorithm);
+  if (subjects.empty() && !loaded) return 1;
+  if (subjects.empty())
+    throw Problem{"there is no algorithm '{}' to verify; tutti info lists the modules", options.algorithm};
+
+  check_plans(subjects, registry.get(), options);
+  if (!options.plans_only) check_runs(subjects, registry.get(), options);
+  std::size_t failed = 0;
+  std::size_t checked = 0;
+  for (const Subject& subject : subjects) {
+    if (!print_subject(subject, !options.plans_only)) ++failed;
+    if (subject.plans.checked > 0) ++checked;
+  }
+  fmt::print("{} of {} variants checked, {} failed\n", checked, subjects.size(), failed);
+  if (checked == 0) fmt::print("every call was declined; try other --ranks, or give the module its --param\n");
+  return loaded && failed == 0 && checked > 0 ? 0 : 1;
+}
+
+}  // namespace tutti::tools
