@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/common.sh"
+module=$build/tests/tools/faulty/sample.so
+
+TUTTI_TIMEOUT_MS=1234 expect "info shows links, modules and settings" 0 "nvlink.*ring, version.*TUTTI_TIMEOUT_MS +1234" info
+TUTTI_TIMEOUT=5 expect "info names a misspelt setting" 2 "TUTTI_TIMEOUT" info
+
+cluster=(explain -n 16384 --ranks-per-machine 8 --gpus-per-machine 8)
+expect "explain shows why variants declined" 0 "predicted.*declined: " "${cluster[@]}" -s 8
+"$tutti" "${cluster[@]}" -s 8 --json >"$scratch/explain.json"
+holds "explain picks few hops for a small call on many ranks" "$scratch/explain.json" \
+  'sum(link["hops"] for link in d["calls"][0]["candidates"][0]["links"].values()) < 64'
+expect "explain prints a plan" 0 "channel 0.*input\[0\] -> rank" explain -n 4 --home host -a ring --plan 1 --svg "$scratch/plan.svg"
+is_svg "explain draws every rank's plan" "$scratch/plan.svg" "rank 3"
+expect "explain refuses an op that the type lacks" 2 "xor" explain --home host --op xor
+expect "explain lists the collectives when one is unknown" 2 "all_gather" explain -c all_gander
+
+expect "verify passes the bundled modules" 0 " 0 failed" verify -n 1,2,5,12
+expect "verify passes a sound module" 0 "ok +sample/all.* [1-9][0-9]* runs" verify "$module"
+FAULT="none, as a new collective" expect "verify runs a module's own collective" 0 "total.* [1-9][0-9]* runs" verify "$module" -n 2
+FAULT=abi expect "verify refuses another ABI" 1 "FAILED +ABI" verify "$module"
+FAULT=twice expect "verify finds a wrong plan" 1 "plans: 2 ranks on one machine.*rank [01]" verify "$module"
+FAULT=deadlock expect "verify finds a deadlock" 1 "plans: 2 ranks.*deadlock" verify "$module"
+FAULT=estimate expect "verify finds a false estimate" 1 "estimates: .*claims 0 bytes" verify "$module" --plans-only
+FAULT=step expect "verify finds a wrong step by running it" 1 "runs: a wrong result" verify "$module" -n 2
+expect "verify does not pass a module that declines everything" 1 "too many ranks" verify "$module" -n 9 --plans-only
+expect "verify names a file that is no module" 1 "FAILED +ABI: .*common.sh" verify "$(dirname "$0")/common.sh"
