@@ -1,0 +1,99 @@
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "bindings/nccl/errors.hpp"
+#include "bindings/nccl/home.hpp"
+#include "bindings/nccl/settings.hpp"
+
+namespace tutti::nccl {
+
+struct DestroyComm {
+  void operator()(tutti_comm_t* comm) const { tutti_comm_destroy(comm); }
+};
+using OwnedComm = std::unique_ptr<tutti_comm_t, DestroyComm>;
+
+/// The factor of a PreMulSum op.
+struct Factor {
+  tutti_dtype_t dtype = TUTTI_F32;
+  const void* on_device = nullptr;
+  std::uint64_t immediate = 0;
+};
+
+struct Window {
+  std::uintptr_t first = 0;
+  std::size_t bytes = 0;
+  tutti_window_t* symmetric = nullptr;  ///< Null if the range works as plain memory.
+};
+
+/// What an ncclComm_t stands for. Each call holds a share of it, so that another thread may abort it meanwhile.
+class Comm : public std::enable_shared_from_this<Comm> {
+ public:
+  enum class Phase : std::uint8_t { kOpen, kFinalized, kRevoked };
+
+  Comm(OwnedComm raw, Settings given, Home where, int own_rank, int rank_count)
+      : settings{std::move(given)}, home{where}, rank{own_rank}, size{rank_count}, raw_{std::move(raw)} {}
+
+  /// Gives the communicator a handle, which find() accepts until withdraw().
+  ncclComm_t publish();
+  void withdraw();
+  [[nodiscard]] static std::shared_ptr<Comm> find(ncclComm_t handle);
+
+  [[nodiscard]] tutti_comm_t* raw() const { return raw_.get(); }
+
+  /// Ends its calls, on all ranks, without that counting as a failure here.
+  void revoke() {
+    phase = Phase::kRevoked;
+    tutti_comm_abort(raw());
+  }
+
+  /// Runs `work` on a thread of its own, for a non-blocking communicator. poll() gives its outcome.
+  void run_in_background(std::function<void()> work);
+  /// Waits for that work.
+  void settle();
+  /// Throws the first failure, or says whether anything is still in progress.
+  [[nodiscard]] ncclResult_t poll();
+  /// As the free function, but with the fullest account of a failure of the communicator itself.
+  void check(tutti_status_t status);
+  /// Whether the caller has heard of such a failure.
+  [[nodiscard]] bool failure_reported() const { return failure_reported_; }
+
+  [[nodiscard]] ncclRedOp_t add_factor(const Factor& factor);
+  [[nodiscard]] Factor factor(ncclRedOp_t op);
+  void remove_factor(ncclRedOp_t op);
+
+  [[nodiscard]] ncclWindow_t add_window(const Window& window);
+  [[nodiscard]] Window remove_window(ncclWindow_t handle);
+  /// The symmetric window that holds a range, or null.
+  [[nodiscard]] tutti_window_t* window_of(const void* data, std::size_t bytes);
+
+  const Settings settings;
+  const Home home;
+  const int rank;
+  const int size;
+  std::atomic<Phase> phase{Phase::kOpen};
+
+ private:
+  [[nodiscard]] Failure diagnosis(tutti_status_t status);
+
+  OwnedComm raw_;
+  std::atomic<bool> failure_reported_{false};
+  std::atomic<bool> busy_{false};
+  std::mutex mutex_;
+  std::condition_variable settled_;
+  std::optional<Failure> background_failure_;
+  std::map<ncclRedOp_t, Factor> factors_;
+  std::list<Window> windows_;
+};
+
+}  // namespace tutti::nccl

@@ -1,0 +1,89 @@
+#include "bindings/nccl/errors.hpp"
+
+#include <cstdio>
+#include <mutex>
+
+#include "bindings/nccl/settings.hpp"
+
+namespace tutti::nccl {
+namespace {
+
+// Plain arrays: they need no memory when it has run out, and no destructor while threads outlive main().
+using ErrorText = std::array<char, 4096>;
+std::mutex last_error_mutex;
+ErrorText last_error{};
+
+ncclResult_t result_of(tutti_status_t status) {
+  switch (status) {
+    case TUTTI_ERROR_INVALID_ARGUMENT:
+      return ncclInvalidArgument;
+    case TUTTI_ERROR_UNSUPPORTED:
+    case TUTTI_ERROR_MISMATCH:
+    case TUTTI_ERROR_CAPACITY:
+      return ncclInvalidUsage;
+    case TUTTI_ERROR_OUT_OF_MEMORY:
+    case TUTTI_ERROR_SYSTEM:
+      return ncclSystemError;
+    case TUTTI_ERROR_DEVICE:
+      return ncclUnhandledCudaError;
+    case TUTTI_ERROR_PEER_LOST:
+    case TUTTI_ERROR_TIMEOUT:  // Later NCCLs have a code for this, but programs built for 2.28 do not know it.
+    case TUTTI_ERROR_ABORTED:
+      return ncclRemoteError;
+    default:
+      return ncclInternalError;
+  }
+}
+
+}  // namespace
+
+Failure failure_of(tutti_status_t status, const char* text) {
+  return {result_of(status), fmt::format("{}: {}", tutti_status_name(status), text)};
+}
+
+void check(tutti_status_t status) {
+  if (status != TUTTI_OK && status != TUTTI_IN_PROGRESS) throw failure_of(status, tutti_last_error());
+}
+
+void remember_error(const char* text) noexcept {
+  ErrorText fresh{};
+  std::snprintf(fresh.data(), fresh.size(), "%s", text);
+  const std::lock_guard lock{last_error_mutex};
+  if (fresh != last_error && debug_level() >= DebugLevel::kWarn) std::fprintf(stderr, "tutti (as NCCL): %s\n", text);
+  last_error = fresh;
+}
+
+ncclResult_t remember_exception() noexcept {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    remember_error(failure.what());
+    return failure.result;
+  } catch (const std::exception& error) {  // No memory, or no thread.
+    remember_error(error.what());
+    return ncclSystemError;
+  }
+}
+
+}  // namespace tutti::nccl
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) {
+  using namespace tutti::nccl;
+  thread_local ErrorText copy{};
+  const std::lock_guard lock{last_error_mutex};
+  copy = last_error;
+  return copy.data();
+}
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  constexpr std::array kTexts{"no error",
+                              "unhandled cuda error (ncclGetLastError gives the cause)",
+                              "unhandled system error (ncclGetLastError gives the cause)",
+                              "internal error in Tutti (ncclGetLastError gives the cause)",
+                              "invalid argument (ncclGetLastError names it)",
+                              "invalid usage (ncclGetLastError gives the cause)",
+                              "a remote rank failed or cannot be reached (ncclGetLastError names it)",
+                              "operation in progress"};
+  const auto index = static_cast<std::size_t>(result);
+  return index < kTexts.size() ? kTexts[index] : "unknown result code";
+}

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <tutti/tutti.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "bindings/nccl/api.hpp"
+
+namespace tutti::nccl {
+
+struct Failure : std::runtime_error {
+  Failure(ncclResult_t code, const std::string& text) : std::runtime_error{text}, result{code} {}
+  ncclResult_t result;
+};
+
+template <typename... Values>
+[[noreturn]] void refuse(ncclResult_t result, fmt::format_string<Values...> format, Values&&... values) {
+  throw Failure{result, fmt::format(format, std::forward<Values>(values)...)};
+}
+
+template <typename Target>
+Target& required(Target* pointer, const char* name) {
+  if (pointer == nullptr) refuse(ncclInvalidArgument, "`{}` is NULL", name);
+  return *pointer;
+}
+
+[[nodiscard]] Failure failure_of(tutti_status_t status, const char* text);
+
+/// Throws the failure of the C call that this thread has just made, if it had one.
+void check(tutti_status_t status);
+
+/// Makes `text` the process's last error. NCCL has one for all threads, and PyTorch reads it on any of them.
+void remember_error(const char* text) noexcept;
+
+/// Remembers the exception that is being handled, and gives its code.
+[[nodiscard]] ncclResult_t remember_exception() noexcept;
+
+/// Runs the body of an exported function.
+template <typename Body>
+ncclResult_t guarded(Body&& body) noexcept {
+  try {
+    return std::forward<Body>(body)();
+  } catch (...) {
+    return remember_exception();
+  }
+}
+
+}  // namespace tutti::nccl

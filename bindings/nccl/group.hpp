@@ -1,0 +1,92 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "bindings/nccl/comm.hpp"
+
+namespace tutti::nccl {
+
+/// What one thread has asked for since its outermost ncclGroupStart().
+class Group {
+ public:
+  /// Work that waits for other ranks or for the GPU.
+  using Job = std::function<void()>;
+
+  [[nodiscard]] static Group& of_this_thread();
+  [[nodiscard]] bool open() const { return depth_ > 0; }
+
+  void start() { ++depth_; }
+  /// Closing the outermost level does the work. With `microseconds`, it prices the calls and drops everything.
+  [[nodiscard]] ncclResult_t end(float* microseconds = nullptr);
+  /// Makes end() fail and start nothing.
+  void spoil(ncclResult_t result) noexcept;
+
+  /// Notes a call, and gives the group to record it in. A transfer has no `facts.collective`.
+  [[nodiscard]] tutti_group_t* add_call(std::shared_ptr<Comm> comm, const tutti_call_facts_t& facts);
+  /// Notes a communicator whose creation has begun. If the group fails, it is destroyed and `*handle` is cleared.
+  void add_creation(std::shared_ptr<Comm> comm, ncclComm_t* handle);
+  /// One communicator's jobs run in order, and different ones' side by side: they may be ranks that wait for each
+  /// other. Only `may_outlast` jobs of a non-blocking communicator go on after end(). A job holds no share of `comm`.
+  void add_job(const std::shared_ptr<Comm>& comm, Job job, bool may_outlast);
+
+ private:
+  struct Call {
+    std::shared_ptr<Comm> comm;
+    tutti_call_facts_t facts;
+  };
+  struct Creation {
+    std::shared_ptr<Comm> comm;
+    ncclComm_t* handle;
+  };
+  struct Jobs {
+    std::shared_ptr<Comm> comm;
+    std::vector<Job> list;
+    bool may_outlast;
+  };
+  struct DiscardGroup {
+    void operator()(tutti_group_t* group) const { tutti_group_discard(group); }
+  };
+  struct Work {
+    std::unique_ptr<tutti_group_t, DiscardGroup> recorded;
+    std::vector<Call> calls;
+    std::vector<Creation> creations;
+    std::vector<Jobs> jobs;
+    ncclResult_t spoiled = ncclSuccess;
+
+    [[nodiscard]] ncclResult_t finish_creations();
+    void submit_calls();
+    [[nodiscard]] ncclResult_t run_jobs();
+    [[nodiscard]] float price() const;
+    void drop_creations();
+  };
+
+  int depth_ = 0;
+  Work work_;
+};
+
+/// Runs the body of an exported function that may be called inside a group, which its failure spoils.
+template <typename Body>
+ncclResult_t guarded_in_group(Body&& body) noexcept {
+  const ncclResult_t result = guarded(std::forward<Body>(body));
+  if (result != ncclSuccess && result != ncclInProgress) Group::of_this_thread().spoil(result);
+  return result;
+}
+
+/// Lets `body` add to this thread's group. If none is open, the work is done before this returns.
+template <typename Body>
+ncclResult_t as_group(Body&& body) noexcept {
+  Group& group = Group::of_this_thread();
+  group.start();
+  const ncclResult_t added = guarded_in_group([&] {
+    std::forward<Body>(body)(group);
+    return ncclSuccess;
+  });
+  const ncclResult_t ended = guarded([&] { return group.end(); });
+  return added != ncclSuccess ? added : ended;
+}
+
+}  // namespace tutti::nccl

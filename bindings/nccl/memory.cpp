@@ -1,0 +1,63 @@
+// Allocation, registration and windows.
+#include "bindings/nccl/group.hpp"
+
+using namespace tutti::nccl;
+
+ncclResult_t ncclMemAlloc(void** data, std::size_t bytes) {
+  return guarded([&] {
+    required(data, "ptr") = nullptr;
+    const Home home = current_home();
+    if (bytes > 0) check(tutti_mem_alloc(home.kind, home.device, bytes, data));
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclMemFree(void* data) {
+  return guarded([&] {
+    check(tutti_mem_free(data));
+    return ncclSuccess;
+  });
+}
+
+// This registration is local, and zero-copy must be agreed by all ranks, so there is nothing to set up.
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* data, std::size_t /*bytes*/, void** handle) {
+  return guarded_in_group([&] {
+    static_cast<void>(Comm::find(comm));
+    required(handle, "handle") = data;
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* /*handle*/) {
+  return guarded_in_group([&] {
+    static_cast<void>(Comm::find(comm));
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* data, std::size_t bytes, ncclWindow_t* window, int flags) {
+  return as_group([&](Group& group) {
+    const std::shared_ptr<Comm> found = Comm::find(comm);
+    required(window, "win") = nullptr;
+    if (data == nullptr || bytes == 0) refuse(ncclInvalidArgument, "a window cannot be empty");
+    const auto job = [&owner = *found, data, bytes, window, flags] {
+      Window made{reinterpret_cast<std::uintptr_t>(data), bytes};
+      // Only this flag promises that all ranks' buffers are in windows whenever one rank's are.
+      if ((flags & kSymmetricWindow) != 0) {
+        const tutti_status_t status = tutti_window_register(owner.raw(), data, bytes, &made.symmetric);
+        // Memory from another allocator is refused on all ranks alike, and then works as plain memory.
+        if (status != TUTTI_ERROR_INVALID_ARGUMENT) owner.check(status);
+      }
+      *window = owner.add_window(made);
+    };
+    group.add_job(found, job, false);
+  });
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
+  return guarded_in_group([&] {
+    const std::shared_ptr<Comm> found = Comm::find(comm);
+    if (window != nullptr) check(tutti_window_deregister(found->remove_window(window).symmetric));
+    return ncclSuccess;
+  });
+}
