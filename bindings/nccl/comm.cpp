@@ -43,7 +43,7 @@ std::shared_ptr<Comm> Comm::find(ncclComm_t handle) {
 void Comm::run_in_background(std::function<void()> work) {
   settle();
   const std::lock_guard lock{mutex_};
-  // The thread holds no share, so that it never is the one to destroy; the ways of ending wait in settle().
+  // The thread holds no share, so that it never is the one to destroy; the destructor waits for it.
   std::thread{[this, work = std::move(work)]() mutable {
     const ncclResult_t result = guarded([&] {
       std::exchange(work, nullptr)();

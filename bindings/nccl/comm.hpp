@@ -43,6 +43,9 @@ class Comm : public std::enable_shared_from_this<Comm> {
 
   Comm(OwnedComm raw, Settings given, Home where, int own_rank, int rank_count)
       : settings{std::move(given)}, home{where}, rank{own_rank}, size{rank_count}, raw_{std::move(raw)} {}
+  Comm(const Comm&) = delete;
+  Comm& operator=(const Comm&) = delete;
+  ~Comm() { settle(); }
 
   /// Gives the communicator a handle, which find() accepts until withdraw().
   ncclComm_t publish();

@@ -9,7 +9,7 @@ namespace {
 
 void announce_once() {
   static std::atomic<bool> announced{false};
-  if (debug_level() < DebugLevel::kVersion || announced.exchange(true)) return;
+  if (debug_level() < DebugLevel::kBanner || announced.exchange(true)) return;
   const int version = tutti_version();
   std::fprintf(stderr, "Tutti %d.%d.%d, standing in for NCCL %d.%d.%d\n", version / 10000, version / 100 % 100,
                version % 100, kVersion / 10000, kVersion / 100 % 100, kVersion % 100);

@@ -51,8 +51,8 @@ class Group {
     void operator()(tutti_group_t* group) const { tutti_group_discard(group); }
   };
   struct Work {
+    std::vector<Call> calls;  ///< They keep the communicators of `recorded` alive.
     std::unique_ptr<tutti_group_t, DiscardGroup> recorded;
-    std::vector<Call> calls;
     std::vector<Creation> creations;
     std::vector<Jobs> jobs;
     ncclResult_t spoiled = ncclSuccess;

@@ -15,7 +15,7 @@ namespace tutti::nccl {
 /// An environment variable, or null if it is unset or empty.
 [[nodiscard]] const char* variable(const char* name) noexcept;
 
-enum class DebugLevel : std::uint8_t { kNone, kVersion, kWarn, kInfo, kTrace };
+enum class DebugLevel : std::uint8_t { kNone, kBanner, kWarn, kInfo, kTrace };
 [[nodiscard]] DebugLevel debug_level() noexcept;
 
 /// What a config and the NCCL_ variables ask for, in Tutti's terms. A TUTTI_ variable outranks its NCCL_ twin.

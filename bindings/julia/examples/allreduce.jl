@@ -2,7 +2,8 @@
 using Tutti
 
 Comm() do comm
-    values = fill(Float32(comm.rank + 1), 1024)
-    allreduce!(comm, values, +; algorithm="ring", prefer=true)
-    print("Julia rank $(comm.rank) of $(comm.size): sum $(Int(values[end])) by $(Tutti.lastcall(comm).algorithm)\n")
+    values = Float32[comm.rank + i for i in 0:999]
+    allreduce!(comm, values, +)
+    algorithm = Tutti.lastcall(comm).algorithm
+    print("Julia rank $(comm.rank) of $(comm.size): last sum $(Int(values[end])), by $algorithm\n")
 end

@@ -3,8 +3,9 @@ use tutti::{Comm, Config, Op};
 
 fn main() -> tutti::Result<()> {
     let comm = Comm::from_env(&Config::new())?;
-    let mut values = vec![comm.rank() as f32 + 1.0; 1024];
-    comm.run(tutti::all_reduce_in_place(&mut values, Op::Sum).prefer("ring"))?;
-    println!("Rust rank {} of {}: sum {} by {}", comm.rank(), comm.size(), values[1023], comm.last_call()?.algorithm);
+    let mut values: Vec<_> = (0..1000).map(|i| (comm.rank() + i) as f32).collect();
+    comm.run(tutti::all_reduce_in_place(&mut values, Op::Sum))?;
+    let algorithm = comm.last_call()?.algorithm;
+    println!("Rust rank {} of {}: last sum {}, by {algorithm}", comm.rank(), comm.size(), values[999]);
     Ok(())
 }

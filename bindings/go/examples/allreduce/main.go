@@ -17,16 +17,16 @@ func run(ctx context.Context) error {
 	}
 	defer comm.Close()
 
-	values := make([]float32, 1024)
+	values := make([]float32, 1000)
 	for i := range values {
-		values[i] = float32(comm.Rank() + 1)
+		values[i] = float32(comm.Rank() + i)
 	}
 	buffer := tutti.Slice(values)
-	if err := comm.Run(ctx, tutti.AllReduce(buffer, buffer, tutti.Sum).Prefer("ring")); err != nil {
+	if err := comm.Run(ctx, tutti.AllReduce(buffer, buffer, tutti.Sum)); err != nil {
 		return err
 	}
 	call, err := comm.LastCall()
-	fmt.Printf("Go rank %d of %d: sum %v by %s\n", comm.Rank(), comm.Size(), values[1023], call.Algorithm)
+	fmt.Printf("Go rank %d of %d: last sum %v, by %s\n", comm.Rank(), comm.Size(), values[999], call.Algorithm)
 	return err
 }
 
