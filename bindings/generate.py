@@ -60,7 +60,7 @@ def parse_declaration(text: str) -> Declaration:
 
 
 def parse_header(path: Path) -> Header:
-    text = re.sub(r"/\*.*?\*/|^#[^\n]*", "", path.read_text(), flags=re.S | re.M)
+    text = re.sub(r"/\*.*?\*/|^#[^\n]*", "", path.read_text(), flags=re.DOTALL | re.MULTILINE)
     text = re.sub(r"\s+", " ", text)
     return Header(
         name=path.stem,

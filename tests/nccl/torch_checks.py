@@ -178,7 +178,7 @@ def main() -> int:
             check()
             synchronize()
             print(f"PASSED: {check.__name__}", flush=True)
-        except Exception:
+        except (AssertionError, RuntimeError, TypeError, ValueError):
             traceback.print_exc()
             print(f"FAILED: {check.__name__} on rank {RANK}", flush=True)
             failures += 1
