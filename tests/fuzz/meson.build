@@ -1,7 +1,10 @@
 # Each is <name>_fuzzer.cpp, with seeds in corpus/<name>. With clang and -Dcpp_args=-fsanitize=fuzzer-no-link they run
 # under libFuzzer; otherwise replay.cpp feeds them the seeds and seeded mutations.
 fuzzers = {
+  'bootstrap': layers_dep,
+  'id': layers_dep,
   'plan': tutti_dep,
+  'settings': layers_dep,
   'tuning': layers_dep,
 }
 

@@ -31,8 +31,8 @@ void set_socket_option(const FileDescriptor& socket, int level, int name, int va
 
 socklen_t fill_local_name(sockaddr_un& address, std::uint64_t name) {
   address.sun_family = AF_UNIX;
-  const auto written = fmt::format_to_n(&address.sun_path[1], sizeof address.sun_path - 1, "tutti-{:016x}", name);
-  return static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + written.size);
+  const std::size_t length = fmt::format("tutti-{:016x}", name).copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  return static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
 }
 
 }  // namespace
