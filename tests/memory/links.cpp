@@ -66,6 +66,8 @@ TEST_CASE("ranks with mixed homes, and a GPU with peer access off, meet in host 
         const Ensemble ensemble{player};
         expect_carrier(ensemble.exchange({1 - player.rank}), player.rank, TUTTI_LINK_THROUGH_HOST);
         CHECK(ensemble.links->usage().device_bytes == 0);
+        CHECK(ensemble.site.topology->view().outer_class >= TUTTI_LINK_THROUGH_HOST);
+        CHECK_FALSE(ensemble.site.topology->one_address_space());
         if (player.gpu != nullptr) CHECK(device::Gpu::current_ordinal(player.settings) == -1);
       });
     }
@@ -133,6 +135,16 @@ TEST_CASE("a wait for a rank that never answers ends with a timeout or an abort"
       player.meet();
     });
   }
+}
+
+TEST_CASE("a GPU that the process does not have is refused with the count") {
+  run_players(seat_per_gpu(1, "pcie", false), [](Player& player) {
+    for (const int ordinal : {-1, 1}) {
+      const Error error = error_of([&] { player.gpu = device::Gpu::open(ordinal, player.settings); });
+      CHECK(error.status() == TUTTI_ERROR_INVALID_ARGUMENT);
+      CHECK(mentions(error, "sees 1 GPUs"));
+    }
+  });
 }
 
 TEST_CASE("all ranks of a GPU see the same doorbells") {

@@ -9,8 +9,8 @@
 #include "transport/memory/links.hpp"
 
 #include <algorithm>
-#include <compare>
 #include <atomic>
+#include <compare>
 #include <condition_variable>
 #include <map>
 #include <mutex>

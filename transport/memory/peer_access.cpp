@@ -10,11 +10,12 @@ std::shared_ptr<void> PeerAccess::claim(std::int32_t peer) {
   const Place& own = topology.place(rank);
   const Place& other = topology.place(peer);
   if (!own.on_gpu || !other.on_gpu || own.machine != other.machine || refused_.contains(peer)) return nullptr;
-  if (peer != rank && !site_.settings->peer_access) return nullptr;
-  if (own.gpu == other.gpu) return std::make_shared<char>();
+  if (peer != rank && !own.peer_access) return nullptr;
+  const bool planned = topology.link_class(rank, peer) != TUTTI_LINK_THROUGH_HOST;
+  if (own.gpu == other.gpu) return planned ? std::make_shared<char>() : nullptr;
   if (topology.peer_link(rank, peer) == TUTTI_LINK_THROUGH_HOST) return nullptr;
   if (site_.grants == nullptr || (own.nvswitch && other.nvswitch)) return std::make_shared<char>();
-  if (topology.link_class(rank, peer) != TUTTI_LINK_THROUGH_HOST) return site_.grants->acquire(own.gpu, other.gpu);
+  if (planned) return site_.grants->acquire(own.gpu, other.gpu);
 
   // A link that leaves the island must not take a slot that the island will need.
   std::erase_if(outside_island_, [](const auto& entry) { return entry.second.expired(); });

@@ -125,8 +125,8 @@ std::shared_ptr<const Topology> Topology::describe(const tutti_machine_descripti
     Place& place = places.emplace_back(described_place(seat % seats, seats, gpus, hardware.get(), machine));
     place.machine = seat / seats;
     place.process = rank;
-    place.peer_slots = settings.peer_access ? settings.peer_slots : 0;
-    place.nvswitch = place.nvswitch && settings.peer_access;
+    place.peer_access = settings.peer_access || !place.on_gpu;
+    place.peer_slots = settings.peer_slots;
   }
   return std::make_shared<const Topology>(std::move(places), settings);
 }

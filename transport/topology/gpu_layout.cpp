@@ -76,6 +76,7 @@ tutti_link_class GpuLayout::slowest(const Tour& group) const {
 }
 
 std::uint32_t GpuLayout::slots(std::size_t gpu) const {
+  if (!place(gpu).peer_access) return 0;
   return place(gpu).nvswitch ? std::numeric_limits<std::uint32_t>::max() : place(gpu).peer_slots;
 }
 

@@ -121,6 +121,7 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
   place.context = device::address_of(gpu->context());
   place.under_mps = gpu->under_mps();
   place.multiprocessors = gpu->multiprocessors();
+  place.peer_access = settings.peer_access;
   place.peer_slots = settings.peer_slots;
   if (settings.peer_access) place.peers = find_peer_gpus(*gpu);
   place.nvswitch = std::count_if(place.peers.begin(), place.peers.end(), [](const PeerGpu& peer) {
@@ -139,7 +140,7 @@ void Place::write(Writer& writer) const {
       .put(package)
       .put(pci_switch)
       .put(pci_address);
-  writer.put(peer_slots).put(nvswitch).put(static_cast<std::uint32_t>(peers.size()));
+  writer.put(peer_access).put(peer_slots).put(nvswitch).put(static_cast<std::uint32_t>(peers.size()));
   for (const PeerGpu& peer : peers) writer.put(peer);
 }
 
@@ -153,7 +154,8 @@ Place Place::read(Reader& reader) {
   get(place.machine, place.process, place.on_gpu, place.gpu, place.context, place.under_mps, place.multiprocessors);
   get(place.numa_node, place.cores, place.cpus);
   place.nic = reader.get_text();
-  get(place.nic_gigabits, place.package, place.pci_switch, place.pci_address, place.peer_slots, place.nvswitch);
+  get(place.nic_gigabits, place.package, place.pci_switch, place.pci_address);
+  get(place.peer_access, place.peer_slots, place.nvswitch);
   for (auto left = reader.get<std::uint32_t>(); left > 0; --left) place.peers.push_back(reader.get<PeerGpu>());
   return place;
 }

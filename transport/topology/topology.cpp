@@ -16,6 +16,7 @@ struct Topology::Facts {
     std::size_t index = 0;  // In its machine's layout.
     std::size_t group = 0;  // Likewise.
     tutti_sharing_value sharing = TUTTI_SHARING_NONE;
+    tutti_link_class among_mates = TUTTI_LINK_SAME_GPU;
   };
   struct Machine {
     GpuLayout layout;
@@ -77,7 +78,15 @@ void Topology::Facts::add_machine(const Ranks& ranks, const Settings& settings) 
     ++view.gpu_rank_count;
   }
   for (std::size_t gpu = first_gpu; gpu < gpus.size(); ++gpu) {
-    gpus[gpu].sharing = choose_sharing(gpus[gpu].mates, settings);
+    GpuUse& use = gpus[gpu];
+    use.sharing = choose_sharing(use.mates, settings);
+    const auto refuses = [this](std::int32_t rank) { return !places[rank].peer_access; };
+    if (use.sharing == TUTTI_SHARING_PHASES) {
+      use.among_mates = TUTTI_LINK_TIME_SLICED;
+    } else if (use.mates.size() > 1 && std::any_of(use.mates.begin(), use.mates.end(), refuses)) {
+      use.among_mates = TUTTI_LINK_THROUGH_HOST;
+      one_address_space = false;
+    }
   }
   machines.push_back({GpuLayout{std::move(users)}, ranks.size() > std::max<std::size_t>(cores, cpus.count())});
   add_islands(machines.back().layout, first_gpu, std::move(hosts));
@@ -96,7 +105,7 @@ void Topology::Facts::add_islands(const GpuLayout& layout, std::size_t first_gpu
       GpuUse& gpu = gpus[first_gpu + index];
       gpu.group = group;
       order.insert(order.end(), gpu.mates.begin(), gpu.mates.end());
-      if (gpu.sharing == TUTTI_SHARING_PHASES) inner = TUTTI_LINK_TIME_SLICED;
+      inner = std::max(inner, gpu.among_mates);
     }
     if (!all_apart) close_island(inner);
   }
@@ -134,7 +143,7 @@ tutti_link_class Topology::Facts::link_class(std::int32_t from, std::int32_t to)
   }
   const GpuUse& a = gpus[gpu_of[from]];
   const GpuUse& b = gpus[gpu_of[to]];
-  if (&a == &b) return from != to && a.sharing == TUTTI_SHARING_PHASES ? TUTTI_LINK_TIME_SLICED : TUTTI_LINK_SAME_GPU;
+  if (&a == &b) return from == to ? TUTTI_LINK_SAME_GPU : a.among_mates;
   const GpuLayout& layout = machines[machine_of[from]].layout;
   const bool assured = a.group == b.group || (layout.affords_all_peers(a.index) && layout.affords_all_peers(b.index));
   return assured ? layout.link(a.index, b.index) : TUTTI_LINK_THROUGH_HOST;

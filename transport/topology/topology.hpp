@@ -40,6 +40,7 @@ struct Place {
   std::int32_t package = -1;
   std::int64_t pci_switch = -1;   ///< Address of the GPU's outermost PCIe bridge.
   std::int64_t pci_address = -1;  ///< Domain, bus, device and function, packed so that they sort.
+  bool peer_access = true;        ///< Off on one rank, it is off for all on its GPU.
   std::uint32_t peer_slots = 8;
   bool nvswitch = false;       ///< Peer connections are unlimited.
   std::vector<PeerGpu> peers;  ///< Only those that the rank's process can see.
@@ -77,7 +78,7 @@ class Topology {
   [[nodiscard]] std::span<const std::int32_t> gpu_mates(std::int32_t rank) const;
   /// ONE_LAUNCH where all mates share a context; else SEPARATE under MPS; else PHASES. TUTTI_SHARED_GPU overrides it.
   [[nodiscard]] tutti_sharing_value sharing(std::int32_t rank) const;
-  /// Whether all ranks share a process and a home, and so reach each other's plain buffers.
+  /// Whether all ranks share a process and a home, and so may reach each other's plain buffers.
   [[nodiscard]] bool one_address_space() const;
   /// Whether the machine of `rank` has more ranks than cores.
   [[nodiscard]] bool crowded(std::int32_t rank) const;
