@@ -1,0 +1,96 @@
+#include "transport/network/proxy.hpp"
+
+#include <atomic>
+
+#include "tests/control/job.hpp"
+
+namespace tutti::test {
+namespace {
+
+/// One end of a link of one lane, worked by hand as a kernel would.
+class HandQueue {
+ public:
+  HandQueue(int peer, bool writes, std::uint32_t name, kit::QueueShape shape)
+      : end{peer, writes, name, shape}, lines_(shape.bytes() / sizeof(kit::Line)) {}
+
+  [[nodiscard]] std::byte* memory() { return reinterpret_cast<std::byte*>(lines_.data()); }
+  [[nodiscard]] std::atomic_ref<std::uint64_t> credit() { return std::atomic_ref{lines_.front().value}; }
+  [[nodiscard]] kit::Line& header(std::uint64_t count) {
+    return lines_.at((kit::kControlBytes + ((count % end.shape.depth) * end.shape.slot_bytes)) / sizeof(kit::Line));
+  }
+  [[nodiscard]] std::span<kit::Line> payload(std::uint64_t count, std::uint32_t bytes) {
+    return {&header(count) + (kit::payload_offset(bytes) / sizeof(kit::Line)), bytes / sizeof(kit::Line)};
+  }
+  void post(std::uint64_t count, std::uint32_t bytes) {
+    header(count).value = kit::header_value(bytes, bytes);
+    std::atomic_ref{header(count).flag}.store(kit::header_flag(count + 1, 0));
+  }
+  [[nodiscard]] bool has(std::uint64_t count) { return kit::header_is(std::atomic_ref{header(count).flag}, count + 1); }
+
+  const transport::LinkEnd end;
+
+ private:
+  std::vector<kit::Line> lines_;
+};
+
+void with_proxies(const std::function<void(Mesh&, const transport::Site&)>& body) {
+  with_meshes(2, 2, [&](Mesh& mesh, Failure& failure) {
+    const Settings settings = loopback_settings();
+    const std::vector<transport::Place> places{{.machine = 0, .process = 0}, {.machine = 1, .process = 1}};
+    body(mesh, {&mesh, &failure, &settings, std::make_shared<transport::Topology>(places, settings)});
+    CHECK(std::string{failure.error().what()} == "");
+  });
+}
+
+TEST_CASE("a network link flows while another is full, and closing delivers both") {
+  with_proxies([](Mesh& mesh, const transport::Site& site) {
+    constexpr kit::QueueShape kShape{1, 4, 262144 + kit::kSlotOverhead, 0};
+    const bool writes = mesh.rank() == 0;
+    HandQueue full{1 - mesh.rank(), writes, 1, kShape};
+    HandQueue flowing{1 - mesh.rank(), writes, 2, kShape};
+    transport::Proxy proxy{site};
+    proxy.carry(full.end, full.memory());
+    proxy.carry(flowing.end, flowing.memory());
+    for (std::uint64_t count = 0; writes && count < kShape.depth; ++count) full.post(count, 262144);
+    for (std::uint64_t count = 0; count < 60; ++count) {
+      const std::uint32_t bytes = 16U << (count % 15);
+      if (writes) {
+        REQUIRE(eventually([&] { return count - flowing.credit() < kShape.depth; }));
+        flowing.payload(count, bytes).back().value = count;
+        flowing.post(count, bytes);
+      } else {
+        if (count == 56) REQUIRE(eventually([&] { return mesh.state_of(0) == PeerState::kLeft; }));
+        REQUIRE(eventually([&] { return flowing.has(count); }));
+        CHECK(flowing.payload(count, bytes).back().value == count);
+        flowing.credit() = count + 1;
+      }
+    }
+    CHECK((writes ? full.credit() == 0 : full.has(kShape.depth - 1)));
+  });
+}
+
+TEST_CASE("a flagged message crosses the network only once all of its lines are written") {
+  with_proxies([](Mesh& mesh, const transport::Site& site) {
+    constexpr std::uint32_t kBytes = 8 * sizeof(kit::Line);
+    HandQueue queue{1 - mesh.rank(), mesh.rank() == 0, 1, {1, 2, 1024, 1}};
+    const auto lines = queue.payload(0, kBytes);
+    transport::Proxy proxy{site};
+    proxy.carry(queue.end, queue.memory());
+    if (queue.end.writes) {
+      queue.post(0, kBytes);
+      for (const std::size_t index : {7, 6, 5, 4, 0, 1, 2, 3}) {
+        std::this_thread::sleep_for(std::chrono::milliseconds{40});
+        lines[index].value = 100 + index;
+        std::atomic_ref{lines[index].flag}.store(1);
+      }
+    } else {
+      REQUIRE(eventually([&] { return queue.has(0); }));
+      for (std::size_t index = 0; index < lines.size(); ++index) {
+        CHECK((lines[index].value == 100 + index && lines[index].flag == 1));
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
