@@ -1,0 +1,43 @@
+// The kit runs the links and the plain folds. This file adds only the step that normalises.
+#include <tutti/kit/kernels.cuh>
+
+#include "row.cuh"
+
+namespace rmsnorm {
+namespace kit = tutti::kit;
+
+inline constexpr std::uint32_t kWires = kit::kBulk | kit::kZeroCopy;
+
+template <typename Type>
+struct Steps {
+  using Stored = typename Type::Stored;
+  static constexpr std::uint32_t kTeams = kit::kThreads / kTeam;
+
+  static __device__ bool run(const kit::Tile& tile, std::uint32_t& turn) {
+    if (!normalises(tile.source_count(), tile.kind(tile.source_count()))) {
+      return kit::HotSteps<kit::HotSum<Type>, kWires>::run(tile, turn);
+    }
+    const auto arguments = tile.arguments<Arguments>();
+    const std::uint32_t rows = tile.bytes / tile.call.granule_bytes;
+    const Stored* weight = tile.extra<Stored>(kWeight);
+    const bool aligned = kit::is_packed(tile);
+    for (std::uint32_t row = ((threadIdx.x / kTeam) - turn) % kTeams; row < rows; row += kTeams) {
+      const std::uint32_t first = row * arguments.hidden;
+      const Stored* sum = tile.data<Stored>(0) + first;
+      Stored* residual = tile.extra<Stored>(kResidual) + (tile.first_byte / sizeof(Stored)) + first;
+      Stored* out = tile.data<Stored>(1) + first;
+      if (aligned) {
+        normalise_row<Type, true>(sum, residual, weight, out, arguments);
+      } else {
+        normalise_row<Type, false>(sum, residual, weight, out, arguments);
+      }
+    }
+    turn += rows;
+    return true;
+  }
+};
+
+}  // namespace rmsnorm
+
+TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
+TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)

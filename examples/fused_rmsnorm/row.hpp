@@ -1,0 +1,33 @@
+// What host and GPU share about a row.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <tutti/kit/arithmetic.hpp>
+
+namespace rmsnorm {
+
+/// The call's extra buffers.
+enum Extra : std::uint8_t { kResidual, kWeight, kExtraCount };
+
+/// What `prepare` hands to a call's steps.
+struct Arguments {
+  std::uint32_t hidden;
+  float epsilon;
+};
+
+/// A team of threads takes a row, in packs. The host adds up squares in the team's order, to get the same bits.
+inline constexpr std::uint32_t kTeam = 128;
+inline constexpr std::uint32_t kWarp = 32;
+inline constexpr std::uint32_t kPackBytes = 16;
+
+TUTTI_HOST_DEVICE float inverse_rms(float squares, const Arguments& arguments) {
+  return 1 / std::sqrt((squares / static_cast<float>(arguments.hidden)) + arguments.epsilon);
+}
+
+/// The plans deliver a finished sum by a step from one source to the output. All other steps are plain folds.
+TUTTI_HOST_DEVICE bool normalises(std::uint32_t source_count, std::uint32_t first_destination_kind) {
+  return source_count == 1 && first_destination_kind == TUTTI_OPERAND_OUTPUT;
+}
+
+}  // namespace rmsnorm
