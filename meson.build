@@ -39,6 +39,7 @@ layers_dep = declare_dependency(link_with: layers, dependencies: library_depende
 subdir('bindings')
 subdir('algos')
 subdir('tools')
+subdir('examples')
 doctest = dependency('doctest', required: get_option('tests').disable_auto_if(meson.is_subproject()))
 if doctest.found()
   subdir('tests')

@@ -114,7 +114,8 @@ const char* prepare(void* /*user_data*/, void* /*state*/, std::uint32_t /*varian
   if (const char* fault = parse(*call, prepared)) return fault;
   const auto holds = [&](Extra extra, std::uint64_t elements) {
     const tutti_buffer_t& buffer = operands[extra];
-    return buffer.bytes >= elements * call->element_bytes && reinterpret_cast<std::uintptr_t>(buffer.data) % kPackBytes == 0;
+    return buffer.bytes >= elements * call->element_bytes &&
+           reinterpret_cast<std::uintptr_t>(buffer.data) % kPackBytes == 0;
   };
   if (operand_count != kExtraCount || !holds(kResidual, call->count) || !holds(kWeight, prepared.hidden)) {
     return "it needs two operands, aligned to 16 bytes: a residual of `count` elements and a weight of `hidden`";

@@ -44,7 +44,8 @@ __device__ inline float team_sum(float value) {
 
 /// Sets each element of `to` to `combine` of those of `a` and `b`. Either may be `to`.
 template <typename Type, bool kAligned, typename Stored, typename Combine>
-__device__ __forceinline__ void map_row(const Stored* a, const Stored* b, Stored* to, std::uint32_t size, Combine combine) {
+__device__ __forceinline__ void map_row(const Stored* a, const Stored* b, Stored* to, std::uint32_t size,
+                                        Combine combine) {
   constexpr std::uint32_t kInFlight = kAligned ? 2 : 1;
   constexpr std::uint32_t kStride = kTeam * Pack<Stored>::kSize;
   for (std::uint32_t first = threadIdx.x % kTeam * Pack<Stored>::kSize; first < size; first += kInFlight * kStride) {

@@ -33,7 +33,8 @@ void check(tutti_status_t status) { require(status == TUTTI_OK, tutti_last_error
 /// The module's own row code, with a block for each row.
 __global__ void add_and_normalise(Stored* values, Stored* residual, const Stored* weight) {
   const std::size_t first = std::size_t{blockIdx.x} * kRow.hidden;
-  rmsnorm::normalise_row<Type, true>(values + first, residual + first, weight, values + first, {kRow.hidden, kRow.epsilon});
+  rmsnorm::normalise_row<Type, true>(values + first, residual + first, weight, values + first,
+                                     {kRow.hidden, kRow.epsilon});
 }
 
 class Rows {
@@ -91,7 +92,8 @@ double time_calls(const Rank& rank, Call call) {
 void compare(const Rank& rank, int ranks, unsigned tokens, const char* fused_name, const char* plain_name) {
   const Rows send{tokens, rank.index + 3}, weight{1, 1};
   const Rows fused_residual{tokens, 2}, plain_residual{tokens, 2}, fused_out{tokens, 1}, plain_out{tokens, 2};
-  const std::array<tutti_buffer_t, 2> operands{{{fused_residual.data(), send.bytes()}, {weight.data(), weight.bytes()}}};
+  const std::array<tutti_buffer_t, 2> operands{
+      {{fused_residual.data(), send.bytes()}, {weight.data(), weight.bytes()}}};
   const double fused = time_calls(rank, [&] {
     const tutti_options_t options{.struct_size = sizeof(tutti_options_t),
                                   .stream = rank.stream,
@@ -100,17 +102,21 @@ void compare(const Rank& rank, int ranks, unsigned tokens, const char* fused_nam
                                   .operands = operands.data(),
                                   .param_count = 1,
                                   .operand_count = 2};
-    check(tutti_call(rank.comm, "all_reduce_rmsnorm", send.data(), fused_out.data(), send.count(), TUTTI_BF16, TUTTI_SUM,
-                     0, &options, nullptr));
+    check(tutti_call(rank.comm, "all_reduce_rmsnorm", send.data(), fused_out.data(), send.count(), TUTTI_BF16,
+                     TUTTI_SUM, 0, &options, nullptr));
   });
   const double plain = time_calls(rank, [&] {
-    const tutti_options_t options{.struct_size = sizeof(tutti_options_t), .stream = rank.stream, .algorithm = plain_name};
-    check(tutti_all_reduce(rank.comm, send.data(), plain_out.data(), send.count(), TUTTI_BF16, TUTTI_SUM, &options, nullptr));
-    add_and_normalise<<<tokens, rmsnorm::kTeam, 0, rank.stream>>>(plain_out.data(), plain_residual.data(), weight.data());
+    const tutti_options_t options{
+        .struct_size = sizeof(tutti_options_t), .stream = rank.stream, .algorithm = plain_name};
+    check(tutti_all_reduce(rank.comm, send.data(), plain_out.data(), send.count(), TUTTI_BF16, TUTTI_SUM, &options,
+                           nullptr));
+    add_and_normalise<<<tokens, rmsnorm::kTeam, 0, rank.stream>>>(plain_out.data(), plain_residual.data(),
+                                                                  weight.data());
   });
   check(tutti_comm_flush(rank.comm));
   require(fused_out.read() == plain_out.read() && fused_residual.read() == plain_residual.read(), "the results differ");
-  if (rank.index == 0) std::printf("%5d %6u  %-23s %9.1f  %-16s %9.1f\n", ranks, tokens, fused_name, fused, plain_name, plain);
+  if (rank.index == 0)
+    std::printf("%5d %6u  %-23s %9.1f  %-16s %9.1f\n", ranks, tokens, fused_name, fused, plain_name, plain);
 }
 
 void run_job(int ranks, tutti_registry_t* registry) {
@@ -118,7 +124,10 @@ void run_job(int ranks, tutti_registry_t* registry) {
   check(tutti_id_create(&id));
   std::barrier all{ranks};
   const auto run_rank = [&](int index) {
-    const tutti_comm_config_t config{.struct_size = sizeof(tutti_comm_config_t), .home = TUTTI_HOME_DEVICE, .timeout_ms = 20000, .registry = registry};
+    const tutti_comm_config_t config{.struct_size = sizeof(tutti_comm_config_t),
+                                     .home = TUTTI_HOME_DEVICE,
+                                     .timeout_ms = 20000,
+                                     .registry = registry};
     Rank rank{static_cast<unsigned>(index), nullptr, nullptr, all};
     check(cudaStreamCreateWithFlags(&rank.stream, cudaStreamNonBlocking));
     check(tutti_comm_create(&id, index, ranks, &config, &rank.comm));
@@ -142,8 +151,8 @@ int main(int argc, char** argv) {
   check(tutti_registry_create(0, &registry));
   check(tutti_registry_add_path(registry, argv[1]));
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  std::printf("bf16 rows of 4,096; microseconds a call\n%5s %6s  %-23s %9s  %-16s %9s\n", "ranks", "rows", "fused", "time",
-              "then a norm", "time");
+  std::printf("bf16 rows of 4,096; microseconds a call\n%5s %6s  %-23s %9s  %-16s %9s\n", "ranks", "rows", "fused",
+              "time", "then a norm", "time");
   for (const int ranks : {2, 8}) run_job(ranks, registry);
   check(tutti_registry_destroy(registry));
 }

@@ -32,9 +32,11 @@ struct Steps {
         const Packet& packet = tile.data<Packet>(source)[group];
         const std::uint32_t word = __ldcg(reinterpret_cast<const std::uint32_t*>(packet.levels + offset));
         const float scale = __ldcg(&packet.scale);
-        for (std::uint32_t i = 0; i < kShare; ++i) values[i] += decode(static_cast<std::int8_t>(word >> (8 * i)), scale);
+        for (std::uint32_t i = 0; i < kShare; ++i)
+          values[i] += decode(static_cast<std::int8_t>(word >> (8 * i)), scale);
       } else {
-        for (std::uint32_t i = 0; i < kShare; ++i) values[i] += first + i < count ? tile.data<float>(source)[first + i] : 0;
+        for (std::uint32_t i = 0; i < kShare; ++i)
+          values[i] += first + i < count ? tile.data<float>(source)[first + i] : 0;
       }
     }
 

@@ -29,7 +29,8 @@ void estimate(void* /*user_data*/, std::uint32_t /*variant*/, const tutti_topolo
   }
   const auto ranks = static_cast<std::uint32_t>(topology->rank_count);
   const std::uint32_t messages = 2 * (ranks - 1);
-  answer->shape = {.parts = ranks, .max_links = messages, .scratch_slots = 1, .granule = kGroup, .wire_bytes = sizeof(Packet)};
+  answer->shape = {
+      .parts = ranks, .max_links = messages, .scratch_slots = 1, .granule = kGroup, .wire_bytes = sizeof(Packet)};
   answer->messages = messages;
   answer->hops[topology->outer_class] = 2;
   answer->bytes[topology->outer_class] = static_cast<double>(call->count) / ranks / kGroup * sizeof(Packet) * messages;
