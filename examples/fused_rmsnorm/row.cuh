@@ -16,15 +16,22 @@ struct alignas(kPackBytes) Pack {
   /// It goes past this multiprocessor's cache, since another GPU may have written the data.
   template <bool kAligned>
   static __device__ Pack load(const Stored* from) {
-    if (kAligned) return tutti::kit::bits_as<Pack>(__ldcg(reinterpret_cast<const uint4*>(from)));
     Pack pack;
-    for (std::uint32_t i = 0; i < kSize; ++i) pack.values[i] = __ldcg(from + i);
+    if constexpr (kAligned) {
+      pack = tutti::kit::bits_as<Pack>(__ldcg(reinterpret_cast<const uint4*>(from)));
+    } else {
+      for (std::uint32_t i = 0; i < kSize; ++i) pack.values[i] = __ldcg(from + i);
+    }
     return pack;
   }
+
   template <bool kAligned>
   __device__ void store(Stored* to) const {
-    if (kAligned) return __stcg(reinterpret_cast<uint4*>(to), tutti::kit::bits_as<uint4>(*this));
-    for (std::uint32_t i = 0; i < kSize; ++i) to[i] = values[i];
+    if constexpr (kAligned) {
+      __stcg(reinterpret_cast<uint4*>(to), tutti::kit::bits_as<uint4>(*this));
+    } else {
+      for (std::uint32_t i = 0; i < kSize; ++i) to[i] = values[i];
+    }
   }
 };
 

@@ -1,3 +1,10 @@
-test_modules = executable('test_modules', 'described.cpp', 'estimates_test.cpp', 'plans_test.cpp', 'topology_test.cpp',
-                          'traffic.cpp', dependencies: [tutti_dep, doctest_main_dep, fmt])
+described = static_library('described', 'described.cpp', dependencies: [tutti_dep, doctest_main_dep, fmt])
+
+test_modules = executable('test_modules', 'estimates_test.cpp', 'plans_test.cpp', 'topology_test.cpp', 'traffic.cpp',
+                          link_with: described, dependencies: [tutti_dep, doctest_main_dep, fmt])
 test('modules', test_modules, depends: bundled_modules, timeout: 300)
+
+# These run real ranks, in the world that the environment names.
+test_examples = executable('test_examples', 'halving_doubling_test.cpp', 'int8_test.cpp', 'rmsnorm_test.cpp',
+                           link_with: described, dependencies: harness_dep)
+test('examples', test_examples, depends: bundled_modules + example_modules, timeout: 300)
