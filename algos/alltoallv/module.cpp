@@ -12,7 +12,7 @@ constexpr double kAssumedCellBytes = 256.0 * 1024;
 Cost even_cost(const Job& job, double bytes) {
   return {.links = job.ranks - 1,
           .messages = job.ranks - 1,
-          .hops = {job.topology.outer_class, static_cast<double>(job.trips())},
+          .hops = {job.topology.outer_class, 1},
           .bytes = most_peers(job.topology) * bytes};
 }
 

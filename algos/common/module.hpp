@@ -32,8 +32,6 @@ struct Job {
   int root;
 
   [[nodiscard]] Route route(int tag = 0) const { return {wires.first, tag}; }
-  /// A peer's buffer is announced, used, and then released: two trips, where a queue needs one.
-  [[nodiscard]] int trips() const { return wires.first == TUTTI_WIRE_PULL || wires.first == TUTTI_WIRE_PUSH ? 2 : 1; }
 };
 
 /// A pattern of steps and its cost, whatever the wire.

@@ -35,7 +35,7 @@ Operands all_inputs(const Job& job, int rank, int own_block = 0) {
 Cost one_round(const Job& job, const PerClass& peers, double bytes, int links) {
   return {.links = links,
           .messages = job.ranks - 1,
-          .hops = {job.topology.outer_class, static_cast<double>(job.trips())},
+          .hops = {job.topology.outer_class, 1},
           .bytes = peers * bytes};
 }
 

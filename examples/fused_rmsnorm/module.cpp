@@ -61,7 +61,7 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
                    .max_links = messages,
                    .granule = arguments.hidden};
   answer->messages = messages;
-  answer->hops[topology->outer_class] = variant == kStaged ? 2 : 3;
+  answer->hops[topology->outer_class] = 2;
   answer->bytes[topology->outer_class] = static_cast<double>(call->count) * call->element_bytes / ranks * messages;
 }
 

@@ -53,10 +53,8 @@ void check_estimates(const Described& machine, double slack) {
       for (const auto& load : traffic.loads) messages = std::max(messages, std::reduce(load.begin(), load.end()));
       check_between("messages", estimate.messages, messages, slack);
       check_between("links", estimate.shape.max_links, traffic.most_incoming_links, slack);
-
-      const bool handshakes = (estimate.shape.wires & ((1U << TUTTI_WIRE_PULL) | (1U << TUTTI_WIRE_PUSH))) != 0;
       check_between("hops", std::reduce(std::begin(estimate.hops), std::end(estimate.hops)),
-                    std::max(traffic.hops, handshakes ? 2 : 0), slack);
+                    traffic.hops, slack);
 
       if (collective == "barrier") continue;
       check_bytes(estimate, traffic, static_cast<double>(kCount * sizeof(float)) / estimate.shape.parts, slack);

@@ -8,3 +8,10 @@ test('modules', test_modules, depends: bundled_modules, timeout: 300)
 test_examples = executable('test_examples', 'halving_doubling_test.cpp', 'int8_test.cpp', 'rmsnorm_test.cpp',
                            link_with: described, dependencies: harness_dep)
 test('examples', test_examples, depends: bundled_modules + example_modules, timeout: 300)
+
+# Programs built outside the tree have no sanitizer runtime.
+if get_option('b_sanitize') == 'none'
+  test('installed modules', find_program('installed.sh'), timeout: 600,
+       args: [meson.project_source_root(), meson.project_build_root(), get_option('prefix'), get_option('libdir'),
+              nvcc.found() ? nvcc.full_path() : ''])
+endif
