@@ -45,5 +45,16 @@ TEST_CASE("doubling wins small calls on a cluster by its estimate alone, and los
   CHECK(winner(1U << 26U) != "halving_doubling/doubling");
 }
 
+TEST_CASE("doubling runs unasked between two machines, where it sends the fewest slow messages") {
+  run_ranks({.ranks = 4, .gpu = false, .machines = 2}, [](const Rank& rank) {
+    const Registry registry = with_example("halving_doubling");
+    const Comm comm{rank, {.registry = registry.get()}};
+    Checker checker{rank, comm, std::size_t{4} << 20U};
+    checker.check({.count = 8});
+    expect_words(comm.last_call().algorithm, {"halving_doubling/doubling"});
+    checker.check({.count = 200003, .algorithm = "halving_doubling/halving"});
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test
