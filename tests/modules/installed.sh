@@ -1,0 +1,103 @@
+#!/bin/bash
+# Installs the build to a fresh prefix, and works with it as a module's author would.
+# Usage: installed.sh SOURCE BUILD PREFIX LIBDIR [NVCC]
+set -u
+source=$1 build=$2 nvcc=${5:-}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+libdir=$work/root$3/$4
+modules=$libdir/tutti/modules
+export PATH=$work/root$3/bin:$PATH${nvcc:+:$(dirname "$(realpath "$nvcc")")}
+export PKG_CONFIG_PATH=$libdir/pkgconfig LD_LIBRARY_PATH=$libdir TUTTI_INTERFACE=lo
+cd "$work" || exit
+failures=0
+
+check() {
+  local name=$1
+  shift
+  (set -e -o pipefail; "$@") > log 2>&1
+  # shellcheck disable=SC2181  # As a condition, the subshell would ignore `set -e`.
+  if [ $? -eq 0 ]; then
+    echo "PASSED: $name"
+  else
+    cat log
+    echo "FAILED: $name"
+    failures=$((failures + 1))
+  fi
+}
+
+builds_examples() {
+  meson install -C "$build" --no-rebuild --quiet --destdir "$work/root"
+  cp -r "$source/examples" .
+  make -f examples/Makefile NVCC="$nvcc"
+}
+
+stand_alone() {
+  for module in "$modules"/*.so; do
+    [ "$(nm -D --defined-only --format=just-symbols "$module")" = tutti_module_entry ]
+  done
+  for module in "$modules"/*.so ./*.so; do
+    readelf --dynamic --dyn-syms --wide "$module" > needs
+    [ "$(grep -cE 'NEEDED.*tutti|UND tutti' needs)" = 0 ]
+  done
+}
+
+examples_conform() {
+  for module in halving_doubling int8_all_reduce; do tutti verify "./$module.so"; done
+}
+
+sums_by() {
+  TUTTI_MODULE_PATH=$work/halving_doubling.so TUTTI_ALGORITHM=$1 tutti run -n 3 ./sum | tee out
+  [ "$(grep -c "0 wrong sums, by $1/" out)" = 3 ]
+}
+
+# Prints the fenced blocks of one language.
+blocks() {
+  awk -v fence="\`\`\`$1" '$0 == fence {on = 1; next} /^```/ {on = 0} on' "$source/docs/writing-a-module.md"
+}
+
+guide_works() {
+  blocks c > star.c
+  blocks sh | grep -v -e ^nvcc -e ^bin2c | sh -ex
+  TUTTI_MODULE_PATH=$work/star.so TUTTI_ALGORITHM=star tutti run -n 3 ./sum | grep "by star/bulk"
+}
+
+guide_kernels_compile() {
+  blocks cuda > star.cu
+  blocks sh | grep -e ^nvcc -e ^bin2c | sh -ex
+  grep -q star_image star_image.c
+}
+
+algorithms() {
+  tutti info --json | python3 -c '
+import json, sys
+for module in json.load(sys.stdin)["modules"]:
+    for variant in module["variants"]:
+        print(module["name"], variant["name"], variant["collective"])'
+}
+
+removal_is_local() {
+  algorithms > all
+  for name in alltoallv direct hierarchical ring tree; do
+    grep -q "^$name " all
+    mv "$modules/$name.so" removed
+    algorithms | diff - <(grep -v "^$name " all)
+    tutti run -n 2 ./sum
+    mv removed "$modules/$name.so"
+  done
+}
+
+check "the examples build outside the tree with only pkg-config" builds_examples
+check "modules export one function and link nothing of Tutti" stand_alone
+check "the examples built outside the tree pass their tests" env TEST_EXAMPLES="$work" TEST_EFFORT=light \
+  "$build/tests/modules/test_examples"
+check "tutti verify accepts the example modules" examples_conform
+check "a program runs a module from TUTTI_MODULE_PATH" sums_by halving_doubling
+check "the guide's module builds, verifies and runs" guide_works
+if [ -n "$nvcc" ]; then
+  check "the guide's kernels compile" guide_kernels_compile
+else
+  echo "SKIPPED: the guide's kernels compile: this build has no nvcc"
+fi
+check "removing a module's file removes its algorithms and nothing else" removal_is_local
+exit $((failures > 0))
