@@ -43,7 +43,8 @@ stand_alone() {
 }
 
 examples_conform() {
-  for module in halving_doubling int8_all_reduce; do tutti verify "./$module.so"; done
+  tutti verify ./halving_doubling.so ./int8_all_reduce.so
+  tutti verify ./fused_rmsnorm.so --param hidden=8
 }
 
 sums_by() {
