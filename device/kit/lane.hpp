@@ -121,8 +121,7 @@ struct Lane {
       return false;
     }
     ++notes;
-    const std::uint64_t note = call->status + offsetof(Status, waits) + ((call->flags & kTransfer) != 0 ? sizeof(Note) : 0);
-    write_note(note, {idle + call->id, kWaitNote, call->id, sequence, peer, sending, bytes, 0, 0, idle});
+    write_note(wait_note_of(*call), {idle + call->id, kWaitNote, call->id, sequence, peer, sending, bytes, 0, 0, idle});
     return true;
   }
 

@@ -169,7 +169,7 @@ struct Call {
   std::uint64_t part_bytes;
   std::uint32_t tile_bytes;
   std::uint32_t lanes;
-  std::uint32_t lane_reciprocal;  ///< 2^16 / lanes, rounded up.
+  std::uint32_t lane_reciprocal;  ///< From reciprocal_of(), to spare a division.
   std::uint32_t flags;
   std::uint32_t stamp;  ///< A hash of the signature.
   std::uint32_t rank_count;
@@ -194,6 +194,8 @@ struct Call {
   std::uint64_t operands[TUTTI_MAX_OPERANDS];
   std::uint64_t arguments[TUTTI_ARGUMENT_BYTES / 8];
 };
+
+constexpr std::uint32_t reciprocal_of(std::uint32_t lanes) { return (65536 + lanes - 1) / lanes; }
 
 enum Phase : std::uint32_t {
   kResumes = 1,  ///< An earlier launch started the calls.

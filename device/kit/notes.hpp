@@ -28,6 +28,10 @@ TUTTI_HOST_DEVICE void report_stop(const Call& call) {
   store_release(call.status + offsetof(Status, abort), 1);
 }
 
+TUTTI_HOST_DEVICE std::uint64_t wait_note_of(const Call& call) {
+  return call.status + offsetof(Status, waits) + ((call.flags & kTransfer) != 0 ? sizeof(Note) : 0);
+}
+
 TUTTI_HOST_DEVICE void write_note(std::uint64_t address, const Note& note) {
   store_alone(address + offsetof(Note, kind), note.kind);
   store_alone(address + offsetof(Note, call), note.call);

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/deadline.hpp"
+#include "base/settings.hpp"
+
+namespace tutti::exec {
+
+/// What a rank remembers of a call. Its names live as long as the communicator.
+struct CallRecord {
+  std::uint64_t id = 0;
+  std::uint64_t sequence = 0;  ///< Among the rank's collectives, from 1; 0 for transfers.
+  const char* collective = "";
+  const char* algorithm = "";
+  std::uint64_t count = 0;  ///< Elements; for transfers, how many there are.
+  std::uint32_t stamp = 0;
+  std::uint32_t lanes = 0;
+  std::int32_t root = -1;
+  std::int8_t dtype = -1;
+  std::int8_t op = -1;
+  bool prescaled = false;
+  std::array<char, 40> params{};
+
+  /// Such as "all_reduce #3 (count 8, f32, sum, ring/bulk)".
+  [[nodiscard]] std::string describe() const;
+};
+
+/// A rank's recent calls, for explaining failures, and its trace. Thread-safe.
+class CallLog {
+ public:
+  CallLog(const Settings& settings, std::int32_t rank);
+  CallLog(const CallLog&) = delete;
+  CallLog& operator=(const CallLog&) = delete;
+
+  /// Numbers the call and remembers it.
+  void add(CallRecord& record, bool is_collective);
+  /// Keeps a call that a graph may replay at any time, until forget().
+  void keep(const CallRecord& record);
+  void forget(std::uint64_t id);
+  void count_transfers(std::int32_t peer, bool sends, std::uint64_t count);
+
+  [[nodiscard]] std::optional<CallRecord> by_id(std::uint64_t id) const;
+  [[nodiscard]] std::optional<CallRecord> by_stamp(std::uint32_t stamp) const;
+  /// Nothing once a graph was captured, since replays are not counted here.
+  [[nodiscard]] std::optional<CallRecord> by_sequence(std::uint64_t sequence) const;
+  [[nodiscard]] std::vector<CallRecord> recent(std::size_t most) const;
+  [[nodiscard]] std::uint64_t transfers(std::int32_t peer, bool sends) const;
+
+  [[nodiscard]] bool traces() const { return trace_ != nullptr; }
+  /// Writes the time from `start` until now to the trace.
+  void trace(const CallRecord& record, Clock::time_point start);
+  void close_trace();
+
+ private:
+  template <typename Matches>
+  [[nodiscard]] std::optional<CallRecord> find(Matches matches) const;
+
+  /// As many as CUDA queues launches, so that the running call is among them.
+  static constexpr std::size_t kCapacity = 1024;
+
+  std::int32_t rank_;
+  mutable std::mutex mutex_;
+  std::vector<CallRecord> ring_;
+  std::unordered_map<std::uint64_t, CallRecord> kept_;
+  std::unordered_map<std::int32_t, std::array<std::uint64_t, 2>> transfers_;
+  std::uint64_t calls_ = 0;
+  std::uint64_t collectives_ = 0;
+  bool ever_captured_ = false;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> trace_{nullptr, &std::fclose};
+};
+
+}  // namespace tutti::exec

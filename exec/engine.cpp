@@ -1,0 +1,136 @@
+#include "exec/engine.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "exec/backoff.hpp"
+
+namespace tutti::exec {
+
+void Completion::release(const std::optional<Error>& error) {
+  std::unique_lock lock{mutex_};
+  if (error && !error_) error_ = error;
+  if (--open_ != 0) return;
+  closed_ = true;
+  const tutti_notify_fn callback = callback_;
+  lock.unlock();
+  if (callback != nullptr) callback(user_data_, error_ ? error_->status() : TUTTI_OK);
+  ended_.store(true, std::memory_order_release);
+}
+
+void Completion::driven_by(const std::shared_ptr<Engine>& engine) {
+  if (std::find(engines_.begin(), engines_.end(), engine) == engines_.end()) engines_.push_back(engine);
+}
+
+void Completion::wait() {
+  Backoff backoff{!engines_.empty() && engines_.front()->crowded()};
+  while (!ended()) {
+    bool progressed = false;
+    for (const auto& engine : engines_) progressed = engine->advance() || progressed;
+    progressed ? backoff.reset() : backoff.pause();
+  }
+  if (error_) throw Error{*error_};
+}
+
+void Completion::notify(tutti_notify_fn callback, void* user_data) {
+  std::unique_lock lock{mutex_};
+  if (callback_ != nullptr) fail(TUTTI_ERROR_INVALID_ARGUMENT, "the request already has a callback; it takes only one");
+  callback_ = callback;
+  user_data_ = user_data;
+  if (!closed_) return;
+  const tutti_status_t status = error_ ? error_->status() : TUTTI_OK;
+  lock.unlock();
+  callback(user_data, status);
+}
+
+Engine::Engine(bool crowded, std::function<void()> prepare_thread)
+    : crowded_{crowded}, prepare_thread_{std::move(prepare_thread)} {}
+
+Engine::~Engine() { stop(); }
+
+void Engine::add(std::uint64_t queue, std::unique_ptr<Job> job, std::shared_ptr<Completion> completion) {
+  const std::lock_guard lock{mutex_};
+  ++lengths_[queue];
+  arrivals_.emplace_back(queue, Entry{std::move(job), std::move(completion)}).second.completion->hold();
+  ++job_count_;
+}
+
+void Engine::run_in_background() {
+  const std::lock_guard lock{mutex_};
+  wanted_ = true;
+  if (!thread_.joinable()) thread_ = std::thread{[this] { serve(); }};
+  wake_.notify_one();
+}
+
+void Engine::serve() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);  // The caller's signals are for the caller's threads.
+  prepare_thread_();
+  for (std::unique_lock lock{mutex_}; !stopping_;) {
+    wake_.wait(lock, [this] { return wanted_ || stopping_; });
+    wanted_ = false;
+    lock.unlock();
+    // This thread has no core of its own: the caller is computing.
+    Backoff backoff{true};
+    while (!idle()) advance() ? backoff.reset() : backoff.pause();
+    lock.lock();
+  }
+}
+
+bool Engine::advance() {
+  const std::unique_lock running{run_mutex_, std::try_to_lock};
+  if (!running) return false;
+  {
+    const std::lock_guard lock{mutex_};
+    for (auto& [queue, entry] : arrivals_) queues_[queue].push_back(std::move(entry));
+    arrivals_.clear();
+  }
+  bool progressed = false;
+  for (auto queue = queues_.begin(); queue != queues_.end();) {
+    Job::State state = Job::State::kDone;
+    std::optional<Error> error;
+    try {
+      state = queue->second.front().job->poll();
+    } catch (...) {
+      error = current_error();
+    }
+    progressed = progressed || state != Job::State::kWaiting;
+    if (state == Job::State::kDone) {
+      const std::shared_ptr<Completion> completion = std::move(queue->second.front().completion);
+      queue->second.pop_front();
+      completion->release(error);
+      const std::lock_guard lock{mutex_};
+      if (--lengths_[queue->first] == 0) lengths_.erase(queue->first);
+      --job_count_;
+    }
+    queue = queue->second.empty() ? queues_.erase(queue) : std::next(queue);
+  }
+  return progressed;
+}
+
+void Engine::drain(std::uint64_t queue) {
+  const auto has_jobs = [&] {
+    const std::lock_guard lock{mutex_};
+    return lengths_.contains(queue);
+  };
+  Backoff backoff{crowded_};
+  while (!idle() && has_jobs()) advance() ? backoff.reset() : backoff.pause();
+}
+
+void Engine::drain_all() {
+  Backoff backoff{crowded_};
+  while (!idle()) advance() ? backoff.reset() : backoff.pause();
+}
+
+void Engine::stop() {
+  drain_all();
+  {
+    const std::lock_guard lock{mutex_};
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+}  // namespace tutti::exec

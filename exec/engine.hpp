@@ -1,0 +1,109 @@
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "base/error.hpp"
+
+namespace tutti::exec {
+
+class Engine;
+
+/// The outcome of a request: ready when all its jobs have ended.
+class Completion {
+ public:
+  /// It starts with one hold, the submitter's, so that it cannot end while jobs are still being added.
+  void hold() { ++open_; }
+  void release(const std::optional<Error>& error = {});
+  void driven_by(const std::shared_ptr<Engine>& engine);
+
+  [[nodiscard]] bool ended() const { return ended_.load(std::memory_order_acquire); }
+  /// Helps its engines along, and throws its first error.
+  void wait();
+  /// Valid once it has ended.
+  [[nodiscard]] const std::optional<Error>& error() const { return error_; }
+  void notify(tutti_notify_fn callback, void* user_data);
+
+ private:
+  std::atomic<std::uint32_t> open_ = 1;
+  std::atomic<bool> ended_ = false;
+  std::mutex mutex_;
+  bool closed_ = false;
+  std::optional<Error> error_;
+  tutti_notify_fn callback_ = nullptr;
+  void* user_data_ = nullptr;
+  std::vector<std::shared_ptr<Engine>> engines_;
+};
+
+/// Work that a CPU thread advances by polling.
+class Job {
+ public:
+  enum class State : std::uint8_t { kWaiting, kBusy, kDone };
+  /// Throws to fail. It must end soon after its communicator has failed.
+  [[nodiscard]] virtual State poll() = 0;
+  virtual ~Job() = default;
+};
+
+/// Runs a rank's jobs: those of one queue in order, and the queues side by side. Whoever waits for a job runs them, and
+/// a progress thread does if asked to. Thread-safe.
+class Engine {
+ public:
+  static constexpr std::uint64_t kCollectiveQueue = 0;
+
+  /// `prepare_thread` runs first on the progress thread.
+  Engine(bool crowded, std::function<void()> prepare_thread);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  /// A key that no other queue has.
+  [[nodiscard]] std::uint64_t new_queue() { return ++queue_count_ | std::uint64_t{1} << 63U; }
+  void add(std::uint64_t queue, std::unique_ptr<Job> job, std::shared_ptr<Completion> completion);
+  /// Makes the jobs progress with nobody waiting.
+  void run_in_background();
+  /// Polls the head of each queue, unless another thread is at it. Returns whether any got on.
+  bool advance();
+  void drain(std::uint64_t queue);
+  void drain_all();
+  /// Drains the jobs, and ends the thread.
+  void stop();
+
+  [[nodiscard]] bool idle() const { return job_count_.load(std::memory_order_acquire) == 0; }
+  [[nodiscard]] bool crowded() const { return crowded_; }
+
+ private:
+  struct Entry {
+    std::unique_ptr<Job> job;
+    std::shared_ptr<Completion> completion;
+  };
+  void serve();
+
+  bool crowded_;
+  std::function<void()> prepare_thread_;
+  std::atomic<std::uint64_t> queue_count_ = 0;
+  std::atomic<std::size_t> job_count_ = 0;
+
+  std::mutex run_mutex_;  // Held while polling, so that adding never waits for a job.
+  std::map<std::uint64_t, std::deque<Entry>> queues_;
+
+  std::mutex mutex_;
+  std::vector<std::pair<std::uint64_t, Entry>> arrivals_;
+  std::map<std::uint64_t, std::size_t> lengths_;
+  std::condition_variable wake_;
+  bool wanted_ = false;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tutti::exec

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "exec/runner.hpp"
+
+namespace tutti::exec {
+
+/// One task on the CPU, with the copies to and from GPU memory around it.
+class HostRun {
+ public:
+  HostRun(Runner& runner, Task& task, HostWorker& worker) : runner_{runner}, task_{task}, worker_{worker} {}
+  [[nodiscard]] Job::State poll();
+
+ private:
+  void stage_in();
+  void stage_out();
+  void copy(const Piece& piece, void* to, const void* from);
+
+  Runner& runner_;
+  Task& task_;
+  HostWorker& worker_;
+  bool started_ = false;
+  std::vector<std::unique_ptr<std::byte[]>> stand_ins_;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
+};
+
+[[nodiscard]] std::unique_ptr<Job> host_job(Runner& runner, Task task);
+/// Transfers of a GPU rank that have no stream. A kernel that waited for one peer would hold up those posted later, so
+/// the engine launches kernels that return instead, until the task is done. It starts after `ready`.
+[[nodiscard]] std::unique_ptr<Job> polled_gpu_job(Runner& runner, Task task, MarkerRef ready);
+/// Ends when the deposits have been launched and the GPU has passed them and the markers.
+[[nodiscard]] std::unique_ptr<Job> gpu_wait_job(Runner& runner, std::vector<DepositRef> deposits, std::vector<MarkerRef> markers);
+
+}  // namespace tutti::exec

@@ -1,0 +1,103 @@
+#include "exec/stream_order.hpp"
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+namespace tutti::exec {
+namespace {
+
+std::span<const kit::Port> ports_of(const Task& task) {
+  const Program& program = *task.program;
+  const auto* end = reinterpret_cast<const kit::Port*>(program.words.data() + program.words.size());
+  return {end - program.port_count, program.port_count};
+}
+
+}  // namespace
+
+StreamOrder::StreamOrder(std::shared_ptr<device::Gpu> gpu, device::Stream spare, bool orders_graphs)
+    : gpu_{std::move(gpu)}, spare_{spare}, orders_graphs_{orders_graphs} {}
+
+void StreamOrder::enter_capture(const StreamState& stream) {
+  if (capture_.id != stream.capture) capture_ = {.id = stream.capture};
+}
+
+void StreamOrder::before(const Task& task, const StreamState& stream) {
+  const std::lock_guard lock{mutex_};
+  const bool captured = stream.capture != 0;
+  if (captured) enter_capture(stream);
+  if (task.is_transfer()) {
+    const auto& last = captured ? capture_.last_transfers : last_transfers_;
+    for (const kit::Port& port : ports_of(task)) {
+      if (const auto found = last.find(port.states); found != last.end()) found->second->precede(stream);
+    }
+    return;
+  }
+  const MarkerRef& last = captured ? capture_.last_collective : last_collective_;
+  if (last != nullptr) last->precede(stream);
+  if (!orders_graphs_) return;
+  if (captured && between_graphs_ == nullptr) {
+    const device::RelaxedCapture relaxed;
+    between_graphs_ = std::make_unique<Marker>(gpu_);
+    if (last_collective_ != nullptr) last_collective_->precede({spare_});
+    between_graphs_->record({spare_});
+  }
+  if (between_graphs_ != nullptr && (!captured || last == nullptr)) {
+    constexpr unsigned kExternal = 1;
+    device::check(device::driver().stream_wait_event(stream.stream, between_graphs_->event(), captured ? kExternal : 0),
+                  "order the call after earlier graphs");
+  }
+}
+
+void StreamOrder::after(const Task& task, const StreamState& stream, const MarkerRef& marker) {
+  const std::lock_guard lock{mutex_};
+  const bool captured = stream.capture != 0;
+  if (task.is_transfer()) {
+    for (const kit::Port& port : ports_of(task)) (captured ? capture_.last_transfers : last_transfers_)[port.states] = marker;
+    return;
+  }
+  (captured ? capture_.last_collective : last_collective_) = marker;
+  if (between_graphs_ == nullptr) return;
+  if (!captured) {
+    between_graphs_->record(stream);
+    return;
+  }
+  // One node closes the graph, and moves behind each new call: a node for each would slow every replay.
+  const device::Driver& driver = device::driver();
+  int status = 0;
+  const device::GraphNode* leaves = nullptr;
+  std::size_t leaf_count = 0;
+  if (capture_.closing_node != nullptr) device::check(driver.graph_destroy_node(capture_.closing_node), "edit the captured graph");
+  capture_.closing_node = nullptr;
+  device::check(driver.stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &leaves, &leaf_count), "examine the capture");
+  device::check(driver.graph_add_event_record(&capture_.closing_node, stream.graph, leaves, leaf_count, between_graphs_->event()),
+                "order later calls after the graph (TUTTI_GRAPH_ORDER=off leaves that to the caller)");
+}
+
+void StreamOrder::note_copy(const Transfer& transfer, const StreamState& stream, const MarkerRef& marker) {
+  const std::lock_guard lock{mutex_};
+  // Ports are known by the address of their counters, which no such small number is.
+  if (stream.capture == 0) last_transfers_[(static_cast<std::uint64_t>(transfer.peer) * 2) + (transfer.sends ? 1 : 0)] = marker;
+}
+
+bool StreamOrder::is_clear(const Task& task) const {
+  const std::lock_guard lock{mutex_};
+  const auto ports = ports_of(task);
+  return std::all_of(ports.begin(), ports.end(), [&](const kit::Port& port) {
+    const auto found = last_transfers_.find(port.states);
+    return found == last_transfers_.end() || found->second->reached();
+  });
+}
+
+void StreamOrder::await_all() const {
+  std::unique_lock lock{mutex_};
+  std::vector<MarkerRef> markers;
+  if (last_collective_ != nullptr) markers.push_back(last_collective_);
+  for (const auto& entry : last_transfers_) markers.push_back(entry.second);
+  const Marker* graphs = between_graphs_.get();
+  lock.unlock();
+  for (const MarkerRef& marker : markers) marker->await();
+  if (graphs != nullptr) graphs->await();
+}
+
+}  // namespace tutti::exec

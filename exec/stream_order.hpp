@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "exec/gpu_pools.hpp"
+#include "exec/task.hpp"
+
+namespace tutti::exec {
+
+/// Keeps a rank's launches from sharing a link, whatever streams they are on: collectives run one after another, and so
+/// do transfers with one peer in one direction. Thread-safe; the GPU's context must be current.
+class StreamOrder {
+ public:
+  /// `spare` is a stream of the library's that nothing else uses.
+  StreamOrder(std::shared_ptr<device::Gpu> gpu, device::Stream spare, bool orders_graphs);
+
+  void before(const Task& task, const StreamState& stream);
+  /// `marker` is the point after the task.
+  void after(const Task& task, const StreamState& stream, const MarkerRef& marker);
+  /// Makes await_all() cover a transfer that ran as a plain copy.
+  void note_copy(const Transfer& transfer, const StreamState& stream, const MarkerRef& marker);
+  /// Whether the transfers that `task` would have to wait for have ended.
+  [[nodiscard]] bool is_clear(const Task& task) const;
+  /// Waits for everything launched so far.
+  void await_all() const;
+
+ private:
+  void enter_capture(const StreamState& stream);
+
+  std::shared_ptr<device::Gpu> gpu_;
+  device::Stream spare_;
+  bool orders_graphs_;
+  mutable std::mutex mutex_;
+  MarkerRef last_collective_;
+  std::unordered_map<std::uint64_t, MarkerRef> last_transfers_;
+
+  // A graph is replayed out of the library's sight, so it waits for this event and records it by itself.
+  std::unique_ptr<Marker> between_graphs_;
+  struct Capture {
+    std::uint64_t id = 0;
+    MarkerRef last_collective;
+    std::unordered_map<std::uint64_t, MarkerRef> last_transfers;
+    device::GraphNode closing_node = nullptr;
+  } capture_;
+};
+
+}  // namespace tutti::exec

@@ -1,0 +1,292 @@
+#include "exec/watchdog.hpp"
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "device/kit/notes.hpp"
+
+namespace tutti::exec {
+namespace {
+
+using namespace std::chrono_literals;
+using transport::Topic;
+
+constexpr std::int64_t kInquiryMilliseconds = 500;
+constexpr std::size_t kLongestChain = 8;
+/// Questions of an inquiry have this number; others, the id of the waiting call.
+constexpr std::uint64_t kInquiryQuestion = 0;
+
+struct Watchdogs {
+  std::mutex mutex;
+  std::set<const Watchdog*> all;
+};
+Watchdogs& watchdogs() {
+  static auto* const instance = new Watchdogs;  // Service threads may outlive static destructors.
+  return *instance;
+}
+
+kit::Note read_note(const kit::Note& shared) {
+  const auto read = [](const std::uint64_t& field) { return kit::load_acquire(device::address_of(&field)); };
+  return {read(shared.serial), read(shared.kind), read(shared.call), read(shared.sequence), read(shared.peer),
+          read(shared.sends), read(shared.own_bytes), read(shared.seen_bytes), read(shared.stamp_difference),
+          read(shared.idle_nanoseconds)};
+}
+
+void write_wait(Writer& writer, const Wait& wait) {
+  writer.put(wait.peer).put<std::uint8_t>(wait.sends ? 1 : 0).put(wait.bytes).put(wait.milliseconds);
+  writer.put(wait.lane_sequence).put(wait.stamp).put<std::uint8_t>(wait.is_transfer ? 1 : 0).put_text(wait.call);
+}
+
+Wait read_wait(Reader& reader) {
+  return {reader.get<std::int32_t>(), reader.get<std::uint8_t>() != 0, reader.get<std::uint64_t>(),
+          reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<std::uint32_t>(),
+          reader.get<std::uint8_t>() != 0, reader.get_text()};
+}
+
+}  // namespace
+
+std::string Wait::describe(std::int32_t rank) const {
+  if (sends) return fmt::format("in {}, rank {} waits to send {} bytes to rank {}", call, rank, bytes, peer);
+  return fmt::format("in {}, rank {} waits for {} bytes from rank {}", call, rank, bytes, peer);
+}
+
+Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer, const std::string& peer_call) {
+  return {TUTTI_ERROR_MISMATCH,
+          fmt::format("rank {} called {}, but rank {} called {}; all ranks must make the same calls in the same order",
+                      rank, call, peer, peer_call)};
+}
+
+Error different_sizes(std::int32_t sender, std::uint64_t sent, std::int32_t receiver, std::uint64_t expected,
+                      const std::string& call) {
+  return {TUTTI_ERROR_MISMATCH,
+          fmt::format("in {}, rank {} sends {} bytes to rank {}, which expects {} bytes; both ends must give the same size",
+                      call, sender, sent, receiver, expected)};
+}
+
+bool note_host_wait(const kit::Call& call, std::int32_t peer, bool sends, std::uint64_t bytes, std::uint64_t idle_nanoseconds) {
+  if (kit::aborted(call)) return false;
+  const auto other = static_cast<std::uint64_t>(peer);
+  if (idle_nanoseconds >= call.timeout_nanoseconds) {
+    kit::report_fault(call.status, call.id, kit::kTimeoutNote, 0, other, sends ? 1 : 0, bytes, 0, 0);
+    return false;
+  }
+  if (idle_nanoseconds >= kit::kNoteNanoseconds) {
+    kit::write_note(kit::wait_note_of(call), {idle_nanoseconds + call.id, kit::kWaitNote, call.id, 0, other,
+                                              sends ? 1U : 0U, bytes, 0, 0, idle_nanoseconds});
+  }
+  return true;
+}
+
+Watchdog::Watchdog(const transport::Site& site, const kit::Status& status, const CallLog& log)
+    : site_{site}, rank_{site.mesh->rank()}, identity_{site.mesh->identity()}, status_{status}, log_{log} {
+  site.mesh->handle(Topic::kQuestion, [this](const transport::Message& message) { answer(message); });
+  site.mesh->handle(Topic::kAnswer, [this](const transport::Message& message) { hear(message); });
+  site.mesh->on_tick([this] { tick(); });
+  const std::lock_guard lock{watchdogs().mutex};
+  watchdogs().all.insert(this);
+}
+
+Watchdog::~Watchdog() {
+  const std::lock_guard lock{watchdogs().mutex};
+  watchdogs().all.erase(this);
+}
+
+Error Watchdog::settle() {
+  if (!site_.failure->raised()) site_.mesh->post([this] { tick(); });
+  const Deadline deadline{2 * kInquiryMilliseconds};
+  while (!site_.failure->raised() && !deadline.passed()) std::this_thread::sleep_for(200us);
+  site_.failure->raise(suspicion().value_or(Error{TUTTI_ERROR_ABORTED, "the call was cancelled"}));
+  return site_.failure->error();
+}
+
+std::optional<Error> Watchdog::suspicion() const {
+  const kit::Note fault = read_note(status_.fault);
+  if (fault.serial == 0) return std::nullopt;
+  return error_of(fault, {});
+}
+
+std::vector<Wait> Watchdog::waits() const {
+  const std::lock_guard lock{mutex_};
+  return waits_;
+}
+
+Wait Watchdog::wait_of(const kit::Note& note) const {
+  const std::optional<CallRecord> record = log_.by_id(note.call);
+  return {.peer = static_cast<std::int32_t>(note.peer),
+          .sends = note.sends != 0,
+          .bytes = note.own_bytes,
+          .milliseconds = note.idle_nanoseconds / 1'000'000,
+          .lane_sequence = note.sequence,
+          .stamp = record ? record->stamp : 0,
+          .is_transfer = !record || record->sequence == 0,
+          .call = record ? record->describe() : "an earlier call"};
+}
+
+Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const {
+  const Wait wait = wait_of(fault);
+  if (fault.kind == kit::kTimeoutNote) {
+    return {TUTTI_ERROR_TIMEOUT,
+            fmt::format("no progress for {} ms: {}{}. Make the missing call, or raise timeout_ms if that rank is only slow",
+                        site_.settings->timeout_ms, wait.describe(rank_), story)};
+  }
+  if (fault.kind == kit::kMismatchNote) {
+    if (fault.stamp_difference != 0) return different_calls(rank_, wait.call, wait.peer, "something else");
+    return wait.sends ? different_sizes(rank_, fault.own_bytes, wait.peer, fault.seen_bytes, wait.call)
+                      : different_sizes(wait.peer, fault.seen_bytes, rank_, fault.own_bytes, wait.call);
+  }
+  const bool sending = fault.kind == kit::kSendCapacityNote;
+  return {TUTTI_ERROR_CAPACITY,
+          fmt::format("in {}, rank {} would {} {} elements {} rank {} at offset {}, but its {} capacity is {}; pass a larger buffer",
+                      wait.call, rank_, sending ? "send" : "receive", fault.seen_bytes, sending ? "to" : "from", wait.peer,
+                      fault.stamp_difference, sending ? "send" : "receive", fault.own_bytes)};
+}
+
+void Watchdog::tick() {
+  if (const kit::Note fault = read_note(status_.fault); fault.serial != 0 && !site_.failure->raised()) {
+    if (!inquiry_) {
+      start_inquiry(fault);
+    } else if (inquiry_->deadline.passed()) {
+      site_.failure->raise(error_of(fault, inquiry_->story + ", which does not answer"));
+    }
+  }
+
+  std::vector<Wait> current;
+  const bool asks = next_question_.passed();
+  for (std::size_t i = 0; i < notes_.size(); ++i) {
+    const kit::Note note = read_note(status_.waits[i]);
+    const bool fresh = note.serial != notes_[i].serial;
+    const Clock::time_point now = Clock::now();
+    if (fresh) noted_at_[i] = now;
+    notes_[i] = note;
+    if (note.serial == 0 || now - noted_at_[i] > 200ms) continue;
+    const Wait& wait = current.emplace_back(wait_of(note));
+    if (!fresh || site_.failure->raised() || wait.peer == rank_) continue;
+    if (site_.mesh->state_of(wait.peer) == transport::PeerState::kLeft) {
+      // What it sent last may still be on its way, so only a wait that goes on proves anything.
+      if (now - left_.try_emplace(wait.peer, now).first->second < 300ms || wait.milliseconds < 300) continue;
+      site_.failure->raise({TUTTI_ERROR_PEER_LOST, fmt::format("{}, which has destroyed its communicator; every rank must make its calls first", wait.describe(rank_))});
+    } else if (asks && !wait.is_transfer && wait.milliseconds >= 100) {
+      const std::optional<CallRecord> record = log_.by_id(note.call);
+      ask(wait.peer, note.call, record ? record->sequence : 0, 0, rank_);
+      next_question_ = Deadline{wait.milliseconds < 5000 ? 50 : 500};
+    }
+  }
+  const std::lock_guard lock{mutex_};
+  waits_ = std::move(current);
+}
+
+void Watchdog::start_inquiry(const kit::Note& fault) {
+  const Wait wait = wait_of(fault);
+  inquiry_ = Inquiry{fault, Deadline{kInquiryMilliseconds}, {}, {rank_}, wait};
+  if (fault.kind != kit::kTimeoutNote && (fault.kind != kit::kMismatchNote || fault.stamp_difference == 0)) {
+    site_.failure->raise(error_of(fault, {}));
+    return;
+  }
+  const std::optional<CallRecord> record = log_.by_id(fault.call);
+  ask(wait.peer, kInquiryQuestion, record ? record->sequence : 0, wait.stamp + static_cast<std::uint32_t>(fault.stamp_difference), rank_);
+}
+
+void Watchdog::ask(std::int32_t peer, std::uint64_t question, std::uint64_t sequence, std::uint32_t stamp, std::int32_t asker) {
+  site_.mesh->send(peer, Topic::kQuestion, Writer{}.put(question).put(sequence).put(stamp).put(asker).take());
+}
+
+std::string Watchdog::waits_elsewhere() const {
+  std::string text;
+  const std::lock_guard lock{watchdogs().mutex};
+  for (const Watchdog* other : watchdogs().all) {
+    for (const Wait& wait : other->waits()) {
+      if (other->identity_ == identity_ || text.size() > 400) continue;
+      text += fmt::format("; on another communicator of that process, {}", wait.describe(other->rank_));
+    }
+  }
+  return text;
+}
+
+void Watchdog::answer(const transport::Message& message) {
+  Reader reader{message.body};
+  const auto question = reader.get<std::uint64_t>();
+  const std::optional<CallRecord> same_sequence = log_.by_sequence(reader.get<std::uint64_t>());
+  const std::optional<CallRecord> same_stamp = log_.by_stamp(reader.get<std::uint32_t>());
+  const auto waiter = reader.get<std::int32_t>();
+  const std::vector<CallRecord> latest = log_.recent(1);
+  std::vector<Wait> own = waits();
+  if (const kit::Note fault = read_note(status_.fault); fault.serial != 0 && fault.kind <= kit::kTimeoutNote) {
+    own.insert(own.begin(), wait_of(fault));
+  }
+  Writer writer;
+  writer.put(question).put(same_sequence ? same_sequence->stamp : 0).put_text(same_sequence ? same_sequence->describe() : "");
+  writer.put_text(same_stamp ? same_stamp->describe() : "").put_text(latest.empty() ? "" : latest[0].describe());
+  writer.put_text(waits_elsewhere()).put(log_.transfers(waiter, true)).put(log_.transfers(waiter, false));
+  for (const Wait& wait : own) write_wait(writer, wait);
+  site_.mesh->send(message.from, Topic::kAnswer, writer.take());
+}
+
+void Watchdog::hear(const transport::Message& message) {
+  Reader reader{message.body};
+  Answer heard{.question = reader.get<std::uint64_t>()};
+  const auto stamp = reader.get<std::uint32_t>();
+  if (std::string call = reader.get_text(); !call.empty()) heard.same_sequence.emplace(stamp, std::move(call));
+  heard.same_stamp = reader.get_text();
+  heard.latest = reader.get_text();
+  heard.elsewhere = reader.get_text();
+  heard.sends_posted = reader.get<std::uint64_t>();
+  heard.receives_posted = reader.get<std::uint64_t>();
+  while (!reader.empty()) heard.waits.push_back(read_wait(reader));
+
+  if (heard.question != kInquiryQuestion) {
+    compare_notes(message.from, heard);
+  } else if (inquiry_ && inquiry_->fault.kind == kit::kMismatchNote) {
+    explain_mismatch(message.from, heard, *inquiry_);
+  } else if (inquiry_) {
+    follow_chain(message.from, heard, *inquiry_);
+  }
+}
+
+/// Catches ranks that chose different plans, and so never see each other's signatures.
+void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
+  const std::optional<CallRecord> own = log_.by_id(answer.question);
+  if (!own) return;
+  if (answer.same_sequence && answer.same_sequence->first != own->stamp && log_.by_sequence(own->sequence)) {
+    site_.failure->raise(different_calls(rank_, own->describe(), peer, answer.same_sequence->second));
+  }
+  const kit::Note& note = notes_[0];
+  for (const Wait& wait : answer.waits) {
+    if (note.call == own->id && note.sequence != 0 && wait.lane_sequence == note.sequence && !wait.is_transfer && wait.stamp != own->stamp) {
+      site_.failure->raise(different_calls(rank_, own->describe(), peer, wait.call));
+    }
+  }
+}
+
+void Watchdog::explain_mismatch(std::int32_t peer, const Answer& answer, const Inquiry& inquiry) {
+  std::string theirs = answer.same_stamp;
+  if (answer.same_sequence && answer.same_sequence->first != inquiry.last_wait.stamp) theirs = answer.same_sequence->second;
+  if (theirs.empty()) theirs = "something else at this point; its latest call is " + answer.latest;
+  site_.failure->raise(different_calls(rank_, inquiry.last_wait.call, peer, theirs));
+}
+
+/// Follows who waits for whom, to a rank that waits for nobody or to a cycle.
+void Watchdog::follow_chain(std::int32_t peer, const Answer& answer, Inquiry& inquiry) {
+  const Wait& wait = inquiry.last_wait;
+  inquiry.story += ", which";
+  if (inquiry.chain.size() == 1 && wait.is_transfer &&
+      (wait.sends ? answer.receives_posted : answer.sends_posted) < log_.transfers(peer, wait.sends)) {
+    inquiry.story += wait.sends ? " posted no receive and" : " posted no send and";
+  }
+  inquiry.chain.push_back(peer);
+  if (answer.waits.empty()) {
+    inquiry.story += answer.latest.empty() ? " has made no call yet" : " is not waiting here; its latest call is " + answer.latest;
+    site_.failure->raise(error_of(inquiry.fault, inquiry.story + answer.elsewhere));
+    return;
+  }
+  const Wait& next = answer.waits.front();
+  inquiry.story += fmt::format(" is now in {} and waits for rank {}", next.call, next.peer);
+  const bool cycle = std::find(inquiry.chain.begin(), inquiry.chain.end(), next.peer) != inquiry.chain.end();
+  if (cycle || inquiry.chain.size() > kLongestChain || next.peer < 0 || next.peer >= site_.topology->size()) {
+    site_.failure->raise(error_of(inquiry.fault, inquiry.story + (cycle ? ": a cycle" : "")));
+    return;
+  }
+  ask(next.peer, kInquiryQuestion, 0, 0, peer);
+}
+
+}  // namespace tutti::exec
