@@ -1,2 +1,3 @@
 subdir('select')
 library_sources += files('peer_budget.cpp')
+library_sources += files('agreement.cpp', 'call.cpp', 'communicator.cpp', 'dispatcher.cpp', 'offspring.cpp', 'report.cpp')

@@ -49,7 +49,8 @@ class AnyFold {
       sum = next;
       return;
     }
-    with_op<Wide>(op_, [&](auto op) { each<kWords>([&](int i) { sum.values[i] = op(sum.values[i], next.values[i]); }); });
+    with_op<Wide>(op_,
+                  [&](auto op) { each<kWords>([&](int i) { sum.values[i] = op(sum.values[i], next.values[i]); }); });
   }
 
   template <int kWords>
@@ -71,7 +72,9 @@ class AnyFold {
     for (int i = 0; i < kCount<kWords>; ++i) body(i);
   }
   // Division is long, and unrolling it would double the kernel.
-  static __device__ __noinline__ Wide average(Wide sum, std::uint32_t ranks) { return finish_average<Type>(sum, ranks); }
+  static __device__ __noinline__ Wide average(Wide sum, std::uint32_t ranks) {
+    return finish_average<Type>(sum, ranks);
+  }
 
   const Operand* operands_;
   tutti_op_t op_;

@@ -16,6 +16,9 @@ if nvcc.found()
   if get_option('werror')
     fatbin_command += '-Werror=all-warnings'
   endif
+  # For NVTX, which is headers only.
+  toolkit_headers = import('fs').parent(import('fs').parent(nvcc.full_path())) / 'include'
+  library_dependencies += declare_dependency(compile_args: ['-idirafter', toolkit_headers])
   # Turns a fatbin into a C array; append the array's name.
   bin2c = find_program(import('fs').parent(nvcc.full_path()) / 'bin2c', 'bin2c')
   embed_command = [bin2c, '@INPUT@', '--const', '--type', 'longlong', '--name']

@@ -10,7 +10,8 @@ namespace {
 
 /// Transfers with one peer in one direction are ordered, and so share an engine queue.
 std::uint64_t queue_of(const Runner& runner, const Transfer& transfer) {
-  return 1 + (static_cast<std::uint64_t>(transfer.peer) * 2) + (transfer.sends && transfer.peer != runner.rank() ? 1 : 0);
+  return 1 + (static_cast<std::uint64_t>(transfer.peer) * 2) +
+         (transfer.sends && transfer.peer != runner.rank() ? 1 : 0);
 }
 
 /// Calls `visit` with each run of sorted transfers that share a queue.
@@ -18,7 +19,8 @@ template <typename Visit>
 void for_each_queue(const Runner& runner, std::span<const Transfer> transfers, Visit visit) {
   while (!transfers.empty()) {
     const std::uint64_t queue = queue_of(runner, transfers.front());
-    const auto end = std::find_if(transfers.begin(), transfers.end(), [&](const Transfer& t) { return queue_of(runner, t) != queue; });
+    const auto end = std::find_if(transfers.begin(), transfers.end(),
+                                  [&](const Transfer& t) { return queue_of(runner, t) != queue; });
     const auto length = static_cast<std::size_t>(end - transfers.begin());
     visit(queue, transfers.first(length));
     transfers = transfers.subspan(length);
@@ -31,22 +33,26 @@ void check_sends_to_self(std::int32_t rank, std::span<const Transfer> transfers)
     if (transfer.peer == rank) sizes[transfer.sends ? 1 : 0].push_back(transfer.bytes);
   }
   if (sizes[0].size() != sizes[1].size()) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} posts {} sends to itself and {} receives; put each pair in one group", rank,
-         sizes[1].size(), sizes[0].size());
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} posts {} sends to itself and {} receives; put each pair in one group",
+         rank, sizes[1].size(), sizes[0].size());
   }
-  if (const auto [received, sent] = std::mismatch(sizes[0].begin(), sizes[0].end(), sizes[1].begin()); received != sizes[0].end()) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} sends {} bytes to itself and expects {}; give both the same size", rank, *sent, *received);
+  if (const auto [received, sent] = std::mismatch(sizes[0].begin(), sizes[0].end(), sizes[1].begin());
+      received != sizes[0].end()) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} sends {} bytes to itself and expects {}; give both the same size", rank,
+         *sent, *received);
   }
 }
 
 }  // namespace
 
 Batch::Strand& Batch::strand_of(Runner& runner, bool of_transfers, GivenStream stream) {
-  auto strand = std::find_if(strands_.rbegin(), strands_.rend(), [&](const Strand& s) { return s.runner == &runner && s.of_transfers == of_transfers; });
+  auto strand = std::find_if(strands_.rbegin(), strands_.rend(),
+                             [&](const Strand& s) { return s.runner == &runner && s.of_transfers == of_transfers; });
   Strand& found = strand != strands_.rend() ? *strand : strands_.emplace_back(Strand{&runner, of_transfers});
   if (!stream) {
     found.has_streamless = true;
-  } else if (std::none_of(found.streams.begin(), found.streams.end(), [&](const StreamState& s) { return s.stream == *stream; })) {
+  } else if (std::none_of(found.streams.begin(), found.streams.end(),
+                          [&](const StreamState& s) { return s.stream == *stream; })) {
     found.streams.push_back({*stream});
   }
   ++size_;
@@ -69,15 +75,19 @@ void Batch::check(Strand& strand, bool wants_request) const {
   std::stable_sort(strand.transfers.begin(), strand.transfers.end(),
                    [&](const Transfer& a, const Transfer& b) { return queue_of(runner, a) < queue_of(runner, b); });
   if (strand.streams.empty()) return;
-  if (runner.driver() == nullptr) fail(TUTTI_ERROR_INVALID_ARGUMENT, "a stream was given, but there is no CUDA driver; pass none");
+  if (runner.driver() == nullptr)
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "a stream was given, but there is no CUDA driver; pass none");
   const HomeScope scope{runner};
   for (StreamState& stream : strand.streams) {
     stream = StreamState::of(stream.stream);
     if (stream.capture != strand.capture() || (stream.capture != 0 && (strand.has_streamless || wants_request))) {
-      fail(TUTTI_ERROR_INVALID_ARGUMENT, "a captured call cannot have a request, or share a group with its rank's calls outside the capture; submit them apart");
+      fail(TUTTI_ERROR_INVALID_ARGUMENT,
+           "a captured call cannot have a request, or share a group with its rank's calls outside the capture; submit "
+           "them apart");
     }
     if (runner.gpu() != nullptr) continue;
-    if (stream.capture != 0) fail(TUTTI_ERROR_UNSUPPORTED, "a host rank's call cannot be captured; give the rank a GPU as its home");
+    if (stream.capture != 0)
+      fail(TUTTI_ERROR_UNSUPPORTED, "a host rank's call cannot be captured; give the rank a GPU as its home");
     device::check(device::driver().stream_synchronize(stream.stream), "wait for the call's stream");
   }
 }
@@ -88,7 +98,8 @@ bool Batch::runs_side_by_side() const {
   bool any_share_a_gpu = false;
   for (const Strand& strand : strands_) {
     const Runner& runner = *strand.runner;
-    if (runner.gpu() == nullptr || (strand.meets && runner.meeting()->size() == runner.blank_call().rank_count)) continue;
+    if (runner.gpu() == nullptr || (strand.meets && runner.meeting()->size() == runner.blank_call().rank_count))
+      continue;
     std::uint32_t blocks = 0;
     std::uint32_t strands = 0;
     for (const Strand& other : strands_) {
@@ -110,7 +121,8 @@ bool Batch::can_meet(const Strand& strand) const {
   const std::shared_ptr<Meeting>& meeting = strand.runner->meeting();
   if (meeting == nullptr || strand.capture() == 0) return meeting != nullptr;
   const auto present = std::count_if(strands_.begin(), strands_.end(), [&](const Strand& other) {
-    return other.runner->meeting() == meeting && other.of_transfers == strand.of_transfers && other.capture() == strand.capture();
+    return other.runner->meeting() == meeting && other.of_transfers == strand.of_transfers &&
+           other.capture() == strand.capture();
   });
   return static_cast<std::size_t>(present) == meeting->size();
 }
@@ -141,14 +153,17 @@ std::shared_ptr<Completion> Batch::submit(bool wants_request) {
     }
   };
   each(true, [&](Strand& strand) { choose_target(strand, forks); });
-  each(true, [&](Strand& strand) { strand.of_transfers ? start_transfers(strand, wants_request) : start_collectives(strand); });
+  each(true, [&](Strand& strand) {
+    strand.of_transfers ? start_transfers(strand, wants_request) : start_collectives(strand);
+  });
   each(false, [&](Strand& strand) {
     start_on_host(strand);
     // Nothing can hold a stream back for the CPU, so the caller is held instead.
     blocks = blocks || !strand.streams.empty();
   });
   // Waiting for a meeting drives no engine.
-  const bool meets = std::any_of(strands_.begin(), strands_.end(), [](const Strand& s) { return !s.deposits.empty() && !s.streams.empty(); });
+  const bool meets = std::any_of(strands_.begin(), strands_.end(),
+                                 [](const Strand& s) { return !s.deposits.empty() && !s.streams.empty(); });
   for (Strand& strand : strands_) {
     if (meets && !strand.runner->engine()->idle()) strand.runner->engine()->run_in_background();
   }
@@ -179,7 +194,8 @@ Task& Batch::Strand::enter(Task& task) {
 
 void Batch::start_on_host(Strand& strand) {
   Runner& runner = *strand.runner;
-  for (Task& task : strand.collectives) add_job(runner, Engine::kCollectiveQueue, host_job(runner, std::move(strand.enter(task))));
+  for (Task& task : strand.collectives)
+    add_job(runner, Engine::kCollectiveQueue, host_job(runner, std::move(strand.enter(task))));
   runner.connect_transfers(strand.transfers);
   for_each_queue(runner, strand.transfers, [&](std::uint64_t queue, std::span<const Transfer> run) {
     Task task = runner.transfer_task(run);
@@ -191,7 +207,8 @@ void Batch::start_on_host(Strand& strand) {
 void Batch::choose_target(Strand& strand, bool forks) const {
   GpuLauncher& launcher = strand.runner->launcher();
   const bool own = forks || strand.streams.empty();
-  strand.target = own ? launcher.stream(strand.of_transfers ? GpuLauncher::kTransfers : GpuLauncher::kCollectives) : strand.streams.front();
+  strand.target = own ? launcher.stream(strand.of_transfers ? GpuLauncher::kTransfers : GpuLauncher::kCollectives)
+                      : strand.streams.front();
   if (own && !strand.streams.empty()) {
     // Waiting for a captured point brings the library's stream into that capture.
     strand.target.capture = strand.capture();
@@ -238,7 +255,8 @@ void Batch::start_transfers(Strand& strand, bool wants_request) {
       }
       for (const Transfer& transfer : run) {
         Deposit& deposit = *strand.deposits.emplace_back(std::make_shared<Deposit>());
-        std::tie(deposit.runner, deposit.task, deposit.transfer, deposit.ready) = std::tie(strand.runner, awaited, transfer, ready);
+        std::tie(deposit.runner, deposit.task, deposit.transfer, deposit.ready) =
+            std::tie(strand.runner, awaited, transfer, ready);
       }
     } else if (peer != runner.rank() && polled) {
       Task task = runner.transfer_task(run);
@@ -261,7 +279,8 @@ void Batch::finish_on_gpu(Strand& strand, bool wants_request) {
     const Marker* followed = nullptr;
     for (const DepositRef& deposit : strand.deposits) {
       IdleTimer idle;
-      for (Backoff backoff{runner.engine()->crowded()}; !runner.meeting()->poll(*deposit, idle.tick());) backoff.pause();
+      for (Backoff backoff{runner.engine()->crowded()}; !runner.meeting()->poll(*deposit, idle.tick());)
+        backoff.pause();
       if (deposit->done.get() != followed) deposit->done->precede(strand.target);
       followed = deposit->done.get();
     }

@@ -35,6 +35,7 @@ std::string CallRecord::describe() const {
   if (op >= 0) text += fmt::format("{}, ", kOps[op]);
   if (root >= 0) text += fmt::format("root {}, ", root);
   if (prescaled) text += "prescaled, ";
+  if (windows[0] != 0) text += fmt::format("windows {} and {}, ", windows[0], windows[1]);
   if (params[0] != 0) text += fmt::format("parameters {}, ", params.data());
   return text + fmt::format("{} on {} channel{})", algorithm, lanes, lanes == 1 ? "" : "s");
 }
@@ -47,7 +48,8 @@ CallLog::CallLog(const Settings& settings, std::int32_t rank) : rank_{rank} {
   if (trace_ == nullptr) {
     fail(TUTTI_ERROR_SYSTEM, "cannot write the trace {} ({}); correct TUTTI_TRACE", path, describe_errno(errno));
   }
-  fmt::print(trace_.get(), R"({{"traceEvents":[{{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank);
+  fmt::print(trace_.get(),
+             R"({{"traceEvents":[{{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank);
 }
 
 void CallLog::add(CallRecord& record, bool is_collective) {
@@ -75,6 +77,11 @@ void CallLog::forget(std::uint64_t id) {
 void CallLog::count_transfers(std::int32_t peer, bool sends, std::uint64_t count) {
   const std::lock_guard lock{mutex_};
   transfers_[peer][sends ? 1 : 0] += count;
+}
+
+std::uint64_t CallLog::collectives() const {
+  const std::lock_guard lock{mutex_};
+  return collectives_;
 }
 
 std::uint64_t CallLog::transfers(std::int32_t peer, bool sends) const {
@@ -105,13 +112,15 @@ std::optional<CallRecord> CallLog::by_stamp(std::uint32_t stamp) const {
 }
 
 std::optional<CallRecord> CallLog::by_sequence(std::uint64_t sequence) const {
-  return find([&](const CallRecord& record) { return !ever_captured_ && sequence != 0 && record.sequence == sequence; });
+  return find(
+      [&](const CallRecord& record) { return !ever_captured_ && sequence != 0 && record.sequence == sequence; });
 }
 
 std::vector<CallRecord> CallLog::recent(std::size_t most) const {
   const std::lock_guard lock{mutex_};
   std::vector<CallRecord> records;
-  for (std::size_t age = std::min(most, ring_.size()); age != 0; --age) records.push_back(ring_[(calls_ - age) % kCapacity]);
+  for (std::size_t age = std::min(most, ring_.size()); age != 0; --age)
+    records.push_back(ring_[(calls_ - age) % kCapacity]);
   return records;
 }
 

@@ -28,7 +28,8 @@ struct CallRecord {
   std::int8_t dtype = -1;
   std::int8_t op = -1;
   bool prescaled = false;
-  std::array<char, 40> params{};
+  std::array<std::uint16_t, 2> windows{};  ///< Their numbers, if peers work in them.
+  std::array<char, 36> params{};
 
   /// Such as "all_reduce #3 (count 8, f32, sum, ring/bulk)".
   [[nodiscard]] std::string describe() const;
@@ -53,6 +54,7 @@ class CallLog {
   /// Nothing once a graph was captured, since replays are not counted here.
   [[nodiscard]] std::optional<CallRecord> by_sequence(std::uint64_t sequence) const;
   [[nodiscard]] std::vector<CallRecord> recent(std::size_t most) const;
+  [[nodiscard]] std::uint64_t collectives() const;
   [[nodiscard]] std::uint64_t transfers(std::int32_t peer, bool sends) const;
 
   [[nodiscard]] bool traces() const { return trace_ != nullptr; }

@@ -23,13 +23,15 @@ Orphans& orphans() {
 
 const void* built_image(const void* image) {
   if (image == nullptr) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "this libtutti was built without CUDA; use TUTTI_HOME_HOST, or build with -Dcuda=enabled");
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "this libtutti was built without CUDA; use TUTTI_HOME_HOST, or build with -Dcuda=enabled");
   }
   return image;
 }
 
 std::uint32_t words_of(const kit::Call& call) {
-  return kit::kCallWords + (2 * (call.extent_counts[0] + call.extent_counts[1])) + (call.program == 0 ? call.program_words : 0);
+  return kit::kCallWords + (2 * (call.extent_counts[0] + call.extent_counts[1])) +
+         (call.program == 0 ? call.program_words : 0);
 }
 
 /// Writes the index and the calls, as kit::Launch describes them.
@@ -42,7 +44,8 @@ void write_calls(std::span<const Launched> tasks, std::uint64_t* words) {
     std::memcpy(&words[next], &task.call, sizeof task.call);
     std::copy(task.extents.begin(), task.extents.end(), reinterpret_cast<kit::Extent*>(&words[next + kit::kCallWords]));
     next += count;
-    if (task.call.program == 0) std::copy(task.program->words.begin(), task.program->words.end(), &words[next - task.call.program_words]);
+    if (task.call.program == 0)
+      std::copy(task.program->words.begin(), task.program->words.end(), &words[next - task.call.program_words]);
   }
 }
 
@@ -52,8 +55,10 @@ std::uint32_t phases_for(const Task& task) {
   std::uint64_t longest = call.part_bytes;
   for (const kit::Extent& extent : task.extents) longest = std::max(longest, extent.bytes);
   if ((call.flags & kit::kDynamic) != 0) longest = call.capacities[1] * call.element_bytes / call.rank_count;
-  const std::uint64_t tiles = 1 + ((std::max<std::uint64_t>(longest, 1) - 1) / (std::uint64_t{call.lanes} * call.tile_bytes));
-  const std::uint64_t messages = task.is_transfer() ? (task.extents.size() + call.channel_count - 1) / call.channel_count : 1;
+  const std::uint64_t tiles =
+      1 + ((std::max<std::uint64_t>(longest, 1) - 1) / (std::uint64_t{call.lanes} * call.tile_bytes));
+  const std::uint64_t messages =
+      task.is_transfer() ? (task.extents.size() + call.channel_count - 1) / call.channel_count : 1;
   return static_cast<std::uint32_t>(std::min<std::uint64_t>((task.hops * tiles * messages) + 2, 256));
 }
 
@@ -61,7 +66,8 @@ std::uint32_t phases_for(const Task& task) {
 
 std::size_t workspace_bytes(const kit::Call& call) {
   return std::size_t{8} * kit::workspace_layout(words_of(call), call.program == 0, call.program_words, call.port_count,
-                                                call.channel_count, call.access_count).end;
+                                                call.channel_count, call.access_count)
+                              .end;
 }
 
 /// What a graph uses lives as long as it does.
@@ -95,7 +101,8 @@ void GpuLauncher::free_orphans() {
 GpuLauncher::Streams::Streams(const device::Gpu& gpu) {
   constexpr unsigned kNonBlocking = 1;
   const device::ContextScope scope{gpu.context()};
-  for (device::Stream& stream : all) device::check(device::driver().stream_create(&stream, kNonBlocking, 0), "create a stream");
+  for (device::Stream& stream : all)
+    device::check(device::driver().stream_create(&stream, kNonBlocking, 0), "create a stream");
 }
 
 GpuLauncher::Streams::~Streams() {
@@ -105,7 +112,8 @@ GpuLauncher::Streams::~Streams() {
 GpuLauncher::GpuLauncher(std::shared_ptr<device::Gpu> gpu, const Settings& settings, CallLog& log)
     : gpu_{std::move(gpu)},
       log_{log},
-      images_{KernelImage::load(gpu_, built_image(device::generic_image())), KernelImage::load(gpu_, device::transfer_image())},
+      images_{KernelImage::load(gpu_, built_image(device::generic_image())),
+              KernelImage::load(gpu_, device::transfer_image())},
       generic_{images_[0]->kernel("tutti_generic")},
       transfer_{images_[1]->kernel("tutti_transfer_copy")},
       streams_{*gpu_},
@@ -123,7 +131,9 @@ void GpuLauncher::ring_doorbells() const {
 void GpuLauncher::follow_default_stream(const StreamState& stream) {
   // While a blocking stream is being captured, this fails harmlessly, whereas using the default stream would not.
   int status = 0;
-  if (device::driver().stream_get_capture_info(nullptr, &status, nullptr, nullptr, nullptr, nullptr) != device::kSuccess) return;
+  if (device::driver().stream_get_capture_info(nullptr, &status, nullptr, nullptr, nullptr, nullptr) !=
+      device::kSuccess)
+    return;
   pools_.mark({})->precede(stream);
 }
 
@@ -139,7 +149,8 @@ GpuLauncher::GraphHold& GpuLauncher::hold_of(const StreamState& stream) {
   constexpr unsigned kMove = 1;
   auto hold = std::make_unique<GraphHold>(GraphHold{owner_.lock(), &log_});
   device::UserObject object = nullptr;
-  device::check(device::driver().user_object_create(&object, hold.get(), GraphHold::release, 1, kNoDestructorSync), "tie memory to a graph");
+  device::check(device::driver().user_object_create(&object, hold.get(), GraphHold::release, 1, kNoDestructorSync),
+                "tie memory to a graph");
   hold_ = hold.release();
   held_capture_ = stream.capture;
   device::check(device::driver().graph_retain_user_object(stream.graph, object, 1, kMove), "tie memory to a graph");
@@ -205,7 +216,8 @@ void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream st
       shared_bytes = std::max(shared_bytes, bytes);
     } else {
       oversized = true;
-      device::check(driver.mem_alloc_async(&task->call.workspace, bytes * task->call.lanes, stream), "allocate working memory for a large plan");
+      device::check(driver.mem_alloc_async(&task->call.workspace, bytes * task->call.lanes, stream),
+                    "allocate working memory for a large plan");
     }
   }
 
@@ -225,12 +237,13 @@ void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream st
 
   const Kernel& kernel = oversized ? generic_ : first.kernel;
   device::LaunchAttribute early{.id = kProgrammaticSerialization, .value = {1}};
-  const device::LaunchConfig config{.grid = {first.call.lanes, static_cast<unsigned>(tasks.size()), 1},
-                                    .block = {kit::kThreads, 1, 1},
-                                    .shared_bytes = static_cast<unsigned>(shared_bytes),
-                                    .stream = stream,
-                                    .attributes = &early,
-                                    .attribute_count = kernel.starts_early && phases == 1 && !oversized && first.staged.empty() ? 1U : 0U};
+  const device::LaunchConfig config{
+      .grid = {first.call.lanes, static_cast<unsigned>(tasks.size()), 1},
+      .block = {kit::kThreads, 1, 1},
+      .shared_bytes = static_cast<unsigned>(shared_bytes),
+      .stream = stream,
+      .attributes = &early,
+      .attribute_count = kernel.starts_early && phases == 1 && !oversized && first.staged.empty() ? 1U : 0U};
   // CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE and the end.
   std::array<void*, 5> extra{device::pointer_to(1), &parameter, device::pointer_to(2), &parameter_bytes, nullptr};
   for (std::uint32_t phase = 0; phase < phases; ++phase) {
@@ -242,7 +255,8 @@ void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream st
     if (sleeps) device::check(driver.stream_wait_value(stream, first.call.doorbell, 1, kEqual), "wait for a doorbell");
   }
   for (const auto& [launcher, task] : tasks) {
-    if (task->call.workspace != 0) device::check(driver.mem_free_async(task->call.workspace, stream), "return working memory");
+    if (task->call.workspace != 0)
+      device::check(driver.mem_free_async(task->call.workspace, stream), "return working memory");
   }
 }
 

@@ -56,7 +56,8 @@ class GpuLauncher {
   [[nodiscard]] const Kernel& generic_kernel() const { return generic_; }
   [[nodiscard]] const Kernel& transfer_kernel() const { return transfer_; }
 
-  /// Frees the ranks whose last graph is gone. That cannot happen where CUDA says so, since it must not be called there.
+  /// Frees the ranks whose last graph is gone. That cannot happen where CUDA says so, since it must not be called
+  /// there.
   static void free_orphans();
 
  private:
@@ -70,7 +71,8 @@ class GpuLauncher {
   struct GraphHold;
   using Held = std::vector<std::shared_ptr<const void>>;
 
-  void run_kernels(std::span<const Launched> tasks, device::Stream stream, std::uint32_t phases, std::uint32_t first_phase, Held& held);
+  void run_kernels(std::span<const Launched> tasks, device::Stream stream, std::uint32_t phases,
+                   std::uint32_t first_phase, Held& held);
   [[nodiscard]] GraphHold& hold_of(const StreamState& stream);
 
   std::shared_ptr<device::Gpu> gpu_;

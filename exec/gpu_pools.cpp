@@ -28,14 +28,16 @@ Marker::Marker(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {
 Marker::~Marker() { driver().event_destroy(event_); }
 
 void Marker::record(const StreamState& stream) {
-  check(driver().event_record(event_, stream.stream), "record an event on the call's stream, which must belong to the rank's GPU");
+  check(driver().event_record(event_, stream.stream),
+        "record an event on the call's stream, which must belong to the rank's GPU");
   recorded_on_ = stream;
 }
 
 void Marker::precede(const StreamState& stream) const {
   // The per-thread stream has one handle for all threads.
   constexpr std::uintptr_t kPerThread = 2;
-  const bool same = stream.stream == recorded_on_.stream && reinterpret_cast<std::uintptr_t>(stream.stream) != kPerThread;
+  const bool same =
+      stream.stream == recorded_on_.stream && reinterpret_cast<std::uintptr_t>(stream.stream) != kPerThread;
   if (same || stream.capture != recorded_on_.capture) return;
   check(driver().stream_wait_event(stream.stream, event_, 0), "order the call's stream");
 }
@@ -92,7 +94,8 @@ Parcel GpuPools::parcel(std::size_t bytes) {
     check(driver().mem_host_alloc(&slab, slab_bytes, kPortableAndMapped), "allocate pinned memory to stage a call");
     slabs_.push_back(slab);
     pinned_bytes_ += slab_bytes;
-    for (std::size_t offset = 0; offset < slab_bytes; offset += size) free.push_back(static_cast<std::byte*>(slab) + offset);
+    for (std::size_t offset = 0; offset < slab_bytes; offset += size)
+      free.push_back(static_cast<std::byte*>(slab) + offset);
   }
   std::byte* memory = free.back();
   free.pop_back();

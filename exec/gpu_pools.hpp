@@ -48,8 +48,8 @@ using MarkerRef = std::shared_ptr<const Marker>;
 /// Pinned memory, which goes back to its pool with its last holder.
 using Parcel = std::shared_ptr<std::byte>;
 
-/// Events and pinned memory that calls use again and again, since freeing them could wait for a spinning kernel. It must
-/// outlive its parcels. Thread-safe; the GPU's context must be current.
+/// Events and pinned memory that calls use again and again, since freeing them could wait for a spinning kernel. It
+/// must outlive its parcels. Thread-safe; the GPU's context must be current.
 class GpuPools {
  public:
   explicit GpuPools(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {}

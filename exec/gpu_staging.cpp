@@ -20,7 +20,8 @@ GpuStaging::GpuStaging(Task& task, GpuPools& pools, device::Stream stream) {
   const std::uint64_t lists_bytes = round_up(2 * list_length * sizeof(Copy), kAlignment);
   std::uint64_t host_bytes = 0;
   std::uint64_t device_bytes = 0;
-  for (const Piece& piece : task.staged) (piece.gpu < 0 ? host_bytes : device_bytes) += round_up(piece.bytes, kAlignment);
+  for (const Piece& piece : task.staged)
+    (piece.gpu < 0 ? host_bytes : device_bytes) += round_up(piece.bytes, kAlignment);
 
   Copy* host_fills = nullptr;
   if (host_bytes != 0) {
@@ -29,7 +30,9 @@ GpuStaging::GpuStaging(Task& task, GpuPools& pools, device::Stream stream) {
     host_fills = static_cast<Copy*>(std::memset(parcel_.get(), 0, lists_bytes));
     host_returns_ = host_fills + list_length;
   }
-  if (device_bytes != 0) device::check(driver.mem_alloc_async(&device_memory_, device_bytes, stream), "allocate GPU memory to stage a buffer");
+  if (device_bytes != 0)
+    device::check(driver.mem_alloc_async(&device_memory_, device_bytes, stream),
+                  "allocate GPU memory to stage a buffer");
 
   std::uint64_t next_host = device::address_of(parcel_.get()) + lists_bytes;
   std::uint64_t next_device = device_memory_;
@@ -40,7 +43,8 @@ GpuStaging::GpuStaging(Task& task, GpuPools& pools, device::Stream stream) {
     task.redirect(piece, stand_in);
     const bool returned = piece.buffer == TUTTI_OPERAND_OUTPUT;
     if (piece.gpu >= 0) {
-      if (task.fills(piece)) device::check(driver.memcpy_async(stand_in, piece.address, piece.bytes, stream), "stage a buffer");
+      if (task.fills(piece))
+        device::check(driver.memcpy_async(stand_in, piece.address, piece.bytes, stream), "stage a buffer");
       if (returned) device_returns_.push_back({piece.address, stand_in, piece.bytes});
     } else if (host_fills != nullptr) {
       if (task.fills(piece)) host_fills[fills++] = {stand_in, piece.address, piece.bytes};
@@ -54,9 +58,11 @@ GpuStaging::GpuStaging(Task& task, GpuPools& pools, device::Stream stream) {
 
 Parcel GpuStaging::finish(device::Stream stream) {
   const device::Driver& driver = device::driver();
-  for (const Copy& copy : device_returns_) device::check(driver.memcpy_async(copy.to, copy.from, copy.bytes, stream), "copy a staged result back");
+  for (const Copy& copy : device_returns_)
+    device::check(driver.memcpy_async(copy.to, copy.from, copy.bytes, stream), "copy a staged result back");
   if (device_memory_ != 0) device::check(driver.mem_free_async(device_memory_, stream), "return staging memory");
-  if (host_returns_ != nullptr) device::check(driver.launch_host_function(stream, copy_on_host, host_returns_), "copy a staged result back");
+  if (host_returns_ != nullptr)
+    device::check(driver.launch_host_function(stream, copy_on_host, host_returns_), "copy a staged result back");
   return std::move(parcel_);
 }
 

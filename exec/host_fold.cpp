@@ -52,7 +52,8 @@ class RunFolder {
       }
       if (averages) {
         const std::uint32_t ranks = tile_.call.rank_count;
-        map<Wide, Wide>(sum_.data(), sum, count, [ranks](Wide value) { return kit::finish_average<Type>(value, ranks); });
+        map<Wide, Wide>(sum_.data(), sum, count,
+                        [ranks](Wide value) { return kit::finish_average<Type>(value, ranks); });
       }
       if (!fused) map<Stored, Wide>(result, sum, count, [](Wide value) { return Type::narrow(value); });
       for (std::uint32_t other = sources + 1; other < tile_.step.operand_count; ++other) {
@@ -92,13 +93,15 @@ class RunFolder {
     }
     if ((call.flags & kit::kPrescale) != 0 && tile_.operands[source].kind == TUTTI_OPERAND_INPUT) {
       const bool deferred = (call.flags & kit::kPrescaleDeferred) != 0;
-      const Wide factor = Type::widen(deferred ? read<Stored>(kit::at<std::byte>(call.prescale), 0) : kit::bits_as<Stored>(call.prescale));
+      const Wide factor = Type::widen(deferred ? read<Stored>(kit::at<std::byte>(call.prescale), 0)
+                                               : kit::bits_as<Stored>(call.prescale));
       map<Wide, Wide>(spare, run, count, [factor](Wide value) { return kit::prescaled<Type>(value, factor); });
       run = spare;
     }
     if constexpr (std::is_floating_point_v<Wide>) {
       if (op_ == TUTTI_AVG) {
-        const Wide scale = kit::average_divisor(tile_.operands[source].weight) / kit::average_divisor(tile_.step.weight);
+        const Wide scale =
+            kit::average_divisor(tile_.operands[source].weight) / kit::average_divisor(tile_.step.weight);
         map<Wide, Wide>(spare, run, count, [scale](Wide value) { return value * scale; });
         run = spare;
       }
@@ -137,8 +140,8 @@ template <typename Type>
 
 }  // namespace
 
-void fold_on_host(const kit::Call& call, const kit::Step& step, const kit::Operand* operands, const kit::Access* accesses,
-                  std::uint32_t bytes) {
+void fold_on_host(const kit::Call& call, const kit::Step& step, const kit::Operand* operands,
+                  const kit::Access* accesses, std::uint32_t bytes) {
   if (step.source_count == 1 && ((call.flags & kit::kPrescale) == 0 || operands[0].kind != TUTTI_OPERAND_INPUT)) {
     for (std::uint32_t i = 1; i < step.operand_count; ++i) {
       if (accesses[i].address == accesses[0].address) continue;

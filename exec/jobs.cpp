@@ -23,7 +23,8 @@ class HostJob final : public Job {
 
 class PolledGpuJob final : public Job {
  public:
-  PolledGpuJob(Runner& runner, Task task, MarkerRef ready) : runner_{runner}, task_{std::move(task)}, running_{std::move(ready)} {}
+  PolledGpuJob(Runner& runner, Task task, MarkerRef ready)
+      : runner_{runner}, task_{std::move(task)}, running_{std::move(ready)} {}
 
   State poll() override {
     const HomeScope scope{runner_};
@@ -76,7 +77,8 @@ class PolledGpuJob final : public Job {
 
   /// No kernel waits long enough to notice a timeout, so this does.
   [[nodiscard]] bool keeps_waiting() const {
-    const kit::Port& port = *(reinterpret_cast<const kit::Port*>(task_.program->words.data() + task_.program->words.size()) - 1);
+    const kit::Port& port =
+        *(reinterpret_cast<const kit::Port*>(task_.program->words.data() + task_.program->words.size()) - 1);
     const auto idle = static_cast<std::uint64_t>(std::chrono::nanoseconds{Clock::now() - moved_at_}.count());
     return note_host_wait(task_.call, port.peer, port.writes != 0, task_.extents.front().bytes, idle);
   }
@@ -158,7 +160,8 @@ void HostRun::copy(const Piece& piece, void* to, const void* from) {
   const device::ContextScope scope{gpu.context()};
   const device::RelaxedCapture relaxed;
   // The default stream may still be filling the buffer. It cannot be asked while another stream is captured.
-  if (int status = 0; device::driver().stream_get_capture_info(nullptr, &status, nullptr, nullptr, nullptr, nullptr) == device::kSuccess) {
+  if (int status = 0; device::driver().stream_get_capture_info(nullptr, &status, nullptr, nullptr, nullptr, nullptr) ==
+                      device::kSuccess) {
     device::check(device::driver().stream_synchronize(nullptr), "wait for the default stream");
   }
   gpu.copy(to, from, piece.bytes);

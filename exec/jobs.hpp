@@ -30,6 +30,7 @@ class HostRun {
 /// the engine launches kernels that return instead, until the task is done. It starts after `ready`.
 [[nodiscard]] std::unique_ptr<Job> polled_gpu_job(Runner& runner, Task task, MarkerRef ready);
 /// Ends when the deposits have been launched and the GPU has passed them and the markers.
-[[nodiscard]] std::unique_ptr<Job> gpu_wait_job(Runner& runner, std::vector<DepositRef> deposits, std::vector<MarkerRef> markers);
+[[nodiscard]] std::unique_ptr<Job> gpu_wait_job(Runner& runner, std::vector<DepositRef> deposits,
+                                                std::vector<MarkerRef> markers);
 
 }  // namespace tutti::exec

@@ -43,14 +43,16 @@ Kernel KernelImage::kernel(const char* entry) const {
   const device::ContextScope scope{gpu_->context()};
   const device::RelaxedCapture relaxed;
   Kernel found{.entry = entry};
-  if (const device::Result result = driver.module_get_function(&found.function, module_, entry); result != device::kSuccess) {
+  if (const device::Result result = driver.module_get_function(&found.function, module_, entry);
+      result != device::kSuccess) {
     fail(TUTTI_ERROR_DEVICE, "the kernel image has no entry {} for this GPU ({}); correct the name or the image", entry,
          device::describe(result));
   }
   int blocks = 0;
   device::check(driver.max_active_blocks(&blocks, found.function, kit::kThreads, 0), "size a kernel");
   if (blocks < static_cast<int>(kit::kBlocksPerMultiprocessor)) {
-    fail(TUTTI_ERROR_DEVICE, "only {} blocks of kernel {} fit a multiprocessor; define it with TUTTI_KERNEL", blocks, entry);
+    fail(TUTTI_ERROR_DEVICE, "only {} blocks of kernel {} fit a multiprocessor; define it with TUTTI_KERNEL", blocks,
+         entry);
   }
   int version = 0;
   device::check(driver.function_get_attribute(&version, kPtxVersion, found.function), "examine a kernel");

@@ -6,7 +6,8 @@
 
 namespace tutti::exec {
 
-std::shared_ptr<Meeting> Meeting::of(std::uint64_t communicator, device::Context context, std::span<const std::int32_t> members) {
+std::shared_ptr<Meeting> Meeting::of(std::uint64_t communicator, device::Context context,
+                                     std::span<const std::int32_t> members) {
   static std::mutex mutex;
   static std::map<std::pair<std::uint64_t, device::Context>, std::weak_ptr<Meeting>> open;
   const std::lock_guard lock{mutex};
@@ -24,7 +25,8 @@ Meeting::Meeting(std::span<const std::int32_t> members) {
 void Meeting::add_collective(const DepositRef& deposit, const StreamState& stream) {
   const std::lock_guard lock{mutex_};
   collectives_.at(deposit->runner->rank()).push_back(deposit);
-  if (std::any_of(collectives_.begin(), collectives_.end(), [](const auto& entry) { return entry.second.empty(); })) return;
+  if (std::any_of(collectives_.begin(), collectives_.end(), [](const auto& entry) { return entry.second.empty(); }))
+    return;
 
   std::vector<DepositRef> all;
   std::vector<Launched> tasks;
@@ -35,7 +37,8 @@ void Meeting::add_collective(const DepositRef& deposit, const StreamState& strea
   }
   for (const DepositRef& other : all) {
     if (other->task.record.stamp != deposit->task.record.stamp) {
-      throw different_calls(deposit->runner->rank(), deposit->task.record.describe(), other->runner->rank(), other->task.record.describe());
+      throw different_calls(deposit->runner->rank(), deposit->task.record.describe(), other->runner->rank(),
+                            other->task.record.describe());
     }
     other->ready->precede(stream);
   }
@@ -63,10 +66,12 @@ void Meeting::add_transfers(std::span<const DepositRef> deposits, const StreamSt
     queue.pop_front();
     const Transfer& send = own.sends ? own : other->transfer;
     const Transfer& receive = own.sends ? other->transfer : own;
-    if (send.bytes != receive.bytes) throw different_sizes(pair.first, send.bytes, pair.second, receive.bytes, "a transfer");
+    if (send.bytes != receive.bytes)
+      throw different_sizes(pair.first, send.bytes, pair.second, receive.bytes, "a transfer");
     if (matched.empty() || matched.back()->ready != other->ready) other->ready->precede(stream);
     if (const MarkerRef earlier = std::exchange(last_copies_[pair], nullptr)) earlier->precede(stream);
-    copies.insert(copies.end(), {{runner.rank(), true, send.address, send.bytes}, {runner.rank(), false, receive.address, receive.bytes}});
+    copies.insert(copies.end(), {{runner.rank(), true, send.address, send.bytes},
+                                 {runner.rank(), false, receive.address, receive.bytes}});
     matched.insert(matched.end(), {deposit, other});
   }
   if (matched.empty()) return;
@@ -91,7 +96,8 @@ bool Meeting::poll(const Deposit& deposit, std::uint64_t idle_nanoseconds) {
     if (deposit.launched.load(std::memory_order_acquire)) return true;
     Transfer awaited = deposit.transfer;
     if (!deposit.task.is_transfer()) {
-      const auto absent = std::find_if(collectives_.begin(), collectives_.end(), [](const auto& entry) { return entry.second.empty(); });
+      const auto absent = std::find_if(collectives_.begin(), collectives_.end(),
+                                       [](const auto& entry) { return entry.second.empty(); });
       awaited = {.peer = absent->first, .bytes = deposit.task.call.block_bytes};
     }
     if (note_host_wait(deposit.task.call, awaited.peer, awaited.sends, awaited.bytes, idle_nanoseconds)) return false;

@@ -18,10 +18,10 @@ class Runner;
 /// A rank's collective or transfer that waits on the host for the ranks it needs.
 struct Deposit {
   Runner* runner = nullptr;
-  Task task;          ///< Of a transfer, only what a wait needs to be explained.
+  Task task;  ///< Of a transfer, only what a wait needs to be explained.
   Transfer transfer;
-  MarkerRef ready;    ///< Its buffers may be used from here on.
-  MarkerRef done;     ///< Valid once `launched`.
+  MarkerRef ready;  ///< Its buffers may be used from here on.
+  MarkerRef done;   ///< Valid once `launched`.
   std::atomic<bool> launched = false;
 };
 using DepositRef = std::shared_ptr<Deposit>;

@@ -2,7 +2,7 @@ subdir('plan')
 library_sources += files('geometry.cpp')
 library_sources += files('batch.cpp', 'call_log.cpp', 'engine.cpp', 'gpu_launcher.cpp', 'gpu_pools.cpp', 'gpu_staging.cpp',
                          'home_memory.cpp', 'host_worker.cpp', 'jobs.cpp', 'kernel_image.cpp', 'meeting.cpp', 'ports.cpp',
-                         'program.cpp', 'runner.cpp', 'staging.cpp', 'stream_order.cpp', 'watchdog.cpp')
+                         'profiler_range.cpp', 'program.cpp', 'runner.cpp', 'staging.cpp', 'stream_order.cpp', 'watchdog.cpp')
 
 # The folds are the one place where the compiler's full vectoriser pays.
 host_fold = static_library('tutti_host_fold', 'host_fold.cpp', dependencies: internal, pic: true,

@@ -27,7 +27,8 @@ Ports::Ports(const transport::Site& site, const Geometry& geometry, transport::L
 
 bool Ports::rings(std::int32_t peer) const {
   const auto mates = topology_.gpu_mates(rank_);
-  return peer != rank_ && topology_.sharing(rank_) == TUTTI_SHARING_PHASES && std::binary_search(mates.begin(), mates.end(), peer);
+  return peer != rank_ && topology_.sharing(rank_) == TUTTI_SHARING_PHASES &&
+         std::binary_search(mates.begin(), mates.end(), peer);
 }
 
 void Ports::connect(std::span<const PortName> names) {

@@ -54,7 +54,8 @@ void ProgramBuilder::add_plan(const Plan& plan, tutti_operand_kind measure) {
         kit::Operand placed = local_operand(operand.kind, static_cast<std::uint32_t>(operand.index));
         if (operand.kind == TUTTI_OPERAND_LINK) {
           const auto wire = static_cast<tutti_wire>(operand.wire);
-          placed = link({operand.index, Geometry::family(plan.shape, wire), static_cast<std::uint8_t>(operand.tag), !is_source});
+          placed = link(
+              {operand.index, Geometry::family(plan.shape, wire), static_cast<std::uint8_t>(operand.tag), !is_source});
           step.wires |= static_cast<std::uint8_t>(1U << wire);
           if (wire == (is_source ? TUTTI_WIRE_PUSH : TUTTI_WIRE_PULL)) step.lends = 1;
         } else if (operand.kind != TUTTI_OPERAND_SCRATCH && !measured) {
@@ -83,8 +84,10 @@ void ProgramBuilder::add_single_step(kit::Step step, std::span<const kit::Operan
 }
 
 void ProgramBuilder::add_check(std::int32_t previous, std::int32_t next) {
-  add_single_step({.source_count = 0, .wires = kit::kFlagged, .empty = 1}, std::array{link({next, Family::kCheck, 0, true})}, 1);
-  add_single_step({.source_count = 1, .wires = kit::kFlagged, .empty = 1}, std::array{link({previous, Family::kCheck, 0, false})}, 1);
+  add_single_step({.source_count = 0, .wires = kit::kFlagged, .empty = 1},
+                  std::array{link({next, Family::kCheck, 0, true})}, 1);
+  add_single_step({.source_count = 1, .wires = kit::kFlagged, .empty = 1},
+                  std::array{link({previous, Family::kCheck, 0, false})}, 1);
 }
 
 void ProgramBuilder::add_transfers(std::int32_t peer, bool sends, std::uint32_t first, std::uint32_t count) {
@@ -96,9 +99,10 @@ void ProgramBuilder::add_transfers(std::int32_t peer, bool sends, std::uint32_t 
 }
 
 void ProgramBuilder::add_copies(std::uint32_t first_input, std::uint32_t first_output, std::uint32_t count) {
-  add_single_step({.source_count = 1, .block = first_input, .weight = 1, .measure = TUTTI_OPERAND_INPUT},
-                  std::array{local_operand(TUTTI_OPERAND_INPUT, first_input), local_operand(TUTTI_OPERAND_OUTPUT, first_output)},
-                  count);
+  add_single_step(
+      {.source_count = 1, .block = first_input, .weight = 1, .measure = TUTTI_OPERAND_INPUT},
+      std::array{local_operand(TUTTI_OPERAND_INPUT, first_input), local_operand(TUTTI_OPERAND_OUTPUT, first_output)},
+      count);
 }
 
 Program ProgramBuilder::finish(Ports* ports) const {
@@ -108,7 +112,8 @@ Program ProgramBuilder::finish(Ports* ports) const {
                   .port_count = static_cast<std::uint32_t>(names_.size()),
                   .access_count = access_count_};
   program.words.reserve(((channels_.size() * sizeof(kit::Channel)) + (steps_.size() * sizeof(kit::Step)) +
-                         (operands_.size() * sizeof(kit::Operand)) + (names_.size() * sizeof(kit::Port))) / 8);
+                         (operands_.size() * sizeof(kit::Operand)) + (names_.size() * sizeof(kit::Port))) /
+                        8);
   append_words<kit::Channel>(program.words, channels_);
   append_words<kit::Step>(program.words, steps_);
   append_words<kit::Operand>(program.words, operands_);

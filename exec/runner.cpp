@@ -45,7 +45,8 @@ Runner::Runner(const transport::Site& site, const Geometry& geometry)
                  .rank_count = static_cast<std::uint32_t>(site.topology->size()),
                  .counter_start = site.settings->counter_start,
                  .status = device::address_of(status_.get()),
-                 .timeout_nanoseconds = timeout < 0 ? std::numeric_limits<std::uint64_t>::max() : static_cast<std::uint64_t>(timeout) * 1'000'000};
+                 .timeout_nanoseconds = timeout < 0 ? std::numeric_limits<std::uint64_t>::max()
+                                                    : static_cast<std::uint64_t>(timeout) * 1'000'000};
 }
 
 /// The part of construction that gives the mesh handlers, and so must be undone by close().
@@ -53,7 +54,8 @@ void Runner::start() {
   links_ = std::make_unique<transport::Links>(site_);
   ports_ = std::make_unique<Ports>(site_, geometry_, *links_, memory_);
   watchdog_ = std::make_unique<Watchdog>(site_, *status_, log_);
-  if (sharing_ == TUTTI_SHARING_ONE_LAUNCH) meeting_ = Meeting::of(identity_, site_.gpu->context(), site_.topology->gpu_mates(rank_));
+  if (sharing_ == TUTTI_SHARING_ONE_LAUNCH)
+    meeting_ = Meeting::of(identity_, site_.gpu->context(), site_.topology->gpu_mates(rank_));
   if (sharing_ == TUTTI_SHARING_PHASES) {
     launcher_->take_turns(links_->doorbell(rank_, 0), links_->doorbell(rank_, 1));
     // A peer that makes another call, or none, never rings. This lets the last phase run, which sees the timeout.
@@ -85,7 +87,8 @@ std::shared_ptr<const Program> Runner::install(const ProgramBuilder& builder) {
 Task Runner::transfer_task(std::span<const Transfer> transfers) {
   Task task{.call = blank_call_};
   kit::Call& call = task.call;
-  const auto sends = static_cast<std::uint32_t>(std::count_if(transfers.begin(), transfers.end(), [](const Transfer& t) { return t.sends; }));
+  const auto sends = static_cast<std::uint32_t>(
+      std::count_if(transfers.begin(), transfers.end(), [](const Transfer& t) { return t.sends; }));
   call.extent_counts[0] = sends;
   call.extent_counts[1] = static_cast<std::uint32_t>(transfers.size()) - sends;
   task.extents.resize(transfers.size());
@@ -96,7 +99,9 @@ Task Runner::transfer_task(std::span<const Transfer> transfers) {
     const Transfer& head = transfers[i];
     const std::array<std::uint32_t, 2> first = next;
     // Sends to self and their receives share one run, in any order.
-    for (; i < transfers.size() && transfers[i].peer == head.peer && (transfers[i].sends == head.sends || head.peer == rank_); ++i) {
+    for (; i < transfers.size() && transfers[i].peer == head.peer &&
+           (transfers[i].sends == head.sends || head.peer == rank_);
+         ++i) {
       const Transfer& transfer = transfers[i];
       task.extents[transfer.sends ? next[1]++ : sends + next[0]++] = {transfer.address, transfer.bytes};
     }
@@ -117,9 +122,11 @@ Task Runner::transfer_task(std::span<const Transfer> transfers) {
   call.op = TUTTI_NO_OP;
   call.element_bytes = 1;
   task.program->describe_in(call);
-  task.record = {.collective = transfers.size() != 1 ? "transfers" : (transfers[0].sends ? "send" : "recv"), .count = transfers.size()};
+  task.record = {.collective = transfers.size() != 1 ? "transfers" : (transfers[0].sends ? "send" : "recv"),
+                 .count = transfers.size()};
   if (launcher_ != nullptr) task.kernel = launcher_->transfer_kernel();
-  for (const std::uint32_t buffer : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) plan_staging(task, buffer, 0, driver_, gpu());
+  for (const std::uint32_t buffer : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT})
+    plan_staging(task, buffer, 0, driver_, gpu());
   return task;
 }
 
@@ -156,8 +163,19 @@ MarkerRef Runner::enqueue(Task& task, const StreamState& stream) {
   }
 }
 
+void Runner::run_on_gpu(Task& task) {
+  try {
+    const StreamState stream = launcher_->stream(GpuLauncher::kCollectives);
+    launcher_->follow_default_stream(stream);
+    enqueue(task, stream)->await();
+  } catch (...) {
+    fail_with_current();
+  }
+  check_outcome();
+}
+
 void Runner::check_outcome() {
-  if (kit::load_acquire(device::address_of(&status_->stopped)) != 0) throw stop_reason();
+  if (has_stopped()) throw stop_reason();
 }
 
 Error Runner::stop_reason() {
@@ -176,7 +194,8 @@ Error Runner::record_failure(const Error& error) {
 void Runner::fail_with_current() { throw record_failure(current_error()); }
 
 std::uint32_t Runner::resident_blocks() const {
-  const auto blocks = static_cast<std::uint32_t>(site_.topology->place(rank_).multiprocessors) * kit::kBlocksPerMultiprocessor;
+  const auto blocks =
+      static_cast<std::uint32_t>(site_.topology->place(rank_).multiprocessors) * kit::kBlocksPerMultiprocessor;
   return blocks / static_cast<std::uint32_t>(site_.topology->gpu_mates(rank_).size());
 }
 

@@ -43,6 +43,9 @@ class Runner {
   void run_on_host(Task& task);
   /// Puts a collective on a stream, for a GPU rank that meets nobody. The context must be current.
   MarkerRef enqueue(Task& task, const StreamState& stream);
+  /// Likewise with no stream: it returns when the result is there.
+  void run_on_gpu(Task& task);
+  [[nodiscard]] bool has_stopped() const { return kit::load_acquire(device::address_of(&status_->stopped)) != 0; }
   /// Throws the reason if a lane has left a call incomplete.
   void check_outcome();
   /// Why a wait had to end: the communicator's failure, once it is explained, or its destruction.

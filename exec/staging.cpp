@@ -12,7 +12,9 @@ MemoryKind ask_memory_kind(const device::Driver* driver, std::uint64_t address) 
   MemoryKind found;
   std::array<void*, 4> values{&type, &managed, &found.gpu, &found.device_address};
   // It fails only if nobody has initialised CUDA, and then no memory is CUDA's.
-  if (driver->pointer_get_attributes(kAttributes.size(), kAttributes.data(), values.data(), address) != device::kSuccess) return {};
+  if (driver->pointer_get_attributes(kAttributes.size(), kAttributes.data(), values.data(), address) !=
+      device::kSuccess)
+    return {};
   if (type == 0) return {};
   found.kind = managed != 0 ? MemoryKind::kManaged : (type == 1 ? MemoryKind::kPinned : MemoryKind::kDevice);
   if (found.kind == MemoryKind::kPinned) found.gpu = -1;

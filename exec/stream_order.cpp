@@ -53,7 +53,8 @@ void StreamOrder::after(const Task& task, const StreamState& stream, const Marke
   const std::lock_guard lock{mutex_};
   const bool captured = stream.capture != 0;
   if (task.is_transfer()) {
-    for (const kit::Port& port : ports_of(task)) (captured ? capture_.last_transfers : last_transfers_)[port.states] = marker;
+    for (const kit::Port& port : ports_of(task))
+      (captured ? capture_.last_transfers : last_transfers_)[port.states] = marker;
     return;
   }
   (captured ? capture_.last_collective : last_collective_) = marker;
@@ -67,17 +68,21 @@ void StreamOrder::after(const Task& task, const StreamState& stream, const Marke
   int status = 0;
   const device::GraphNode* leaves = nullptr;
   std::size_t leaf_count = 0;
-  if (capture_.closing_node != nullptr) device::check(driver.graph_destroy_node(capture_.closing_node), "edit the captured graph");
+  if (capture_.closing_node != nullptr)
+    device::check(driver.graph_destroy_node(capture_.closing_node), "edit the captured graph");
   capture_.closing_node = nullptr;
-  device::check(driver.stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &leaves, &leaf_count), "examine the capture");
-  device::check(driver.graph_add_event_record(&capture_.closing_node, stream.graph, leaves, leaf_count, between_graphs_->event()),
-                "order later calls after the graph (TUTTI_GRAPH_ORDER=off leaves that to the caller)");
+  device::check(driver.stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &leaves, &leaf_count),
+                "examine the capture");
+  device::check(
+      driver.graph_add_event_record(&capture_.closing_node, stream.graph, leaves, leaf_count, between_graphs_->event()),
+      "order later calls after the graph (TUTTI_GRAPH_ORDER=off leaves that to the caller)");
 }
 
 void StreamOrder::note_copy(const Transfer& transfer, const StreamState& stream, const MarkerRef& marker) {
   const std::lock_guard lock{mutex_};
   // Ports are known by the address of their counters, which no such small number is.
-  if (stream.capture == 0) last_transfers_[(static_cast<std::uint64_t>(transfer.peer) * 2) + (transfer.sends ? 1 : 0)] = marker;
+  if (stream.capture == 0)
+    last_transfers_[(static_cast<std::uint64_t>(transfer.peer) * 2) + (transfer.sends ? 1 : 0)] = marker;
 }
 
 bool StreamOrder::is_clear(const Task& task) const {

@@ -28,8 +28,9 @@ Watchdogs& watchdogs() {
 
 kit::Note read_note(const kit::Note& shared) {
   const auto read = [](const std::uint64_t& field) { return kit::load_acquire(device::address_of(&field)); };
-  return {read(shared.serial), read(shared.kind), read(shared.call), read(shared.sequence), read(shared.peer),
-          read(shared.sends), read(shared.own_bytes), read(shared.seen_bytes), read(shared.stamp_difference),
+  return {read(shared.serial),          read(shared.kind),       read(shared.call),
+          read(shared.sequence),        read(shared.peer),       read(shared.sends),
+          read(shared.own_bytes),       read(shared.seen_bytes), read(shared.stamp_difference),
           read(shared.idle_nanoseconds)};
 }
 
@@ -39,8 +40,9 @@ void write_wait(Writer& writer, const Wait& wait) {
 }
 
 Wait read_wait(Reader& reader) {
-  return {reader.get<std::int32_t>(), reader.get<std::uint8_t>() != 0, reader.get<std::uint64_t>(),
-          reader.get<std::uint64_t>(), reader.get<std::uint64_t>(), reader.get<std::uint32_t>(),
+  return {reader.get<std::int32_t>(),      reader.get<std::uint8_t>() != 0,
+          reader.get<std::uint64_t>(),     reader.get<std::uint64_t>(),
+          reader.get<std::uint64_t>(),     reader.get<std::uint32_t>(),
           reader.get<std::uint8_t>() != 0, reader.get_text()};
 }
 
@@ -59,12 +61,14 @@ Error different_calls(std::int32_t rank, const std::string& call, std::int32_t p
 
 Error different_sizes(std::int32_t sender, std::uint64_t sent, std::int32_t receiver, std::uint64_t expected,
                       const std::string& call) {
-  return {TUTTI_ERROR_MISMATCH,
-          fmt::format("in {}, rank {} sends {} bytes to rank {}, which expects {} bytes; both ends must give the same size",
-                      call, sender, sent, receiver, expected)};
+  return {
+      TUTTI_ERROR_MISMATCH,
+      fmt::format("in {}, rank {} sends {} bytes to rank {}, which expects {} bytes; both ends must give the same size",
+                  call, sender, sent, receiver, expected)};
 }
 
-bool note_host_wait(const kit::Call& call, std::int32_t peer, bool sends, std::uint64_t bytes, std::uint64_t idle_nanoseconds) {
+bool note_host_wait(const kit::Call& call, std::int32_t peer, bool sends, std::uint64_t bytes,
+                    std::uint64_t idle_nanoseconds) {
   if (kit::aborted(call)) return false;
   const auto other = static_cast<std::uint64_t>(peer);
   if (idle_nanoseconds >= call.timeout_nanoseconds) {
@@ -126,9 +130,10 @@ Wait Watchdog::wait_of(const kit::Note& note) const {
 Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const {
   const Wait wait = wait_of(fault);
   if (fault.kind == kit::kTimeoutNote) {
-    return {TUTTI_ERROR_TIMEOUT,
-            fmt::format("no progress for {} ms: {}{}. Make the missing call, or raise timeout_ms if that rank is only slow",
-                        site_.settings->timeout_ms, wait.describe(rank_), story)};
+    return {
+        TUTTI_ERROR_TIMEOUT,
+        fmt::format("no progress for {} ms: {}{}. Make the missing call, or raise timeout_ms if that rank is only slow",
+                    site_.settings->timeout_ms, wait.describe(rank_), story)};
   }
   if (fault.kind == kit::kMismatchNote) {
     if (fault.stamp_difference != 0) return different_calls(rank_, wait.call, wait.peer, "something else");
@@ -137,9 +142,10 @@ Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const
   }
   const bool sending = fault.kind == kit::kSendCapacityNote;
   return {TUTTI_ERROR_CAPACITY,
-          fmt::format("in {}, rank {} would {} {} elements {} rank {} at offset {}, but its {} capacity is {}; pass a larger buffer",
-                      wait.call, rank_, sending ? "send" : "receive", fault.seen_bytes, sending ? "to" : "from", wait.peer,
-                      fault.stamp_difference, sending ? "send" : "receive", fault.own_bytes)};
+          fmt::format("in {}, rank {} would {} {} elements {} rank {} at offset {}, but its {} capacity is {}; pass a "
+                      "larger buffer",
+                      wait.call, rank_, sending ? "send" : "receive", fault.seen_bytes, sending ? "to" : "from",
+                      wait.peer, fault.stamp_difference, sending ? "send" : "receive", fault.own_bytes)};
 }
 
 void Watchdog::tick() {
@@ -165,7 +171,10 @@ void Watchdog::tick() {
     if (site_.mesh->state_of(wait.peer) == transport::PeerState::kLeft) {
       // What it sent last may still be on its way, so only a wait that goes on proves anything.
       if (now - left_.try_emplace(wait.peer, now).first->second < 300ms || wait.milliseconds < 300) continue;
-      site_.failure->raise({TUTTI_ERROR_PEER_LOST, fmt::format("{}, which has destroyed its communicator; every rank must make its calls first", wait.describe(rank_))});
+      site_.failure->raise(
+          {TUTTI_ERROR_PEER_LOST,
+           fmt::format("{}, which has destroyed its communicator; every rank must make its calls first",
+                       wait.describe(rank_))});
     } else if (asks && !wait.is_transfer && wait.milliseconds >= 100) {
       const std::optional<CallRecord> record = log_.by_id(note.call);
       ask(wait.peer, note.call, record ? record->sequence : 0, 0, rank_);
@@ -184,10 +193,12 @@ void Watchdog::start_inquiry(const kit::Note& fault) {
     return;
   }
   const std::optional<CallRecord> record = log_.by_id(fault.call);
-  ask(wait.peer, kInquiryQuestion, record ? record->sequence : 0, wait.stamp + static_cast<std::uint32_t>(fault.stamp_difference), rank_);
+  ask(wait.peer, kInquiryQuestion, record ? record->sequence : 0,
+      wait.stamp + static_cast<std::uint32_t>(fault.stamp_difference), rank_);
 }
 
-void Watchdog::ask(std::int32_t peer, std::uint64_t question, std::uint64_t sequence, std::uint32_t stamp, std::int32_t asker) {
+void Watchdog::ask(std::int32_t peer, std::uint64_t question, std::uint64_t sequence, std::uint32_t stamp,
+                   std::int32_t asker) {
   site_.mesh->send(peer, Topic::kQuestion, Writer{}.put(question).put(sequence).put(stamp).put(asker).take());
 }
 
@@ -215,7 +226,9 @@ void Watchdog::answer(const transport::Message& message) {
     own.insert(own.begin(), wait_of(fault));
   }
   Writer writer;
-  writer.put(question).put(same_sequence ? same_sequence->stamp : 0).put_text(same_sequence ? same_sequence->describe() : "");
+  writer.put(question)
+      .put(same_sequence ? same_sequence->stamp : 0)
+      .put_text(same_sequence ? same_sequence->describe() : "");
   writer.put_text(same_stamp ? same_stamp->describe() : "").put_text(latest.empty() ? "" : latest[0].describe());
   writer.put_text(waits_elsewhere()).put(log_.transfers(waiter, true)).put(log_.transfers(waiter, false));
   for (const Wait& wait : own) write_wait(writer, wait);
@@ -252,7 +265,8 @@ void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
   }
   const kit::Note& note = notes_[0];
   for (const Wait& wait : answer.waits) {
-    if (note.call == own->id && note.sequence != 0 && wait.lane_sequence == note.sequence && !wait.is_transfer && wait.stamp != own->stamp) {
+    if (note.call == own->id && note.sequence != 0 && wait.lane_sequence == note.sequence && !wait.is_transfer &&
+        wait.stamp != own->stamp) {
       site_.failure->raise(different_calls(rank_, own->describe(), peer, wait.call));
     }
   }
@@ -260,7 +274,8 @@ void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
 
 void Watchdog::explain_mismatch(std::int32_t peer, const Answer& answer, const Inquiry& inquiry) {
   std::string theirs = answer.same_stamp;
-  if (answer.same_sequence && answer.same_sequence->first != inquiry.last_wait.stamp) theirs = answer.same_sequence->second;
+  if (answer.same_sequence && answer.same_sequence->first != inquiry.last_wait.stamp)
+    theirs = answer.same_sequence->second;
   if (theirs.empty()) theirs = "something else at this point; its latest call is " + answer.latest;
   site_.failure->raise(different_calls(rank_, inquiry.last_wait.call, peer, theirs));
 }
@@ -275,7 +290,8 @@ void Watchdog::follow_chain(std::int32_t peer, const Answer& answer, Inquiry& in
   }
   inquiry.chain.push_back(peer);
   if (answer.waits.empty()) {
-    inquiry.story += answer.latest.empty() ? " has made no call yet" : " is not waiting here; its latest call is " + answer.latest;
+    inquiry.story +=
+        answer.latest.empty() ? " has made no call yet" : " is not waiting here; its latest call is " + answer.latest;
     site_.failure->raise(error_of(inquiry.fault, inquiry.story + answer.elsewhere));
     return;
   }

@@ -93,9 +93,10 @@ class Watchdog {
   std::vector<Wait> waits_;
 };
 
-[[nodiscard]] Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer, const std::string& peer_call);
-[[nodiscard]] Error different_sizes(std::int32_t sender, std::uint64_t sent, std::int32_t receiver, std::uint64_t expected,
-                                    const std::string& call);
+[[nodiscard]] Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer,
+                                    const std::string& peer_call);
+[[nodiscard]] Error different_sizes(std::int32_t sender, std::uint64_t sent, std::int32_t receiver,
+                                    std::uint64_t expected, const std::string& call);
 
 /// For a wait on the host that no lane sees: notes it as a lane would. Returns whether to go on waiting.
 [[nodiscard]] bool note_host_wait(const kit::Call& call, std::int32_t peer, bool sends, std::uint64_t bytes,

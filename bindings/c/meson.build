@@ -1,4 +1,4 @@
-api_sources = files('guard.cpp', 'library.cpp')
+api_sources = files('calls.cpp', 'communicators.cpp', 'guard.cpp', 'library.cpp', 'requests.cpp')
 subdir('inspect')
 
 libtutti = shared_library('tutti', api_sources, link_whole: layers, dependencies: library_dependencies,

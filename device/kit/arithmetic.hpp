@@ -33,7 +33,8 @@ template <typename T, typename Bits>
 struct Float {
   using Stored = T;
   using Wide = T;
-  static constexpr Wide kLargest = sizeof(T) == 4 ? 0x1.fffffep127 : static_cast<T>(sizeof(T) == 4 ? 0 : 0x1.fffffffffffffp1023);
+  static constexpr Wide kLargest =
+      sizeof(T) == 4 ? 0x1.fffffep127 : static_cast<T>(sizeof(T) == 4 ? 0 : 0x1.fffffffffffffp1023);
   static TUTTI_HOST_DEVICE Wide widen(Stored value) { return value; }
   static TUTTI_HOST_DEVICE Stored narrow(Wide value) { return value == value ? value : bits_as<T>(~Bits{0} >> 1U); }
 };

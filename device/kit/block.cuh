@@ -14,8 +14,8 @@ namespace tutti::kit {
 struct Tile {
   const Call& call;
   const Step& step;
-  const Operand* operands;  ///< Sources, then destinations.
-  const Access* accesses;   ///< Likewise.
+  const Operand* operands;   ///< Sources, then destinations.
+  const Access* accesses;    ///< Likewise.
   std::uint64_t first_byte;  ///< Counted in its block.
   std::uint32_t bytes;       ///< In a buffer; never 0.
 
@@ -139,7 +139,8 @@ __device__ __forceinline__ bool load_lane(const Launch& launch, BlockLane& lane,
   await_previous_kernel();
   lane.states = reinterpret_cast<PortState*>(workspace + layout.states);
   if (first_states != nullptr) lane.states[from_end] = first_states[blockIdx.x];
-  for (std::uint32_t i = from_end + blockDim.x; i < port_count; i += blockDim.x) lane.states[i] = states_of(i)[blockIdx.x];
+  for (std::uint32_t i = from_end + blockDim.x; i < port_count; i += blockDim.x)
+    lane.states[i] = states_of(i)[blockIdx.x];
   if (threadIdx.x == 0) lane_state = at<LaneState>(words.wide(offsetof(Call, lane_states)))[blockIdx.x];
   __syncthreads();
 
@@ -151,13 +152,16 @@ __device__ __forceinline__ bool load_lane(const Launch& launch, BlockLane& lane,
   lane.jobs = reinterpret_cast<Job*>(workspace + layout.jobs);
   lane.cursors = reinterpret_cast<Cursor*>(workspace + layout.cursors);
   lane.index = blockIdx.x;
-  lane.sequence = blockIdx.x == 0 && (call->flags & kTransfer) == 0 ? static_cast<std::uint32_t>(lane_state.collectives) + 1 : 0;
+  lane.sequence =
+      blockIdx.x == 0 && (call->flags & kTransfer) == 0 ? static_cast<std::uint32_t>(lane_state.collectives) + 1 : 0;
   lane.has_written = false;
   bool sound = lane_state.failed == 0;
   if ((call->flags & kDynamic) != 0 && sound) {
-    for (std::uint32_t i = threadIdx.x; i < 2 * call->rank_count; i += blockDim.x) extents[i] = read_dynamic_extent(*call, i);
+    for (std::uint32_t i = threadIdx.x; i < 2 * call->rank_count; i += blockDim.x)
+      extents[i] = read_dynamic_extent(*call, i);
     __syncthreads();
-    sound = __syncthreads_and(static_cast<int>(threadIdx.x != 0 || settle_dynamic_extents(*call, extents, blockIdx.x == 0))) != 0;
+    sound = __syncthreads_and(
+                static_cast<int>(threadIdx.x != 0 || settle_dynamic_extents(*call, extents, blockIdx.x == 0))) != 0;
   }
   return sound;
 }
@@ -178,7 +182,9 @@ __device__ __forceinline__ void end_phase(const Call& call, bool ended) {
     __threadfence_system();  // Of two lanes that end together, at least one sees the other.
   }
   __syncthreads();
-  const bool all_ended = __syncthreads_and(static_cast<int>(threadIdx.x >= gridDim.x || load_acquire(call.resume + (std::uint64_t{8} * threadIdx.x)) != 0)) != 0;
+  const bool all_ended =
+      __syncthreads_and(static_cast<int>(threadIdx.x >= gridDim.x ||
+                                         load_acquire(call.resume + (std::uint64_t{8} * threadIdx.x)) != 0)) != 0;
   if (threadIdx.x == 0 && call.doorbell != 0 && (all_ended || (call.flags & kWakesItself) != 0)) ring(call.doorbell);
 }
 
@@ -193,7 +199,9 @@ __device__ __forceinline__ bool run_jobs(const BlockLane& lane) {
     for (std::uint32_t left = __ballot_sync(~0U, static_cast<int>(moves)); left != 0; left &= left - 1) {
       const Job& job = lane.jobs[first + __ffs(static_cast<int>(left)) - 1];
       const Step& step = lane.steps[job.step];
-      whole &= Steps::run(Tile{*lane.call, step, lane.operands + step.first_operand, lane.accesses + job.first_access, job.first, job.bytes}, turn);
+      whole &= Steps::run(Tile{*lane.call, step, lane.operands + step.first_operand, lane.accesses + job.first_access,
+                               job.first, job.bytes},
+                          turn);
     }
   }
   return whole;
@@ -256,7 +264,8 @@ __device__ __forceinline__ void run_plan(const Launch& launch) {
   Outcome outcome = Outcome::kFailed;
   bool ended_before = false;
   if (sound && (launch.phase & kResumes) != 0) {
-    ended_before = __syncthreads_or(static_cast<int>(threadIdx.x == 0 && load_acquire(call.resume + (std::uint64_t{8} * blockIdx.x)) != 0)) != 0;
+    ended_before = __syncthreads_or(static_cast<int>(
+                       threadIdx.x == 0 && load_acquire(call.resume + (std::uint64_t{8} * blockIdx.x)) != 0)) != 0;
     if (!ended_before) detail::move_cursors(call, lane.cursors, false);
   }
   if (sound && !ended_before) outcome = detail::run_rounds<Steps>(lane, rounds, (launch.phase & kYields) != 0);
@@ -281,8 +290,8 @@ __device__ __forceinline__ void run_plan(const Launch& launch) {
 }  // namespace tutti::kit
 
 /// Defines a kernel for tutti_kernel::entry that runs plans on the given set of wires with `Steps`.
-#define TUTTI_KERNEL(entry, wires, ...)                                                                  \
+#define TUTTI_KERNEL(entry, wires, ...)                                                                    \
   extern "C" __global__ void __launch_bounds__(tutti::kit::kThreads, tutti::kit::kBlocksPerMultiprocessor) \
-      entry(const __grid_constant__ tutti::kit::Launch launch) {                                         \
-    tutti::kit::run_plan<__VA_ARGS__, wires>(launch);                                                    \
+      entry(const __grid_constant__ tutti::kit::Launch launch) {                                           \
+    tutti::kit::run_plan<__VA_ARGS__, wires>(launch);                                                      \
   }

@@ -44,7 +44,8 @@ struct HotSum {
  private:
   static __device__ float2 widen(std::uint32_t word) {
     if constexpr (std::is_same_v<Type, Float16>) return __half22float2(bits_as<__half2>(word));
-    if constexpr (std::is_same_v<Type, Bfloat16>) return {__uint_as_float(word << 16U), __uint_as_float(word & 0xffff0000U)};
+    if constexpr (std::is_same_v<Type, Bfloat16>)
+      return {__uint_as_float(word << 16U), __uint_as_float(word & 0xffff0000U)};
     return {__uint_as_float(word), 0};
   }
   static __device__ std::uint32_t narrow(const float2& value) {
@@ -83,7 +84,8 @@ struct HotSteps {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 /// Defines `prefix`_copy, for plans on a set of wires. <tutti/kit/table.hpp> has its table entry.
-#define TUTTI_COPY_KERNEL(prefix, wires) TUTTI_KERNEL(prefix##_copy, wires, tutti::kit::HotSteps<tutti::kit::Copy, wires>)
+#define TUTTI_COPY_KERNEL(prefix, wires) \
+  TUTTI_KERNEL(prefix##_copy, wires, tutti::kit::HotSteps<tutti::kit::Copy, wires>)
 
 /// Defines that, and `prefix`_sum_f32, _sum_f16 and _sum_bf16.
 #define TUTTI_HOT_KERNELS(prefix, wires)                                                                      \

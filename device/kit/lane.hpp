@@ -136,7 +136,8 @@ struct Lane {
       const std::uint64_t loan = number(own.count - 1);
       // The top bit of `credit` remembers that the peer had claimed the loan.
       if ((own.credit & kRevoked) == 0) own.credit = exchange(claim, kRevoked) == loan ? kRevoked : own.count;
-      if (own.credit == kRevoked && (load_acquire(queue(port)) == loan || load_acquire(claim) == 0)) own.credit = own.count;
+      if (own.credit == kRevoked && (load_acquire(queue(port)) == loan || load_acquire(claim) == 0))
+        own.credit = own.count;
       settled = settled && own.credit == own.count;
     }
     return settled;
@@ -191,12 +192,14 @@ struct Lane {
     cursor.more = 0;
   }
 
-  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t locate(const Operand& operand, const Span& span, const Cursor& cursor) const {
+  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t locate(const Operand& operand, const Span& span,
+                                                       const Cursor& cursor) const {
     if (operand.kind == TUTTI_OPERAND_SCRATCH) {
       return call->scratch + (std::uint64_t{(operand.index * call->lanes) + index} * call->tile_bytes);
     }
-    const std::uint64_t block = (call->flags & kUneven) != 0 ? extent(operand.kind, operand.index + cursor.message).offset
-                                                             : operand.index * call->block_bytes;
+    const std::uint64_t block = (call->flags & kUneven) != 0
+                                    ? extent(operand.kind, operand.index + cursor.message).offset
+                                    : operand.index * call->block_bytes;
     return call->buffers[operand.kind].base + block + span.first;
   }
 
@@ -206,16 +209,20 @@ struct Lane {
   [[nodiscard]] static TUTTI_HOST_DEVICE bool sends(const Port& port) {
     return (port.writes != 0) != (port.wire == TUTTI_WIRE_PUSH);
   }
-  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t number(std::uint64_t count) const { return call->counter_start + count + 1; }
+  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t number(std::uint64_t count) const {
+    return call->counter_start + count + 1;
+  }
   [[nodiscard]] TUTTI_HOST_DEVICE std::uint32_t stamp() const { return call->stamp + sequence; }
   /// Also the address of its credit.
   [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t queue(const Port& port) const {
     return port.queues + (std::uint64_t{index} * port.lane_bytes);
   }
   [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t slot(const Port& port, std::uint64_t count) const {
-    return queue(port) + kControlBytes + std::uint64_t{(static_cast<std::uint32_t>(count) & (port.depth - 1U)) * port.slot_bytes};
+    return queue(port) + kControlBytes +
+           std::uint64_t{(static_cast<std::uint32_t>(count) & (port.depth - 1U)) * port.slot_bytes};
   }
-  [[nodiscard]] TUTTI_HOST_DEVICE Line header(std::uint64_t count, std::uint64_t part_bytes, std::uint32_t payload) const {
+  [[nodiscard]] TUTTI_HOST_DEVICE Line header(std::uint64_t count, std::uint64_t part_bytes,
+                                              std::uint32_t payload) const {
     return {header_value(part_bytes, payload), header_flag(number(count), stamp())};
   }
   [[nodiscard]] TUTTI_HOST_DEVICE std::uint32_t wire_bytes(const Port& port, std::uint32_t bytes) const {
@@ -334,7 +341,8 @@ struct Lane {
     const std::uint32_t link_count = step.operand_count - 1;
     if (cursor.lent == 0) {
       const Operand buffer = operands[step.first_operand + (pulled ? 0 : 1)];
-      const std::uint64_t offer = (locate(buffer, span, cursor) - call->buffers[buffer.kind].origin) << 1U | buffer.kind;
+      const std::uint64_t offer =
+          (locate(buffer, span, cursor) - call->buffers[buffer.kind].origin) << 1U | buffer.kind;
       for (std::uint32_t i = crew.index(); i < link_count; i += Crew::kWidth) {
         const std::uint64_t count = state(links[i].index).count;
         const std::uint64_t address = slot(ports[links[i].index], count);
@@ -361,11 +369,17 @@ struct Lane {
     return Outcome::kBlocked;
   }
 
-  TUTTI_HOST_DEVICE void start_job(std::uint32_t which, const Channel& channel, std::uint32_t step_index, const Step& step,
-                                   const Span& span) const {
+  TUTTI_HOST_DEVICE void start_job(std::uint32_t which, const Channel& channel, std::uint32_t step_index,
+                                   const Step& step, const Span& span) const {
     const Access* found = &accesses[channel.first_access];
-    const bool in_place = step.operand_count == 2 && found[0].address == found[1].address && (call->flags & (kPrescale | kOwnSteps)) == 0;
-    jobs[which] = {span.part_bytes, span.first, span.bytes, step_index, channel.first_access, 1,
+    const bool in_place =
+        step.operand_count == 2 && found[0].address == found[1].address && (call->flags & (kPrescale | kOwnSteps)) == 0;
+    jobs[which] = {span.part_bytes,
+                   span.first,
+                   span.bytes,
+                   step_index,
+                   channel.first_access,
+                   1,
                    static_cast<std::uint16_t>(span.bytes != 0 && !in_place)};
   }
 };

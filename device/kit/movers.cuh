@@ -56,7 +56,8 @@ __device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, [[maybe_unus
 #if __CUDA_ARCH__ >= 800
   asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3])
-               : "l"(address), "l"(policy) : "memory");
+               : "l"(address), "l"(policy)
+               : "memory");
 #else
   const uint4 value = *at<uint4>(address);
   pack = {value.x, value.y, value.z, value.w};
@@ -64,10 +65,12 @@ __device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, [[maybe_unus
   return pack;
 }
 
-__device__ __forceinline__ void store_pack(std::uint64_t address, const Pack<4>& pack, [[maybe_unused]] std::uint64_t policy) {
+__device__ __forceinline__ void store_pack(std::uint64_t address, const Pack<4>& pack,
+                                           [[maybe_unused]] std::uint64_t policy) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(address), "r"(pack.words[0]),
-               "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]), "l"(policy) : "memory");
+               "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]), "l"(policy)
+               : "memory");
 #else
   *at<uint4>(address) = {pack.words[0], pack.words[1], pack.words[2], pack.words[3]};
 #endif
@@ -75,7 +78,8 @@ __device__ __forceinline__ void store_pack(std::uint64_t address, const Pack<4>&
 
 /// The slow half of load_word(): fewer than 8 bytes, or not aligned.
 __device__ __noinline__ inline std::uint64_t load_ragged(std::uint64_t address, std::uint32_t bytes) {
-  if (bytes >= 8 && address % 4 == 0) return at<std::uint32_t>(address)[0] | std::uint64_t{at<std::uint32_t>(address)[1]} << 32U;
+  if (bytes >= 8 && address % 4 == 0)
+    return at<std::uint32_t>(address)[0] | std::uint64_t{at<std::uint32_t>(address)[1]} << 32U;
   std::uint64_t word = 0;
 #pragma unroll
   for (std::uint32_t i = 0; i < 8; ++i) word |= i < bytes ? std::uint64_t{at<std::uint8_t>(address)[i]} << (8 * i) : 0;
@@ -88,7 +92,8 @@ __device__ __noinline__ inline void store_ragged(std::uint64_t address, std::uin
     at<std::uint32_t>(address)[1] = static_cast<std::uint32_t>(word >> 32U);
     return;
   }
-  for (std::uint32_t i = 0; i < 8 && i < bytes; ++i) at<std::uint8_t>(address)[i] = static_cast<std::uint8_t>(word >> (8 * i));
+  for (std::uint32_t i = 0; i < 8 && i < bytes; ++i)
+    at<std::uint8_t>(address)[i] = static_cast<std::uint8_t>(word >> (8 * i));
 }
 
 /// Up to 8 of `bytes` bytes, at any address.
@@ -166,7 +171,8 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
 /// Moves the tile from byte `begin` on, 8 bytes a thread, whatever its wires and alignment. A flagged source's writer
 /// is already in its step, so its lines come unless it dies; returns false on the abort that then follows.
 template <int kSources, bool kLines, typename Fold>
-__device__ __forceinline__ bool move_words(const Tile& tile, const Fold& fold, std::uint32_t begin, std::uint32_t& turn) {
+__device__ __forceinline__ bool move_words(const Tile& tile, const Fold& fold, std::uint32_t begin,
+                                           std::uint32_t& turn) {
   constexpr std::uint32_t kUnit = 32 * 8;
   const std::uint32_t sources = tile.source_count();
   const std::uint32_t start = begin + (detail::first_unit((tile.bytes - begin + kUnit - 1) / kUnit, turn) * kUnit);
@@ -195,8 +201,8 @@ __device__ __forceinline__ bool move_words(const Tile& tile, const Fold& fold, s
     const std::uint64_t word = detail::as_word(fold.template result<2>(sum));
     for (std::uint32_t d = sources; d < tile.operand_count(); ++d) {
       const Access access = tile.accesses[d];
-      kLines && access.flag != 0 ? store_line(access.address + (2 * offset), {word, access.flag})
-                                 : detail::store_word(access.address + offset, word, left);
+      kLines&& access.flag != 0 ? store_line(access.address + (2 * offset), {word, access.flag})
+                                : detail::store_word(access.address + offset, word, left);
     }
   }
   return true;

@@ -34,14 +34,17 @@ __device__ __forceinline__ void ring(std::uint64_t doorbell) {
 }
 
 // A b128 access is one atom, which a vector of two u64 is not.
-#define TUTTI_LOAD_LINE(order)                                                       \
-  Line line;                                                                         \
+#define TUTTI_LOAD_LINE(order)                                                               \
+  Line line;                                                                                 \
   asm volatile("{.reg .b128 l; ld." order ".sys.global.b128 l, [%2]; mov.b128 {%0, %1}, l;}" \
-               : "=l"(line.value), "=l"(line.flag) : "l"(address) : "memory");       \
+               : "=l"(line.value), "=l"(line.flag)                                           \
+               : "l"(address)                                                                \
+               : "memory");                                                                  \
   return line
-#define TUTTI_STORE_LINE(order)                                                      \
+#define TUTTI_STORE_LINE(order)                                                                              \
   asm volatile("{.reg .b128 l; mov.b128 l, {%1, %2}; st." order ".sys.global.b128 [%0], l;}" ::"l"(address), \
-               "l"(line.value), "l"(line.flag) : "memory")
+               "l"(line.value), "l"(line.flag)                                                               \
+               : "memory")
 __device__ __forceinline__ Line load_line(std::uint64_t address) { TUTTI_LOAD_LINE("relaxed"); }
 __device__ __forceinline__ Line load_line_acquire(std::uint64_t address) { TUTTI_LOAD_LINE("acquire"); }
 __device__ __forceinline__ void store_line(std::uint64_t address, Line line) { TUTTI_STORE_LINE("relaxed"); }
@@ -63,7 +66,9 @@ TUTTI_HOST_DEVICE void store_alone(std::uint64_t address, std::uint64_t value) {
 TUTTI_HOST_DEVICE std::uint64_t exchange(std::uint64_t address, std::uint64_t value) {
   return __atomic_exchange_n(at<std::uint64_t>(address), value, __ATOMIC_ACQ_REL);
 }
-TUTTI_HOST_DEVICE void ring(std::uint64_t doorbell) { __atomic_store_n(at<std::uint32_t>(doorbell), 1, __ATOMIC_RELEASE); }
+TUTTI_HOST_DEVICE void ring(std::uint64_t doorbell) {
+  __atomic_store_n(at<std::uint32_t>(doorbell), 1, __ATOMIC_RELEASE);
+}
 
 // A CPU orders a line's halves instead: the flag is written last and read first.
 TUTTI_HOST_DEVICE Line load_line(std::uint64_t address) {

@@ -1,0 +1,249 @@
+#include <array>
+
+#include "base/abi_struct.hpp"
+#include "bindings/c/handles.hpp"
+#include "exec/profiler_range.hpp"
+
+namespace tutti::api {
+namespace {
+
+using core::CallArguments;
+
+void check_type(tutti_dtype_t dtype) {
+  if (!is_type(dtype))
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no type; pass a `dtype` from TUTTI_I8 to TUTTI_F8E5M2", dtype);
+}
+
+void check_rank(const tutti_comm_t& comm, std::int32_t rank, const char* name) {
+  if (rank < 0 || rank >= comm.size()) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is {}, which is no rank of this communicator; pass 0 to {}", name, rank,
+         comm.size() - 1);
+  }
+}
+
+tutti_options_t checked_options(const tutti_comm_t& comm, const tutti_options_t* given, bool wants_request) {
+  if (given == nullptr) return {};
+  constexpr std::uint32_t kKnown =
+      TUTTI_ON_STREAM | TUTTI_PREFER | TUTTI_REPRODUCIBLE | TUTTI_ALLOW_LOSSY | TUTTI_PRESCALE_DEFERRED;
+  const tutti_options_t options = read_struct(given, "options");
+  if ((options.flags & ~kKnown) != 0 || options.reserved != 0) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT,
+         "options.flags or options.reserved has a bit that this release does not know; zero it, or upgrade libtutti");
+  }
+  if (options.group != nullptr && wants_request) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "a call in a group has no request of its own; ask tutti_group_submit for one");
+  }
+  if (options.group != nullptr && options.group->batch.size() >= TUTTI_MAX_GROUP_CALLS) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "a group holds at most {} calls; submit it and start another",
+         int{TUTTI_MAX_GROUP_CALLS});
+  }
+  for (const tutti_window_t* window : {options.send_window, options.recv_window}) {
+    if (window != nullptr && window->comm != &comm)
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "the window belongs to another communicator; register it with this one");
+  }
+  if (options.operand_count > TUTTI_MAX_OPERANDS) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "options.operand_count is {}; pass at most {}", options.operand_count,
+         int{TUTTI_MAX_OPERANDS});
+  }
+  if (options.operand_count != 0) require(options.operands, "options.operands");
+  for (std::uint32_t i = 0; i < options.param_count; ++i) {
+    require(options.params, "options.params");
+    require(options.params[i].key, "a parameter's key");
+    require(options.params[i].value, "a parameter's value");
+  }
+  return options;
+}
+
+/// Drops the op and root that the pattern does not have, and checks the rest.
+void check_call(const tutti_comm_t& comm, CallArguments& call, const tutti_options_t& options) {
+  const Pattern& pattern = *call.pattern;
+  if (call.collective == nullptr) call.collective = pattern.name;
+  check_type(call.dtype);
+  if (pattern.rooted) {
+    check_rank(comm, call.root, "root");
+  } else {
+    call.root = 0;
+  }
+  if (!pattern.folds) {
+    call.op = TUTTI_NO_OP;
+    if (options.prescale != nullptr)
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} reduces nothing, so it takes no prescale factor; pass none",
+           call.collective);
+  } else if (!is_op(call.op)) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no op; pass an `op` from TUTTI_SUM to TUTTI_XOR", call.op);
+  } else if (call.op >= TUTTI_AND && is_float(call.dtype)) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "op {} is bitwise, and makes no sense for {}; pass an integer type",
+         kOps[call.op], kTypes[call.dtype].name);
+  }
+}
+
+void start_calls(tutti_comm_t& comm, std::span<CallArguments> calls, const tutti_options_t* given,
+                 tutti_request_t** request) {
+  const tutti_options_t options = checked_options(comm, given, request != nullptr);
+  for (CallArguments& call : calls) check_call(comm, call, options);
+  with_request(request, [&](bool wanted) {
+    return comm.call(calls, options, options.group != nullptr ? &options.group->batch : nullptr, wanted);
+  });
+}
+
+tutti_comm_t& sound(tutti_comm_t* comm, tutti_request_t** request) {
+  if (request != nullptr) *request = nullptr;
+  require(comm, "comm").require_sound();
+  return *comm;
+}
+
+tutti_status_t collective(const char* function, tutti_comm_t* comm, CallArguments call, const tutti_options_t* options,
+                          tutti_request_t** request) {
+  return guard(function, [&] {
+    sound(comm, request);
+    if (call.pattern->uneven) {
+      if (call.pattern->input == Blocks::kPerRank)
+        require(call.send.counts, call.pattern == &kAllToAllV ? "send_counts" : "counts");
+      if (call.pattern->output == Blocks::kPerRank)
+        require(call.recv.counts, call.pattern == &kAllToAllV ? "recv_counts" : "counts");
+      call.count = (call.send.counts != nullptr ? call.send.counts : call.recv.counts)[comm->rank()];
+    }
+    start_calls(*comm, {&call, 1}, options, request);
+  });
+}
+
+tutti_status_t transfer(const char* function, tutti_comm_t* comm, const void* data, std::size_t count,
+                        tutti_dtype_t dtype, std::int32_t peer, bool sends, const tutti_options_t* given,
+                        tutti_request_t** request) {
+  return guard(function, [&] {
+    const exec::ProfilerRange range{sends ? "send" : "recv"};
+    const tutti_options_t options = checked_options(sound(comm, request), given, request != nullptr);
+    check_type(dtype);
+    check_rank(*comm, peer, "peer");
+    const exec::Transfer posted{peer, sends, device::address_of(data),
+                                core::checked_bytes(count, kTypes[dtype].bytes, "the count")};
+    if (count != 0) require(static_cast<const char*>(data), sends ? "send" : "recv");
+    exec::Batch own;
+    (options.group != nullptr ? options.group->batch : own).add(comm->runner(), posted, core::stream_of(options));
+    if (options.group == nullptr) with_request(request, [&](bool wanted) { return own.submit(wanted); });
+  });
+}
+
+}  // namespace
+}  // namespace tutti::api
+
+using namespace tutti;
+using namespace tutti::api;
+
+tutti_status_t tutti_all_reduce(tutti_comm_t* comm, const void* send, void* recv, size_t count, tutti_dtype_t dtype,
+                                tutti_op_t op, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kAllReduce, nullptr, {send}, {recv}, count, dtype, op}, options, request);
+}
+
+tutti_status_t tutti_reduce(tutti_comm_t* comm, const void* send, void* recv, size_t count, tutti_dtype_t dtype,
+                            tutti_op_t op, int32_t root, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kReduce, nullptr, {send}, {recv}, count, dtype, op, root}, options, request);
+}
+
+tutti_status_t tutti_reduce_scatter(tutti_comm_t* comm, const void* send, void* recv, size_t recv_count,
+                                    tutti_dtype_t dtype, tutti_op_t op, const tutti_options_t* options,
+                                    tutti_request_t** request) {
+  return collective(__func__, comm, {&kReduceScatter, nullptr, {send}, {recv}, recv_count, dtype, op}, options,
+                    request);
+}
+
+tutti_status_t tutti_reduce_scatter_v(tutti_comm_t* comm, const void* send, const size_t* counts,
+                                      const size_t* send_offsets, void* recv, tutti_dtype_t dtype, tutti_op_t op,
+                                      const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kReduceScatterV, nullptr, {send, counts, send_offsets}, {recv}, 0, dtype, op},
+                    options, request);
+}
+
+tutti_status_t tutti_all_gather(tutti_comm_t* comm, const void* send, void* recv, size_t send_count,
+                                tutti_dtype_t dtype, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kAllGather, nullptr, {send}, {recv}, send_count, dtype}, options, request);
+}
+
+tutti_status_t tutti_all_gather_v(tutti_comm_t* comm, const void* send, void* recv, const size_t* counts,
+                                  const size_t* recv_offsets, tutti_dtype_t dtype, const tutti_options_t* options,
+                                  tutti_request_t** request) {
+  return collective(__func__, comm, {&kAllGatherV, nullptr, {send}, {recv, counts, recv_offsets}, 0, dtype}, options,
+                    request);
+}
+
+tutti_status_t tutti_broadcast(tutti_comm_t* comm, const void* send, void* recv, size_t count, tutti_dtype_t dtype,
+                               int32_t root, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kBroadcast, nullptr, {send}, {recv}, count, dtype, TUTTI_NO_OP, root}, options,
+                    request);
+}
+
+tutti_status_t tutti_gather(tutti_comm_t* comm, const void* send, void* recv, size_t send_count, tutti_dtype_t dtype,
+                            int32_t root, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kGather, nullptr, {send}, {recv}, send_count, dtype, TUTTI_NO_OP, root}, options,
+                    request);
+}
+
+tutti_status_t tutti_scatter(tutti_comm_t* comm, const void* send, void* recv, size_t recv_count, tutti_dtype_t dtype,
+                             int32_t root, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kScatter, nullptr, {send}, {recv}, recv_count, dtype, TUTTI_NO_OP, root}, options,
+                    request);
+}
+
+tutti_status_t tutti_all_to_all(tutti_comm_t* comm, const void* send, void* recv, size_t count_per_rank,
+                                tutti_dtype_t dtype, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {&kAllToAll, nullptr, {send}, {recv}, count_per_rank, dtype}, options, request);
+}
+
+tutti_status_t tutti_all_to_all_v(tutti_comm_t* comm, const void* send, const size_t* send_counts,
+                                  const size_t* send_offsets, void* recv, const size_t* recv_counts,
+                                  const size_t* recv_offsets, tutti_dtype_t dtype, const tutti_options_t* options,
+                                  tutti_request_t** request) {
+  return collective(
+      __func__, comm,
+      {&kAllToAllV, nullptr, {send, send_counts, send_offsets}, {recv, recv_counts, recv_offsets}, 0, dtype}, options,
+      request);
+}
+
+tutti_status_t tutti_all_to_all_v_dynamic(tutti_comm_t* comm, const void* send, size_t send_capacity,
+                                          const uint64_t* send_counts, const uint64_t* send_offsets, void* recv,
+                                          size_t recv_capacity, uint64_t* recv_counts, uint64_t* recv_offsets,
+                                          tutti_dtype_t dtype, const tutti_options_t* options,
+                                          tutti_request_t** request) {
+  return guard(__func__, [&] {
+    sound(comm, request);
+    const core::DynamicBlocks blocks{{&require(send_counts, "send_counts"), &require(recv_counts, "recv_counts")},
+                                     {send_offsets, &require(recv_offsets, "recv_offsets")},
+                                     {send_capacity, recv_capacity}};
+    if (send_counts == recv_counts || recv_offsets == recv_counts || recv_offsets == send_counts ||
+        recv_offsets == send_offsets || recv_counts == send_offsets) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT,
+           "`recv_counts` and `recv_offsets` are written while the other arrays are read; give each memory of its own");
+    }
+    // The counts travel first, so that every receiver can lay out its blocks.
+    std::array calls{CallArguments{&kAllToAll, nullptr, {send_counts}, {recv_counts}, 1, TUTTI_U64},
+                     CallArguments{&kAllToAllV, nullptr, {send}, {recv}, 0, dtype, TUTTI_NO_OP, 0, &blocks}};
+    start_calls(*comm, calls, options, request);
+  });
+}
+
+tutti_status_t tutti_barrier(tutti_comm_t* comm, const tutti_options_t* options, tutti_request_t** request) {
+  return collective(__func__, comm, {.pattern = &kBarrier, .op = TUTTI_SUM}, options, request);
+}
+
+tutti_status_t tutti_call(tutti_comm_t* comm, const char* collective, const void* send, void* recv, size_t count,
+                          tutti_dtype_t dtype, tutti_op_t op, int32_t root, const tutti_options_t* options,
+                          tutti_request_t** request) {
+  return guard(__func__, [&] {
+    const Pattern& pattern = sound(comm, request).model()->pattern(&require(collective, "collective"));
+    if (pattern.uneven)
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} needs a count for each rank; call tutti_{}", collective, pattern.name);
+    CallArguments call{&pattern, collective, {send}, {recv}, count, dtype, op, root};
+    if (&pattern == &kBarrier) call = {.pattern = &kBarrier, .collective = collective, .op = TUTTI_SUM};
+    start_calls(*comm, {&call, 1}, options, request);
+  });
+}
+
+tutti_status_t tutti_send(tutti_comm_t* comm, const void* send, size_t count, tutti_dtype_t dtype, int32_t peer,
+                          const tutti_options_t* options, tutti_request_t** request) {
+  return transfer(__func__, comm, send, count, dtype, peer, true, options, request);
+}
+
+tutti_status_t tutti_recv(tutti_comm_t* comm, void* recv, size_t count, tutti_dtype_t dtype, int32_t peer,
+                          const tutti_options_t* options, tutti_request_t** request) {
+  return transfer(__func__, comm, recv, count, dtype, peer, false, options, request);
+}

@@ -1,0 +1,108 @@
+#include "core/agreement.hpp"
+
+#include "base/log.hpp"
+
+namespace tutti::core {
+namespace {
+
+/// What must be equal on all ranks, by name.
+using Terms = std::map<std::string, std::string>;
+
+Terms terms_of(const Settings& settings, const Modules& modules, const std::string& tuning) {
+  Terms terms{{"the Tutti version", std::to_string(TUTTI_VERSION)}};
+  for (const Settings::Row& row : settings.rows()) {
+    if (row.agreed && !row.value.empty()) terms[row.name] = row.value;
+  }
+  if (!tuning.empty())
+    terms["the tuning table of TUTTI_TUNING_FILE"] = fmt::format("checksum {:016x}", mix_hash(0, tuning));
+  for (const auto& module : modules) {
+    terms[fmt::format("module {}", module->table.name)] =
+        fmt::format("version {} with {} variants", module->table.version, module->variants.size());
+  }
+  return terms;
+}
+
+Bytes write_terms(const Terms& terms) {
+  Writer writer;
+  for (const auto& [name, value] : terms) writer.put_text(name).put_text(value);
+  return writer.take();
+}
+
+Terms read_terms(std::span<const std::byte> bytes) {
+  Terms terms;
+  for (Reader reader{bytes}; !reader.empty();) {
+    const std::string name = reader.get_text();
+    terms[name] = reader.get_text();
+  }
+  return terms;
+}
+
+void compare_terms(Terms first, Terms other, std::size_t rank) {
+  for (const auto& entry : other) first.try_emplace(entry.first, "absent");
+  for (const auto& [name, value] : first) {
+    const std::string& theirs = other.try_emplace(name, "absent").first->second;
+    if (theirs != value) {
+      fail(TUTTI_ERROR_MISMATCH, "{} is {} on rank 0, but {} on rank {}; make it the same on all ranks", name, value,
+           theirs, rank);
+    }
+  }
+}
+
+}  // namespace
+
+std::string ModuleKernels::load(const std::shared_ptr<device::Gpu>& gpu, const std::shared_ptr<const Module>& module) {
+  try {
+    for (const tutti_kernel_t& kernel : module->kernels) {
+      kernels_[&kernel] =
+          images_.emplace_back(exec::KernelImage::load(gpu, kernel.image, module))->kernel(kernel.entry);
+    }
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+Agreement agree(transport::Mesh& mesh, const Settings& settings, const Modules& modules,
+                const std::shared_ptr<device::Gpu>& gpu, const std::string& tuning) {
+  Agreement agreement;
+  Terms refused;
+  for (const auto& module : modules) {
+    const std::string reason = gpu != nullptr ? agreement.kernels.load(gpu, module) : std::string{};
+    if (!reason.empty()) refused[module->table.name] = fmt::format("on rank {}, {}", mesh.rank(), reason);
+  }
+  Writer card;
+  transport::Place::discover(gpu.get(), settings).write(card);
+  card.put(settings.max_channels)
+      .put_bytes(write_terms(terms_of(settings, modules, tuning)))
+      .put_bytes(write_terms(refused));
+
+  const std::vector<Bytes> cards = mesh.all_gather(card.take());
+  std::vector<transport::Place> places;
+  std::uint32_t max_channels = 0;
+  std::span<const std::byte> first_terms;
+  for (const Bytes& bytes : cards) {
+    Reader reader{bytes};
+    const auto rank = static_cast<std::int32_t>(places.size());
+    transport::Place& place = places.emplace_back(transport::Place::read(reader));
+    place.machine = mesh.machine_of(rank);
+    place.process = mesh.process_of(rank);
+    if (const auto most = reader.get<std::uint32_t>(); most != 0 && (max_channels == 0 || most < max_channels))
+      max_channels = most;
+    const auto terms = reader.get_bytes();
+    if (rank == 0) first_terms = terms;
+    if (!std::equal(terms.begin(), terms.end(), first_terms.begin(), first_terms.end())) {
+      compare_terms(read_terms(first_terms), read_terms(terms), places.size() - 1);
+    }
+    agreement.refusals.merge(read_terms(reader.get_bytes()));
+  }
+
+  Modules usable = modules;
+  std::erase_if(usable, [&](const auto& module) { return agreement.refusals.contains(module->table.name); });
+  for (const auto& [name, reason] : agreement.refusals)
+    log(TUTTI_LOG_WARN, mesh.rank(), "module {} is refused: {}", name, reason);
+  agreement.model = std::make_shared<Model>(std::make_shared<transport::Topology>(std::move(places), settings),
+                                            std::move(usable), settings, max_channels, tuning);
+  return agreement;
+}
+
+}  // namespace tutti::core

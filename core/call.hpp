@@ -1,0 +1,69 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "base/vocabulary.hpp"
+#include "exec/batch.hpp"
+#include "transport/memory/window.hpp"
+
+struct tutti_window {
+  tutti_comm_t* comm;
+  std::shared_ptr<tutti::transport::Window> memory;
+  std::uint64_t number;  ///< Among the communicator's windows; the same on all ranks.
+};
+
+namespace tutti::core {
+
+/// A caller's buffer. With `counts`, it has a block a rank, and null `offsets` mean packed.
+struct CallBuffer {
+  const void* data = nullptr;
+  const std::size_t* counts = nullptr;
+  const std::size_t* offsets = nullptr;
+};
+
+/// The arrays and capacities of a dynamic all-to-all-v, for sending and for receiving.
+struct DynamicBlocks {
+  std::array<const std::uint64_t*, 2> counts;
+  std::array<const std::uint64_t*, 2> offsets;
+  std::array<std::size_t, 2> capacities;
+};
+
+/// A collective as its caller gave it. Type, op, root and options have been checked.
+struct CallArguments {
+  const Pattern* pattern = nullptr;
+  const char* collective = nullptr;
+  CallBuffer send;
+  CallBuffer recv;
+  std::size_t count = 0;  ///< Of each block, or of the one block of a buffer that has no `counts`.
+  tutti_dtype_t dtype = TUTTI_F32;
+  tutti_op_t op = TUTTI_NO_OP;
+  std::int32_t root = 0;
+  const DynamicBlocks* dynamic = nullptr;
+};
+
+[[nodiscard]] inline exec::GivenStream stream_of(const tutti_options_t& options) {
+  if (options.stream == nullptr && (options.flags & TUTTI_ON_STREAM) == 0) return std::nullopt;
+  return static_cast<device::Stream>(options.stream);
+}
+
+/// `count` elements in bytes, or an error that names `what`.
+[[nodiscard]] std::uint64_t checked_bytes(std::uint64_t count, std::uint64_t element_bytes, const char* what);
+
+/// The bytes of a call's buffers that lie between their first and last block.
+struct BufferRanges {
+  std::array<std::uint64_t, 2> first{};
+  std::array<std::uint64_t, 2> bytes{};
+  std::uint64_t largest_count = 0;  ///< As tutti_call_facts::count.
+  bool copies_input = false;        ///< The buffers overlap in a way that no plan allows for.
+};
+
+/// Checks a call's buffers, and writes their blocks to `extents` if those differ in length.
+[[nodiscard]] BufferRanges lay_out_buffers(const CallArguments& call, std::int32_t rank, std::int32_t ranks,
+                                           std::vector<kit::Extent>& extents,
+                                           std::array<std::uint32_t, 2>& extent_counts);
+
+}  // namespace tutti::core

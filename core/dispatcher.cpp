@@ -1,0 +1,322 @@
+#include "core/dispatcher.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+namespace tutti::core {
+namespace {
+
+constexpr std::size_t kMostChoices = 4096;
+/// Buffers beyond this would push the links' slots out of a GPU's L2.
+constexpr std::uint64_t kStreamingBytes = std::uint64_t{4} << 20U;
+
+std::uint64_t hash_params(std::uint64_t hash, const tutti_call_facts_t& facts) {
+  for (const tutti_param_t& param : std::span{facts.params, facts.param_count})
+    hash = mix_hash(mix_hash(hash, param.key), param.value);
+  return hash;
+}
+
+exec::CallRecord record_of(const tutti_call_facts_t& facts, const Candidate& candidate) {
+  const Algorithm& algorithm = *candidate.algorithm;
+  const bool typed = algorithm.pattern != &kBarrier;
+  exec::CallRecord record{.collective = algorithm.module->variants[algorithm.variant].collective,
+                          .algorithm = algorithm.name.c_str(),
+                          .count = facts.count,
+                          .lanes = candidate.cut.lanes,
+                          .root = algorithm.pattern->rooted ? facts.root : -1,
+                          .dtype = static_cast<std::int8_t>(typed ? facts.dtype : -1),
+                          .op = static_cast<std::int8_t>(typed ? facts.op : -1),
+                          .prescaled = (facts.flags & TUTTI_FACT_PRESCALE) != 0};
+  std::string params;
+  for (const tutti_param_t& param : std::span{facts.params, facts.param_count}) {
+    params += fmt::format("{}{}={}", params.empty() ? "" : " ", param.key, param.value);
+  }
+  params.copy(record.params.data(), record.params.size() - 1);
+
+  std::uint64_t hash = hash_params(mix_hash(mix_hash(0, record.collective), algorithm.name), facts);
+  for (const std::uint64_t value : {facts.count, std::uint64_t{record.lanes}, static_cast<std::uint64_t>(facts.dtype),
+                                    static_cast<std::uint64_t>(facts.op), static_cast<std::uint64_t>(facts.root),
+                                    std::uint64_t{facts.flags & TUTTI_FACT_PRESCALE}, candidate.estimate.shape.key}) {
+    hash = mix_hash(hash, value);
+  }
+  record.stamp = static_cast<std::uint32_t>(hash >> 16U);
+  return record;
+}
+
+}  // namespace
+
+std::size_t Dispatcher::QuestionHash::operator()(const Question& question) const {
+  const std::uint64_t small = static_cast<std::uint64_t>(question.root) << 32U ^
+                              static_cast<std::uint64_t>(question.op) << 24U ^
+                              static_cast<std::uint64_t>(question.dtype) << 16U ^ question.flags;
+  return mix_hash(mix_hash(question.texts ^ device::address_of(question.pattern), question.count), small);
+}
+
+Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exec::Runner& runner)
+    : agreement_{agreement},
+      model_{*agreement.model},
+      settings_{settings},
+      runner_{runner},
+      one_address_space_{model_.topology()->one_address_space()} {
+  try {
+    for (const auto& module : model_.modules()) {
+      const tutti_module_t& table = module->table;
+      ModuleState made{.home_state =
+                           table.home_state_bytes != 0 ? runner.memory().allocate(table.home_state_bytes) : 0};
+      const char* reason =
+          table.state_create == nullptr
+              ? nullptr
+              : table.state_create(table.user_data, &model_.topology()->view(), runner.rank(), &made.state);
+      if (reason != nullptr)
+        fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, runner.rank(),
+             reason);
+      states_[module.get()] = made;
+    }
+  } catch (...) {
+    destroy_states();
+    throw;
+  }
+}
+
+Dispatcher::~Dispatcher() { destroy_states(); }
+
+void Dispatcher::destroy_states() {
+  for (const auto& [module, made] : states_) {
+    if (module->table.state_destroy != nullptr) module->table.state_destroy(module->table.user_data, made.state);
+  }
+}
+
+void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task) {
+  std::array<std::uint32_t, 2> extent_counts{};
+  const BufferRanges ranges = lay_out_buffers(
+      call, runner_.rank(), static_cast<std::int32_t>(runner_.blank_call().rank_count), task.extents, extent_counts);
+  const tutti_call_facts_t facts = facts_of(call, options, ranges.largest_count);
+  const Choice& choice = choose(facts, *call.pattern, options);
+  task.call = choice.task.call;
+  if (task.program != choice.task.program) task.program = choice.task.program;
+  task.kernel = choice.task.kernel;
+  task.own_steps = choice.task.own_steps;
+  task.hops = choice.task.hops;
+  task.record = choice.task.record;
+  task.staged.clear();
+  task.windows = {};
+  std::copy(extent_counts.begin(), extent_counts.end(), std::begin(task.call.extent_counts));
+  bind_extras(call, options, facts, choice, task);
+  bind_buffers(call, options, ranges, choice, task);
+}
+
+tutti_call_facts_t Dispatcher::facts_of(const CallArguments& call, const tutti_options_t& options,
+                                        std::uint64_t count) {
+  const bool in_windows = options.send_window != nullptr && options.recv_window != nullptr &&
+                          options.send_window->memory->zero_copy() && options.recv_window->memory->zero_copy();
+  sorted_params_.assign(options.params, options.params + options.param_count);
+  std::sort(sorted_params_.begin(), sorted_params_.end(),
+            [](const tutti_param_t& a, const tutti_param_t& b) { return std::strcmp(a.key, b.key) < 0; });
+  std::uint32_t flags = 0;
+  if (in_windows || one_address_space_) flags |= TUTTI_FACT_ZERO_COPY;
+  if ((options.flags & TUTTI_REPRODUCIBLE) != 0 || settings_.reproducible) flags |= TUTTI_FACT_REPRODUCIBLE;
+  if (options.prescale != nullptr) flags |= TUTTI_FACT_PRESCALE;
+  return {sizeof(tutti_call_facts_t),
+          flags,
+          call.collective,
+          count,
+          call.dtype,
+          kTypes[call.dtype].bytes,
+          call.op,
+          call.root,
+          sorted_params_.data(),
+          options.param_count,
+          options.max_blocks};
+}
+
+const Dispatcher::Choice& Dispatcher::choose(const tutti_call_facts_t& facts, const Pattern& pattern,
+                                             const tutti_options_t& options) {
+  const Hints hints{options.algorithm != nullptr ? options.algorithm : "", (options.flags & TUTTI_PREFER) != 0,
+                    (options.flags & TUTTI_ALLOW_LOSSY) != 0};
+  std::uint64_t texts = hash_params(mix_hash(0, hints.algorithm), facts);
+  if (facts.collective != pattern.name) texts = mix_hash(texts, facts.collective);
+  const Question question{texts,
+                          &pattern,
+                          facts.count,
+                          facts.dtype,
+                          facts.op,
+                          facts.root,
+                          facts.flags | (options.flags & (TUTTI_PREFER | TUTTI_ALLOW_LOSSY)) << 8U,
+                          facts.max_blocks};
+  if (last_choice_ != nullptr && last_choice_->first == question) return last_choice_->second;
+  auto found = choices_.find(question);
+  if (found == choices_.end()) {
+    Choice made = make_choice(facts, hints);
+    last_choice_ = nullptr;
+    if (choices_.size() >= kMostChoices) choices_.clear();
+    found = choices_.emplace(question, std::move(made)).first;
+  }
+  last_choice_ = &*found;
+  return found->second;
+}
+
+Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, const Hints& hints) {
+  const auto refusal = agreement_.refusals.find(std::string{hints.algorithm.substr(0, hints.algorithm.find('/'))});
+  const bool refused = refusal != agreement_.refusals.end();
+  if (refused && !hints.prefer)
+    fail(TUTTI_ERROR_UNSUPPORTED, "module {} was refused at creation: {}", refusal->first, refusal->second);
+  const Candidate candidate = model_.choose(facts, refused ? Hints{.allow_lossy = hints.allow_lossy} : hints);
+  const Algorithm& algorithm = *candidate.algorithm;
+  const Module& module = *algorithm.module;
+  const tutti_shape_t& shape = candidate.estimate.shape;
+
+  Choice choice{.algorithm = &algorithm, .wires = shape.wires};
+  exec::Task& task = choice.task;
+  task.program = program_of(candidate, facts.root);
+  task.record = record_of(facts, candidate);
+  task.hops = static_cast<std::uint32_t>(std::clamp(
+      std::accumulate(std::begin(candidate.estimate.hops), std::end(candidate.estimate.hops), 0.0), 1.0, 1e6));
+  if ((shape.wires & kit::kZeroCopy) != 0) task.hops *= 2;  // A loan goes out and comes back.
+
+  kit::Call& call = task.call = runner_.blank_call();
+  call.block_bytes = facts.count * facts.element_bytes;
+  call.part_bytes = candidate.cut.part_bytes;
+  call.tile_bytes = candidate.cut.tile_bytes;
+  call.lanes = candidate.cut.lanes;
+  call.lane_reciprocal = kit::reciprocal_of(call.lanes);
+  call.stamp = task.record.stamp;
+  call.dtype = facts.dtype;
+  call.op = facts.op;
+  call.element_bytes = facts.element_bytes;
+  call.variant = algorithm.variant;
+  call.granule_bytes = shape.granule * facts.element_bytes;
+  call.wire_bytes = shape.wire_bytes;
+  call.scratch = scratch_of(std::size_t{shape.scratch_slots} * call.lanes * call.tile_bytes);
+  call.home_state = states_.at(&module).home_state;
+  if (algorithm.pattern->uneven) call.flags |= kit::kUneven;
+  if ((facts.flags & TUTTI_FACT_PRESCALE) != 0) call.flags |= kit::kPrescale;
+  if ((module.variants[algorithm.variant].flags & TUTTI_VARIANT_OWN_STEPS) != 0) {
+    call.flags |= kit::kOwnSteps;
+    task.own_steps = &module.table;
+  }
+  task.program->describe_in(call);
+
+  if (runner_.gpu() != nullptr) {
+    const tutti_kernel_t* own = find_kernel(module, algorithm.variant, facts, shape.wires);
+    task.kernel = own != nullptr ? agreement_.kernels.at(*own) : runner_.launcher().generic_kernel();
+    if (task.own_steps != nullptr && exec::workspace_bytes(call) > kit::kSharedWorkspaceBytes) {
+      fail(TUTTI_ERROR_UNSUPPORTED,
+           "the plan of {} needs {} bytes of a block's memory, but its own kernel has {}; use fewer steps",
+           algorithm.name, exec::workspace_bytes(call), kit::kSharedWorkspaceBytes);
+    }
+  }
+  return choice;
+}
+
+std::shared_ptr<const exec::Program> Dispatcher::program_of(const Candidate& candidate, std::int32_t root) {
+  const tutti_shape_t& shape = candidate.estimate.shape;
+  const PlanKey key{candidate.algorithm, root,     shape.parts, shape.wires, shape.max_links,
+                    shape.scratch_slots, shape.key};
+  if (const auto found = programs_.find(key); found != programs_.end()) return found->second;
+
+  const Pattern& pattern = *candidate.algorithm->pattern;
+  exec::ProgramBuilder builder;
+  builder.add_plan(model_.plan(candidate, root, runner_.rank()),
+                   pattern.output == Blocks::kPerRank ? TUTTI_OPERAND_OUTPUT : TUTTI_OPERAND_INPUT);
+  const tutti_topology_t& topology = model_.topology()->view();
+  if (pattern.rooted && topology.rank_count > 1) {
+    const std::int32_t place = topology.position[runner_.rank()];
+    builder.add_check(topology.order[(place + topology.rank_count - 1) % topology.rank_count],
+                      topology.order[(place + 1) % topology.rank_count]);
+  }
+  return programs_[key] = runner_.install(builder);
+}
+
+/// Collectives run one at a time, so they share their scratch. An outgrown one stays, for the tasks that name it.
+std::uint64_t Dispatcher::scratch_of(std::size_t bytes) {
+  if (bytes > scratch_bytes_) {
+    scratch_ = runner_.memory().allocate(std::bit_ceil(bytes));
+    scratch_bytes_ = std::bit_ceil(bytes);
+  }
+  return scratch_;
+}
+
+std::uint64_t Dispatcher::reachable(const void* pointer, const char* what) const {
+  if (pointer == nullptr) return 0;
+  const exec::MemoryKind kind = exec::ask_memory_kind(runner_.driver(), device::address_of(pointer));
+  if (!kind.reachable_from(runner_.gpu())) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is in memory that this rank's home cannot reach; put it in {} memory", what,
+         runner_.gpu() != nullptr ? "this GPU's, managed or pinned" : "host");
+  }
+  return runner_.gpu() != nullptr && kind.kind == exec::MemoryKind::kPinned ? kind.device_address
+                                                                            : device::address_of(pointer);
+}
+
+void Dispatcher::bind_extras(const CallArguments& call, const tutti_options_t& options, const tutti_call_facts_t& facts,
+                             const Choice& choice, exec::Task& task) const {
+  kit::Call& bound = task.call;
+  if (options.prescale != nullptr && (options.flags & TUTTI_PRESCALE_DEFERRED) != 0) {
+    bound.flags |= kit::kPrescaleDeferred;
+    bound.prescale = reachable(options.prescale, "`prescale`");
+  } else if (options.prescale != nullptr) {
+    if (exec::ask_memory_kind(runner_.driver(), device::address_of(options.prescale)).kind ==
+        exec::MemoryKind::kDevice) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT,
+           "`prescale` is in GPU memory; set TUTTI_PRESCALE_DEFERRED, or pass host memory");
+    }
+    std::memcpy(&bound.prescale, options.prescale, facts.element_bytes);
+  }
+  if (call.dynamic != nullptr) {
+    bound.flags |= kit::kDynamic;
+    for (std::size_t side = 0; side < 2; ++side) {
+      bound.dynamic_counts[side] = reachable(call.dynamic->counts[side], "an array of counts");
+      bound.dynamic_offsets[side] = reachable(call.dynamic->offsets[side], "an array of offsets");
+      bound.capacities[side] = call.dynamic->capacities[side];
+    }
+  }
+  for (std::uint32_t i = 0; i < options.operand_count; ++i)
+    bound.operands[i] = reachable(options.operands[i].data, "an operand");
+
+  const tutti_module_t& table = choice.algorithm->module->table;
+  if (table.prepare == nullptr) return;
+  const char* reason =
+      table.prepare(table.user_data, states_.at(choice.algorithm->module).state, choice.algorithm->variant, &facts,
+                    options.operands, options.operand_count, std::begin(bound.arguments));
+  if (reason != nullptr) fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} refuses the call: {}", choice.algorithm->name, reason);
+}
+
+void Dispatcher::bind_buffers(const CallArguments& call, const tutti_options_t& options, const BufferRanges& ranges,
+                              const Choice& choice, exec::Task& task) const {
+  const std::array<const tutti_window*, 2> windows{options.send_window, options.recv_window};
+  const bool through_windows = (choice.wires & kit::kZeroCopy) != 0 && !one_address_space_;
+  if (ranges.copies_input && through_windows && (choice.wires & (1U << TUTTI_WIRE_PULL)) != 0) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT,
+         "`send` and `recv` overlap, but not as the call's in-place form does; move one, or name no windows");
+  }
+  if (ranges.bytes[0] + ranges.bytes[1] > kStreamingBytes) task.call.flags |= kit::kStreaming;
+  for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
+    kit::Buffer& buffer = task.call.buffers[side];
+    const tutti_window* window = windows[side];
+    const bool is_input = side == TUTTI_OPERAND_INPUT;
+    buffer.base = device::address_of(is_input ? call.send.data : call.recv.data);
+    if (window != nullptr && ranges.bytes[side] != 0 &&
+        !window->memory->contains(device::pointer_to(ranges.first[side]), ranges.bytes[side])) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "`{0}` reaches outside `{0}_window`; name the window that holds it, or none",
+           is_input ? "send" : "recv");
+    }
+    if (through_windows) {
+      const transport::Window& memory = *window->memory;
+      buffer.origin = device::address_of(memory.origin());
+      buffer.view = device::address_of(memory.view());
+      buffer.stride = memory.stride();
+      task.windows[side] = window->memory;
+      // A loan is an offset in a window, which means nothing in another one.
+      task.record.windows[side] = static_cast<std::uint16_t>(window->number);
+      task.record.stamp = task.call.stamp =
+          static_cast<std::uint32_t>(mix_hash(task.call.stamp, window->number) >> 16U);
+    }
+    const bool copied = is_input && ranges.copies_input;
+    if (!through_windows || copied)
+      exec::plan_staging(task, side, ranges.bytes[side], runner_.driver(), runner_.gpu(), copied);
+  }
+}
+
+}  // namespace tutti::core

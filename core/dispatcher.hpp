@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "core/agreement.hpp"
+#include "core/call.hpp"
+#include "exec/runner.hpp"
+
+namespace tutti::core {
+
+/// Takes one rank's collectives from arguments to tasks: selects, plans and connects, each only once.
+class Dispatcher {
+ public:
+  Dispatcher(const Agreement& agreement, const Settings& settings, exec::Runner& runner);
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  ~Dispatcher();
+
+  /// Fills `task`, whose memory it reuses. A GPU rank's context must be current.
+  void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
+
+ private:
+  /// All that selection looks at. Texts enter as a hash.
+  struct Question {
+    std::uint64_t texts = 0;
+    const Pattern* pattern = nullptr;
+    std::uint64_t count = 0;
+    tutti_dtype_t dtype = 0;
+    tutti_op_t op = 0;
+    std::int32_t root = 0;
+    std::uint32_t flags = 0;
+    std::uint32_t max_blocks = 0;
+    bool operator==(const Question&) const = default;
+  };
+  struct QuestionHash {
+    std::size_t operator()(const Question& question) const;
+  };
+  /// A task with everything but its buffers.
+  struct Choice {
+    exec::Task task;
+    const Algorithm* algorithm = nullptr;
+    std::uint32_t wires = 0;
+  };
+  struct ModuleState {
+    void* state = nullptr;
+    std::uint64_t home_state = 0;
+  };
+  using PlanKey = std::tuple<const Algorithm*, std::int32_t, std::uint32_t, std::uint32_t, std::uint32_t, std::uint32_t,
+                             std::uint64_t>;
+
+  [[nodiscard]] tutti_call_facts_t facts_of(const CallArguments& call, const tutti_options_t& options,
+                                            std::uint64_t count);
+  [[nodiscard]] const Choice& choose(const tutti_call_facts_t& facts, const Pattern& pattern,
+                                     const tutti_options_t& options);
+  [[nodiscard]] Choice make_choice(const tutti_call_facts_t& facts, const Hints& hints);
+  [[nodiscard]] std::shared_ptr<const exec::Program> program_of(const Candidate& candidate, std::int32_t root);
+  [[nodiscard]] std::uint64_t scratch_of(std::size_t bytes);
+  void bind_buffers(const CallArguments& call, const tutti_options_t& options, const BufferRanges& ranges,
+                    const Choice& choice, exec::Task& task) const;
+  void bind_extras(const CallArguments& call, const tutti_options_t& options, const tutti_call_facts_t& facts,
+                   const Choice& choice, exec::Task& task) const;
+  [[nodiscard]] std::uint64_t reachable(const void* pointer, const char* what) const;
+  void destroy_states();
+
+  const Agreement& agreement_;
+  const Model& model_;
+  const Settings& settings_;
+  exec::Runner& runner_;
+  bool one_address_space_;
+  std::map<const Module*, ModuleState> states_;
+  std::unordered_map<Question, Choice, QuestionHash> choices_;
+  const std::pair<const Question, Choice>* last_choice_ = nullptr;
+  std::map<PlanKey, std::shared_ptr<const exec::Program>> programs_;
+  std::vector<tutti_param_t> sorted_params_;
+  std::uint64_t scratch_ = 0;
+  std::size_t scratch_bytes_ = 0;
+};
+
+}  // namespace tutti::core

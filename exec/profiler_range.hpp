@@ -1,0 +1,14 @@
+#pragma once
+
+namespace tutti::exec {
+
+/// An NVTX range, in a build with CUDA. It costs a few nanoseconds unless a profiler listens.
+class ProfilerRange {
+ public:
+  explicit ProfilerRange(const char* name);
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange();
+};
+
+}  // namespace tutti::exec
