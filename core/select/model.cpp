@@ -13,17 +13,19 @@
 #include "exec/plan/verifier.hpp"
 
 namespace tutti::core {
-namespace {
 
 struct Contender {
   Algorithm algorithm;
   std::array<Curve, 2> curves;  ///< Without and with zero-copy.
 };
 
+/// The variants that serve one collective.
 struct Contest {
   const Pattern* pattern = nullptr;
   std::vector<Contender> contenders;
 };
+
+namespace {
 
 bool answers_to(const Algorithm& algorithm, std::string_view name) {
   return name == algorithm.name || name == algorithm.module->table.name;
