@@ -77,6 +77,8 @@ TEST_CASE("a matrix that is wrong or ambiguous is refused with the line and the 
   refused("1,2\n3,1e30\n", "line 2", "limit");
   refused("5,2\n3,4\n8,6\n", "line 3", "3 rows of 2");
   refused("0,0,1,2\n0,5,5,5\n1,5,5,5\n2,5,5,5\n", "line 1", "labels");
+  refused("1,2,3\n4,5,9\n5,7,12\n", "line 3", "totals");
+  refused("1,2\n#DIV/0!,4\n", "line 2, column 1", "not a number");
   refused("only words\n", "no line", "sizes");
   refused(std::string(100000, ',') + "1\n", "line 1", "limit");
 }

@@ -33,9 +33,14 @@ std::size_t numeric_cells(const TableRow& row) {
 /// Whether the cells count up from 0 or 1, as rank labels do.
 bool counts_up(std::span<const std::string> cells) {
   if (cells.empty()) return false;
-  const std::size_t first = cells.front() == "1" ? 1 : 0;
+  const auto holds = [](const std::string& cell, std::size_t number) {
+    double value = -1;
+    std::from_chars(cell.data(), cell.data() + cell.size(), value);
+    return looks_numeric(cell) && value == static_cast<double>(number);
+  };
+  const std::size_t first = holds(cells.front(), 1) ? 1 : 0;
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i] != std::to_string(first + i)) return false;
+    if (!holds(cells[i], first + i)) return false;
   }
   return true;
 }
@@ -188,6 +193,22 @@ void require_square(const TableRows& rows) {
     throw Problem{"line {}: over the limit of {} ranks", rows.back().line, Matrix::kMaxRanks};
 }
 
+/// A pivot table's margins leave it square, so only their values give them away.
+bool ends_in_totals(const Matrix& matrix) {
+  const int last = matrix.ranks - 1;
+  if (last < 2 || matrix.at(last, last) == 0) return false;
+  for (int line = 0; line <= last; ++line) {
+    std::uint64_t across = 0;
+    std::uint64_t down = 0;
+    for (int i = 0; i < last; ++i) {
+      across += matrix.at(line, i);
+      down += matrix.at(i, line);
+    }
+    if (across != matrix.at(line, last) || down != matrix.at(last, line)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Matrix parse_matrix(std::string_view text) {
@@ -204,6 +225,9 @@ Matrix parse_matrix(std::string_view text) {
     for (std::size_t column = 0; column < row.cells.size(); ++column) {
       matrix.cells.push_back(reader.read(row.cells[column], row.line, column));
     }
+  }
+  if (ends_in_totals(matrix)) {
+    throw Problem{"line {}: this row and the last column are the totals of the others; remove them", rows.back().line};
   }
   return matrix;
 }

@@ -45,6 +45,12 @@ std::string decode_text(std::string_view text) {
   return plain;
 }
 
+/// A spreadsheet's error values, such as #N/A and #DIV/0!, are cells.
+bool is_comment(std::string_view line) {
+  const std::string_view word = line.substr(0, line.find_first_of(" \t,;|"));
+  return word.starts_with('#') && word != "#N/A" && !word.ends_with('!') && !word.ends_with('?');
+}
+
 std::vector<TextLine> content_lines(std::string_view text, std::size_t max_rows) {
   std::vector<TextLine> lines;
   for (std::size_t number = 1; !text.empty(); ++number) {
@@ -54,7 +60,7 @@ std::vector<TextLine> content_lines(std::string_view text, std::size_t max_rows)
     if (line.find('\0') != std::string_view::npos) {
       throw Problem{"line {}: this is not a text file; save the matrix as CSV", number};
     }
-    if (line.find_first_not_of(" \t,;|\"") == std::string_view::npos || trim(line).starts_with('#')) continue;
+    if (line.find_first_not_of(" \t,;|\"") == std::string_view::npos || is_comment(trim(line))) continue;
     if (lines.size() == max_rows) throw Problem{"line {}: over the limit of {} rows", number, max_rows};
     lines.push_back({number, line});
   }
