@@ -3,6 +3,7 @@
 fuzzers = {
   'bootstrap': layers_dep,
   'id': layers_dep,
+  'matrix': declare_dependency(link_with: tools_core, dependencies: tools_dep),
   'plan': tutti_dep,
   'settings': layers_dep,
   'tuning': layers_dep,

@@ -4,11 +4,11 @@
 #include "matrix/matrix.hpp"
 
 // Any input is refused with a Problem, or gives a square matrix that reads back the same when written plainly.
-extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace tutti::tools;
   Matrix matrix;
   try {
-    matrix = parse_matrix({data, size});
+    matrix = parse_matrix({reinterpret_cast<const char*>(data), size});
   } catch (const Problem&) {
     return 0;
   }
