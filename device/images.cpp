@@ -4,8 +4,8 @@
 extern "C" const unsigned long long tutti_generic_image[];   // NOLINT(modernize-avoid-c-arrays)
 extern "C" const unsigned long long tutti_transfer_image[];  // NOLINT(modernize-avoid-c-arrays)
 #else
-constexpr const void* tutti_generic_image = nullptr;
-constexpr const void* tutti_transfer_image = nullptr;
+constexpr const char* tutti_generic_image = "";
+constexpr const char* tutti_transfer_image = "";
 #endif
 
 namespace tutti::device {

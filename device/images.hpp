@@ -2,7 +2,7 @@
 
 namespace tutti::device {
 
-/// The library's own kernels. Both are null in a build without CUDA.
+/// The library's own kernels. In a build without CUDA both are empty texts, which only a fake driver loads.
 [[nodiscard]] const void* generic_image();
 [[nodiscard]] const void* transfer_image();
 

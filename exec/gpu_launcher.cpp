@@ -21,14 +21,6 @@ Orphans& orphans() {
   return *instance;
 }
 
-const void* built_image(const void* image) {
-  if (image == nullptr) {
-    fail(TUTTI_ERROR_UNSUPPORTED,
-         "this libtutti was built without CUDA; use TUTTI_HOME_HOST, or build with -Dcuda=enabled");
-  }
-  return image;
-}
-
 std::uint32_t words_of(const kit::Call& call) {
   return kit::kCallWords + (2 * (call.extent_counts[0] + call.extent_counts[1])) +
          (call.program == 0 ? call.program_words : 0);
@@ -112,8 +104,7 @@ GpuLauncher::Streams::~Streams() {
 GpuLauncher::GpuLauncher(std::shared_ptr<device::Gpu> gpu, const Settings& settings, CallLog& log)
     : gpu_{std::move(gpu)},
       log_{log},
-      images_{KernelImage::load(gpu_, built_image(device::generic_image())),
-              KernelImage::load(gpu_, device::transfer_image())},
+      images_{KernelImage::load(gpu_, device::generic_image()), KernelImage::load(gpu_, device::transfer_image())},
       generic_{images_[0]->kernel("tutti_generic")},
       transfer_{images_[1]->kernel("tutti_transfer_copy")},
       streams_{*gpu_},

@@ -26,6 +26,10 @@ KernelImage::KernelImage(std::shared_ptr<device::Gpu> gpu, const void* image, st
   const device::ContextScope scope{gpu_->context()};
   const device::RelaxedCapture relaxed;
   if (const device::Result result = device::driver().module_load(&module_, image); result != device::kSuccess) {
+    if (*static_cast<const char*>(image) == '\0') {
+      fail(TUTTI_ERROR_UNSUPPORTED,
+           "this libtutti was built without CUDA; use TUTTI_HOME_HOST, or build with -Dcuda=enabled");
+    }
     fail(TUTTI_ERROR_DEVICE, "no usable kernel image for this GPU ({}); build for compute capability {}{}",
          device::describe(result), gpu_->attribute(kMajor), gpu_->attribute(kMinor));
   }

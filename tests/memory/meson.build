@@ -2,3 +2,6 @@ test('memory',
      executable('test_memory', 'hwloc_xml.cpp', 'job.cpp', 'links.cpp', 'peer_budget.cpp', 'topology.cpp', 'windows.cpp',
                 override_options: ['optimization=1'], dependencies: [layers_dep, doctest_main_dep]),
      depends: fake_driver, timeout: 300)
+test('sixteen GPUs',
+     executable('test_sixteen_gpus', 'sixteen_gpus.cpp', override_options: ['optimization=1'], dependencies: harness_dep),
+     depends: [fake_driver, bundled_modules], timeout: 300)
