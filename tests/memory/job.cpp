@@ -106,8 +106,10 @@ std::vector<Seat> seat_per_gpu(int gpus, const std::string& link, bool processes
   std::vector<Seat> seating = seats(gpus, 0, processes);
   for (int rank = 0; rank < gpus; ++rank) {
     seating[rank].gpu = rank;
-    seating[rank].environment = {
-        {"TUTTI_CUDA_DRIVER", fake_driver_path()}, {"FAKE_GPUS", std::to_string(gpus)}, {"FAKE_LINK", link}};
+    seating[rank].environment = {{"TUTTI_CUDA_DRIVER", fake_driver_path()},
+                                 {"FAKE_GPUS", std::to_string(gpus)},
+                                 {"FAKE_LINK", link},
+                                 {"CUDA_VISIBLE_DEVICES", "all"}};
   }
   return seating;
 }
