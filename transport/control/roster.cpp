@@ -19,6 +19,14 @@ std::string death_notice(std::int32_t rank) {
       rank);
 }
 
+/// A refused first call may also mean that the address leads to the wrong machine.
+std::string silence_notice(std::int32_t rank, const Card& card) {
+  return fmt::format(
+      "rank {} died or cannot be reached at {}; see its output, and check that TUTTI_INTERFACE names a "
+      "network that all ranks are on",
+      rank, card.address.text());
+}
+
 }  // namespace
 
 Roster::Roster(Hub& hub, std::int32_t rank, std::int32_t size)
@@ -167,7 +175,7 @@ void Roster::tick() {
     if (++ticks < (doubted.open_lines > 0 ? kTicksWithOpenLine : kTicksOfDoubt)) {
       doubts_.emplace(rank, ticks);
     } else if (probably_died(rank)) {
-      mark_lost(rank, death_notice(rank));
+      mark_lost(rank, confirmed_ || !has_cards() ? death_notice(rank) : silence_notice(rank, cards_.at(rank)));
     } else {
       doubted.state = PeerState::kLeft;
     }

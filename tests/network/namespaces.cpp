@@ -1,0 +1,144 @@
+// These run under the script with-machines.
+#include <doctest/doctest.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <utility>
+
+#include "tests/support/exchange.hpp"
+
+using namespace tutti::test;
+
+namespace {
+
+/// As `ip netns exec` does. UCX finds its devices in /sys.
+void enter_machine(int machine) {
+  const int file = open(fmt::format("/run/netns/machine{}", machine).c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) skip_world("it needs the script with-machines");
+  const bool entered = setns(file, CLONE_NEWNET) == 0;
+  close(file);
+  expect(entered, "to enter the machine's namespace");
+  // EBUSY: an earlier test left this process on the same machine.
+  if (unshare(CLONE_NEWNS) != 0 || (mount("sysfs", "/sys", "sysfs", MS_RDONLY, nullptr) != 0 && errno != EBUSY)) {
+    skip_world("this machine does not let the test mount sysfs");
+  }
+}
+
+World real_machines(int ranks) { return {.ranks = ranks, .processes = true, .machines = 1}; }
+
+std::uint64_t bytes_through_eth0() {
+  std::uint64_t bytes = 0;
+  std::ifstream{"/sys/class/net/eth0/statistics/tx_bytes"} >> bytes;
+  return bytes;
+}
+
+void switch_port(int machine, const char* change) {
+  const std::string command = fmt::format("ip -n switch link set port{} {}", machine, change);
+  expect(std::system(command.c_str()) == 0, command);  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("namespaces");
+
+TEST_CASE("two machines of four with one host name and a docker0 pass every collective over TCP") {
+  run_ranks(real_machines(8), [](const Rank& rank) {
+    enter_machine(rank.index / 4);
+    const Comm comm{rank};
+    expect(comm.info().machine_count == 2, "two machines");
+    Checker checker{rank, comm, 1'000'000};
+    for (int collective = 0; collective < kCollectiveCount; ++collective) {
+      for (const std::size_t count : {3, 20'001}) {
+        checker.check_every_variant({.collective = static_cast<Collective>(collective), .count = count, .seed = count});
+      }
+    }
+  });
+}
+
+TEST_CASE("an all-reduce between machines is hierarchical where that pays, and its bytes cross the wire") {
+  run_ranks(real_machines(8), [](const Rank& rank) {
+    constexpr std::size_t kBytes = 1U << 20U;
+    enter_machine(rank.index / 4);
+    const Comm comm{rank};
+    Checker checker{rank, comm, kBytes};
+    const std::uint64_t before = bytes_through_eth0();
+    rank.meet();
+    checker.check({.count = kBytes / 4});
+    expect_words(comm.last_call().algorithm, {"hierarchical"});
+    std::atomic<std::int64_t>& counted = Rank::shared(rank.index / 4);
+    counted += static_cast<std::int64_t>(comm.info().network_bytes_sent);
+    rank.meet();
+    // Each machine must send at least one buffer's worth; a flat algorithm would send nearly two.
+    const std::uint64_t sent = bytes_through_eth0() - before;
+    expect(sent >= kBytes && sent < kBytes * 3 / 2, fmt::format("about {} bytes on eth0, not {}", kBytes, sent));
+    expect(counted > 0 && std::cmp_less_equal(counted.load(), sent), "the library's count within the kernel's");
+  });
+}
+
+TEST_CASE("two chunks of very different sizes to each rank arrive on two machines of four") {
+  run_ranks(real_machines(8), [](const Rank& rank) {
+    enter_machine(rank.index / 4);
+    std::vector<std::size_t> elements{294912, 3072, 3072, 294912, 294912, 294912};
+    elements.resize(16, 3072);
+    Transfers transfers;
+    for (int from = 0; from < rank.size; ++from) {
+      for (int chunk = 0; chunk < 2 * rank.size; ++chunk) transfers.push_back({from, chunk / 2, elements[chunk] * 4});
+    }
+    for (const std::uint32_t channels : {1, 2}) {
+      const Comm comm{rank, {.max_channels = channels}};
+      Checker checker{rank, comm, busiest_bytes(transfers, rank.index)};
+      check_transfers(checker, comm, transfers, channels, Mode::kBlocking);
+    }
+  });
+}
+
+TEST_CASE("the recorded sparse matrix arrives on four machines of eight, on one channel") {
+  run_ranks(real_machines(32), [](const Rank& rank) {
+    enter_machine(rank.index / 8);
+    Matrix bytes = read_trace("sparse_32.csv");
+    for (auto& row : bytes) {
+      for (std::size_t& cell : row) cell /= scaled(64, 1, 1);
+    }
+    const Transfers transfers = transfers_of(bytes);
+    const Comm comm{rank, {.max_channels = 1, .timeout_ms = 60'000}};
+    expect(comm.info().machine_count == 4, "four machines");
+    Checker checker{rank, comm, busiest_bytes(transfers, rank.index)};
+    checker.check({.collective = Collective::kAllToAllV, .dtype = TUTTI_U8, .matrix = &bytes});
+    check_transfers(checker, comm, transfers, 788, Mode::kBlocking);
+  });
+}
+
+TEST_CASE("an interface that leads nowhere is an error that names the address and the setting") {
+  run_ranks(real_machines(2), [](const Rank& rank) {
+    enter_machine(rank.index);
+    const CommOptions options{.timeout_ms = 5000, .settings = {{"TUTTI_INTERFACE", "docker0"}}};
+    tutti_comm_t* handle = nullptr;
+    expect(Comm::create(Comm::share_id(rank), rank, options, &handle) != TUTTI_OK, "creation to fail");
+    expect_words(tutti_last_error(), {"198.51.100.1", "TUTTI_INTERFACE"});
+  });
+}
+
+TEST_CASE("a silent partition is reported on both sides, by name, before the timeout") {
+  run_ranks(real_machines(2), [](const Rank& rank) {
+    enter_machine(rank.index);
+    const Comm comm{rank, {.timeout_ms = 6000}};
+    Checker checker{rank, comm, 400'000};
+    checker.check({.count = 100'000});
+    rank.meet();
+    if (rank.index == 0) switch_port(1, "nomaster");
+    rank.meet();
+    // A timeout would have another status.
+    const tutti_status_t status = checker.run(checker.prepare({.count = 100'000}), Mode::kBlocking);
+    rank.meet();
+    if (rank.index == 0) switch_port(1, "master bridge0");
+    expect_error(status, TUTTI_ERROR_PEER_LOST, {fmt::format("rank {} cannot be reached", rank.next())});
+  });
+}
+
+TEST_SUITE_END();
