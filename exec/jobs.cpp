@@ -138,11 +138,13 @@ Job::State HostRun::poll() {
     worker_.start(task_.call, task_.extents.data(), task_.program->words.data(), task_.own_steps);
     started_ = true;
   }
-  switch (worker_.poll()) {
+  const kit::Outcome outcome = worker_.poll();
+  const bool carried = runner_.links().progress();
+  switch (outcome) {
     case kit::Outcome::kJob:
       return State::kBusy;
     case kit::Outcome::kBlocked:
-      return State::kWaiting;
+      return carried ? State::kBusy : State::kWaiting;
     case kit::Outcome::kFailed:
       throw runner_.stop_reason();
     default:

@@ -79,7 +79,7 @@ class Runner {
   [[nodiscard]] HomeMemory& memory() { return memory_; }
   [[nodiscard]] CallLog& log() { return log_; }
   [[nodiscard]] const Watchdog& watchdog() const { return *watchdog_; }
-  [[nodiscard]] const transport::Links& links() const { return *links_; }
+  [[nodiscard]] transport::Links& links() const { return *links_; }
   [[nodiscard]] transport::Links::Usage usage();
 
  private:
