@@ -59,7 +59,9 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
 const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape,
                               const tutti_topology_t& topology) {
   if ((variant_flags(algorithm) & TUTTI_VARIANT_OWN_STEPS) == 0) return nullptr;
-  if (shape.wires != kBulkOnly) return "it has its own steps, which run only on the bulk wire";
+  if ((shape.wires & (1U << TUTTI_WIRE_FLAGGED)) != 0) {
+    return "it has its own steps, which need plain bytes: the bulk wire or zero-copy";
+  }
   if (topology.gpu_rank_count < topology.rank_count) {
     if (algorithm.module->table.host_step == nullptr) return "it has its own steps, and no `host_step` for host ranks";
     if ((call.flags & TUTTI_FACT_PRESCALE) != 0) return "it has its own steps, which host ranks cannot prescale";
