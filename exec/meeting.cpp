@@ -1,6 +1,7 @@
 #include "exec/meeting.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "exec/runner.hpp"
 
@@ -9,10 +10,11 @@ namespace tutti::exec {
 std::shared_ptr<Meeting> Meeting::of(std::uint64_t communicator, device::Context context,
                                      std::span<const std::int32_t> members) {
   static std::mutex mutex;
-  static std::map<std::pair<std::uint64_t, device::Context>, std::weak_ptr<Meeting>> open;
+  static std::map<std::tuple<std::uint64_t, device::Context, std::int32_t>, std::weak_ptr<Meeting>> open;
   const std::lock_guard lock{mutex};
   std::erase_if(open, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Meeting>& entry = open[{communicator, context}];
+  // Pretend machines can share a context, and still meet apart.
+  std::weak_ptr<Meeting>& entry = open[{communicator, context, members.front()}];
   std::shared_ptr<Meeting> meeting = entry.lock();
   if (meeting == nullptr) entry = meeting = std::make_shared<Meeting>(members);
   return meeting;

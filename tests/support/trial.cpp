@@ -22,8 +22,6 @@ bool Trial::receives() const {
   return rank_ == call_.root || (call_.collective != kReduce && call_.collective != kGather);
 }
 
-bool Trial::in_place() const { return call_.in_place && sends() && receives(); }
-
 std::size_t Trial::cell(int from, int to) const {
   if (call_.matrix != nullptr) return (*call_.matrix)[from][to];
   const auto uneven = [&](int key) {
@@ -64,7 +62,7 @@ void Trial::lay_out() {
   const bool gathers = collective == kAllGather || collective == kAllGatherV || collective == kGather;
   input_ = blocks(exchange || scatters, true);
   output_ = blocks(exchange || gathers, false);
-  if (!in_place()) return;
+  if (!call_.in_place) return;
   if (scatters) {
     output_.start = input_.start + input_.offsets[rank_] * bytes_of(call_.dtype);
   } else {
@@ -90,7 +88,7 @@ void Trial::refill(std::uint64_t data_seed) {
 
   const Pattern own = inputs.of_rank(rank_);
   for (std::size_t block = 0; sends() && block < input_.counts.size(); ++block) {
-    (in_place() ? recv_image_ : send_image_).paint(run_of(input_, block, own, static_cast<int>(block)));
+    (call_.in_place ? recv_image_ : send_image_).paint(run_of(input_, block, own, static_cast<int>(block)));
   }
   Image before = recv_image_;
   for (std::size_t block = 0; receives() && block < output_.counts.size(); ++block) {
@@ -99,7 +97,7 @@ void Trial::refill(std::uint64_t data_seed) {
     recv_image_.paint(run_of(output_, block, pattern, input_.counts.size() > 1 ? rank_ : 0));
   }
   before.cover(recv_image_.bytes() - Image::kGuardBytes);
-  if (!in_place()) send_->write(send_image_);
+  if (!call_.in_place) send_->write(send_image_);
   recv_->write(before);
 }
 
@@ -110,9 +108,9 @@ tutti_status_t Trial::start(tutti_comm_t* comm, tutti_options_t options, tutti_r
   if (call_.prescale && options.prescale == nullptr) options.prescale = &factor_;
   // A buffer that the call must ignore is null half of the time.
   const bool null_if_ignored = call_.seed % 2 == 0;
-  const void* send = !sends() && null_if_ignored ? nullptr : (in_place() ? recv_ : send_)->data() + input_.start;
+  const void* send = !sends() && null_if_ignored ? nullptr : (call_.in_place ? recv_ : send_)->data() + input_.start;
   void* recv = !receives() && null_if_ignored ? nullptr : recv_->data() + output_.start;
-  if (in_place() && options.send_window != nullptr) options.send_window = options.recv_window;
+  if (call_.in_place && options.send_window != nullptr) options.send_window = options.recv_window;
   const std::size_t count = call_.count;
   const tutti_dtype_t dtype = call_.dtype;
   switch (call_.collective) {
@@ -151,7 +149,7 @@ void Trial::verify(Where where) const {
   if (const auto wrong = recv_->difference(recv_image_)) {
     fail(fmt::format("wrong output at {}; it starts at byte {}", *wrong, output_.start), where);
   }
-  const auto changed = in_place() ? std::nullopt : send_->difference(send_image_);
+  const auto changed = call_.in_place ? std::nullopt : send_->difference(send_image_);
   expect(!changed, changed ? "an unchanged input, but see " + *changed : "", where);
 }
 

@@ -37,7 +37,6 @@ class Trial {
   [[nodiscard]] Image::Run run_of(const Blocks& blocks, std::size_t block, Pattern pattern, int phase) const;
   [[nodiscard]] bool sends() const;
   [[nodiscard]] bool receives() const;
-  [[nodiscard]] bool in_place() const;
 
   Call call_;
   int rank_;
