@@ -25,5 +25,5 @@ if nvcc.found()
                           '-I' + meson.project_source_root() / 'abi', '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@',
                           '@INPUT@', '-L' + import('fs').parent(libtutti.full_path()), '-ltutti', '-Xlinker',
                           '-rpath=$ORIGIN/../bindings/c'],
-                depends: libtutti)
+                depends: libtutti, build_by_default: true)
 endif

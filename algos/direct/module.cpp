@@ -33,10 +33,7 @@ Operands all_inputs(const Job& job, int rank, int own_block = 0) {
 
 /// The busiest rank has one message of `bytes` for, or from, each of `peers`.
 Cost one_round(const Job& job, const PerClass& peers, double bytes, int links) {
-  return {.links = links,
-          .messages = job.ranks - 1,
-          .hops = {job.topology.outer_class, 1},
-          .bytes = peers * bytes};
+  return {.links = links, .messages = job.ranks - 1, .hops = {job.topology.outer_class, 1}, .bytes = peers * bytes};
 }
 
 Cost all_to_all_cost(const Job& job, double bytes) {

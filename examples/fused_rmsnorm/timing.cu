@@ -32,6 +32,7 @@ void check(tutti_status_t status) { require(status == TUTTI_OK, tutti_last_error
 
 /// The module's own row code, with a block for each row.
 __global__ void add_and_normalise(Stored* values, Stored* residual, const Stored* weight) {
+  __builtin_assume(threadIdx.x < rmsnorm::kTeam);  // Else it reserves all 16 barriers, and few blocks fit.
   const std::size_t first = std::size_t{blockIdx.x} * kRow.hidden;
   rmsnorm::normalise_row<Type, true>(values + first, residual + first, weight, values + first,
                                      {kRow.hidden, kRow.epsilon});

@@ -53,8 +53,7 @@ void check_estimates(const Described& machine, double slack) {
       for (const auto& load : traffic.loads) messages = std::max(messages, std::reduce(load.begin(), load.end()));
       check_between("messages", estimate.messages, messages, slack);
       check_between("links", estimate.shape.max_links, traffic.most_incoming_links, slack);
-      check_between("hops", std::reduce(std::begin(estimate.hops), std::end(estimate.hops)),
-                    traffic.hops, slack);
+      check_between("hops", std::reduce(std::begin(estimate.hops), std::end(estimate.hops)), traffic.hops, slack);
 
       if (collective == "barrier") continue;
       check_bytes(estimate, traffic, static_cast<double>(kCount * sizeof(float)) / estimate.shape.parts, slack);
