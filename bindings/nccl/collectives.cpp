@@ -136,7 +136,8 @@ ncclResult_t ncclAllGather(const void* send, void* recv, std::size_t count, nccl
 ncclResult_t ncclAlltoAll(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclComm_t comm,
                           ncclStream stream) {
   return issue({"all_to_all", count, type, {}, 0, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
-    call.use_windows(send, call.comm->size, recv, call.comm->size);
+    // In place, the input is copied first, and peers cannot read that copy.
+    if (send != recv) call.use_windows(send, call.comm->size, recv, call.comm->size);
     return tutti_all_to_all(raw, send, recv, count, call.dtype, &call.options, nullptr);
   });
 }

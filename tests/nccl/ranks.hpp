@@ -25,18 +25,23 @@ inline bool last_error_has(const char* words) {
 /// Sets an environment variable for a scope.
 class ScopedVariable {
  public:
-  ScopedVariable(const char* name, const char* value) : name_{name} { ::setenv(name, value, 1); }
+  ScopedVariable(const char* name, const char* value) : name_{name} {
+    if (const char* before = std::getenv(name)) before_ = before;
+    ::setenv(name, value, 1);
+  }
   ScopedVariable(const ScopedVariable&) = delete;
   ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable() { ::unsetenv(name_); }
+  ~ScopedVariable() { before_.empty() ? ::unsetenv(name_) : ::setenv(name_, before_.c_str(), 1); }
 
  private:
   const char* name_;
+  std::string before_;
 };
 
 /// Keeps the ranks on the host, where a call is complete when it returns, and on loopback.
 struct OnHost {
   ScopedVariable no_gpu{"CUDA_VISIBLE_DEVICES", "-1"};
+  ScopedVariable no_twin{"TUTTI_INTERFACE", ""};
   ScopedVariable loopback{"NCCL_SOCKET_IFNAME", "=lo"};
   ScopedVariable timeout{"TUTTI_TIMEOUT_MS", "30000"};
 };
