@@ -66,12 +66,15 @@ func onRanks(t *testing.T, home Home, body func(r rank)) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var running sync.WaitGroup
+	var joined, running sync.WaitGroup
+	joined.Add(ranks)
 	for me := 0; me < ranks; me++ {
 		running.Add(1)
 		go func(me int) {
 			defer running.Done()
 			comm, err := New(background, id, me, ranks, config)
+			joined.Done()
+			joined.Wait() // Else a failure that one rank provokes could end another's creation.
 			r := rank{comm, t, me}
 			r.must(err)
 			defer comm.Close()
@@ -209,11 +212,7 @@ func TestAContextEndsWaitsForAbsentRanks(t *testing.T) {
 		t.Cleanup(cancel)
 		return ctx
 	}
-	var joined sync.WaitGroup
-	joined.Add(ranks)
 	onRanks(t, Host, func(r rank) {
-		joined.Done()
-		joined.Wait()
 		if r.me != 0 {
 			r.fails(r.Run(background, Recv(Slice(repeat(0, 1)), 0)), ErrAborted)
 			return

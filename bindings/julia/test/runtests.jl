@@ -5,8 +5,13 @@ const RANKS = 3
 # Real ranks as tasks of one thread, which works only if every wait lets the others run. Calls that block their thread
 # need `threads=true`. Gives each rank's result, since a test set does not follow tasks.
 function on_ranks(body; threads=false, config...)
-    id = Tutti.unique_id()
-    rank(me) = Comm(body, id, me, RANKS; timeout=60, config...)
+    id, joined = Tutti.unique_id(), Threads.Atomic{Int}(0)
+    rank(me) = Comm(id, me, RANKS; timeout=60, config...) do comm
+        # A failure that one rank provokes must not end another's creation.
+        Threads.atomic_add!(joined, 1)
+        timedwait(() -> joined[] == RANKS, 60; pollint=0.001)
+        body(comm)
+    end
     return [fetch(task) for task in [threads ? Threads.@spawn(rank(me)) : @async(rank(me)) for me in 0:RANKS-1]]
 end
 

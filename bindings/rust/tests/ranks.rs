@@ -13,10 +13,14 @@ const RANKS: usize = 3;
 fn on_ranks_with(config: Config, body: impl Fn(&Comm, i32) -> Result<()> + Sync) {
     let config = config.timeout(Some(Duration::from_secs(30)));
     let id = Id::new(&config).unwrap();
-    let (config, body) = (&config, &body);
+    let (config, body, joined) = (&config, &body, &std::sync::Barrier::new(RANKS));
     std::thread::scope(|threads| {
         for rank in 0..RANKS {
-            threads.spawn(move || body(&Comm::new(&id, rank, RANKS, config).unwrap(), rank as i32).unwrap());
+            threads.spawn(move || {
+                let comm = Comm::new(&id, rank, RANKS, config);
+                joined.wait(); // Else a failure that one rank provokes could end another's creation.
+                body(&comm.unwrap(), rank as i32).unwrap();
+            });
         }
     });
 }

@@ -21,5 +21,5 @@ mod module;
 #[rustfmt::skip]
 mod tutti;
 
-pub use module::*;
-pub use tutti::*;
+pub use self::module::*;
+pub use self::tutti::*;
