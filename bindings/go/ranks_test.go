@@ -199,6 +199,8 @@ func TestBadCallsAreRefusedAndAMismatchNamesBothCounts(t *testing.T) {
 		r.fails(r.Run(background, Broadcast(one, 1<<32)), ErrInvalidArgument, "root")
 		r.fails(r.Run(background, AllReduce(one, one, Sum).Prescale(Slice([]int8{1}))), ErrInvalidArgument, "prescale")
 		r.fails(r.Enqueue(Broadcast(one, 0).OnStream(0)), ErrInvalidArgument, "slices")
+	})
+	onRanks(t, Host, func(r rank) {
 		values := Slice(repeat(0, []int{99, 77, 99}[r.me]))
 		r.fails(r.Run(background, AllReduce(values, values, Sum)), ErrMismatch, "77", "99")
 		r.must(r.Close())

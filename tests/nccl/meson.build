@@ -2,3 +2,11 @@ test_nccl = executable('test_nccl', 'calls_test.cpp', 'comms_test.cpp', 'setting
                        dependencies: [internal, doctest_main_dep, tutti_dep])
 test('nccl', test_nccl, depends: bundled_modules, timeout: 120)
 test('nccl_interface', find_program('check-interface'), args: [libnccl], timeout: 120)
+
+# A process of its own, since the first driver that a process loads stays.
+test_nccl_devices = executable('test_nccl_devices', 'devices_test.cpp', link_with: libnccl,
+                               dependencies: [internal, doctest_main_dep, tutti_dep])
+if nvcc.found()
+  test('nccl_devices', test_nccl_devices, depends: [bundled_modules, fake_driver], timeout: 120,
+       env: {'TUTTI_CUDA_DRIVER': fake_driver.full_path(), 'FAKE_GPUS': '2', 'FAKE_LINK': 'nvswitch'})
+endif

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "bindings/nccl/api.hpp"
+#include "bindings/nccl/comm.hpp"
 
 #define REQUIRE_NCCL(call) REQUIRE_MESSAGE((call) == ncclSuccess, tutti::test::last_nccl_error())
 
@@ -20,6 +20,15 @@ inline bool last_error_has(const char* words) {
   const bool found = last_nccl_error().find(words) != std::string::npos;
   if (!found) MESSAGE("the last error is: ", last_nccl_error());
   return found;
+}
+
+/// The communicator behind a handle, to ask Tutti what the shim made of a setting.
+inline tutti_comm_t* behind(ncclComm_t comm) { return reinterpret_cast<nccl::Comm*>(comm)->raw(); }
+
+inline std::string last_algorithm(ncclComm_t comm) {
+  tutti_call_info_t call{.struct_size = sizeof call};
+  REQUIRE(tutti_comm_last_call(behind(comm), &call) == TUTTI_OK);
+  return static_cast<const char*>(call.algorithm);
 }
 
 /// Sets an environment variable for a scope.
@@ -48,7 +57,9 @@ struct OnHost {
 
 /// All ranks of a communicator, driven by one thread.
 struct NcclRanks {
-  explicit NcclRanks(int size) : comms(size) { REQUIRE_NCCL(ncclCommInitAll(comms.data(), size, nullptr)); }
+  explicit NcclRanks(int size, const int* devices = nullptr) : comms(size) {
+    REQUIRE_NCCL(ncclCommInitAll(comms.data(), size, devices));
+  }
   NcclRanks(const NcclRanks&) = delete;
   NcclRanks& operator=(const NcclRanks&) = delete;
   ~NcclRanks() {

@@ -3,22 +3,12 @@
 
 #include <cstring>
 
-#include "bindings/nccl/comm.hpp"
 #include "tests/nccl/ranks.hpp"
 
 using namespace tutti::test;
 using namespace tutti::nccl;
 
 namespace {
-
-/// The communicator behind a handle, to ask Tutti what the shim made of a setting.
-tutti_comm_t* behind(ncclComm_t comm) { return reinterpret_cast<Comm*>(comm)->raw(); }
-
-std::string last_algorithm(ncclComm_t comm) {
-  tutti_call_info_t call{.struct_size = sizeof call};
-  REQUIRE(tutti_comm_last_call(behind(comm), &call) == TUTTI_OK);
-  return static_cast<const char*>(call.algorithm);
-}
 
 std::string module_for_all_reduce() {
   NcclRanks ranks{3};
