@@ -105,7 +105,8 @@ TEST_CASE("destroy lets the enqueued calls of ranks on one GPU finish") {
   CHECK(gpus[1].holds_only(24));
 }
 
-TEST_CASE("symmetric windows make calls zero-copy, but for an all-to-all in place") {
+TEST_CASE("symmetric windows allow zero-copy, but for an all-to-all in place") {
+  const ScopedVariable preferred{"NCCL_ALGO", "allreduce:direct/zero_copy;alltoall:alltoallv/zero_copy"};
   const std::array<GpuRank, 2> gpus{GpuRank{0, 1}, GpuRank{1, 2}};
   NcclRanks ranks{2};
   const auto zero_copy = [&] { return last_algorithm(ranks.comms[0]).find("zero_copy") != std::string::npos; };
