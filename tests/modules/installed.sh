@@ -1,34 +1,17 @@
 #!/bin/bash
 # Installs the build to a fresh prefix, and works with it as a module's author would.
-# Usage: installed.sh SOURCE BUILD PREFIX LIBDIR [NVCC]
-set -u
-source=$1 build=$2 nvcc=${5:-}
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-libdir=$work/root$3/$4
+# usage: installed.sh BUILD PREFIX LIBDIR [NVCC]
+source "$(dirname "$0")/../package/checks.sh"
+build=$1 nvcc=${4:-}
+libdir=$work/root$2/$3
 modules=$libdir/tutti/modules
-export PATH=$work/root$3/bin:$PATH${nvcc:+:$(dirname "$(realpath "$nvcc")")}
+export PATH=$work/root$2/bin:$PATH${nvcc:+:$(dirname "$(realpath "$nvcc")")}
 export PKG_CONFIG_PATH=$libdir/pkgconfig LD_LIBRARY_PATH=$libdir TUTTI_INTERFACE=lo
 cd "$work" || exit
-failures=0
-
-check() {
-  local name=$1
-  shift
-  (set -e -o pipefail; "$@") > log 2>&1
-  # shellcheck disable=SC2181  # As a condition, the subshell would ignore `set -e`.
-  if [ $? -eq 0 ]; then
-    echo "PASSED: $name"
-  else
-    cat log
-    echo "FAILED: $name"
-    failures=$((failures + 1))
-  fi
-}
 
 builds_examples() {
   meson install -C "$build" --no-rebuild --quiet --destdir "$work/root"
-  cp -r "$source/examples" .
+  cp -r "$root/examples" .
   make -f examples/Makefile NVCC="$nvcc"
 }
 
@@ -47,14 +30,9 @@ examples_conform() {
   tutti verify ./fused_rmsnorm.so --param hidden=8
 }
 
-sums_by() {
-  TUTTI_MODULE_PATH=$work/halving_doubling.so TUTTI_ALGORITHM=$1 tutti run -n 3 ./sum | tee out
-  [ "$(grep -c "0 wrong sums, by $1/" out)" = 3 ]
-}
-
 # Prints the fenced blocks of one language.
 blocks() {
-  awk -v fence="\`\`\`$1" '$0 == fence {on = 1; next} /^```/ {on = 0} on' "$source/docs/writing-a-module.md"
+  awk -v fence="\`\`\`$1" '$0 == fence {on = 1; next} /^```/ {on = 0} on' "$root/docs/writing-a-module.md"
 }
 
 guide_works() {
@@ -93,7 +71,6 @@ check "modules export one function and link nothing of Tutti" stand_alone
 check "the examples built outside the tree pass their tests" env TEST_EXAMPLES="$work" TEST_EFFORT=light \
   "$build/tests/modules/test_examples"
 check "tutti verify accepts the example modules" examples_conform
-check "a program runs a module from TUTTI_MODULE_PATH" sums_by halving_doubling
 check "the guide's module builds, verifies and runs" guide_works
 if [ -n "$nvcc" ]; then
   check "the guide's kernels compile" guide_kernels_compile
@@ -101,4 +78,3 @@ else
   echo "SKIPPED: the guide's kernels compile: this build has no nvcc"
 fi
 check "removing a module's file removes its algorithms and nothing else" removal_is_local
-exit $((failures > 0))

@@ -12,6 +12,6 @@ test('examples', test_examples, depends: bundled_modules + example_modules, time
 # Programs built outside the tree have no sanitizer runtime.
 if get_option('b_sanitize') == 'none'
   test('installed modules', find_program('installed.sh'), timeout: 600,
-       args: [meson.project_source_root(), meson.project_build_root(), get_option('prefix'), get_option('libdir'),
+       args: [meson.project_build_root(), get_option('prefix'), get_option('libdir'),
               nvcc.found() ? nvcc.full_path() : ''])
 endif
