@@ -68,8 +68,8 @@ void StreamOrder::after(const Task& task, const StreamState& stream, const Marke
   int status = 0;
   const device::GraphNode* leaves = nullptr;
   std::size_t leaf_count = 0;
-  if (capture_.closing_node != nullptr)
-    device::check(driver.graph_destroy_node(capture_.closing_node), "edit the captured graph");
+  // A graph that allocates memory refuses to lose a node; there the old one stays.
+  if (capture_.closing_node != nullptr) static_cast<void>(driver.graph_destroy_node(capture_.closing_node));
   capture_.closing_node = nullptr;
   device::check(driver.stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &leaves, &leaf_count),
                 "examine the capture");

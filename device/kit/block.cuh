@@ -51,6 +51,8 @@ struct Round {
   std::uint32_t failed;
 };
 
+inline constexpr std::uint32_t kWarps = kThreads / 32;
+
 struct Warp {
   static constexpr std::uint32_t kWidth = 32;
   const volatile std::uint32_t* has_job;
@@ -103,11 +105,38 @@ class CallWords {
   std::uint32_t count_ = 0;
 };
 
+/// What a block keeps in static shared memory. A Lane is made from it for each use, so that the movers have the
+/// registers to themselves.
+struct Desk {
+  WorkspaceLayout layout;
+  std::uint32_t sequence;
+  std::uint32_t failed;
+  std::uint64_t* workspace;
+  Round rounds[2];  // NOLINT(modernize-avoid-c-arrays)
+  std::uint64_t idle_since;
+  std::uint32_t notes;
+};
+
+extern __shared__ __align__(16) std::uint64_t shared_workspace[];  // NOLINT(modernize-avoid-c-arrays)
+
+template <std::uint32_t kWires, bool kAnyWorkspace>
+__device__ __forceinline__ Lane<Warp, kWires> lane_at(const Desk& desk) {
+  std::uint64_t* workspace = kAnyWorkspace ? desk.workspace : shared_workspace;
+  Lane<Warp, kWires> lane{};
+  lane.point_at(reinterpret_cast<const Call*>(workspace), workspace + desk.layout.program);
+  lane.extents = reinterpret_cast<Extent*>(workspace + kCallWords);
+  lane.states = reinterpret_cast<PortState*>(workspace + desk.layout.states);
+  lane.accesses = reinterpret_cast<Access*>(workspace + desk.layout.accesses);
+  lane.jobs = reinterpret_cast<Job*>(workspace + desk.layout.jobs);
+  lane.cursors = reinterpret_cast<Cursor*>(workspace + desk.layout.cursors);
+  lane.index = blockIdx.x;
+  lane.sequence = desk.sequence;
+  return lane;
+}
+
 /// Fills the lane's workspace, with as few loads as can be that wait for each other. Returns false if it has failed.
-template <bool kAnyWorkspace, typename BlockLane>
-__device__ __forceinline__ bool load_lane(const Launch& launch, BlockLane& lane, Round* rounds) {
-  extern __shared__ __align__(16) std::uint64_t shared_workspace[];
-  __shared__ LaneState lane_state;
+template <bool kAnyWorkspace>
+__device__ __forceinline__ bool load_lane(const Launch& launch, Desk& desk) {
   const CallWords words{launch};
   const std::uint64_t program = words.wide(offsetof(Call, program));
   const std::uint32_t program_words = words.narrow(offsetof(Call, program_words));
@@ -121,43 +150,38 @@ __device__ __forceinline__ bool load_lane(const Launch& launch, BlockLane& lane,
   }
 
   // The last warps fetch the counters while the first ones copy.
-  const std::uint32_t from_end = blockDim.x - 1 - threadIdx.x;
+  const std::uint32_t from_end = kThreads - 1 - threadIdx.x;
   const auto states_of = [&](std::uint32_t port) {
     const std::uint32_t word = program_words - ((port_count - port) * std::uint32_t{sizeof(Port) / 8});
     return at<PortState>(program != 0 ? at<std::uint64_t>(program)[word] : words.word(layout.program + word));
   };
   const PortState* first_states = from_end < port_count ? states_of(from_end) : nullptr;
-  for (std::uint32_t i = threadIdx.x; program != 0 && i < program_words; i += blockDim.x) {
+  for (std::uint32_t i = threadIdx.x; program != 0 && i < program_words; i += kThreads) {
     workspace[layout.program + i] = at<std::uint64_t>(program)[i];
   }
-  for (std::uint32_t i = (threadIdx.x + (blockDim.x / 2)) & (blockDim.x - 1); i < words.count(); i += blockDim.x) {
+  for (std::uint32_t i = (threadIdx.x + (kThreads / 2)) & (kThreads - 1); i < words.count(); i += kThreads) {
     workspace[i] = words.word(i);
   }
-  for (std::uint32_t i = layout.jobs + threadIdx.x; i < layout.end; i += blockDim.x) workspace[i] = 0;
-  if (threadIdx.x < 2) rounds[threadIdx.x] = {};
+  for (std::uint32_t i = layout.jobs + threadIdx.x; i < layout.end; i += kThreads) workspace[i] = 0;
+  if (threadIdx.x == 0) desk = {.layout = layout, .workspace = workspace};
 
   await_previous_kernel();
-  lane.states = reinterpret_cast<PortState*>(workspace + layout.states);
-  if (first_states != nullptr) lane.states[from_end] = first_states[blockIdx.x];
-  for (std::uint32_t i = from_end + blockDim.x; i < port_count; i += blockDim.x)
-    lane.states[i] = states_of(i)[blockIdx.x];
-  if (threadIdx.x == 0) lane_state = at<LaneState>(words.wide(offsetof(Call, lane_states)))[blockIdx.x];
+  auto* states = reinterpret_cast<PortState*>(workspace + layout.states);
+  if (first_states != nullptr) states[from_end] = first_states[blockIdx.x];
+  for (std::uint32_t i = from_end + kThreads; i < port_count; i += kThreads) states[i] = states_of(i)[blockIdx.x];
+  if (threadIdx.x == 0) {
+    const LaneState state = at<LaneState>(words.wide(offsetof(Call, lane_states)))[blockIdx.x];
+    const bool counts = blockIdx.x == 0 && (words.narrow(offsetof(Call, flags)) & kTransfer) == 0;
+    desk.sequence = counts ? static_cast<std::uint32_t>(state.collectives) + 1 : 0;
+    desk.failed = static_cast<std::uint32_t>(state.failed);
+  }
   __syncthreads();
 
   const auto* call = reinterpret_cast<const Call*>(workspace);
   auto* extents = reinterpret_cast<Extent*>(workspace + kCallWords);
-  lane.point_at(call, workspace + layout.program);
-  lane.extents = extents;
-  lane.accesses = reinterpret_cast<Access*>(workspace + layout.accesses);
-  lane.jobs = reinterpret_cast<Job*>(workspace + layout.jobs);
-  lane.cursors = reinterpret_cast<Cursor*>(workspace + layout.cursors);
-  lane.index = blockIdx.x;
-  lane.sequence =
-      blockIdx.x == 0 && (call->flags & kTransfer) == 0 ? static_cast<std::uint32_t>(lane_state.collectives) + 1 : 0;
-  lane.has_written = false;
-  bool sound = lane_state.failed == 0;
+  bool sound = desk.failed == 0;
   if ((call->flags & kDynamic) != 0 && sound) {
-    for (std::uint32_t i = threadIdx.x; i < 2 * call->rank_count; i += blockDim.x)
+    for (std::uint32_t i = threadIdx.x; i < 2 * call->rank_count; i += kThreads)
       extents[i] = read_dynamic_extent(*call, i);
     __syncthreads();
     sound = __syncthreads_and(
@@ -171,7 +195,7 @@ __device__ __forceinline__ void move_cursors(const Call& call, Cursor* cursors, 
   const std::uint32_t words = call.channel_count * std::uint32_t{sizeof(Cursor) / 8};
   std::uint64_t* kept = at<std::uint64_t>(call.resume) + call.lanes + (std::size_t{blockIdx.x} * words);
   auto* live = reinterpret_cast<std::uint64_t*>(cursors);
-  for (std::uint32_t i = threadIdx.x; i < words; i += blockDim.x) saves ? kept[i] = live[i] : live[i] = kept[i];
+  for (std::uint32_t i = threadIdx.x; i < words; i += kThreads) saves ? kept[i] = live[i] : live[i] = kept[i];
   __syncthreads();
 }
 
@@ -207,46 +231,52 @@ __device__ __forceinline__ bool run_jobs(const BlockLane& lane) {
   return whole;
 }
 
-/// Returns kDone, kFailed, or kBlocked if it `yields`.
-template <typename Steps, typename BlockLane>
-__device__ __forceinline__ Outcome run_rounds(BlockLane& lane, Round* rounds, bool yields) {
-  __shared__ std::uint64_t idle_since;
-  __shared__ std::uint32_t notes;
+/// Lets each warp finish its channels' jobs and start their next ones.
+template <typename BlockLane>
+__device__ __forceinline__ void schedule(BlockLane lane, Round& round, bool has_written, bool yields) {
   const std::uint32_t channels = lane.call->channel_count;
-  const std::uint32_t warps = blockDim.x / Warp::kWidth;
-  const std::uint32_t polls = channels > warps ? 0 : (yields ? 4 : 64);
+  Warp warp{&round.has_job, channels > kWarps ? 0U : (yields ? 4U : 64U)};
+  lane.has_written = has_written;
+  for (std::uint32_t which = threadIdx.x / Warp::kWidth; which < channels; which += kWarps) {
+    if (lane.jobs[which].started != 0) lane.finish(which, warp);
+    const Outcome outcome = lane.begin(which, warp);
+    if (outcome == Outcome::kJob) *static_cast<volatile std::uint32_t*>(&round.has_job) = 1;
+    if (outcome == Outcome::kBlocked) round.blocked = 1;
+    if (outcome == Outcome::kFailed) round.failed = 1;
+  }
+  if (lane.progressed) round.progressed = 1;
+}
+
+/// Returns kDone, kFailed, or kBlocked if it `yields`.
+template <typename Steps, std::uint32_t kWires, bool kAnyWorkspace>
+__device__ __forceinline__ Outcome run_rounds(Desk& desk, bool yields) {
+  const auto lane = [&] { return lane_at<kWires, kAnyWorkspace>(desk); };
   std::uint32_t idle_rounds = 0;
+  bool has_written = false;
   for (std::uint32_t parity = 0;; parity ^= 1U) {
-    Round& round = rounds[parity];
-    Warp warp{&round.has_job, polls};
-    lane.progressed = false;
-    for (std::uint32_t which = threadIdx.x / Warp::kWidth; which < channels; which += warps) {
-      if (lane.jobs[which].started != 0) lane.finish(which, warp);
-      const Outcome outcome = lane.begin(which, warp);
-      if (outcome == Outcome::kJob) *static_cast<volatile std::uint32_t*>(&round.has_job) = 1;
-      if (outcome == Outcome::kBlocked) round.blocked = 1;
-      if (outcome == Outcome::kFailed) round.failed = 1;
-    }
-    if (lane.progressed) round.progressed = 1;
+    schedule(lane(), desk.rounds[parity], has_written, yields);
     __syncthreads();
-    const Round seen = round;
-    if (threadIdx.x == 0) rounds[parity ^ 1U] = {};
+    const Round seen = desk.rounds[parity];
+    if (threadIdx.x == 0) desk.rounds[parity ^ 1U] = {};
     bool sound = seen.failed == 0;
+    bool patience_ends = false;
+    idle_rounds = seen.progressed != 0 ? 0 : idle_rounds + 1;
     if (seen.has_job != 0) {
-      sound &= run_jobs<Steps>(lane);
-      lane.has_written = true;
+      sound &= run_jobs<Steps>(lane());
+      has_written = true;
     } else if (sound && seen.blocked == 0) {
       return Outcome::kDone;
-    }
-    idle_rounds = seen.progressed != 0 ? 0 : idle_rounds + 1;
-    // The abort flag is in host memory, so look only when there is time to spare.
-    const std::uint32_t patience = polls == 0 ? 16 : 1;
-    if (idle_rounds != 0 && idle_rounds % patience == 0 && threadIdx.x == 0) {
-      if (idle_rounds == patience) idle_since = nanoseconds(), notes = 0;
-      sound &= lane.keep_waiting(nanoseconds() - idle_since, notes);
+    } else {
+      // The abort flag is in host memory, so look only when there is time to spare.
+      const std::uint32_t patience = lane().call->channel_count > kWarps ? 16 : 1;
+      patience_ends = idle_rounds != 0 && (idle_rounds & (patience - 1)) == 0;
+      if (patience_ends && threadIdx.x == 0) {
+        if (idle_rounds == patience) desk.idle_since = nanoseconds(), desk.notes = 0;
+        sound &= lane().keep_waiting(nanoseconds() - desk.idle_since, desk.notes);
+      }
     }
     if (__syncthreads_and(static_cast<int>(sound)) == 0) return Outcome::kFailed;
-    if (yields && idle_rounds == patience) return Outcome::kBlocked;
+    if (yields && patience_ends) return Outcome::kBlocked;
   }
 }
 
@@ -257,19 +287,21 @@ __device__ __forceinline__ Outcome run_rounds(BlockLane& lane, Round* rounds, bo
 /// turns with.
 template <typename Steps, std::uint32_t kWires, bool kAnyWorkspace = false>
 __device__ __forceinline__ void run_plan(const Launch& launch) {
-  __shared__ detail::Round rounds[2];
-  Lane<detail::Warp, kWires> lane;
-  const bool sound = detail::load_lane<kAnyWorkspace>(launch, lane, rounds);
-  const Call& call = *lane.call;
+  __shared__ detail::Desk desk;
+  const bool sound = detail::load_lane<kAnyWorkspace>(launch, desk);
   Outcome outcome = Outcome::kFailed;
   bool ended_before = false;
   if (sound && (launch.phase & kResumes) != 0) {
-    ended_before = __syncthreads_or(static_cast<int>(
-                       threadIdx.x == 0 && load_acquire(call.resume + (std::uint64_t{8} * blockIdx.x)) != 0)) != 0;
-    if (!ended_before) detail::move_cursors(call, lane.cursors, false);
+    const auto lane = detail::lane_at<kWires, kAnyWorkspace>(desk);
+    const std::uint64_t ended = lane.call->resume + (std::uint64_t{8} * blockIdx.x);
+    ended_before = __syncthreads_or(static_cast<int>(threadIdx.x == 0 && load_acquire(ended) != 0)) != 0;
+    if (!ended_before) detail::move_cursors(*lane.call, lane.cursors, false);
   }
-  if (sound && !ended_before) outcome = detail::run_rounds<Steps>(lane, rounds, (launch.phase & kYields) != 0);
+  if (sound && !ended_before)
+    outcome = detail::run_rounds<Steps, kWires, kAnyWorkspace>(desk, (launch.phase & kYields) != 0);
 
+  const auto lane = detail::lane_at<kWires, kAnyWorkspace>(desk);
+  const Call& call = *lane.call;
   if (threadIdx.x == 0 && !ended_before) {
     LaneState& state = at<LaneState>(call.lane_states)[blockIdx.x];
     if (outcome == Outcome::kDone && lane.sequence != 0) state.collectives = lane.sequence;

@@ -76,7 +76,7 @@ struct HotSteps {
       if (moved == tile.bytes) return true;
     }
     return sources == 1 ? move_words<1, kLines>(tile, Copy{}, moved, turn)
-                        : move_words<kLines ? 8 : 2, kLines>(tile, Fold{}, moved, turn);
+                        : move_words<kLines ? 8 : 1, kLines>(tile, Fold{}, moved, turn);
   }
 };
 

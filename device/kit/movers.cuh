@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "arithmetic.hpp"
 #include "block.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
@@ -40,43 +41,56 @@ __device__ __forceinline__ std::uint32_t first_unit(std::uint32_t units, std::ui
   return first;
 }
 
-/// How long L2 should keep an operand's bytes.
-__device__ __forceinline__ std::uint64_t cache_policy(const Tile& tile, std::uint32_t operand) {
-  std::uint64_t brief = 0;
-  std::uint64_t usual = 0;
-#if __CUDA_ARCH__ >= 800
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(brief));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
-#endif
-  return (tile.call.flags & kStreaming) != 0 && tile.kind(operand) <= TUTTI_OPERAND_OUTPUT ? brief : usual;
-}
+// These take their conditions as predicates, since a branch around each load would keep them from being issued
+// together.
 
-__device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, [[maybe_unused]] std::uint64_t policy) {
-  Pack<4> pack;
+/// A `brief` access lets L2 drop its bytes first.
+__device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, bool wanted, [[maybe_unused]] std::uint32_t brief) {
+  Pack<4> pack{};
 #if __CUDA_ARCH__ >= 800
-  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
-               : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3])
-               : "l"(address), "l"(policy)
-               : "memory");
+  std::uint64_t first_out;
+  std::uint64_t usual;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first_out));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
+  asm volatile(
+      "{.reg .pred w; setp.ne.u32 w, %5, 0; @w ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], "
+      "%6;}"
+      : "+r"(pack.words[0]), "+r"(pack.words[1]), "+r"(pack.words[2]), "+r"(pack.words[3])
+      : "l"(address), "r"(static_cast<std::uint32_t>(wanted)), "l"(brief != 0 ? first_out : usual));
 #else
-  const uint4 value = *at<uint4>(address);
-  pack = {value.x, value.y, value.z, value.w};
+  if (wanted) pack = bits_as<Pack<4> >(*at<uint4>(address));
 #endif
   return pack;
 }
 
-__device__ __forceinline__ void store_pack(std::uint64_t address, const Pack<4>& pack,
-                                           [[maybe_unused]] std::uint64_t policy) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("st.global.L2::cache_hint.v4.u32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(address), "r"(pack.words[0]),
-               "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]), "l"(policy)
-               : "memory");
-#else
-  *at<uint4>(address) = {pack.words[0], pack.words[1], pack.words[2], pack.words[3]};
-#endif
+__device__ __forceinline__ void store_pack(std::uint64_t address, const Pack<4>& pack, bool wanted,
+                                           std::uint32_t brief) {
+  asm volatile(
+      "{.reg .pred w, b, k; setp.ne.u32 w, %5, 0; setp.ne.and.u32 b|k, %6, 0, w;"
+      "@b st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; @k st.global.v4.u32 [%0], {%1, %2, %3, %4};}" ::"l"(address),
+      "r"(pack.words[0]), "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]),
+      "r"(static_cast<std::uint32_t>(wanted)), "r"(brief));
 }
 
-/// The slow half of load_word(): fewer than 8 bytes, or not aligned.
+__device__ __forceinline__ Line load_line_if(std::uint64_t address, bool wanted) {
+  Line line;
+  asm volatile(
+      "{.reg .pred w; .reg .b128 t; setp.ne.u32 w, %3, 0; mov.b64 %0, 0; mov.b128 t, {%0, %0};"
+      "@w ld.relaxed.sys.global.b128 t, [%2]; mov.b128 {%0, %1}, t;}"
+      : "=&l"(line.value), "=&l"(line.flag)
+      : "l"(address), "r"(static_cast<std::uint32_t>(wanted)));
+  return line;
+}
+
+/// A bit for each of the first 32 operands that is a caller's buffer too large to stay in L2.
+__device__ __forceinline__ std::uint32_t brief_operands(const Tile& tile) {
+  const std::uint32_t i = threadIdx.x % 32;
+  const bool brief = (tile.call.flags & kStreaming) != 0 && i < tile.operand_count() &&
+                     ((tile.step.wires & kZeroCopy) != 0 || tile.kind(i) <= TUTTI_OPERAND_OUTPUT);
+  return __ballot_sync(~0U, static_cast<int>(brief));
+}
+
+/// The slow half of load_word().
 __device__ __noinline__ inline std::uint64_t load_ragged(std::uint64_t address, std::uint32_t bytes) {
   if (bytes >= 8 && address % 4 == 0)
     return at<std::uint32_t>(address)[0] | std::uint64_t{at<std::uint32_t>(address)[1]} << 32U;
@@ -129,25 +143,28 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
   const std::uint32_t end = tile.bytes & ~15U;
   const std::uint32_t sources = tile.source_count();
   const std::uint32_t operands = tile.operand_count();
+  const Access* accesses = tile.accesses;
   const std::uint32_t start = detail::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
+  if (start >= end) return;
+  const std::uint32_t brief = detail::brief_operands(tile);
   for (std::uint32_t offset = start + (threadIdx.x % 32 * 16); offset < end; offset += kThreads / 32 * kUnit) {
     typename Fold::template Sum<4> sums[kPacks]{};
     std::uint32_t first = 0;
     do {
-      Pack<4> packs[kSources][kPacks]{};
+      Pack<4> packs[kSources][kPacks];
 #pragma unroll
       for (int s = 0; s < kSources; ++s) {
-        if (kSources > 2 && first + s >= sources) continue;
-        const std::uint64_t address = tile.accesses[first + s].address + offset;
-        const std::uint64_t policy = detail::cache_policy(tile, first + s);
+        const bool present = kSources <= 2 || s == 0 || first + s < sources;
+        const std::uint64_t address = accesses[present ? first + s : 0].address + offset;
 #pragma unroll
         for (int p = 0; p < kPacks; ++p) {
-          if (p == 0 || offset + (p * kRow) < end) packs[s][p] = detail::load_pack(address + (p * kRow), policy);
+          packs[s][p] = detail::load_pack(address + (p * kRow), present && (p == 0 || offset + (p * kRow) < end),
+                                          brief >> ((first + s) % 32) & 1U);
         }
       }
 #pragma unroll
       for (int s = 0; s < kSources; ++s) {
-        if (kSources > 2 && first + s >= sources) continue;
+        if (kSources > 2 && s != 0 && first + s >= sources) continue;
 #pragma unroll
         for (int p = 0; p < kPacks; ++p) fold.add(sums[p], packs[s][p], first + s);
       }
@@ -158,11 +175,11 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
     for (int p = 0; p < kPacks; ++p) results[p] = fold.template result<4>(sums[p]);
 #pragma unroll 1
     for (std::uint32_t d = sources; d < operands; ++d) {
-      const std::uint64_t address = tile.accesses[d].address + offset;
-      const std::uint64_t policy = detail::cache_policy(tile, d);
+      const std::uint64_t address = accesses[d].address + offset;
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) {
-        if (p == 0 || offset + (p * kRow) < end) detail::store_pack(address + (p * kRow), results[p], policy);
+        detail::store_pack(address + (p * kRow), results[p], p == 0 || offset + (p * kRow) < end,
+                           brief >> (d % 32) & 1U);
       }
     }
   }
@@ -175,32 +192,50 @@ __device__ __forceinline__ bool move_words(const Tile& tile, const Fold& fold, s
                                            std::uint32_t& turn) {
   constexpr std::uint32_t kUnit = 32 * 8;
   const std::uint32_t sources = tile.source_count();
+  const std::uint32_t operands = tile.operand_count();
+  const Access* accesses = tile.accesses;
   const std::uint32_t start = begin + (detail::first_unit((tile.bytes - begin + kUnit - 1) / kUnit, turn) * kUnit);
-  for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < tile.bytes; offset += kThreads * 8) {
+  if (start >= tile.bytes) return true;
+  // A step has seldom more than one source that is not flagged. Its load goes out ahead of the lines'.
+  const std::uint32_t lane = threadIdx.x % 32;
+  const std::uint32_t early =
+      __ffs(static_cast<int>(__ballot_sync(~0U, static_cast<int>(lane < sources && accesses[lane].flag == 0)))) - 1;
+  for (std::uint32_t offset = start + (lane * 8); offset < tile.bytes; offset += kThreads * 8) {
     const std::uint32_t left = tile.bytes - offset;
+    const std::uint64_t early_word = early < sources ? detail::load_word(accesses[early].address + offset, left) : 0;
     typename Fold::template Sum<2> sum{};
     for (std::uint32_t first = 0; first < sources; first += kSources) {
       Line lines[kSources]{};
+      // All of a group's loads are repeated together until every line is there.
+      for (std::uint32_t polls = 1; kLines; ++polls) {
+        std::uint64_t missing = 0;
 #pragma unroll
-      for (int s = 0; s < kSources; ++s) {
-        if (s != 0 && first + s >= sources) continue;
-        const Access access = tile.accesses[first + s];
-        lines[s] = kLines && access.flag != 0 ? load_line(access.address + (2 * offset))
-                                              : Line{detail::load_word(access.address + offset, left), 0};
+        for (int s = 0; s < kSources; ++s) {
+          const bool present = s == 0 || first + s < sources;
+          const Access access = accesses[present ? first + s : 0];
+          lines[s] = detail::load_line_if(access.address + (2 * offset), present && access.flag != 0);
+        }
+#pragma unroll
+        for (int s = 0; s < kSources; ++s) {
+          if (s == 0 || first + s < sources)
+            missing |= lines[s].flag ^ static_cast<const volatile Access*>(accesses)[first + s].flag;
+        }
+        if (missing == 0) break;
+        if (polls % 1024 == 0 && aborted(tile.call)) return false;
       }
 #pragma unroll
       for (int s = 0; s < kSources; ++s) {
         if (s != 0 && first + s >= sources) continue;
-        for (std::uint32_t polls = 1; kLines && lines[s].flag != tile.accesses[first + s].flag; ++polls) {
-          if (polls % 1024 == 0 && aborted(tile.call)) return false;
-          lines[s] = load_line(tile.accesses[first + s].address + (2 * offset));
-        }
-        fold.add(sum, detail::as_pack(lines[s].value), first + s);
+        std::uint64_t word = first + s == early ? early_word : lines[s].value;
+        if (lines[s].flag == 0 && first + s != early)
+          word = detail::load_ragged(accesses[first + s].address + offset, left);
+        fold.add(sum, detail::as_pack(word), first + s);
       }
     }
     const std::uint64_t word = detail::as_word(fold.template result<2>(sum));
-    for (std::uint32_t d = sources; d < tile.operand_count(); ++d) {
-      const Access access = tile.accesses[d];
+#pragma unroll 1
+    for (std::uint32_t d = sources; d < operands; ++d) {
+      const Access access = accesses[d];
       kLines&& access.flag != 0 ? store_line(access.address + (2 * offset), {word, access.flag})
                                 : detail::store_word(access.address + offset, word, left);
     }
