@@ -165,7 +165,8 @@ typedef struct tutti_estimate {
 enum tutti_variant_flag {
   TUTTI_VARIANT_LOSSY = 1,        /**< Runs only when named, or under #TUTTI_ALLOW_LOSSY. */
   TUTTI_VARIANT_REPRODUCIBLE = 2, /**< Folds all ranks' inputs in one step, in rank order. */
-  /** Its steps mean more than a fold, so only its own kernels and `host_step` may run them. */
+  /** Its steps mean more than a fold, so only its own kernels and `host_step` may run them. It may not use
+   *  the flagged wire. */
   TUTTI_VARIANT_OWN_STEPS = 4
 };
 
