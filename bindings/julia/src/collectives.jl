@@ -26,7 +26,9 @@ function reducescatter!(comm::Comm, send::Buffer{T}, recv::Buffer{T}, op; option
 end
 
 "As `reducescatter!`, with `counts` that are equal on all ranks. Without `offsets`, the blocks are packed."
-function reducescatterv!(comm::Comm, send::Buffer{T}, recv::Buffer{T}, counts, op; offsets=nothing, options...) where {T}
+function reducescatterv!(
+    comm::Comm, send::Buffer{T}, recv::Buffer{T}, counts, op; offsets=nothing, options...,
+) where {T}
     s, r = Span(send), Span(recv)
     counts, offsets = blocks_in("send", s, comm.size, counts, offsets)
     require_length("recv", r, counts[comm.rank+1])
