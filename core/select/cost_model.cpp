@@ -66,7 +66,8 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
   // The first tile takes the chain's time, or a tile's share of the transfer if that is longer.
   const double fill = std::max(0.0, chain - (transfer / tiles));
   const double messages = hops > 0 ? estimate.messages * tiles * message_cost / hops : 0;
-  return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds) + latency + fill + transfer + messages;
+  const double upkeep = std::max(0.0, estimate.shape.max_links - kCheapHostLinks) * kMicrosecondsPerExtraHostLink;
+  return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds + upkeep) + latency + fill + transfer + messages;
 }
 
 }  // namespace tutti::core

@@ -35,5 +35,8 @@ inline constexpr double kHostCallMicroseconds = 0.2;
 inline constexpr std::array<double, kCostedWires> kBlockGigabytesPerSecond{35.0, 14.0, 55.0};
 /// With more ranks than cores, a hop between host ranks waits for the scheduler.
 inline constexpr double kCrowdedHopFactor = 16.0;
+/// A host rank polls each link on each pass, and holds memory and descriptors for it. Past this many links that counts.
+inline constexpr double kCheapHostLinks = 64;
+inline constexpr double kMicrosecondsPerExtraHostLink = 1.0;
 
 }  // namespace tutti::core

@@ -34,14 +34,14 @@ struct Contest {
 
   /// Prints the medians of interleaved rounds. Both must give the same result.
   void run(const char* name, std::vector<float>& output, const std::array<std::function<void()>, 2>& calls) const {
-    constexpr std::size_t kRounds = 9;
+    constexpr std::size_t kRounds = 7;
     const std::size_t bytes = output.size() * sizeof(float);
     std::array<std::array<double, kRounds>, 2> times{};
     std::array<std::vector<float>, 2> results;
     for (std::size_t turn = 0; turn < 2 * kRounds; ++turn) {
       std::fill(output.begin(), output.end(), -1.0F);
       times[turn % 2][turn / 2] =
-          microseconds_a_call(calls[turn % 2], std::clamp<std::size_t>((32U << 20U) / bytes, 1, 400));
+          microseconds_a_call(calls[turn % 2], std::clamp<std::size_t>((16U << 20U) / bytes, 1, 400));
       results[turn % 2] = output;
     }
     require(results[0] == results[1], "the results differ");

@@ -15,6 +15,5 @@ endif
 
 mpi = dependency('ompi-c', required: false)
 if mpi.found()
-  executable('beside_mpi', 'beside_mpi.cpp', cpp_args: '-DOMPI_SKIP_MPICXX', dependencies: [tutti_dep, fmt, mpi.as_system()],
-             build_by_default: false)
+  executable('beside_mpi', 'beside_mpi.cpp', cpp_args: '-DOMPI_SKIP_MPICXX', dependencies: [tutti_dep, fmt, mpi.as_system()])
 endif
