@@ -39,7 +39,7 @@ class Backoff {
     const std::uint64_t idle = timer_.tick();
     if (idle > 5'000'000) {
       std::this_thread::sleep_for(std::chrono::nanoseconds{std::min<std::uint64_t>(idle / 100, 1'000'000)});
-    } else if (crowded_ || idle > 30'000) {
+    } else if (crowded_ || idle != 0) {
       sched_yield();
     }
   }
