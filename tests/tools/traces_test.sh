@@ -4,6 +4,10 @@
 source "$(dirname "$0")/common.sh"
 traces=${TEST_TRACES:-$(dirname "$0")/../../../shared/traces}
 
+if [[ -n ${SANITIZED:-} && -z ${TEST_LONG:-} ]]; then
+  echo "SKIPPED: recorded matrices are delivered exactly: under a sanitizer they need TEST_LONG=1"
+  exit
+fi
 for file in "$traces"/*.csv; do
   if [[ ! -e $file ]]; then
     echo "SKIPPED: recorded matrices are delivered exactly: there are none in $traces"

@@ -212,7 +212,7 @@ void Report::finish(const std::optional<CostSummary>& costs) {
   state_->summarize_peer();
   if (costs) {
     state_->print(fmt::format("{}; rank 0 holds {} on its GPU and {} on the host", costs_text("tutti", costs->tutti),
-                              format_size(costs->held.device_bytes), format_size(costs->held.host_bytes)));
+                              format_bytes(costs->held.device_bytes), format_bytes(costs->held.host_bytes)));
     document["costs"]["tutti"] = costs_json(costs->tutti);
     document["costs"]["tutti"]["held_device_bytes"] = costs->held.device_bytes;
     document["costs"]["tutti"]["held_host_bytes"] = costs->held.host_bytes;

@@ -21,12 +21,17 @@ TuttiLibrary::TuttiLibrary(Team& team, Home& home, const TuttiChoices& choices)
     options_.params = choices.params->data();
     options_.param_count = choices.params->size();
   }
+  const bool as_machines = choices.ranks_per_machine > 0;
+  const std::string machine = as_machines ? fmt::format("machine{}", rank_ / choices.ranks_per_machine) : "";
+  const tutti_param_t setting{"TUTTI_MACHINE", machine.c_str()};
   const tutti_comm_config_t config{.struct_size = sizeof config,
                                    .home = home_kind(home),
                                    .device = home.is_gpu() ? home.device() : 0,
                                    .timeout_ms = choices.timeout_ms,
                                    .max_channels = choices.max_channels,
-                                   .registry = choices.registry};
+                                   .registry = choices.registry,
+                                   .settings = &setting,
+                                   .setting_count = as_machines ? 1U : 0U};
   tutti_id_t id{};
   if (rank_ == 0) require(tutti_id_create(&id));
   team.broadcast(&id, sizeof id);

@@ -10,6 +10,7 @@ struct TuttiChoices {
   int timeout_ms = 0;
   tutti_registry_t* registry = nullptr;
   const Params* params = nullptr;
+  int ranks_per_machine = 0;  ///< If set, local ranks act as machines of this many.
 };
 
 class TuttiLibrary final : public Library {

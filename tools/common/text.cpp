@@ -83,6 +83,11 @@ std::string format_size(std::uint64_t bytes) {
   return fmt::format("{:.{}f}{}", number, number == std::floor(number) ? 0 : 1, kUnits[unit]);
 }
 
+std::string format_bytes(std::uint64_t bytes) {
+  std::string text = format_size(bytes);
+  return bytes < 1024 ? text + " B" : text.insert(text.size() - 1, " ") + "iB";
+}
+
 std::string read_file(const std::string& path, std::size_t limit) {
   const File file{std::fopen(path.c_str(), "rbe")};
   if (!file) throw Problem{"cannot open {}: {}", path, describe_errno(errno)};
@@ -92,7 +97,7 @@ std::string read_file(const std::string& path, std::size_t limit) {
     const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get());
     if (std::ferror(file.get()) != 0) throw Problem{"cannot read {}: {}", path, describe_errno(errno)};
     text.append(chunk.data(), count);
-    if (text.size() > limit) throw Problem{"{} is over the limit of {} bytes", path, format_size(limit)};
+    if (text.size() > limit) throw Problem{"{} is over the limit of {}", path, format_bytes(limit)};
   }
   return text;
 }

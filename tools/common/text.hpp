@@ -18,6 +18,8 @@ namespace tutti::tools {
 [[nodiscard]] std::uint64_t parse_size(std::string_view text);
 /// "64K" for a whole multiple; otherwise rounded, as "47.4M".
 [[nodiscard]] std::string format_size(std::uint64_t bytes);
+/// For prose: "64 KiB".
+[[nodiscard]] std::string format_bytes(std::uint64_t bytes);
 
 [[nodiscard]] std::string read_file(const std::string& path, std::size_t limit);
 void write_file(const std::string& path, std::string_view text);

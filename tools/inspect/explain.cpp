@@ -93,7 +93,7 @@ void print_candidate(const tutti_candidate_t& candidate) {
     const double hops = candidate.estimate.hops[link];
     const auto bytes = static_cast<std::uint64_t>(candidate.estimate.bytes[link]);
     if (hops > 0 || bytes > 0)
-      links.push_back(fmt::format("{}: {} hops, {}B", link_class_name(link), hops, format_size(bytes)));
+      links.push_back(fmt::format("{}: {:g} hops, {}", link_class_name(link), hops, format_bytes(bytes)));
   }
   fmt::print("{:>12.2f} us {:<9} {:>3} channels  {}\n", candidate.microseconds,
              candidate.measured != 0 ? "measured" : "predicted", candidate.channels, join(links, "; "));
@@ -150,7 +150,7 @@ int explain_command(const ExplainOptions& options) {
 
     const std::vector<tutti_candidate_t> candidates = candidates_for(model.get(), call, &hints);
     const std::string title =
-        fmt::format("{} of {}B of {} on {} ranks", call.collective, format_size(bytes), tutti_dtype_name(dtype), ranks);
+        fmt::format("{} of {} of {} on {} ranks", call.collective, format_bytes(bytes), tutti_dtype_name(dtype), ranks);
     Json answer{{"collective", call.collective}, {"bytes", bytes}, {"chosen", nullptr}, {"candidates", Json::array()}};
     if (!options.json) fmt::print("\n{}\n", title);
     for (const tutti_candidate_t& candidate : candidates) {

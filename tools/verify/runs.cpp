@@ -87,6 +87,18 @@ std::size_t run_until_broken(std::span<Subject* const> subjects, const JobOption
   return done + 1;
 }
 
+void run_all(std::span<Subject* const> subjects, const JobOptions& job, const SessionChoices& choices) {
+  while (!subjects.empty()) subjects = subjects.subspan(run_until_broken(subjects, job, choices));
+}
+
+/// A machine without UCX is no fault of a module's.
+bool can_connect(const JobOptions& job, const SessionChoices& choices) {
+  return run_team(job, job.ranks, [&](Team& team) {
+           Session{team, choices, {}}.finish();
+           return 0;
+         }) == 0;
+}
+
 }  // namespace
 
 void check_runs(std::vector<Subject>& subjects, tutti_registry_t* registry, const VerifyOptions& options) {
@@ -108,8 +120,14 @@ void check_runs(std::vector<Subject>& subjects, tutti_registry_t* registry, cons
   for (const int ranks : {1, 2, 3, 4, 5, 8}) {
     job.ranks = ranks;
     std::erase_if(runnable, [](const Subject* subject) { return !subject->runs.failure.empty(); });
-    for (std::span rest{runnable}; !rest.empty();) rest = rest.subspan(run_until_broken(rest, job, choices));
+    run_all(runnable, job, choices);
   }
+  // What declines a single machine gets two, joined by the network.
+  std::erase_if(runnable,
+                [](const Subject* subject) { return subject->runs.checked > 0 || !subject->runs.failure.empty(); });
+  job.ranks = 4;
+  choices.tutti.ranks_per_machine = 2;
+  if (!runnable.empty() && can_connect(job, choices)) run_all(runnable, job, choices);
 }
 
 }  // namespace tutti::tools
