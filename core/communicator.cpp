@@ -131,9 +131,11 @@ void Communicator::run_alone(const CallArguments& call, const tutti_options_t& o
   } else if (const exec::GivenStream stream = stream_of(options)) {
     const exec::StreamState state = exec::StreamState::of(*stream);
     runner_->enter(task_);
+    if (state.capture == 0) runner_->watchdog().await_host_mates(task_.call, task_.record.sequence);
     runner_->enqueue(task_, state);
   } else {
     runner_->enter(task_);
+    runner_->watchdog().await_host_mates(task_.call, task_.record.sequence);
     runner_->run_on_gpu(task_);
   }
   task_.windows = {};

@@ -154,7 +154,7 @@ std::shared_ptr<Completion> Batch::submit(bool wants_request) {
   };
   each(true, [&](Strand& strand) { choose_target(strand, forks); });
   each(true, [&](Strand& strand) {
-    strand.of_transfers ? start_transfers(strand, wants_request) : start_collectives(strand);
+    strand.of_transfers ? start_transfers(strand, wants_request) : start_collectives(strand, wants_request);
   });
   each(false, [&](Strand& strand) {
     start_on_host(strand);
@@ -220,10 +220,14 @@ void Batch::choose_target(Strand& strand, bool forks) const {
   if (strand.has_streamless) launcher.follow_default_stream(strand.target);
 }
 
-void Batch::start_collectives(Strand& strand) const {
+void Batch::start_collectives(Strand& strand, bool wants_request) const {
   Runner& runner = *strand.runner;
   for (Task& task : strand.collectives) {
     strand.enter(task);
+    // A request must return at once, and the other strands of a group must not wait behind this one.
+    if (!wants_request && strands_.size() == 1 && strand.capture() == 0) {
+      runner.watchdog().await_host_mates(task.call, task.record.sequence);
+    }
     if (!strand.meets) {
       strand.end = runner.enqueue(task, strand.target);
       continue;

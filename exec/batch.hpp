@@ -47,7 +47,7 @@ class Batch {
   [[nodiscard]] bool can_meet(const Strand& strand) const;
   void start_on_host(Strand& strand);
   void choose_target(Strand& strand, bool forks) const;
-  void start_collectives(Strand& strand) const;
+  void start_collectives(Strand& strand, bool wants_request) const;
   void start_transfers(Strand& strand, bool wants_request);
   void finish_on_gpu(Strand& strand, bool wants_request);
   void add_job(Runner& runner, std::uint64_t queue, std::unique_ptr<Job> job);

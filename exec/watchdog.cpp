@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "device/kit/notes.hpp"
+#include "exec/backoff.hpp"
 
 namespace tutti::exec {
 namespace {
@@ -113,6 +114,25 @@ std::optional<Error> Watchdog::suspicion() const {
 std::vector<Wait> Watchdog::waits() const {
   const std::lock_guard lock{mutex_};
   return waits_;
+}
+
+void Watchdog::await_host_mates(const kit::Call& call, std::uint64_t sequence) const {
+  // Once a graph was captured, the ranks' calls are no longer counted alike.
+  if (site_.topology->view().gpu_rank_count == site_.topology->size() || !log_.by_sequence(sequence)) return;
+  const auto late_mate = [&] {
+    const std::lock_guard lock{watchdogs().mutex};
+    for (const Watchdog* other : watchdogs().all) {
+      if (other->identity_ == identity_ && other->site_.gpu == nullptr && other->log_.collectives() < sequence) {
+        return other->rank_;
+      }
+    }
+    return -1;
+  };
+  IdleTimer idle;
+  for (Backoff backoff{true};; backoff.pause()) {
+    const std::int32_t mate = late_mate();
+    if (mate < 0 || !note_host_wait(call, mate, false, call.block_bytes, idle.tick())) return;
+  }
 }
 
 Wait Watchdog::wait_of(const kit::Note& note) const {

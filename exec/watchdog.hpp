@@ -43,6 +43,9 @@ class Watchdog {
   /// What this rank alone can say of a lane's fault, if there is one. It never blocks.
   [[nodiscard]] std::optional<Error> suspicion() const;
   [[nodiscard]] std::vector<Wait> waits() const;
+  /// Holds a GPU rank's collective back until the host ranks of its process have made it too, or the rank has failed.
+  /// Until then they may free GPU memory, which would wait for a kernel that waits for them.
+  void await_host_mates(const kit::Call& call, std::uint64_t sequence) const;
 
  private:
   /// What a rank says about itself.

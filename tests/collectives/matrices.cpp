@@ -26,7 +26,8 @@ void check_trace(const char* name, int ranks) {
     const Matrix bytes = read_trace(name);
     expect(std::ssize(bytes) == rank.size, "a row for each rank");
     for (const std::uint32_t channels : channel_counts()) {
-      if (channels != 2 || rank.size == 32) check_matrix(rank, bytes, channels, scaled(64, 1, 1));
+      if (channels != 2 || rank.size == 32)
+        check_matrix(rank, bytes, channels, scaled(64, rank.size == 16 ? 16 : 1, 1));
     }
   });
 }
@@ -36,7 +37,8 @@ void check_two_chunks(const Rank& rank, const std::vector<std::size_t>& elements
   Transfers transfers;
   for (int from = 0; from < rank.size; ++from) {
     for (int chunk = 0; chunk < 2 * rank.size; ++chunk) {
-      if (elements[chunk] != 0) transfers.push_back({from, chunk / 2, elements[chunk] * 4 / scaled(64, 1, 1)});
+      if (elements[chunk] != 0)
+        transfers.push_back({from, chunk / 2, elements[chunk] * 4 / scaled(64, rank.size == 16 ? 8 : 1, 1)});
     }
   }
   for (const std::uint32_t channels : channel_counts()) {

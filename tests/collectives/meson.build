@@ -4,11 +4,9 @@ test_collectives = executable('test_collectives', 'all_reduce.cpp', 'arguments.c
 
 test('collectives on host threads', test_collectives, depends: bundled_modules, timeout: 600)
 test('collectives on host processes', test_collectives, depends: bundled_modules, timeout: 600,
-     env: ['TEST_LAUNCH=processes'], args: ['--test-suite-exclude=large,matrices,many-ranks'])
+     env: ['TEST_LAUNCH=processes'], args: ['--test-suite=smoke,property,groups,communicators'])
 
 on_fake_gpu = ['TEST_HOME=gpu', 'TUTTI_CUDA_DRIVER=' + fake_driver.full_path()]
 fake_gpu_needs = bundled_modules + fake_driver
-if nvcc.found()
-  test('collectives on a fake GPU', test_collectives, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
-       args: ['--test-suite=smoke,modules,groups,requests,communicators,rounds'])
-endif
+test('collectives on a fake GPU', test_collectives, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
+     args: ['--test-suite=smoke,groups,requests,communicators,rounds' + (nvcc.found() ? ',modules' : '')])

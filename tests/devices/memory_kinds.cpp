@@ -56,6 +56,8 @@ TEST_CASE("any call takes any memory on GPU ranks and host ranks and both togeth
         for (int i = 0; i < scaled(4, 10, 20); ++i) {
           Call call = random_call(random.below(100000U), rank.size, most_bytes, true);
           const std::vector<std::string> variants = checker.variants(call);
+          // A request launches at once, so it must not be made while a host rank still frees the last buffers.
+          if (i == 0) call.mode = Mode::kStream;
           call.algorithm = variants[random.below(variants.size())];
           checker.check(call);
         }

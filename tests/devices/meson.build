@@ -7,12 +7,10 @@ test_late_load = executable('test_late_load', 'late_load.cpp', dependencies: [do
 test('devices', test_devices, depends: bundled_modules, timeout: 600)
 test('late load', test_late_load, depends: [libtutti, bundled_modules])
 
-if nvcc.found()
-  in_processes = on_fake_gpu + 'TEST_LAUNCH=processes'
-  test('devices on a fake GPU', test_devices, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu)
-  test('devices under fake MPS', test_devices, depends: fake_gpu_needs, timeout: 600, env: in_processes + 'FAKE_MPS=1',
-       args: ['--test-suite=streams,graphs,sharing'])
-  test('devices in phases on a fake GPU', test_devices, depends: fake_gpu_needs, timeout: 600, env: in_processes,
-       args: ['--test-suite=streams,graphs'])
-  test('late load on a fake GPU', test_late_load, depends: fake_gpu_needs + libtutti, env: on_fake_gpu)
-endif
+in_processes = on_fake_gpu + 'TEST_LAUNCH=processes'
+test('devices on a fake GPU', test_devices, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu)
+test('devices under fake MPS', test_devices, depends: fake_gpu_needs, timeout: 600, env: in_processes + 'FAKE_MPS=1',
+     args: ['--test-suite=streams,graphs,sharing'])
+test('devices in phases on a fake GPU', test_devices, depends: fake_gpu_needs, timeout: 600, env: in_processes,
+     args: ['--test-suite=streams,graphs'])
+test('late load on a fake GPU', test_late_load, depends: fake_gpu_needs + libtutti, env: on_fake_gpu)

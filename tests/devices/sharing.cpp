@@ -65,6 +65,20 @@ TEST_CASE("freeing memory or launching a new kernel while a peer has already cal
   });
 }
 
+TEST_CASE("a host rank may free GPU memory while GPU ranks of its process have already made a collective call") {
+  for (const int ranks : {2, 3}) {
+    run_ranks({.ranks = ranks, .gpu = true}, [](const Rank& rank) {
+      const Comm comm{rank, {.on_host = rank.index == 1}};
+      Checker checker{rank, comm, 4096};
+      checker.check({.count = 100});
+      for (const Mode mode : {Mode::kBlocking, Mode::kStream}) {
+        if (rank.index == 1) disturb(checker.stream());
+        checker.check({.count = 100, .mode = mode, .seed = 1});
+      }
+    });
+  }
+}
+
 TEST_CASE("the first use of a type while a peer waits does not hang") {
   run_ranks({.ranks = 2, .gpu = true}, [](const Rank& rank) {
     const Comm comm{rank};

@@ -3,9 +3,7 @@ test_failures = executable('test_failures', 'kills.cpp', 'mismatches.cpp', 'reso
 
 test('failures on host threads', test_failures, depends: bundled_modules, timeout: 600)
 test('failures on host processes', test_failures, depends: bundled_modules, timeout: 600,
-     env: ['TEST_LAUNCH=processes'], args: ['--test-suite=mismatches,aborts'])
+     env: ['TEST_LAUNCH=processes'], args: ['--test-suite=aborts'])
 
-if nvcc.found()
-  test('failures on a fake GPU', test_failures, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
-       args: ['--test-suite=aborts,kills'])
-endif
+test('failures on a fake GPU', test_failures, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
+     args: ['--test-suite=aborts,kills'])

@@ -164,7 +164,8 @@ TEST_CASE("a setting or a module set that differs on one rank is refused by name
     tutti_registry_t* registry = nullptr;
     expect_ok(tutti_registry_create(TUTTI_REGISTRY_EMPTY, &registry));
     expect_ok(tutti_registry_add_path(registry, (executable_folder() + "/../../algos/ring.so").c_str()));
-    check_creation_mismatch(rank, {.registry = rank.index == 1 ? registry : nullptr}, {"module alltoallv", "rank 0", "rank 1"});
+    check_creation_mismatch(rank, {.registry = rank.index == 1 ? registry : nullptr},
+                            {"module alltoallv", "rank 0", "rank 1"});
     expect_ok(tutti_registry_destroy(registry));
   });
 }

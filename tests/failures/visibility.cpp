@@ -59,7 +59,8 @@ TEST_CASE("tutti status names the rank that the others wait for") {
     rank.meet();
     if (rank.index == 1) {
       sleep_ms(500);
-      const std::string report = output_of(fmt::format("TUTTI_TOKEN={} '{}/../../tools/tutti' status {} 2>&1", kToken, executable_folder(), root));
+      const std::string report = output_of(
+          fmt::format("TUTTI_TOKEN={} '{}/../../tools/tutti' status {} 2>&1", kToken, executable_folder(), root));
       expect_words(report, {"for rank 1", "all-reduce"});
     }
     checker.check({.count = 100, .seed = 1});
