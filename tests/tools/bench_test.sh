@@ -52,7 +52,7 @@ expect "tune leaves a newer table alone" 2 "version" "${tune[@]}" -s 1K
 
 export TUTTI_CUDA_DRIVER=$build/tests/fake_driver/libfake_cuda.so
 gpu=(bench --home gpu -n 2 -s "1K,100K" --mode "eager,graph" --buffers "plain,windows" --time-ms 1 --repeats 2)
-if [[ -e $build/device/plan_kernel.fatbin ]]; then
+if [[ -e $build/device/generic.fatbin ]]; then
   expect "bench runs GPU threads on the fake driver" 0 "graph .* ok" "${gpu[@]}" --in-place
   FAKE_MPS=1 expect "bench times a libnccl beside Tutti" 0 "speed over nccl's in 24 figures" "${gpu[@]}" --launch processes \
     -c all_reduce,all_gather,all_to_all_v --nccl "$build/bindings/nccl/libnccl.so.2" --json "$json"
