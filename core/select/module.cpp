@@ -54,7 +54,7 @@ void check_variant(const tutti_variant_t& variant, std::span<const tutti_variant
   const Pattern* standard = find_pattern(variant.collective);
   const Pattern* named = variant.pattern == nullptr ? standard : find_pattern(variant.pattern);
   if (named == nullptr) {
-    fail(TUTTI_ERROR_MODULE, "\"{}\" is a new collective, so variant \"{}\" must name a standard one as its `pattern`",
+    fail(TUTTI_ERROR_MODULE, R"("{}" is a new collective, so variant "{}" must name a standard one as its `pattern`)",
          variant.collective, variant.name);
   }
   if (standard != nullptr && standard != named) {
@@ -87,7 +87,7 @@ void check_kernel(const tutti_kernel_t& kernel, std::size_t index, const Module&
     return std::string_view{variant.name} == kernel.variant;
   };
   if (kernel.variant != nullptr && std::none_of(module.variants.begin(), module.variants.end(), is_named)) {
-    fail(TUTTI_ERROR_MODULE, "kernel \"{}\" names the unknown variant \"{}\"", kernel.entry, kernel.variant);
+    fail(TUTTI_ERROR_MODULE, R"(kernel "{}" names the unknown variant "{}")", kernel.entry, kernel.variant);
   }
 }
 

@@ -44,7 +44,7 @@ struct Steps {
     std::uint32_t word = 0;
     if (tile.kind(tile.source_count()) == TUTTI_OPERAND_LINK) {
       for (const float value : values) scale = fmaxf(scale, magnitude(value));
-      for (std::uint32_t mask = 1; mask < kWarp; mask *= 2) scale = fmaxf(scale, __shfl_xor_sync(~0U, scale, mask));
+      for (int mask = 1; mask < int{kWarp}; mask *= 2) scale = fmaxf(scale, __shfl_xor_sync(~0U, scale, mask));
       scale /= kLevels;
       const std::uint64_t element = (tile.first_byte / sizeof(float)) + first;
       for (std::uint32_t i = 0; i < kShare; ++i) {

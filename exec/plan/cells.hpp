@@ -25,7 +25,7 @@ struct Cell {
 };
 
 /// The cell that an operand of an active step touches: its own rank's, or a peer's on a zero-copy link.
-[[nodiscard]] inline std::optional<Cell> cell_of(const Job& job, StepId id, const JobOperand& operand) {
+[[nodiscard]] inline std::optional<Cell> cell_of(const JobPlans& job, StepId id, const JobOperand& operand) {
   const JobOperand* buffer = &operand;
   if (is_zero_copy(operand)) {
     id = operand.partner;
@@ -40,7 +40,7 @@ struct Cell {
 template <typename T>
 class OutputCells {
  public:
-  explicit OutputCells(const Job& job) : parts_{job.recipe().shape.parts} {
+  explicit OutputCells(const JobPlans& job) : parts_{job.recipe().shape.parts} {
     std::size_t blocks = 0;
     for (std::int32_t rank = 0; rank < job.ranks(); ++rank) {
       first_block_.push_back(blocks);

@@ -30,7 +30,7 @@ struct LinkTraffic {
   }
 };
 
-std::vector<LinkTraffic> traffic_of(const Job& job) {
+std::vector<LinkTraffic> traffic_of(const JobPlans& job) {
   std::vector<LinkTraffic> links;
   std::unordered_map<std::uint64_t, std::size_t> index;
   for (StepId id = 0; id < job.steps().size(); ++id) {
@@ -51,7 +51,7 @@ std::vector<LinkTraffic> traffic_of(const Job& job) {
   return links;
 }
 
-void check_message_counts(const Job& job, const LinkTraffic& link) {
+void check_message_counts(const JobPlans& job, const LinkTraffic& link) {
   const std::size_t sent = link.sends.size();
   const std::size_t received = link.receives.size();
   if (sent > received) {
@@ -65,7 +65,7 @@ void check_message_counts(const Job& job, const LinkTraffic& link) {
   }
 }
 
-void check_max_links(const Job& job, const std::vector<LinkTraffic>& links) {
+void check_max_links(const JobPlans& job, const std::vector<LinkTraffic>& links) {
   const std::uint32_t stated = job.recipe().shape.max_links;
   if (stated == 0) return;
   std::vector<std::array<std::uint32_t, kWireNames.size()>> counts(static_cast<std::size_t>(job.ranks()));
@@ -86,7 +86,7 @@ void check_job_size(const PlanRecipe& recipe, std::uint64_t operands) {
 
 }  // namespace
 
-Job::Job(const PlanRecipe& recipe) : recipe_{recipe} {
+JobPlans::JobPlans(const PlanRecipe& recipe) : recipe_{recipe} {
   // A right plan writes every part of every output, and reads every part of every input.
   std::uint64_t blocks = 0;
   for (std::int32_t rank = 0; rank < ranks(); ++rank) {
@@ -106,7 +106,7 @@ Job::Job(const PlanRecipe& recipe) : recipe_{recipe} {
   match_messages();
 }
 
-void Job::append(const Plan& plan, std::int32_t rank, std::vector<StepId>& latest_of_extent) {
+void JobPlans::append(const Plan& plan, std::int32_t rank, std::vector<StepId>& latest_of_extent) {
   const auto first_operand = static_cast<std::uint32_t>(operands_.size());
   for (const tutti_operand_t& operand : plan.operands) operands_.push_back({operand});
   first_channel_of_rank_.push_back(static_cast<std::uint32_t>(channel_starts_.size()));
@@ -125,7 +125,7 @@ void Job::append(const Plan& plan, std::int32_t rank, std::vector<StepId>& lates
   }
 }
 
-void Job::match_messages() {
+void JobPlans::match_messages() {
   const std::vector<LinkTraffic> links = traffic_of(*this);
   for (const LinkTraffic& link : links) {
     check_message_counts(*this, link);
@@ -145,14 +145,14 @@ void Job::match_messages() {
   check_max_links(*this, links);
 }
 
-std::string Job::locate(StepId id) const {
+std::string JobPlans::locate(StepId id) const {
   const JobStep& step = steps_[id];
   return fmt::format("rank {}, channel {}, step {}", step.rank,
                      step.channel - first_channel_of_rank_[static_cast<std::size_t>(step.rank)],
                      id - channel_starts_[step.channel]);
 }
 
-void Job::reject(std::string_view kind, std::string_view details) const {
+void JobPlans::reject(std::string_view kind, std::string_view details) const {
   const std::string root = recipe_.pattern->rooted ? fmt::format(" with root {}", recipe_.root) : std::string{};
   fail(TUTTI_ERROR_MODULE, "{} has {} in {} on {} ranks{}: {}", recipe_.name, kind, recipe_.pattern->name, ranks(),
        root, details);

@@ -32,10 +32,10 @@ struct JobStep {
 };
 
 /// All ranks' plans for one call, with each message matched to its receiver.
-class Job {
+class JobPlans {
  public:
   /// Throws MODULE if a plan is bad or the ends of a link disagree, and UNSUPPORTED if the plans are too large.
-  explicit Job(const PlanRecipe& recipe);
+  explicit JobPlans(const PlanRecipe& recipe);
 
   [[nodiscard]] const PlanRecipe& recipe() const { return recipe_; }
   [[nodiscard]] std::int32_t ranks() const { return recipe_.topology->rank_count; }
@@ -72,6 +72,6 @@ class Job {
 };
 
 /// Runs the steps with queues of depth one, and returns the order in which they ended. Rejects a deadlock.
-[[nodiscard]] std::vector<StepId> schedule(const Job& job);
+[[nodiscard]] std::vector<StepId> schedule(const JobPlans& job);
 
 }  // namespace tutti::exec

@@ -10,7 +10,7 @@ namespace {
 /// Visits the steps that are sure to end before `id` does. Steps of other extents may be skipped, and queues may be
 /// deep, so neither their messages nor a wait for room count.
 template <typename Visit>
-void for_each_cause(const Job& job, StepId id, Visit visit) {
+void for_each_cause(const JobPlans& job, StepId id, Visit visit) {
   const JobStep& step = job.steps()[id];
   const auto visit_some = [&](StepId cause) {
     if (cause != kNoStep) visit(cause);
@@ -38,7 +38,7 @@ struct Conflict {
 
 class RaceFinder {
  public:
-  RaceFinder(const Job& job, std::span<const StepId> order) : job_{job}, order_{order}, history_{job} {}
+  RaceFinder(const JobPlans& job, std::span<const StepId> order) : job_{job}, order_{order}, history_{job} {}
 
   void run() {
     for (const StepId id : order_) {
@@ -178,7 +178,7 @@ class RaceFinder {
                             job_.locate(conflict.later), verb(conflict.later_writes)));
   }
 
-  const Job& job_;
+  const JobPlans& job_;
   std::span<const StepId> order_;
   OutputCells<History> history_;
   std::vector<Read> reads_;
@@ -188,6 +188,6 @@ class RaceFinder {
 
 }  // namespace
 
-void check_races(const Job& job, std::span<const StepId> order) { RaceFinder{job, order}.run(); }
+void check_races(const JobPlans& job, std::span<const StepId> order) { RaceFinder{job, order}.run(); }
 
 }  // namespace tutti::exec

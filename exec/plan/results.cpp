@@ -25,7 +25,7 @@ struct SymbolFold {
 
 class SymbolicRun {
  public:
-  explicit SymbolicRun(const Job& job)
+  explicit SymbolicRun(const JobPlans& job)
       : job_{job},
         pattern_{*job.recipe().pattern},
         outputs_{job},
@@ -176,7 +176,7 @@ class SymbolicRun {
     return std::all_of(sources.begin(), sources.end(), [&](Symbol source) { return source.rank == expected++; });
   }
 
-  const Job& job_;
+  const JobPlans& job_;
   const Pattern& pattern_;
   OutputCells<Written> outputs_;
   std::vector<Symbol> results_;  // By step: also what its messages carry.
@@ -188,7 +188,7 @@ class SymbolicRun {
 
 }  // namespace
 
-void check_results(const Job& job, std::span<const StepId> order) {
+void check_results(const JobPlans& job, std::span<const StepId> order) {
   SymbolicRun run{job};
   for (const StepId id : order) run.run(id);
   run.check_outputs();

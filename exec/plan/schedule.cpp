@@ -10,11 +10,11 @@ namespace {
 
 /// One run of one tile decides deadlock for all runs:
 /// - A link end has one owner, so a step that can run stays so. Hence every order of channels ends in the same state.
-/// - Job has checked that a tile leaves no message behind, so each further tile starts as the first did.
+/// - JobPlans has checked that a tile leaves no message behind, so each further tile starts as the first did.
 /// - Deeper queues, and skipping the steps of an empty part, only remove waits.
 class PlanScheduler {
  public:
-  explicit PlanScheduler(const Job& job)
+  explicit PlanScheduler(const JobPlans& job)
       : job_{job}, channels_(job.channel_starts().size() - 1), first_waiter_(job.steps().size(), kNobody) {
     for (std::size_t i = 0; i < channels_.size(); ++i) channels_[i].current = job.channel_starts()[i];
     runnable_.resize(channels_.size());
@@ -112,7 +112,7 @@ class PlanScheduler {
     job_.reject("a deadlock", text);
   }
 
-  const Job& job_;
+  const JobPlans& job_;
   std::vector<Progress> channels_;
   std::vector<std::uint32_t> first_waiter_;  // By step: a list of the channels that wait for it.
   std::vector<std::uint32_t> runnable_;
@@ -121,6 +121,6 @@ class PlanScheduler {
 
 }  // namespace
 
-std::vector<StepId> schedule(const Job& job) { return PlanScheduler{job}.run(); }
+std::vector<StepId> schedule(const JobPlans& job) { return PlanScheduler{job}.run(); }
 
 }  // namespace tutti::exec

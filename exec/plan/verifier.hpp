@@ -10,8 +10,8 @@ namespace tutti::exec {
 void verify_plans(const PlanRecipe& recipe);
 
 /// Checks that conflicting accesses are ordered in every run, and not only in `order`.
-void check_races(const Job& job, std::span<const StepId> order);
+void check_races(const JobPlans& job, std::span<const StepId> order);
 /// Checks the outputs. Without races, every order gives those of `order`.
-void check_results(const Job& job, std::span<const StepId> order);
+void check_results(const JobPlans& job, std::span<const StepId> order);
 
 }  // namespace tutti::exec

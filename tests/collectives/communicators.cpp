@@ -114,6 +114,7 @@ TEST_CASE("rounds of create and broadcast and destroy neither crash nor hang" * 
     const int rounds = scaled(10, 50, rank.world.processes ? 50 : 1000);
     for (int round = 0; round < rounds; ++round) {
       std::vector<Comm> comms;
+      comms.reserve(2);
       for (int i = 0; i < (round % 10 == 0 ? 2 : 1); ++i) comms.emplace_back(rank);
       for (const Comm& comm : comms) {
         const Call call{.collective = Collective::kBroadcast,

@@ -46,7 +46,7 @@ TEST_CASE("many chunks to one peer and to oneself match in posting order") {
   run_ranks({2}, [](const Rank& rank) {
     Transfers transfers;
     for (int i = 0; i < scaled(40, 300, 300); ++i)
-      transfers.push_back({i % 5 == 0 ? 1 : 0, i % 7 == 0 ? 0 : 1, i % 4 * 1001U});
+      transfers.push_back({i % 5 == 0 ? 1 : 0, i % 7 == 0 ? 0 : 1, i % 4 * std::size_t{1001}});
     const Comm comm{rank};
     Checker checker{rank, comm, busiest_bytes(transfers, rank.index)};
     check_transfers(checker, comm, transfers, 1, Mode::kBlocking);

@@ -13,7 +13,7 @@ TEST_CASE("every variant of every collective agrees with the reference") {
       const auto count = scaled<std::size_t>(1201, 9001, 70001);
       Checker checker{rank, comm, 4 * count * rank.size, window_memory(rank.world)};
       for (int i = 0; i < kCollectiveCount; ++i) {
-        Call call{.collective = static_cast<Collective>(i), .count = count, .seed = 100U * i};
+        Call call{.collective = static_cast<Collective>(i), .count = count, .seed = std::uint64_t{100} * i};
         if (has_root(call.collective)) call.root = i % rank.size;
         checker.check_every_variant(call);
         call.count = 5;
@@ -78,7 +78,7 @@ TEST_CASE("32 ranks run every collective" * doctest::test_suite("many-ranks")) {
     const auto count = scaled<std::size_t>(67, 1031, 9001);
     Checker checker{rank, comm, 4 * count * rank.size};
     for (int i = 0; i < kCollectiveCount; ++i) {
-      Call call{.collective = static_cast<Collective>(i), .count = count, .mode = Mode::kStream, .seed = 100U * i};
+      Call call{.collective = static_cast<Collective>(i), .count = count, .mode = Mode::kStream, .seed = std::uint64_t{100} * i};
       if (has_root(call.collective)) call.root = 2 * i + 1;
       if (effort() == Effort::kFull) {
         checker.check_every_variant(call);

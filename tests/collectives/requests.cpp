@@ -40,6 +40,7 @@ TEST_CASE("requests in flight run in call order and may be waited for in any") {
     const Comm comm{rank};
     std::deque<Checker> checkers;
     std::vector<Trial> trials;
+    trials.reserve(kCalls);
     std::array<tutti_request_t*, kCalls> requests{};
     for (int i = 0; i < kCalls; ++i) {
       trials.push_back(

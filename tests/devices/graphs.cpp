@@ -130,6 +130,7 @@ TEST_CASE("a group of transfers replays from a graph") {
     std::optional<Graph> graph;
     for (int replay = 0; replay < scaled(3, 20, 20); ++replay) {
       std::vector<Exchange> exchanges;
+      exchanges.reserve(checkers.size());
       for (std::size_t i = 0; i < checkers.size(); ++i) {
         exchanges.emplace_back(transfers, team.comms[i].info().rank, replay, checkers[i].send(), checkers[i].recv());
       }

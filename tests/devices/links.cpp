@@ -40,7 +40,7 @@ TEST_SUITE_BEGIN("refusal");
 
 TEST_CASE("with peer access refused the results come through host memory and the context is untouched") {
   run_ranks({.ranks = 3, .gpu = true, .machines = 1}, [](const Rank& rank) {
-    const device::Context before = current_context();
+    const auto before = current_context();
     Comm comm{rank, {.settings = {{"TUTTI_PEER_ACCESS", "off"}}}};
     expect(current_context() == before, "the caller's context after creation");
     const int slowest = slowest_link(comm);

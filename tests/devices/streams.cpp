@@ -32,7 +32,7 @@ TEST_CASE("a call runs after what is before it on any kind of stream and before 
     Buffer result{Memory::kPinned, 4 * kCount};
     auto* const per_thread = reinterpret_cast<device::Stream>(2);  // NOLINT(performance-no-int-to-ptr): CUDA's handle.
     int round = 0;
-    for (const device::Stream stream : {non_blocking.get(), blocking.get(), per_thread, device::Stream{}}) {
+    for (const auto stream : {non_blocking.get(), blocking.get(), per_thread, device::Stream{}}) {
       source.store(std::vector<int>(kCount, ++round * (rank.index + 1)));
       hold_up(stream);
       copy_on(stream, work, source, 4 * kCount);

@@ -107,7 +107,7 @@ Result cuStreamGetCaptureInfo_v2(Stream stream, int* status, std::uint64_t* id, 
   if (*status != 1) return kSuccess;
   if (id != nullptr) *id = state->capture->id;
   if (graph != nullptr) *graph = reinterpret_cast<Graph>(state->capture->graph);
-  if (frontier != nullptr) *frontier = static_cast<const GraphNode*>(static_cast<const void*>(state->frontier.data()));
+  if (frontier != nullptr) *frontier = reinterpret_cast<const GraphNode*>(state->frontier.data());
   if (frontier_size != nullptr) *frontier_size = state->frontier.size();
   return kSuccess;
 }
@@ -124,7 +124,9 @@ Result cuGraphRetainUserObject(Graph graph, UserObject object, unsigned count, u
   const std::lock_guard lock{the<Timeline>().mutex};
   auto* state = reinterpret_cast<UserObjectState*>(object);
   graph_state(graph).user_objects.push_back(state->life);
-  if (move != 0 && (state->references -= count) == 0) delete state;
+  if (move == 0) return kSuccess;
+  state->references -= count;
+  if (state->references == 0) delete state;
   return kSuccess;
 }
 

@@ -15,7 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     for (const std::uint64_t count : {0U, 256U, 600U, 1U << 30U}) {
       const tutti_call_facts_t call{sizeof call, 0, "all_reduce", count, TUTTI_F32, 4, TUTTI_SUM};
       for (const core::Candidate& bid : model.bids(call, {}).candidates) {
-        if (bid.declined == nullptr && !(std::isfinite(bid.microseconds) && bid.microseconds > 0)) std::abort();
+        if (bid.declined == nullptr && (!std::isfinite(bid.microseconds) || bid.microseconds <= 0)) std::abort();
       }
     }
   } catch (const Error& error) {

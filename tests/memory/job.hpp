@@ -48,6 +48,7 @@ struct Ensemble {
 
   /// Connects a link to and from each of `peers`, and checks that each starts zeroed and carries its writer's bytes.
   /// Returns the ends in pairs: to the peer, then from it.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): many callers want only the checks.
   std::vector<transport::LinkEnd> exchange(const std::vector<int>& peers, std::uint32_t name = 0,
                                            kit::QueueShape shape = kSmallShape) const;
   [[nodiscard]] std::vector<int> everyone() const;

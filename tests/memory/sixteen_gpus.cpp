@@ -72,7 +72,7 @@ TEST_CASE("with slots held by another library, results are right and the context
   use_sixteen_fake_gpus();
   run_ranks(kSixteen, [](const Rank& rank) {
     use_gpu(rank.index);
-    const device::Context before = current_context();
+    const auto before = current_context();
     FAKE(fake_hold_peer_slots)(rank.index, rank.index % 4 == 0 ? 5 : 0);
     const Comm comm{rank, {.max_channels = 1}};
     Checker checker{rank, comm, 40'000};

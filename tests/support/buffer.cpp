@@ -50,8 +50,8 @@ void Buffer::allocate() {
       expect_cuda(cuda().mem_alloc(&address, capacity_));
       break;
     case Memory::kPool:
-      expect_cuda(cuda().mem_alloc_async(&address, capacity_, stream_->get()));
-      stream_->synchronize();
+      expect_cuda(cuda().mem_alloc_async(&address, capacity_, required(stream_).get()));
+      required(stream_).synchronize();
       break;
     case Memory::kMapped:
       return map_device_memory();
@@ -99,7 +99,7 @@ Buffer::~Buffer() {
       cuda().mem_free(address);
       break;
     case Memory::kPool:
-      cuda().mem_free_async(address, stream_->get());
+      cuda().mem_free_async(address, required(stream_).get());
       break;
     case Memory::kMapped:
       cuda().mem_unmap(address, capacity_);

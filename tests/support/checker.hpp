@@ -37,7 +37,7 @@ class Checker {
 
   [[nodiscard]] Buffer& send() { return send_; }
   [[nodiscard]] Buffer& recv() { return recv_; }
-  [[nodiscard]] const Stream& stream() const { return stream_.value(); }
+  [[nodiscard]] const Stream& stream() const { return required(stream_); }
 
  private:
   tutti_comm_t* comm_;

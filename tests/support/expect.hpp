@@ -3,6 +3,7 @@
 #include <tutti/tutti.h>
 
 #include <initializer_list>
+#include <optional>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -21,6 +22,12 @@ void expect_words(std::string_view text, std::initializer_list<std::string_view>
 /// The status must be `wanted`, and tutti_last_error() must hold each of `words`.
 void expect_error(tutti_status_t status, tutti_status_t wanted, std::initializer_list<std::string_view> words,
                   Where where = Where::current());
+
+template <class T>
+[[nodiscard]] const T& required(const std::optional<T>& optional, Where where = Where::current()) {
+  if (!optional) fail("a value is missing", where);
+  return *optional;
+}
 
 /// Ends the body of a rank, and reports the test case as skipped.
 [[noreturn]] void skip_world(std::string_view reason);

@@ -26,8 +26,8 @@ class Image {
 
   /// Lays a run over what is there.
   void paint(const Run& run);
-  /// Makes sure that at least `bytes`, and a guard after them, are covered.
-  void cover(std::size_t bytes);
+  /// Makes sure that at least `wanted` bytes, and a guard after them, are covered.
+  void cover(std::size_t wanted);
 
   /// In rising order, without gaps, from offset 0.
   [[nodiscard]] const std::vector<Run>& runs() const { return runs_; }

@@ -26,7 +26,7 @@ enum class Effort : std::uint8_t { kLight, kNormal, kFull };
 [[nodiscard]] Effort effort();
 
 template <class T>
-[[nodiscard]] T scaled(T light, T normal, T full) {
+[[nodiscard]] T scaled(const T& light, const T& normal, const T& full) {
   return std::array{light, normal, full}[static_cast<std::size_t>(effort())];
 }
 

@@ -58,9 +58,10 @@ std::string describe_errno(int error) { return std::generic_category().message(e
 
 std::uint64_t parse_size(std::string_view text) {
   const std::string_view trimmed = trim(text);
-  const char* const last = trimmed.data() + trimmed.size();
+  const char* const first = trimmed.data();
+  const char* const last = first + trimmed.size();
   double number = 0;
-  const auto [end, error] = std::from_chars(trimmed.data(), last, number);
+  const auto [end, error] = std::from_chars(first, last, number);
   std::string unit = canonical_name({end, last});
   const std::size_t prefix = unit.empty() ? std::string_view::npos : std::string_view{"kmgt"}.find(unit.front());
   if (prefix != std::string_view::npos) {

@@ -28,6 +28,7 @@ constexpr std::array<Shot, 7> kShots{{{0, TUTTI_F32, TUTTI_SUM, false},
 std::vector<Case> cases_for(const Subject& subject, int ranks, bool windows) {
   const Collective& pattern = *subject.pattern;
   std::vector<Case> cases;
+  cases.reserve(kShots.size());
   for (const Shot& shot : kShots) {
     cases.push_back({.collective = &pattern,
                      .ranks = ranks,

@@ -25,7 +25,7 @@ std::vector<std::int32_t> number_cards(const std::vector<Card>& cards, KeyOf key
   return result;
 }
 
-const Ticket& checked_ticket(const Ticket& ticket) {
+Ticket checked_ticket(const Ticket& ticket) {
   if (ticket.size < 1 || ticket.size > TUTTI_MAX_RANKS) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "size is {}; give 1 to {} ranks", ticket.size, int{TUTTI_MAX_RANKS});
   }

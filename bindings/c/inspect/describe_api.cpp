@@ -38,6 +38,7 @@ Document list_gpus(const Settings& settings) {
   device::check(cuda.device_get_count(&count), "count the GPUs");
   if (count == 0) fail(TUTTI_ERROR_DEVICE, "the CUDA driver sees no GPU");
   std::vector<transport::Place> places;
+  places.reserve(count);
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     places.push_back(transport::Place::discover(device::Gpu::open(ordinal, settings).get(), settings));
   }
