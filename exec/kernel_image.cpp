@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "base/error.hpp"
 
@@ -54,7 +55,7 @@ Kernel KernelImage::kernel(const char* entry) const {
   }
   int blocks = 0;
   device::check(driver.max_active_blocks(&blocks, found.function, kit::kThreads, 0), "size a kernel");
-  if (blocks < static_cast<int>(kit::kBlocksPerMultiprocessor)) {
+  if (std::cmp_less(blocks, kit::kBlocksPerMultiprocessor)) {
     fail(TUTTI_ERROR_DEVICE, "only {} blocks of kernel {} fit a multiprocessor; define it with TUTTI_KERNEL", blocks,
          entry);
   }

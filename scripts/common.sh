@@ -31,7 +31,11 @@ install_test_tools() {
 
 install_lint_tools() {
   install_test_tools
-  install_packages clang-format-19 clang-tidy-19 doxygen python3-venv shellcheck
+  install_packages clang-format-19 doxygen python3-venv shellcheck
+  # From version 22 it passes over system headers, which halves its time. Ubuntu 24.04 lacks that one.
+  clang_tidy='clang-tidy-22'
+  apt-cache show "$clang_tidy" &>/dev/null || clang_tidy='clang-tidy-19'
+  install_packages "$clang_tidy"
 }
 
 # usage: configure FOLDER [MESON_OPTION...]

@@ -2,9 +2,8 @@ tools_dep = declare_dependency(include_directories: include_directories('.'),
                                dependencies: [tutti_dep, fmt, threads, dl])
 
 tools_core = static_library('tutti_tools',
-  'bench/bench.cpp', 'bench/home.cpp', 'bench/layout.cpp', 'bench/nccl_library.cpp', 'bench/pattern.cpp',
-  'bench/session.cpp', 'bench/sweep.cpp', 'bench/team.cpp', 'bench/trial.cpp', 'bench/tune.cpp',
-  'bench/tutti_library.cpp',
+  'bench/home.cpp', 'bench/layout.cpp', 'bench/nccl_library.cpp', 'bench/pattern.cpp',
+  'bench/session.cpp', 'bench/sweep.cpp', 'bench/team.cpp', 'bench/trial.cpp', 'bench/tutti_library.cpp',
   'common/api.cpp', 'common/collective.cpp', 'common/cuda.cpp', 'common/text.cpp',
   'inspect/plan_view.cpp', 'inspect/waits.cpp',
   'launch/processes.cpp', 'launch/run.cpp',
@@ -14,7 +13,7 @@ tools_core = static_library('tutti_tools',
 
 # Parsing and printing need no speed, and optimising CLI11 and the JSON library would double the build's time.
 tutti_command = executable('tutti',
-  'main.cpp', 'bench/report.cpp', 'bench/tuning_file.cpp',
+  'main.cpp', 'bench/bench.cpp', 'bench/report.cpp', 'bench/tune.cpp', 'bench/tuning_file.cpp',
   'inspect/explain.cpp', 'inspect/info.cpp', 'inspect/plot.cpp', 'inspect/status.cpp',
   link_with: tools_core, dependencies: [tools_dep, json, dependency('CLI11')], override_options: ['optimization=0'],
   install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))

@@ -46,6 +46,7 @@ std::string bundled_folder() {
 }
 
 // Resolved as the library loads, because its path may be relative to a working directory that changes later.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): only a lack of memory throws.
 const std::string kBundledFolder = bundled_folder();
 
 std::string origin_of(const Module& module) { return module.path.empty() ? "this process" : module.path; }
@@ -124,7 +125,7 @@ void Registry::insert(std::shared_ptr<const Module> module) {
       for (const tutti_variant_t& theirs : other->variants) {
         if (std::string_view{mine.collective} == theirs.collective && &pattern_of(mine) != &pattern_of(theirs)) {
           fail(TUTTI_ERROR_MODULE,
-               "it gives \"{}\" the pattern {}, but module \"{}\" gives it {}; rename the collective", mine.collective,
+               R"(it gives "{}" the pattern {}, but module "{}" gives it {}; rename the collective)", mine.collective,
                pattern_of(mine).name, other->table.name, pattern_of(theirs).name);
         }
       }

@@ -78,7 +78,10 @@ TEST_CASE("32 ranks run every collective" * doctest::test_suite("many-ranks")) {
     const auto count = scaled<std::size_t>(67, 1031, 9001);
     Checker checker{rank, comm, 4 * count * rank.size};
     for (int i = 0; i < kCollectiveCount; ++i) {
-      Call call{.collective = static_cast<Collective>(i), .count = count, .mode = Mode::kStream, .seed = std::uint64_t{100} * i};
+      Call call{.collective = static_cast<Collective>(i),
+                .count = count,
+                .mode = Mode::kStream,
+                .seed = std::uint64_t{100} * i};
       if (has_root(call.collective)) call.root = 2 * i + 1;
       if (effort() == Effort::kFull) {
         checker.check_every_variant(call);

@@ -107,7 +107,7 @@ Result cuStreamGetCaptureInfo_v2(Stream stream, int* status, std::uint64_t* id, 
   if (*status != 1) return kSuccess;
   if (id != nullptr) *id = state->capture->id;
   if (graph != nullptr) *graph = reinterpret_cast<Graph>(state->capture->graph);
-  if (frontier != nullptr) *frontier = reinterpret_cast<const GraphNode*>(state->frontier.data());
+  if (frontier != nullptr) *frontier = reinterpret_cast<const GraphNode*>(const_cast<Node**>(state->frontier.data()));
   if (frontier_size != nullptr) *frontier_size = state->frontier.size();
   return kSuccess;
 }

@@ -98,13 +98,13 @@ class Visit {
       return false;
     }
     const FrameKind kind = answer.frame ? answer.frame->kind : FrameKind::kCount;
-    if (kind == FrameKind::kFailure) throw decode_error(answer.frame->body);
+    if (answer.frame && kind == FrameKind::kFailure) throw decode_error(answer.frame->body);
     if (kind == FrameKind::kRefused) {
       fail(TUTTI_ERROR_MISMATCH, "the meeting point at {} refused this rank's {}", place_,
            invitation_.from_launcher ? "token; give all ranks the same TUTTI_TOKEN, and each job its own TUTTI_ROOT"
                                      : "secret; the id is an old one, so create another");
     }
-    if (kind != FrameKind::kAdmitted) {
+    if (!answer.frame || kind != FrameKind::kAdmitted) {
       fail(TUTTI_ERROR_SYSTEM, "the program at {} is not a Tutti meeting point; give TUTTI_ROOT a free port", place_);
     }
     arrival_.admission = Reader{answer.frame->body}.get<Admission>();

@@ -201,6 +201,7 @@ void Roster::spread(const Error& failure) {
 void Roster::keep_watch() {
   if (parted_) return;
   std::vector<std::int32_t> unvisited;
+  unvisited.reserve(watched_.size());
   for (const auto& [rank, told] : watched_) unvisited.push_back(rank);
   while (!unvisited.empty()) {
     const std::int32_t rank = unvisited.back();

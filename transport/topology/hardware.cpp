@@ -69,7 +69,7 @@ void read_nvlinks(hwloc_topology_t tree, std::vector<Hardware::Gpu>& gpus) {
 
 std::shared_ptr<const Hardware> read_hardware(hwloc_topology_t tree) {
   constexpr unsigned kNvidia = 0x10de;
-  constexpr unsigned kDisplayClass = 0x03;
+  constexpr int kDisplayClass = 0x03;
   auto hardware = std::make_shared<Hardware>();
   for (hwloc_obj_t pci = nullptr; (pci = hwloc_get_next_pcidev(tree, pci)) != nullptr;) {
     if (pci->attr->pcidev.vendor_id == kNvidia && pci->attr->pcidev.class_id >> 8U == kDisplayClass) {

@@ -51,7 +51,7 @@ std::vector<RdmaPort> list_rdma_ports() {
     ibv_device_attr device{};
     const int port_count = query_device(context, &device) == 0 ? device.phys_port_cnt : 0;
     for (int number = 1; number <= port_count; ++number) {
-      ibv_port_attr port{};
+      ibv_port_attr port{};  // NOLINT(bugprone-invalid-enum-default-initialization): the query fills it.
       if (query_port(context, static_cast<std::uint8_t>(number), &port) == 0 && port.state == IBV_PORT_ACTIVE) {
         ports.push_back({devices[index]->name, number, port_gigabits(port)});
       }
