@@ -29,6 +29,9 @@ install_test_tools() {
   install_packages "${BUILD_PACKAGES[@]}" "${packages[@]}"
 }
 
+# For tests/network/softroce-vm.
+install_guest_tools() { install_packages qemu-system-x86 busybox-static cpio kmod ibverbs-providers; }
+
 install_lint_tools() {
   install_test_tools
   install_packages clang-format-19 doxygen python3-venv shellcheck

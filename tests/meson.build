@@ -1,3 +1,5 @@
+sanitized = {'SANITIZED': get_option('b_sanitize') == 'none' ? '' : '1'}
+
 subdir('support')
 subdir('fake_driver')
 subdir('base')

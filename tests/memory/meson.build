@@ -5,3 +5,5 @@ test('memory',
 test('sixteen GPUs',
      executable('test_sixteen_gpus', 'sixteen_gpus.cpp', override_options: ['optimization=1'], dependencies: harness_dep),
      depends: [fake_driver, bundled_modules], timeout: 300)
+test('small /dev/shm', find_program('small_shm.sh'), args: meson.project_build_root(),
+     depends: [tutti_command, bundled_modules], timeout: 300)

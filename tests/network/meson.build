@@ -7,7 +7,7 @@ if have_ucx
        depends: bundled_modules, timeout: 300)
   test('network between namespaces', find_program('with-machines'), args: [test_network, '--test-suite=namespaces'],
        depends: bundled_modules, timeout: 600)
-  test('network over RDMA', find_program('over-rdma'), args: [test_network],
+  test('network over RDMA', find_program('over-rdma'), args: [test_network], env: sanitized,
        depends: bundled_modules, timeout: 600)
   test('launchers', find_program('launchers'), args: [meson.project_build_root()],
        depends: [bundled_modules, crowd, tutti_command], timeout: 600)

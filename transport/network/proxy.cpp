@@ -71,7 +71,11 @@ class Proxy::Engine {
     bell_.notify_one();
     thread_.join();
     const std::lock_guard lock{relay_mutex_};
-    deliver();
+    try {
+      deliver();
+    } catch (...) {
+      failure_.raise(current_error());  // A destructor calls this.
+    }
     closed_ = true;
     relay.hang_up();
   }
