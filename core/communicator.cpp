@@ -5,13 +5,14 @@
 
 #include "base/log.hpp"
 #include "core/peer_budget.hpp"
+#include "exec/leftovers.hpp"
 #include "exec/profiler_range.hpp"
 
 namespace tutti::core {
 
 Communicator::Communicator(const transport::Ticket& ticket, Equipment equipment, bool in_background)
     : equipment_{std::move(equipment)}, rank_{ticket.rank}, size_{ticket.size} {
-  exec::GpuLauncher::free_orphans();
+  exec::free_leftovers();
   if (!in_background) {
     create(ticket);
     await_creation();
@@ -64,9 +65,10 @@ Communicator::~Communicator() {
   mesh_.reset();
   task_ = {};
   dispatcher_.reset();
-  windows_.clear();
-  runner_.reset();
-  exec::GpuLauncher::free_orphans();
+  for (tutti_window& window : windows_) exec::leave_over(std::move(window.memory));
+  exec::leave_over(std::move(runner_));
+  exec::leave_over(std::make_shared<Agreement>(std::move(agreement_)));
+  exec::free_leftovers();
 }
 
 Error Communicator::status() const {
@@ -149,7 +151,7 @@ tutti_window* Communicator::register_window(tutti_comm_t* handle, void* data, st
 
 void Communicator::deregister_window(const tutti_window* window) {
   windows_.remove_if([&](const tutti_window& own) { return &own == window; });
-  exec::GpuLauncher::free_orphans();
+  exec::free_leftovers();
 }
 
 }  // namespace tutti::core

@@ -22,9 +22,9 @@ class AnyFold {
   };
 
   __device__ explicit AnyFold(const Tile& tile)
-      : operands_{tile.operands},
+      : operands_{tile.operands()},
         op_{tile.source_count() == 1 ? TUTTI_SUM : tile.call.op},
-        weight_{tile.step.weight},
+        weight_{tile.step().weight},
         ranks_{tile.call.rank_count},
         prescales_{(tile.call.flags & kPrescale) != 0},
         factor_{Type::widen((tile.call.flags & kPrescaleDeferred) != 0 ? *at<Stored>(tile.call.prescale)
@@ -89,12 +89,12 @@ __device__ __noinline__ bool fold_tile(const Tile& tile, std::uint32_t& turn) {
   const AnyFold<Type> fold{tile};
   std::uint32_t moved = 0;
   if constexpr (sizeof(typename Type::Stored) > 1) {
-    if (is_packed(tile)) {
+    if (is_packed<kAllWires>(tile)) {
       move_packs<3, 1>(tile, fold, turn);
       moved = tile.bytes & ~15U;
     }
   }
-  return move_words<1, true>(tile, fold, moved, turn);
+  return move_rest(tile, fold, moved, turn);
 }
 
 struct AnySteps {
@@ -102,15 +102,15 @@ struct AnySteps {
     if (tile.source_count() > 1 || ((tile.call.flags & kPrescale) != 0 && tile.kind(0) == TUTTI_OPERAND_INPUT)) {
       return with_type(tile.call.dtype, [&](auto type) { return fold_tile<decltype(type)>(tile, turn); });
     }
-    const bool packed = is_packed(tile);
+    const bool packed = is_packed<kAllWires>(tile);
     if (packed) move_packs<1, 4>(tile, Copy{}, turn);
-    return move_words<1, true>(tile, Copy{}, packed ? tile.bytes & ~15U : 0, turn);
+    return move_rest(tile, Copy{}, packed ? tile.bytes & ~15U : 0, turn);
   }
 };
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
     tutti_generic(const __grid_constant__ Launch launch) {
   run_plan<AnySteps, kAllWires, true>(launch);
 }

@@ -155,6 +155,7 @@ std::shared_ptr<Completion> Batch::submit(bool wants_request) {
   each(true, [&](Strand& strand) { choose_target(strand, forks); });
   each(true, [&](Strand& strand) {
     strand.of_transfers ? start_transfers(strand, wants_request) : start_collectives(strand, wants_request);
+    blocks = blocks || strand.holds_caller;
   });
   each(false, [&](Strand& strand) {
     start_on_host(strand);
@@ -243,7 +244,12 @@ void Batch::start_collectives(Strand& strand, bool wants_request) const {
 void Batch::start_transfers(Strand& strand, bool wants_request) {
   Runner& runner = *strand.runner;
   const bool polled = wants_request && strand.streams.empty();
-  const MarkerRef ready = strand.meets || polled ? runner.launcher().pools().mark(strand.target) : nullptr;
+  // No kernel may spin for a host rank of this process: its copies would wait behind a third thread's cudaFree.
+  const auto is_host_mate = [&](const Transfer& t) { return strand.capture() == 0 && runner.is_host_mate(t.peer); };
+  const bool has_host_mate = std::any_of(strand.transfers.begin(), strand.transfers.end(), is_host_mate);
+  strand.holds_caller = has_host_mate && !strand.streams.empty();
+  const MarkerRef ready =
+      strand.meets || polled || has_host_mate ? runner.launcher().pools().mark(strand.target) : nullptr;
   std::vector<Transfer> launched;
   Task awaited;
   if (!strand.meets) runner.connect_transfers(strand.transfers);
@@ -262,7 +268,7 @@ void Batch::start_transfers(Strand& strand, bool wants_request) {
         std::tie(deposit.runner, deposit.task, deposit.transfer, deposit.ready) =
             std::tie(strand.runner, awaited, transfer, ready);
       }
-    } else if (peer != runner.rank() && polled) {
+    } else if (peer != runner.rank() && (polled || is_host_mate(run.front()))) {
       Task task = runner.transfer_task(run);
       add_job(runner, queue, polled_gpu_job(runner, std::move(strand.enter(task)), ready));
     } else {

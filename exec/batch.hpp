@@ -33,6 +33,7 @@ class Batch {
 
     StreamState target;
     bool meets = false;
+    bool holds_caller = false;  ///< It has stream calls that no stream can wait for.
     std::vector<DepositRef> deposits;
     MarkerRef end;
     std::vector<CallRecord> traced;

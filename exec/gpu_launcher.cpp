@@ -2,28 +2,40 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
+#include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "device/images.hpp"
 #include "device/kit/ordering.hpp"
 #include "exec/gpu_staging.hpp"
+#include "exec/leftovers.hpp"
 
 namespace tutti::exec {
 namespace {
 
-struct Orphans {
-  std::mutex mutex;
-  std::vector<std::shared_ptr<const void>> all;
-};
-Orphans& orphans() {
-  static auto* const instance = new Orphans;  // CUDA may destroy graphs after static destructors.
-  return *instance;
-}
-
 std::uint32_t words_of(const kit::Call& call) {
   return kit::kCallWords + (2 * (call.extent_counts[0] + call.extent_counts[1])) +
          (call.program == 0 ? call.program_words : 0);
+}
+
+kit::WorkspaceLayout layout_of(const kit::Call& call) {
+  std::uint32_t next = 8 * words_of(call);
+  if (call.program == 0) next -= 8 * call.program_words;
+  const auto place = [&](std::size_t bytes) {
+    const std::uint32_t start = next;
+    next = static_cast<std::uint32_t>(round_up(next + bytes, 16));
+    return start;
+  };
+  const std::size_t seats = std::max(call.seat_count, kit::kDuties);
+  return {.program = place(std::size_t{8} * call.program_words),
+          .port_states = place(sizeof(kit::PortState) * call.port_count),
+          .seats = place(sizeof(kit::Seat) * seats),
+          .briefs = place((call.flags & kit::kHasDuties) != 0 ? sizeof(kit::Brief) * kit::kDuties : 0),
+          .accesses = place(2 * sizeof(kit::Access) * seats),
+          .jobs = place(2 * sizeof(kit::Job) * kit::kSchedulers * call.channel_count),
+          .notices = place(2 * sizeof(kit::Notice) * call.seat_count),
+          .channel_states = place(sizeof(kit::ChannelState) * call.channel_count),
+          .end = next};
 }
 
 /// Writes the index and the calls, as kit::Launch describes them.
@@ -56,11 +68,7 @@ std::uint32_t phases_for(const Task& task) {
 
 }  // namespace
 
-std::size_t workspace_bytes(const kit::Call& call) {
-  return std::size_t{8} * kit::workspace_layout(words_of(call), call.program == 0, call.program_words, call.port_count,
-                                                call.channel_count, call.access_count)
-                              .end;
-}
+std::size_t workspace_bytes(const kit::Call& call) { return layout_of(call).end; }
 
 /// What a graph uses lives as long as it does.
 struct GpuLauncher::GraphHold {
@@ -74,21 +82,10 @@ struct GpuLauncher::GraphHold {
     const std::unique_ptr<GraphHold> hold{static_cast<GraphHold*>(pointer)};
     for (const std::uint64_t id : hold->calls) hold->log->forget(id);
     hold->parcels.clear();
-    hold->windows.push_back(std::move(hold->owner));
-    const std::lock_guard lock{orphans().mutex};
-    Held& all = orphans().all;
-    for (auto& thing : hold->windows) {
-      if (std::find(all.begin(), all.end(), thing) == all.end()) all.push_back(thing);
-      thing.reset();
-    }
+    for (auto& window : hold->windows) leave_over(std::move(window));
+    leave_over(std::move(hold->owner));
   }
 };
-
-void GpuLauncher::free_orphans() {
-  Held freed;
-  const std::lock_guard lock{orphans().mutex};
-  freed.swap(orphans().all);
-}
 
 GpuLauncher::Streams::Streams(const device::Gpu& gpu) {
   constexpr unsigned kNonBlocking = 1;
@@ -202,7 +199,8 @@ void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream st
   bool oversized = false;
   for (const auto& [launcher, task] : tasks) {
     word_count += words_of(task->call);
-    const std::size_t bytes = workspace_bytes(task->call);
+    task->call.layout = layout_of(task->call);
+    const std::size_t bytes = task->call.layout.end;
     if (bytes <= kit::kSharedWorkspaceBytes) {
       shared_bytes = std::max(shared_bytes, bytes);
     } else {
@@ -230,7 +228,7 @@ void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream st
   device::LaunchAttribute early{.id = kProgrammaticSerialization, .value = {1}};
   const device::LaunchConfig config{
       .grid = {first.call.lanes, static_cast<unsigned>(tasks.size()), 1},
-      .block = {kit::kThreads, 1, 1},
+      .block = {kit::kBlockThreads, 1, 1},
       .shared_bytes = static_cast<unsigned>(shared_bytes),
       .stream = stream,
       .attributes = &early,

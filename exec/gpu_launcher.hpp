@@ -56,10 +56,6 @@ class GpuLauncher {
   [[nodiscard]] const Kernel& generic_kernel() const { return generic_; }
   [[nodiscard]] const Kernel& transfer_kernel() const { return transfer_; }
 
-  /// Frees the ranks whose last graph is gone. That cannot happen where CUDA says so, since it must not be called
-  /// there.
-  static void free_orphans();
-
  private:
   struct Streams {
     explicit Streams(const device::Gpu& gpu);

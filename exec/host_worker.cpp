@@ -1,5 +1,6 @@
 #include "exec/host_worker.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "exec/host_fold.hpp"
@@ -11,19 +12,20 @@ using kit::Outcome;
 void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
                        const tutti_module_t* module) {
   module_ = module;
-  cursors_.assign(std::size_t{call.lanes} * call.channel_count, {});
-  if (jobs_.size() < call.channel_count) jobs_.resize(call.channel_count);
-  if (accesses_.size() < call.access_count) accesses_.resize(call.access_count);
+  const std::size_t channels = std::size_t{call.lanes} * call.channel_count;
+  cursors_.assign(channels, {});
+  stages_.assign(channels, kit::kToAim);
+  if (spans_.size() < channels) spans_.resize(channels);
+  // A call that ends leaves no seat waiting, so they need no clearing.
+  if (const std::size_t seats = std::size_t{call.lanes} * call.seat_count; seats_.size() < seats) seats_.resize(seats);
+  if (accesses_.size() < call.seat_count) accesses_.resize(call.seat_count);
   lane_.point_at(&call, program);
   lane_.extents = extents;
-  lane_.jobs = jobs_.data();
-  lane_.accesses = accesses_.data();
-  lane_.has_written = true;
   const kit::LaneState& first = *kit::at<kit::LaneState>(call.lane_states);
   sequence_ = (call.flags & kit::kTransfer) != 0 ? 0 : static_cast<std::uint32_t>(first.collectives) + 1;
   sound_ = kit::load_acquire(call.status + offsetof(kit::Status, stopped)) == 0;
   idle_.reset();
-  notes_ = 0;
+  patience_ = {};
   if ((call.flags & kit::kDynamic) != 0 && sound_) {
     dynamic_extents_.resize(std::size_t{2} * call.rank_count);
     for (std::uint32_t i = 0; i < dynamic_extents_.size(); ++i) dynamic_extents_[i] = kit::read_dynamic_extent(call, i);
@@ -35,41 +37,74 @@ void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const 
 void HostWorker::enter_lane(std::uint32_t index) {
   lane_.index = index;
   lane_.sequence = index == 0 ? sequence_ : 0;
-  lane_.cursors = cursors_.data() + (std::size_t{index} * lane_.call->channel_count);
+  lane_seats_ = seats_.data() + (std::size_t{index} * lane_.call->seat_count);
+  first_channel_ = std::size_t{index} * lane_.call->channel_count;
+}
+
+/// Runs a channel's next step if it is ready. kJob means that it ran.
+Outcome HostWorker::step(std::uint32_t which) {
+  const kit::Channel& channel = lane_.channels[which];
+  kit::Stage& stage = stages_[first_channel_ + which];
+  kit::Cursor& cursor = cursors_[first_channel_ + which];
+  kit::Span& span = spans_[first_channel_ + which];
+  if (stage == kit::kToAim && !lane_.find_step(channel, cursor, span)) stage = kit::kEnded;
+  if (stage == kit::kEnded) return Outcome::kDone;
+
+  const kit::Step& step = lane_.steps[channel.first_step + cursor.step];
+  const std::span seats{lane_seats_ + channel.first_seat, step.operand_count};
+  bool ready = true;
+  for (std::uint32_t i = 0; i < seats.size(); ++i) {
+    if (stage == kit::kToAim) seats[i] = lane_.aim(step, i, span, cursor);
+    const Outcome outcome = seats[i].watched == 0 ? Outcome::kJob : lane_.look(seats[i], seats[i]);
+    if (outcome == Outcome::kFailed) {
+      lane_.report_mismatch(seats[i]);
+      return outcome;
+    }
+    ready = ready && outcome == Outcome::kJob;
+    accesses_[i] = seats[i].access;
+  }
+  stage = ready ? kit::kToAim : kit::kAimed;
+  if (!ready) return Outcome::kBlocked;
+
+  if (!std::all_of(seats.begin(), seats.end(), decltype(lane_)::claim)) return Outcome::kFailed;
+  if (step.lends == 0 && span.bytes != 0 && !move(span, step)) return Outcome::kFailed;
+  for (const kit::Seat& seat : seats) {
+    const kit::Notice notice = lane_.take(seat);
+    if (notice.role == kit::kNoLink) continue;
+    lane_.post(notice, true);
+    lane_.wake_peer(notice);
+  }
+  decltype(lane_)::pass_step(channel, step.lends != 0, cursor);
+  return Outcome::kJob;
 }
 
 Outcome HostWorker::poll() {
   if (!sound_) return give_up();
   const kit::Call& call = *lane_.call;
-  OneThread crew;
-  std::uint32_t blocked_lane = call.lanes;
-  lane_.progressed = false;
+  std::uint32_t open_lane = call.lanes;
+  bool progressed = false;
   for (std::uint32_t index = 0; index < call.lanes; ++index) {
     enter_lane(index);
-    for (std::uint32_t channel = 0; channel < call.channel_count; ++channel) {
-      const kit::Cursor& cursor = lane_.cursors[channel];
-      if (cursor.message == lane_.channels[channel].messages) continue;
-      const Outcome outcome = lane_.begin(channel, crew);
+    for (std::uint32_t which = 0; which < call.channel_count; ++which) {
+      const Outcome outcome = step(which);
       if (outcome == Outcome::kFailed) return give_up();
-      if (outcome == Outcome::kJob) {
-        if (jobs_[channel].moves != 0 && !move(jobs_[channel])) return give_up();
-        lane_.finish(channel, crew);
-      }
-      if (cursor.message != lane_.channels[channel].messages) blocked_lane = std::min(blocked_lane, index);
+      progressed = progressed || outcome == Outcome::kJob;
+      if (cursors_[first_channel_ + which].message != lane_.channels[which].messages)
+        open_lane = std::min(open_lane, index);
     }
   }
-  if (blocked_lane == call.lanes) {
+  if (open_lane == call.lanes) {
     if (sequence_ != 0) kit::at<kit::LaneState>(call.lane_states)->collectives = sequence_;
     return Outcome::kDone;
   }
-  if (lane_.progressed) {
+  if (progressed) {
     idle_.reset();
-    notes_ = 0;
+    patience_ = {};
     return Outcome::kJob;
   }
   const std::uint64_t idle = idle_.tick();
-  enter_lane(blocked_lane);
-  return idle == 0 || lane_.keep_waiting(idle, notes_) ? Outcome::kBlocked : give_up();
+  enter_lane(open_lane);
+  return idle == 0 || lane_.keep_waiting(lane_seats_, call.seat_count, idle, patience_) ? Outcome::kBlocked : give_up();
 }
 
 Outcome HostWorker::give_up() {
@@ -83,21 +118,20 @@ Outcome HostWorker::give_up() {
   return Outcome::kFailed;
 }
 
-bool HostWorker::move(const kit::Job& job) {
-  const kit::Step& step = lane_.steps[job.step];
-  if ((step.wires & kit::kFlagged) != 0) return move_lines(job, step);
+bool HostWorker::move(const kit::Span& span, const kit::Step& step) {
+  if ((step.wires & kit::kFlagged) != 0) return move_lines(span, step);
   if (module_ != nullptr) {
-    run_own_step(job, step);
+    run_own_step(span, step);
   } else {
-    fold_on_host(*lane_.call, step, &lane_.operands[step.first_operand], &accesses_[job.first_access], job.bytes);
+    fold_on_host(*lane_.call, step, &lane_.operands[step.first_operand], accesses_.data(), span.bytes);
   }
   return true;
 }
 
 /// Unpacks flagged sources, folds as usual, and packs flagged destinations.
-bool HostWorker::move_lines(const kit::Job& job, const kit::Step& step) {
-  const std::size_t words = (job.bytes + 7) / 8;
-  const kit::Access* accesses = &accesses_[job.first_access];
+bool HostWorker::move_lines(const kit::Span& span, const kit::Step& step) {
+  const std::size_t words = (span.bytes + 7) / 8;
+  const kit::Access* accesses = accesses_.data();
   plain_accesses_.assign(accesses, accesses + step.operand_count);
   if (unpacked_.size() < words * (step.source_count + 1)) unpacked_.resize(words * (step.source_count + 1));
   std::uint64_t* result = &unpacked_[words * step.source_count];
@@ -114,7 +148,7 @@ bool HostWorker::move_lines(const kit::Job& job, const kit::Step& step) {
       }
     }
   }
-  fold_on_host(*lane_.call, step, &lane_.operands[step.first_operand], plain_accesses_.data(), job.bytes);
+  fold_on_host(*lane_.call, step, &lane_.operands[step.first_operand], plain_accesses_.data(), span.bytes);
   for (std::uint32_t i = step.source_count; i < step.operand_count; ++i) {
     for (std::size_t word = 0; accesses[i].flag != 0 && word < words; ++word) {
       kit::store_line(accesses[i].address + (word * sizeof(kit::Line)), {result[word], accesses[i].flag});
@@ -123,12 +157,12 @@ bool HostWorker::move_lines(const kit::Job& job, const kit::Step& step) {
   return true;
 }
 
-void HostWorker::run_own_step(const kit::Job& job, const kit::Step& step) {
+void HostWorker::run_own_step(const kit::Span& span, const kit::Step& step) {
   const kit::Call& call = *lane_.call;
   own_operands_.clear();
   for (std::uint32_t i = 0; i < step.operand_count; ++i) {
     const kit::Operand& operand = lane_.operands[step.first_operand + i];
-    own_operands_.push_back({kit::at<void>(accesses_[job.first_access + i].address), operand.kind, operand.weight});
+    own_operands_.push_back({kit::at<void>(accesses_[i].address), operand.kind, operand.weight});
   }
   std::array<void*, TUTTI_MAX_OPERANDS> extras{};
   for (std::size_t i = 0; i < extras.size(); ++i) extras[i] = kit::at<void>(call.operands[i]);
@@ -140,8 +174,8 @@ void HostWorker::run_own_step(const kit::Job& job, const kit::Step& step) {
                               .destination_count = step.operand_count - step.source_count,
                               .sources = own_operands_.data(),
                               .destinations = &own_operands_[step.source_count],
-                              .first = job.first / call.element_bytes,
-                              .count = job.bytes / call.element_bytes,
+                              .first = span.first / call.element_bytes,
+                              .count = span.bytes / call.element_bytes,
                               .arguments = call.arguments,
                               .operands = extras.data(),
                               .home_state = kit::at<void>(call.home_state)};

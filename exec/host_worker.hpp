@@ -25,28 +25,25 @@ class HostWorker {
   [[nodiscard]] std::span<kit::Cursor> cursors() { return cursors_; }
 
  private:
-  struct OneThread {
-    static constexpr std::uint32_t kWidth = 1;
-    static constexpr std::uint32_t index() { return 0; }
-    static constexpr bool all(bool value) { return value; }
-    static constexpr void sync() {}
-    static constexpr bool keeps_polling() { return false; }
-  };
-
   void enter_lane(std::uint32_t index);
-  [[nodiscard]] bool move(const kit::Job& job);
-  [[nodiscard]] bool move_lines(const kit::Job& job, const kit::Step& step);
-  void run_own_step(const kit::Job& job, const kit::Step& step);
+  [[nodiscard]] kit::Outcome step(std::uint32_t which);
+  [[nodiscard]] bool move(const kit::Span& span, const kit::Step& step);
+  [[nodiscard]] bool move_lines(const kit::Span& span, const kit::Step& step);
+  void run_own_step(const kit::Span& span, const kit::Step& step);
   kit::Outcome give_up();
 
-  kit::Lane<OneThread, kit::kAllWires> lane_{};
+  kit::Lane<kit::kAllWires> lane_{};
   const tutti_module_t* module_ = nullptr;
   std::uint32_t sequence_ = 0;
   bool sound_ = true;
   IdleTimer idle_;
-  std::uint32_t notes_ = 0;
+  kit::Patience patience_{};
+  std::size_t first_channel_ = 0;  ///< Of the lane that was entered.
+  kit::Seat* lane_seats_ = nullptr;
   std::vector<kit::Cursor> cursors_;
-  std::vector<kit::Job> jobs_;
+  std::vector<kit::Stage> stages_;
+  std::vector<kit::Span> spans_;
+  std::vector<kit::Seat> seats_;
   std::vector<kit::Access> accesses_;
   std::vector<kit::Extent> dynamic_extents_;
   std::vector<kit::Access> plain_accesses_;

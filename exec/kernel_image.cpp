@@ -54,7 +54,7 @@ Kernel KernelImage::kernel(const char* entry) const {
          device::describe(result));
   }
   int blocks = 0;
-  device::check(driver.max_active_blocks(&blocks, found.function, kit::kThreads, 0), "size a kernel");
+  device::check(driver.max_active_blocks(&blocks, found.function, kit::kBlockThreads, 0), "size a kernel");
   if (std::cmp_less(blocks, kit::kBlocksPerMultiprocessor)) {
     fail(TUTTI_ERROR_DEVICE, "only {} blocks of kernel {} fit a multiprocessor; define it with TUTTI_KERNEL", blocks,
          entry);

@@ -31,6 +31,10 @@ bool Ports::rings(std::int32_t peer) const {
          std::binary_search(mates.begin(), mates.end(), peer);
 }
 
+bool Ports::spins_on_gpu() const {
+  return topology_.place(rank_).on_gpu && topology_.sharing(rank_) != TUTTI_SHARING_PHASES;
+}
+
 void Ports::connect(std::span<const PortName> names) {
   std::vector<PortName> missing;
   std::vector<transport::LinkEnd> ends;

@@ -34,6 +34,8 @@ class Ports {
   [[nodiscard]] const kit::Port& at(const PortName& name) const { return ports_.at(name.key()); }
   /// Whether the peer wakes this rank between phases, as this rank wakes it.
   [[nodiscard]] bool rings(std::int32_t peer) const;
+  /// Whether this rank's kernels wait for their peers in place, and so ring no doorbell.
+  [[nodiscard]] bool spins_on_gpu() const;
 
  private:
   const transport::Topology& topology_;

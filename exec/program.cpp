@@ -11,9 +11,8 @@ kit::Operand local_operand(std::uint32_t kind, std::uint32_t index) { return {in
 
 template <typename T>
 void append_words(std::vector<std::uint64_t>& words, std::span<const T> items) {
-  static_assert(sizeof(T) % sizeof(std::uint64_t) == 0);
   const std::size_t end = words.size();
-  words.resize(end + (items.size_bytes() / sizeof(std::uint64_t)));
+  words.resize(end + ((items.size_bytes() + 7) / 8));
   if (!items.empty()) std::memcpy(&words[end], items.data(), items.size_bytes());
 }
 
@@ -26,7 +25,11 @@ void Program::describe_in(kit::Call& call) const {
   call.step_count = step_count;
   call.operand_count = operand_count;
   call.port_count = port_count;
-  call.access_count = access_count;
+  call.seat_count = seat_count;
+  call.split_channel = split_channel;
+  call.split_seat = split_seat;
+  // Duties take a channel's steps through their tiles together, which needs them to be about as long as each other.
+  if (has_duties && (step_count == channel_count || (call.flags & kit::kUneven) == 0)) call.flags |= kit::kHasDuties;
   if (wakes_itself) call.flags |= kit::kWakesItself;
 }
 
@@ -38,7 +41,7 @@ kit::Operand ProgramBuilder::link(const PortName& name) {
 
 void ProgramBuilder::add_plan(const Plan& plan, tutti_operand_kind measure) {
   for (const PlanChannel& channel : plan.channels) {
-    channels_.push_back({static_cast<std::uint32_t>(steps_.size()), channel.step_count, 1, access_count_});
+    const auto first_step = static_cast<std::uint32_t>(steps_.size());
     std::uint32_t widest = 0;
     for (const PlanStep& given : std::span{plan.steps}.subspan(channel.first_step, channel.step_count)) {
       kit::Step step{.first_operand = static_cast<std::uint32_t>(operands_.size()),
@@ -70,17 +73,24 @@ void ProgramBuilder::add_plan(const Plan& plan, tutti_operand_kind measure) {
       widest = std::max(widest, step.operand_count);
       steps_.push_back(step);
     }
-    access_count_ += widest;
+    if (channel.step_count != 0) add_channel(first_step, 1, widest);
   }
+}
+
+/// It has the steps from `first_step` on.
+void ProgramBuilder::add_channel(std::uint32_t first_step, std::uint32_t messages, std::uint32_t seats) {
+  const auto first_seat = static_cast<std::uint32_t>(seat_channels_.size());
+  seat_channels_.insert(seat_channels_.end(), seats, static_cast<std::uint32_t>(channels_.size()));
+  channels_.push_back(
+      {first_step, static_cast<std::uint32_t>(steps_.size()) - first_step, messages, first_seat, seats});
 }
 
 void ProgramBuilder::add_single_step(kit::Step step, std::span<const kit::Operand> operands, std::uint32_t messages) {
   step.first_operand = static_cast<std::uint32_t>(operands_.size());
   step.operand_count = static_cast<std::uint32_t>(operands.size());
-  channels_.push_back({static_cast<std::uint32_t>(steps_.size()), 1, messages, access_count_});
   steps_.push_back(step);
   operands_.insert(operands_.end(), operands.begin(), operands.end());
-  access_count_ += step.operand_count;
+  add_channel(static_cast<std::uint32_t>(steps_.size()) - 1, messages, step.operand_count);
 }
 
 void ProgramBuilder::add_check(std::int32_t previous, std::int32_t next) {
@@ -105,18 +115,60 @@ void ProgramBuilder::add_copies(std::uint32_t first_input, std::uint32_t first_o
       count);
 }
 
+/// Empty unless each step's operands can have threads in one warp of a scheduler.
+std::vector<kit::Duty> ProgramBuilder::duties() const {
+  constexpr std::uint32_t kWarp = kit::kDuties / kit::kSchedulers;
+  std::vector<std::uint32_t> first_threads;
+  std::uint32_t next = 0;
+  for (const kit::Step& step : steps_) {
+    if ((next % kWarp) + step.operand_count > kWarp) next += kWarp - (next % kWarp);
+    first_threads.push_back(next);
+    next += step.operand_count;
+    if (next > kit::kDuties || step.operand_count > kWarp) return {};
+  }
+  std::vector<kit::Duty> duties(kit::kDuties);
+  for (const kit::Channel& channel : channels_) {
+    if (channel.messages != 1) return {};
+    for (std::uint32_t i = 0; i < channel.step_count; ++i) {
+      const std::uint32_t step = channel.first_step + i;
+      const std::uint32_t before = channel.first_step + ((i + channel.step_count - 1) % channel.step_count);
+      const unsigned flags = kit::kOnDuty | (i == 0 ? kit::kFirstStep : 0) | (before == step ? kit::kOnlyStep : 0);
+      for (std::uint32_t place = 0; place < steps_[step].operand_count; ++place) {
+        duties[first_threads[step] + place] = {static_cast<std::uint8_t>(step), static_cast<std::uint8_t>(place),
+                                               static_cast<std::uint8_t>(first_threads[before]),
+                                               static_cast<std::uint8_t>(flags)};
+      }
+    }
+  }
+  return duties;
+}
+
 Program ProgramBuilder::finish(Ports* ports) const {
   Program program{.channel_count = static_cast<std::uint32_t>(channels_.size()),
                   .step_count = static_cast<std::uint32_t>(steps_.size()),
                   .operand_count = static_cast<std::uint32_t>(operands_.size()),
                   .port_count = static_cast<std::uint32_t>(names_.size()),
-                  .access_count = access_count_};
+                  .seat_count = static_cast<std::uint32_t>(seat_channels_.size())};
+  // A warp looks at 32 seats at once, and a second scheduler is worth its meetings only past that.
+  const std::uint32_t most = std::max(32U, program.seat_count / 2);
+  for (const kit::Channel& channel : channels_) {
+    if (channel.first_seat != 0 && channel.first_seat + channel.seat_count > most) break;
+    ++program.split_channel;
+    program.split_seat += channel.seat_count;
+  }
+  // Duties leave out what only ranks that take turns on a GPU need.
+  const std::vector<kit::Duty> duty_list =
+      ports == nullptr || ports->spins_on_gpu() ? duties() : std::vector<kit::Duty>{};
+  program.has_duties = !duty_list.empty();
   program.words.reserve(((channels_.size() * sizeof(kit::Channel)) + (steps_.size() * sizeof(kit::Step)) +
-                         (operands_.size() * sizeof(kit::Operand)) + (names_.size() * sizeof(kit::Port))) /
+                         (operands_.size() * sizeof(kit::Operand)) + ((seat_channels_.size() + 1) * 4) +
+                         (duty_list.size() * sizeof(kit::Duty)) + (names_.size() * sizeof(kit::Port))) /
                         8);
   append_words<kit::Channel>(program.words, channels_);
   append_words<kit::Step>(program.words, steps_);
   append_words<kit::Operand>(program.words, operands_);
+  append_words<std::uint32_t>(program.words, seat_channels_);
+  append_words<kit::Duty>(program.words, duty_list);
   if (names_.empty()) return program;
   ports->connect(names_);
   for (const PortName& name : names_) {

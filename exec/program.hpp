@@ -18,7 +18,10 @@ struct Program {
   std::uint32_t step_count = 0;
   std::uint32_t operand_count = 0;
   std::uint32_t port_count = 0;
-  std::uint32_t access_count = 0;
+  std::uint32_t seat_count = 0;
+  std::uint32_t split_channel = 0;
+  std::uint32_t split_seat = 0;
+  bool has_duties = false;
   bool wakes_itself = false;
   std::uint64_t resident = 0;  ///< Its copy in the home's memory; 0 if it travels with each launch.
 
@@ -41,6 +44,8 @@ class ProgramBuilder {
 
  private:
   [[nodiscard]] kit::Operand link(const PortName& name);
+  [[nodiscard]] std::vector<kit::Duty> duties() const;
+  void add_channel(std::uint32_t first_step, std::uint32_t messages, std::uint32_t seats);
   void add_single_step(kit::Step step, std::span<const kit::Operand> operands, std::uint32_t messages);
 
   std::vector<kit::Channel> channels_;
@@ -48,7 +53,7 @@ class ProgramBuilder {
   std::vector<kit::Operand> operands_;
   std::vector<PortName> names_;
   std::unordered_map<std::uint64_t, std::uint32_t> port_indexes_;
-  std::uint32_t access_count_ = 0;
+  std::vector<std::uint32_t> seat_channels_;
 };
 
 }  // namespace tutti::exec

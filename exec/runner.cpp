@@ -199,6 +199,12 @@ std::uint32_t Runner::resident_blocks() const {
   return blocks / static_cast<std::uint32_t>(site_.topology->gpu_mates(rank_).size());
 }
 
+bool Runner::is_host_mate(std::int32_t peer) const {
+  const transport::Place& own = site_.topology->place(rank_);
+  const transport::Place& other = site_.topology->place(peer);
+  return !other.on_gpu && other.machine == own.machine && other.process == own.process;
+}
+
 const device::Gpu& Runner::foreign_gpu(int ordinal) {
   const std::lock_guard lock{foreign_mutex_};
   std::shared_ptr<device::Gpu>& found = foreign_gpus_[ordinal];

@@ -66,6 +66,8 @@ class Runner {
   [[nodiscard]] std::uint32_t lanes() const { return geometry_.lanes(); }
   /// This rank's share of its GPU.
   [[nodiscard]] std::uint32_t resident_blocks() const;
+  /// Whether `peer` is a host rank in this rank's process.
+  [[nodiscard]] bool is_host_mate(std::int32_t peer) const;
   /// Null for a host rank.
   [[nodiscard]] const device::Gpu* gpu() const { return site_.gpu.get(); }
   /// Null if the machine has none.

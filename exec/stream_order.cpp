@@ -4,6 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "base/error.hpp"
+#include "exec/backoff.hpp"
+
 namespace tutti::exec {
 namespace {
 
@@ -13,10 +16,28 @@ std::span<const kit::Port> ports_of(const Task& task) {
   return {end - program.port_count, program.port_count};
 }
 
+struct Orders {
+  std::mutex mutex;
+  std::vector<const StreamOrder*> all;
+};
+
+Orders& orders() {
+  static auto* const instance = new Orders;  // A communicator may outlive static destructors.
+  return *instance;
+}
+
 }  // namespace
 
 StreamOrder::StreamOrder(std::shared_ptr<device::Gpu> gpu, device::Stream spare, bool orders_graphs)
-    : gpu_{std::move(gpu)}, spare_{spare}, orders_graphs_{orders_graphs} {}
+    : gpu_{std::move(gpu)}, spare_{spare}, orders_graphs_{orders_graphs} {
+  const std::lock_guard lock{orders().mutex};
+  orders().all.push_back(this);
+}
+
+StreamOrder::~StreamOrder() {
+  const std::lock_guard lock{orders().mutex};
+  std::erase(orders().all, this);
+}
 
 void StreamOrder::enter_capture(const StreamState& stream) {
   if (capture_.id != stream.capture) capture_ = {.id = stream.capture};
@@ -38,7 +59,7 @@ void StreamOrder::before(const Task& task, const StreamState& stream) {
   if (!orders_graphs_) return;
   if (captured && between_graphs_ == nullptr) {
     const device::RelaxedCapture relaxed;
-    between_graphs_ = std::make_unique<Marker>(gpu_);
+    between_graphs_ = std::make_shared<Marker>(gpu_);
     if (last_collective_ != nullptr) last_collective_->precede({spare_});
     between_graphs_->record({spare_});
   }
@@ -94,15 +115,33 @@ bool StreamOrder::is_clear(const Task& task) const {
   });
 }
 
-void StreamOrder::await_all() const {
-  std::unique_lock lock{mutex_};
+std::vector<MarkerRef> StreamOrder::last_markers() const {
+  const std::lock_guard lock{mutex_};
   std::vector<MarkerRef> markers;
   if (last_collective_ != nullptr) markers.push_back(last_collective_);
   for (const auto& entry : last_transfers_) markers.push_back(entry.second);
-  const Marker* graphs = between_graphs_.get();
-  lock.unlock();
-  for (const MarkerRef& marker : markers) marker->await();
-  if (graphs != nullptr) graphs->await();
+  if (between_graphs_ != nullptr) markers.push_back(between_graphs_);
+  return markers;
+}
+
+void StreamOrder::await_all() const {
+  for (const MarkerRef& marker : last_markers()) marker->await();
+}
+
+bool StreamOrder::all_launches_end(const Deadline& deadline) {
+  const std::lock_guard lock{orders().mutex};
+  for (const StreamOrder* order : orders().all) {
+    try {
+      const device::ContextScope scope{order->gpu_->context()};
+      for (const MarkerRef& marker : order->last_markers()) {
+        for (Backoff backoff{true}; !marker->reached(); backoff.pause()) {
+          if (deadline.passed()) return false;
+        }
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a broken context runs nothing any more.
+    }
+  }
+  return true;
 }
 
 }  // namespace tutti::exec

@@ -3,7 +3,9 @@
 #include <memory>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
+#include "base/deadline.hpp"
 #include "exec/gpu_pools.hpp"
 #include "exec/task.hpp"
 
@@ -15,6 +17,9 @@ class StreamOrder {
  public:
   /// `spare` is a stream of the library's that nothing else uses.
   StreamOrder(std::shared_ptr<device::Gpu> gpu, device::Stream spare, bool orders_graphs);
+  ~StreamOrder();
+  StreamOrder(const StreamOrder&) = delete;
+  StreamOrder& operator=(const StreamOrder&) = delete;
 
   void before(const Task& task, const StreamState& stream);
   /// `marker` is the point after the task.
@@ -25,9 +30,12 @@ class StreamOrder {
   [[nodiscard]] bool is_clear(const Task& task) const;
   /// Waits for everything launched so far.
   void await_all() const;
+  /// Whether everything that the process's ranks have launched so far ends in time. It needs no current context.
+  [[nodiscard]] static bool all_launches_end(const Deadline& deadline);
 
  private:
   void enter_capture(const StreamState& stream);
+  [[nodiscard]] std::vector<MarkerRef> last_markers() const;
 
   std::shared_ptr<device::Gpu> gpu_;
   device::Stream spare_;
@@ -37,7 +45,7 @@ class StreamOrder {
   std::unordered_map<std::uint64_t, MarkerRef> last_transfers_;
 
   // A graph is replayed out of the library's sight, so it waits for this event and records it by itself.
-  std::unique_ptr<Marker> between_graphs_;
+  std::shared_ptr<Marker> between_graphs_;
   struct Capture {
     std::uint64_t id = 0;
     MarkerRef last_collective;

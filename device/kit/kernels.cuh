@@ -21,15 +21,20 @@ struct HotSum {
   template <int kWords>
   struct Sum {
     float2 values[kWords];
+    /// Adding to minus zero changes nothing, so the first source needs no case of its own.
+    __device__ Sum() {
+#pragma unroll
+      for (float2& value : values) value = {-0.0F, -0.0F};
+    }
   };
 
   template <int kWords>
-  __device__ void add(Sum<kWords>& sum, const Pack<kWords>& pack, std::uint32_t source) const {
+  __device__ void add(Sum<kWords>& sum, const Pack<kWords>& pack, std::uint32_t /*source*/) const {
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
       const float2 value = widen(pack.words[i]);
-      sum.values[i].x = source == 0 ? value.x : sum.values[i].x + value.x;
-      if (kPairs) sum.values[i].y = source == 0 ? value.y : sum.values[i].y + value.y;
+      sum.values[i].x += value.x;
+      if (kPairs) sum.values[i].y += value.y;
     }
   }
 
@@ -62,7 +67,7 @@ struct HotSteps {
     constexpr bool kLines = (kWires & kFlagged) != 0;
     const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : tile.source_count();
     std::uint32_t moved = 0;
-    if (kWires != kFlagged && is_packed(tile)) {
+    if (is_packed<kWires>(tile)) {
       if (sources == 1) {
         move_packs<1, 8>(tile, Copy{}, turn);
       } else if (sources == 2) {
@@ -73,10 +78,12 @@ struct HotSteps {
         move_packs<8, 1>(tile, Fold{}, turn);
       }
       moved = tile.bytes & ~15U;
-      if (moved == tile.bytes) return true;
+    } else if (kLines && tile.is_aligned(8)) {
+      if (!(sources == 1 ? move_words<1>(tile, Copy{}, turn) : move_words<8>(tile, Fold{}, turn))) return false;
+      moved = tile.bytes & ~7U;
     }
-    return sources == 1 ? move_words<1, kLines>(tile, Copy{}, moved, turn)
-                        : move_words<kLines ? 8 : 1, kLines>(tile, Fold{}, moved, turn);
+    if (moved == tile.bytes) return true;
+    return sources == 1 ? move_rest(tile, Copy{}, moved, turn) : move_rest(tile, Fold{}, moved, turn);
   }
 };
 

@@ -14,10 +14,13 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are host functions.
 namespace tutti::kit {
 
-/// Every kernel is launched with this many threads, and must leave room for this many blocks.
-inline constexpr std::uint32_t kThreads = 512;
+/// A block's first `kThreads` threads run steps, while the warps after them find the next ones.
+inline constexpr std::uint32_t kThreads = 448;
+inline constexpr std::uint32_t kSchedulers = 2;
+inline constexpr std::uint32_t kBlockThreads = kThreads + (32 * kSchedulers);
+/// Every kernel must leave room for this many blocks.
 inline constexpr std::uint32_t kBlocksPerMultiprocessor = 2;
-inline constexpr std::uint32_t kSharedWorkspaceBytes = 32 * 1024;
+inline constexpr std::uint32_t kSharedWorkspaceBytes = 44 * 1024;
 
 /// Sets of wires.
 inline constexpr std::uint32_t kBulk = 1U << TUTTI_WIRE_BULK;
@@ -25,12 +28,15 @@ inline constexpr std::uint32_t kFlagged = 1U << TUTTI_WIRE_FLAGGED;
 inline constexpr std::uint32_t kZeroCopy = 1U << TUTTI_WIRE_PULL | 1U << TUTTI_WIRE_PUSH;
 inline constexpr std::uint32_t kAllWires = kBulk | kFlagged | kZeroCopy;
 
-/// A program is a rank's plan with its links connected: all channels, then steps, operands and ports.
+/// A program is a rank's plan with its links connected: all channels, then steps, operands, each seat's channel,
+/// duties and ports. A channel has a *seat* for each operand of its widest step.
 struct Channel {
   std::uint32_t first_step;
   std::uint32_t step_count;
   std::uint32_t messages;  ///< Times that it runs, each on the next blocks; above 1 for transfers only.
-  std::uint32_t first_access;
+  std::uint32_t first_seat;
+  std::uint32_t seat_count;
+  std::uint32_t reserved;
 };
 
 struct Step {
@@ -52,6 +58,16 @@ struct Operand {
   std::uint32_t weight : 24;
   std::uint32_t kind : 8;
 };
+
+/// In a small program, each operand of each step has a scheduler thread of its own. This is that thread's part.
+struct alignas(4) Duty {
+  std::uint8_t step;
+  std::uint8_t place;  ///< Among the step's operands.
+  std::uint8_t after;  ///< A thread of the step that precedes this one in its channel.
+  std::uint8_t flags;
+};
+enum DutyFlag : std::uint8_t { kOnDuty = 1, kFirstStep = 2, kOnlyStep = 4 };
+inline constexpr std::uint32_t kDuties = 32 * kSchedulers;
 
 /// One end of a link.
 struct Port {
@@ -84,29 +100,97 @@ struct Extent {
 
 /// Where a channel stands.
 struct Cursor {
-  std::uint64_t tile;
+  std::uint32_t tile;
   std::uint32_t step;
   std::uint32_t message;
-  std::uint32_t blocked_port;
   std::uint16_t more;  ///< A step has a further tile.
-  std::uint16_t lent;
+  std::uint16_t lent;  ///< The step has made its loans, and waits for their return.
 };
 
-/// One tile of one step, ready to run.
-struct Job {
-  std::uint64_t part_bytes;
-  std::uint64_t first;  ///< Its first byte, counted in its block.
+/// One tile of one step.
+struct alignas(16) Job {
   std::uint32_t bytes;
-  std::uint32_t step;
+  std::uint32_t source_count;
   std::uint32_t first_access;
-  std::uint16_t started;
-  std::uint16_t moves;  ///< 0 if there is nothing to copy.
+  std::uint32_t misalignment;  ///< The low four bits of all its addresses, joined by OR.
+  std::uint32_t operand_count;
+  std::uint32_t step;
+  std::uint64_t first;  ///< Its first byte, counted in its block.
 };
 
 /// Where a job's operand is.
 struct alignas(16) Access {
   std::uint64_t address;
   std::uint64_t flag;  ///< Of its lines, on the flagged wire; else 0.
+};
+
+/// What an operand does with its link.
+enum Role : std::uint32_t {
+  kNoLink,
+  kAwaitsReturn,
+  kWritesBulk,
+  kWritesLines,
+  kLends,
+  kReadsBulk,
+  kReadsLines,
+  kPulls,
+  kPushes
+};
+
+/// What a step tells a peer: a header, or a credit in `line.value`.
+struct Notice {
+  Line line;
+  std::uint64_t address;
+  Role role;
+  std::uint32_t port;
+};
+
+/// An operand of a channel's next step, with everything worked out that does not depend on a peer.
+struct Seat {
+  Notice notice;  ///< Until a reader takes its message, `line` is the header that it expects.
+  Access access;
+  std::uint64_t watched;  ///< The header or credit that it waits for; 0 once it is ready.
+  std::uint64_t number;   ///< Of its message.
+};
+
+/// The bytes of its block that a step works through, in tiles.
+struct Stretch {
+  std::uint64_t start;
+  std::uint64_t length;
+  std::uint32_t tile_bytes;
+  std::uint32_t pass_bytes;  ///< A tile of every lane.
+};
+
+/// One lane's view of a port.
+struct LinkEnd {
+  std::uint64_t queue;  ///< Also the address of its credit.
+  std::uint32_t slot_bytes;
+  std::uint32_t depth;
+  Role role;
+  std::uint32_t port;
+};
+
+/// What a duty works out once. Its size keeps neighbours in different banks of shared memory.
+struct alignas(16) Brief {
+  Stretch stretch;
+  LinkEnd end;
+  std::uint64_t base;  ///< Of a buffer's block, or the offer for that.
+  std::uint64_t channel_length;
+  std::uint32_t source_count;
+  std::uint32_t operand_count;
+  std::uint32_t step;
+  std::uint32_t reserved;
+};
+
+enum Stage : std::uint32_t { kToAim, kAimed, kEnded };
+
+struct ChannelState {
+  Job job;  ///< Its next one, once it is aimed.
+  Cursor cursor;
+  Stage stage;
+  std::uint32_t blocked_at;  ///< The last look at which one of its seats was not ready.
+  std::uint32_t misalignment;
+  std::uint32_t lends;
 };
 
 enum NoteKind : std::uint32_t { kNoNote, kMismatchNote, kTimeoutNote, kSendCapacityNote, kRecvCapacityNote, kWaitNote };
@@ -143,6 +227,7 @@ enum CallFlag : std::uint32_t {
   kWakesItself = 32,  ///< A peer rings no doorbell, so the rank must not sleep between phases.
   kStreaming = 64,    ///< The buffers exceed the cache, and should not push the links out of it.
   kOwnSteps = 128,
+  kHasDuties = 256,  ///< The program has kDuties of them, and they suit the call.
 };
 
 struct Buffer {
@@ -150,6 +235,21 @@ struct Buffer {
   std::uint64_t origin;  ///< Zero-copy: this rank's address `a` is `view + rank * stride + a - origin` to its peers.
   std::uint64_t view;
   std::uint64_t stride;
+};
+
+/// A block's working memory holds its call's words, the program unless that is inline, and then the rest of these, at
+/// offsets in bytes. There are two sets of notices, accesses and jobs: one is filled while the other is in use.
+struct WorkspaceLayout {
+  std::uint32_t program;
+  std::uint32_t port_states;
+  std::uint32_t seats;
+  std::uint32_t briefs;
+  std::uint32_t accesses;
+  std::uint32_t jobs;
+  std::uint32_t notices;  ///< From here on it starts zeroed.
+  std::uint32_t channel_states;
+  std::uint32_t end;
+  std::uint32_t reserved;
 };
 
 /// One rank's part of a launch. The input's extents follow it, then the output's, then the program if that is inline.
@@ -160,9 +260,12 @@ struct Call {
   std::uint32_t program_words;
   std::uint32_t port_count;
   std::uint32_t channel_count;
-  std::uint32_t access_count;
+  std::uint32_t seat_count;
+  WorkspaceLayout layout;
   std::uint32_t step_count;
   std::uint32_t operand_count;
+  std::uint32_t split_channel;  ///< The second scheduler's first channel, and its first seat.
+  std::uint32_t split_seat;
   std::uint32_t extent_counts[2];
   Buffer buffers[2];
   std::uint64_t block_bytes;
@@ -213,29 +316,6 @@ struct Launch {
   std::uint32_t reserved;
   std::uint64_t words[kLaunchWords];
 };
-
-/// A lane's working memory holds its call's words, the program unless that is inline, and then these, in words.
-struct WorkspaceLayout {
-  std::uint32_t program;
-  std::uint32_t states;
-  std::uint32_t accesses;
-  std::uint32_t jobs;
-  std::uint32_t cursors;
-  std::uint32_t end;
-};
-
-TUTTI_HOST_DEVICE constexpr WorkspaceLayout workspace_layout(std::uint32_t call_words, bool inline_program,
-                                                             std::uint32_t program_words, std::uint32_t ports,
-                                                             std::uint32_t channels, std::uint32_t accesses) {
-  WorkspaceLayout layout{};
-  layout.program = inline_program ? call_words - program_words : call_words;
-  layout.states = (layout.program + program_words + 1) & ~1U;
-  layout.accesses = layout.states + (ports * 2);
-  layout.jobs = layout.accesses + (accesses * 2);
-  layout.cursors = layout.jobs + (channels * std::uint32_t{sizeof(Job) / 8});
-  layout.end = (layout.cursors + (channels * std::uint32_t{sizeof(Cursor) / 8}) + 1) & ~1U;
-  return layout;
-}
 
 template <typename T>
 TUTTI_HOST_DEVICE T* at(std::uint64_t address) {

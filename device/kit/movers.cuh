@@ -34,12 +34,7 @@ struct Copy {
 
 namespace detail {
 
-/// This warp's first unit. Jobs of few units start at different warps.
-__device__ __forceinline__ std::uint32_t first_unit(std::uint32_t units, std::uint32_t& turn) {
-  const std::uint32_t first = ((threadIdx.x / 32) - turn) % (kThreads / 32);
-  turn += units;
-  return first;
-}
+using Warps = Teams<kWarpThreads>;
 
 // These take their conditions as predicates, since a branch around each load would keep them from being issued
 // together.
@@ -72,51 +67,57 @@ __device__ __forceinline__ void store_pack(std::uint64_t address, const Pack<4>&
       "r"(static_cast<std::uint32_t>(wanted)), "r"(brief));
 }
 
-__device__ __forceinline__ Line load_line_if(std::uint64_t address, bool wanted) {
+/// Loads the line for byte `offset` of a flagged operand, or else the plain word there. Either has come if its flag is
+/// the operand's.
+__device__ __forceinline__ Line load_line_or_word(const Access& operand, std::uint32_t offset) {
+  // Read anew for each load, since holding eight of them would spill the lines.
+  const auto& access = static_cast<const volatile Access&>(operand);
+  const std::uint64_t flag = access.flag;
+  const std::uint64_t address = access.address + (flag != 0 ? 2 * offset : offset);
   Line line;
   asm volatile(
-      "{.reg .pred w; .reg .b128 t; setp.ne.u32 w, %3, 0; mov.b64 %0, 0; mov.b128 t, {%0, %0};"
-      "@w ld.relaxed.sys.global.b128 t, [%2]; mov.b128 {%0, %1}, t;}"
+      "{.reg .pred l; .reg .b128 t; setp.ne.u64 l, %3, 0; mov.b128 t, {%3, %3};"
+      "@l ld.relaxed.sys.global.b128 t, [%2]; mov.b128 {%0, %1}, t; @!l ld.global.cg.u64 %0, [%2];}"
       : "=&l"(line.value), "=&l"(line.flag)
-      : "l"(address), "r"(static_cast<std::uint32_t>(wanted)));
+      : "l"(address), "l"(flag));
   return line;
+}
+
+__device__ __forceinline__ void store_line_or_word(const Access& access, std::uint32_t offset, std::uint64_t word) {
+  asm volatile(
+      "{.reg .pred l; .reg .b128 t; setp.ne.u64 l, %2, 0; mov.b128 t, {%1, %2};"
+      "@l st.relaxed.sys.global.b128 [%0], t; @!l st.global.u64 [%0], %1;}" ::"l"(
+          access.address + (access.flag != 0 ? 2 * offset : offset)),
+      "l"(word), "l"(access.flag));
 }
 
 /// A bit for each of the first 32 operands that is a caller's buffer too large to stay in L2.
 __device__ __forceinline__ std::uint32_t brief_operands(const Tile& tile) {
-  const std::uint32_t i = threadIdx.x % 32;
-  const bool brief = (tile.call.flags & kStreaming) != 0 && i < tile.operand_count() &&
-                     ((tile.step.wires & kZeroCopy) != 0 || tile.kind(i) <= TUTTI_OPERAND_OUTPUT);
-  return __ballot_sync(~0U, static_cast<int>(brief));
+  if ((tile.call.flags & kStreaming) == 0) return 0;
+  const std::uint32_t i = threadIdx.x % kWarpThreads;
+  return warp_ballot(i < tile.operand_count() &&
+                     ((tile.step().wires & kZeroCopy) != 0 || tile.kind(i) <= TUTTI_OPERAND_OUTPUT));
 }
 
-/// The slow half of load_word().
-__device__ __noinline__ inline std::uint64_t load_ragged(std::uint64_t address, std::uint32_t bytes) {
-  if (bytes >= 8 && address % 4 == 0)
-    return at<std::uint32_t>(address)[0] | std::uint64_t{at<std::uint32_t>(address)[1]} << 32U;
+/// Up to 8 of `bytes` bytes, at any address.
+__device__ __forceinline__ std::uint64_t load_ragged(std::uint64_t address, std::uint32_t bytes) {
+  if ((bytes >= 8 || bytes == 4) && address % 4 == 0)
+    return at<std::uint32_t>(address)[0] | std::uint64_t{bytes >= 8 ? at<std::uint32_t>(address)[1] : 0} << 32U;
   std::uint64_t word = 0;
 #pragma unroll
   for (std::uint32_t i = 0; i < 8; ++i) word |= i < bytes ? std::uint64_t{at<std::uint8_t>(address)[i]} << (8 * i) : 0;
   return word;
 }
 
-__device__ __noinline__ inline void store_ragged(std::uint64_t address, std::uint64_t word, std::uint32_t bytes) {
+__device__ __forceinline__ void store_ragged(std::uint64_t address, std::uint64_t word, std::uint32_t bytes) {
   if (bytes >= 8 && address % 4 == 0) {
     at<std::uint32_t>(address)[0] = static_cast<std::uint32_t>(word);
     at<std::uint32_t>(address)[1] = static_cast<std::uint32_t>(word >> 32U);
     return;
   }
+#pragma unroll 1
   for (std::uint32_t i = 0; i < 8 && i < bytes; ++i)
     at<std::uint8_t>(address)[i] = static_cast<std::uint8_t>(word >> (8 * i));
-}
-
-/// Up to 8 of `bytes` bytes, at any address.
-__device__ __forceinline__ std::uint64_t load_word(std::uint64_t address, std::uint32_t bytes) {
-  return bytes >= 8 && address % 8 == 0 ? __ldcg(at<std::uint64_t>(address)) : load_ragged(address, bytes);
-}
-
-__device__ __forceinline__ void store_word(std::uint64_t address, std::uint64_t word, std::uint32_t bytes) {
-  bytes >= 8 && address % 8 == 0 ? __stcg(at<std::uint64_t>(address), word) : store_ragged(address, word, bytes);
 }
 
 __device__ __forceinline__ Pack<2> as_pack(std::uint64_t word) {
@@ -126,13 +127,34 @@ __device__ __forceinline__ std::uint64_t as_word(const Pack<2>& pack) {
   return pack.words[0] | std::uint64_t{pack.words[1]} << 32U;
 }
 
+/// Adds the words at `offset` of `kCount` sources. A flagged source's writer is already in its step, so its lines come
+/// unless it dies; returns false on the abort that then follows.
+template <int kCount, typename Fold, typename Sum>
+__device__ __forceinline__ bool add_words(const Tile& tile, const Fold& fold, Sum& sum, std::uint32_t first,
+                                          std::uint32_t offset) {
+  const Access* accesses = tile.accesses + first;
+  Line lines[kCount];
+  // All loads are repeated together until every line is there.
+  for (std::uint32_t polls = 1;; ++polls) {
+#pragma unroll
+    for (int s = 0; s < kCount; ++s) lines[s] = load_line_or_word(accesses[s], offset);
+    std::uint64_t missing = 0;
+#pragma unroll
+    for (int s = 0; s < kCount; ++s) missing |= lines[s].flag ^ static_cast<const volatile Access*>(accesses)[s].flag;
+    if (missing == 0) break;
+    if (polls % 1024 == 0 && aborted(tile.call)) return false;
+  }
+#pragma unroll
+  for (int s = 0; s < kCount; ++s) fold.add(sum, as_pack(lines[s].value), first + s);
+  return true;
+}
+
 }  // namespace detail
 
 /// Whether move_packs() can serve the tile: no operand is flagged, and all are aligned to 16 bytes.
+template <std::uint32_t kWires>
 __device__ __forceinline__ bool is_packed(const Tile& tile) {
-  std::uint64_t odd = 0;
-  for (std::uint32_t i = threadIdx.x % 32; i < tile.operand_count(); i += 32) odd |= tile.accesses[i].address % 16;
-  return (tile.step.wires & kFlagged) == 0 && detail::Warp::all(odd == 0);
+  return kWires != kFlagged && tile.is_aligned(16) && ((kWires & kFlagged) == 0 || (tile.step().wires & kFlagged) == 0);
 }
 
 /// Moves the tile's whole 16-byte packs. Each thread has `kPacks` loads from each of `kSources` sources in flight.
@@ -144,10 +166,10 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
   const std::uint32_t sources = tile.source_count();
   const std::uint32_t operands = tile.operand_count();
   const Access* accesses = tile.accesses;
-  const std::uint32_t start = detail::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
+  const std::uint32_t start = detail::Warps::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
   if (start >= end) return;
   const std::uint32_t brief = detail::brief_operands(tile);
-  for (std::uint32_t offset = start + (threadIdx.x % 32 * 16); offset < end; offset += kThreads / 32 * kUnit) {
+  for (std::uint32_t offset = start + (threadIdx.x % 32 * 16); offset < end; offset += detail::kWarps * kUnit) {
     typename Fold::template Sum<4> sums[kPacks]{};
     std::uint32_t first = 0;
     do {
@@ -173,7 +195,7 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
     Pack<4> results[kPacks];
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) results[p] = fold.template result<4>(sums[p]);
-#pragma unroll 1
+#pragma unroll(kPacks == 1 ? 4 : 1)
     for (std::uint32_t d = sources; d < operands; ++d) {
       const std::uint64_t address = accesses[d].address + offset;
 #pragma unroll
@@ -185,59 +207,63 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
   }
 }
 
-/// Moves the tile from byte `begin` on, 8 bytes a thread, whatever its wires and alignment. A flagged source's writer
-/// is already in its step, so its lines come unless it dies; returns false on the abort that then follows.
-template <int kSources, bool kLines, typename Fold>
-__device__ __forceinline__ bool move_words(const Tile& tile, const Fold& fold, std::uint32_t begin,
-                                           std::uint32_t& turn) {
+/// Moves the whole 8-byte words of a tile that is aligned to them, on any wires, with up to `kSources` loads in flight.
+/// Returns false on an abort.
+template <int kSources, typename Fold>
+__device__ __forceinline__ bool move_words(const Tile& tile, const Fold& fold, std::uint32_t& turn) {
   constexpr std::uint32_t kUnit = 32 * 8;
-  const std::uint32_t sources = tile.source_count();
-  const std::uint32_t operands = tile.operand_count();
-  const Access* accesses = tile.accesses;
-  const std::uint32_t start = begin + (detail::first_unit((tile.bytes - begin + kUnit - 1) / kUnit, turn) * kUnit);
-  if (start >= tile.bytes) return true;
-  // A step has seldom more than one source that is not flagged. Its load goes out ahead of the lines'.
-  const std::uint32_t lane = threadIdx.x % 32;
-  const std::uint32_t early =
-      __ffs(static_cast<int>(__ballot_sync(~0U, static_cast<int>(lane < sources && accesses[lane].flag == 0)))) - 1;
-  for (std::uint32_t offset = start + (lane * 8); offset < tile.bytes; offset += kThreads * 8) {
-    const std::uint32_t left = tile.bytes - offset;
-    const std::uint64_t early_word = early < sources ? detail::load_word(accesses[early].address + offset, left) : 0;
+  const std::uint32_t end = tile.bytes & ~7U;
+  const std::uint32_t start = detail::Warps::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
+#pragma unroll 1
+  for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < end; offset += kThreads * 8) {
+    const std::uint32_t sources = kSources == 1 ? 1 : tile.source_count();
     typename Fold::template Sum<2> sum{};
-    for (std::uint32_t first = 0; first < sources; first += kSources) {
-      Line lines[kSources]{};
-      // All of a group's loads are repeated together until every line is there.
-      for (std::uint32_t polls = 1; kLines; ++polls) {
-        std::uint64_t missing = 0;
-#pragma unroll
-        for (int s = 0; s < kSources; ++s) {
-          const bool present = s == 0 || first + s < sources;
-          const Access access = accesses[present ? first + s : 0];
-          lines[s] = detail::load_line_if(access.address + (2 * offset), present && access.flag != 0);
-        }
-#pragma unroll
-        for (int s = 0; s < kSources; ++s) {
-          if (s == 0 || first + s < sources)
-            missing |= lines[s].flag ^ static_cast<const volatile Access*>(accesses)[first + s].flag;
-        }
-        if (missing == 0) break;
-        if (polls % 1024 == 0 && aborted(tile.call)) return false;
-      }
-#pragma unroll
-      for (int s = 0; s < kSources; ++s) {
-        if (s != 0 && first + s >= sources) continue;
-        std::uint64_t word = first + s == early ? early_word : lines[s].value;
-        if (lines[s].flag == 0 && first + s != early)
-          word = detail::load_ragged(accesses[first + s].address + offset, left);
-        fold.add(sum, detail::as_pack(word), first + s);
+    std::uint32_t done = 0;
+#pragma unroll 1
+    for (; sources - done >= kSources; done += kSources) {
+      if (!detail::add_words<kSources>(tile, fold, sum, done, offset)) return false;
+    }
+    if (kSources > 4 && (sources & 4U) != 0) {
+      if (!detail::add_words<4>(tile, fold, sum, done, offset)) return false;
+      done += 4;
+    }
+    if (kSources > 2 && (sources & 2U) != 0) {
+      if (!detail::add_words<2>(tile, fold, sum, done, offset)) return false;
+      done += 2;
+    }
+    if (kSources > 1 && (sources & 1U) != 0 && !detail::add_words<1>(tile, fold, sum, done, offset)) return false;
+    const std::uint64_t word = detail::as_word(fold.template result<2>(sum));
+#pragma unroll 4
+    for (std::uint32_t d = sources, operands = tile.operand_count(); d < operands; ++d)
+      detail::store_line_or_word(tile.accesses[d], offset, word);
+  }
+  return true;
+}
+
+/// Moves the tile from byte `begin` on, whatever its wires and alignment. Returns false on an abort.
+template <typename Fold>
+__device__ __forceinline__ bool move_rest(const Tile& tile, const Fold& fold, std::uint32_t begin,
+                                          std::uint32_t& turn) {
+  constexpr std::uint32_t kUnit = 32 * 8;
+  const std::uint32_t start =
+      begin + (detail::Warps::first_unit((tile.bytes - begin + kUnit - 1) / kUnit, turn) * kUnit);
+#pragma unroll 1
+  for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < tile.bytes; offset += kThreads * 8) {
+    typename Fold::template Sum<2> sum{};
+#pragma unroll 1
+    for (std::uint32_t s = 0; s < tile.source_count(); ++s) {
+      if (tile.accesses[s].flag == 0) {
+        fold.add(sum, detail::as_pack(detail::load_ragged(tile.accesses[s].address + offset, tile.bytes - offset)), s);
+      } else if (!detail::add_words<1>(tile, fold, sum, s, offset)) {
+        return false;
       }
     }
     const std::uint64_t word = detail::as_word(fold.template result<2>(sum));
 #pragma unroll 1
-    for (std::uint32_t d = sources; d < operands; ++d) {
-      const Access access = accesses[d];
-      kLines&& access.flag != 0 ? store_line(access.address + (2 * offset), {word, access.flag})
-                                : detail::store_word(access.address + offset, word, left);
+    for (std::uint32_t d = tile.source_count(); d < tile.operand_count(); ++d) {
+      const Access access = tile.accesses[d];
+      access.flag != 0 ? store_line(access.address + (2 * offset), {word, access.flag})
+                       : detail::store_ragged(access.address + offset, word, tile.bytes - offset);
     }
   }
   return true;

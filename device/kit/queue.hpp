@@ -25,6 +25,7 @@ struct alignas(16) Line {
 /// Written by the queue's reader.
 struct QueueControl {
   alignas(128) std::uint64_t credit;  ///< Messages that it has finished with, or 0.
+  std::uint64_t zero;                 ///< The rest of the credit's line.
   alignas(64) std::uint64_t claim;    ///< Settles the race between using a loan and revoking it.
 };
 

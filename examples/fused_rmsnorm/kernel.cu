@@ -11,7 +11,7 @@ inline constexpr std::uint32_t kWires = kit::kBulk | kit::kZeroCopy;
 template <typename Type>
 struct Steps {
   using Stored = typename Type::Stored;
-  static constexpr std::uint32_t kTeams = kit::kThreads / kTeam;
+  using Teams = kit::Teams<kTeam>;
 
   static __device__ bool run(const kit::Tile& tile, std::uint32_t& turn) {
     if (!normalises(tile.source_count(), tile.kind(tile.source_count()))) {
@@ -20,11 +20,11 @@ struct Steps {
     const auto arguments = tile.arguments<Arguments>();
     const std::uint32_t rows = tile.bytes / tile.call.granule_bytes;
     const Stored* weight = tile.extra<Stored>(kWeight);
-    const bool aligned = kit::is_packed(tile);
-    for (std::uint32_t row = ((threadIdx.x / kTeam) - turn) % kTeams; row < rows; row += kTeams) {
+    const bool aligned = tile.is_aligned(kPackBytes);
+    for (std::uint32_t row = Teams::first_unit(rows, turn); row < rows; row += Teams::kTeams) {
       const std::uint32_t first = row * arguments.hidden;
       const Stored* sum = tile.data<Stored>(0) + first;
-      Stored* residual = tile.extra<Stored>(kResidual) + (tile.first_byte / sizeof(Stored)) + first;
+      Stored* residual = tile.extra<Stored>(kResidual) + (tile.first_byte() / sizeof(Stored)) + first;
       Stored* out = tile.data<Stored>(1) + first;
       if (aligned) {
         normalise_row<Type, true>(sum, residual, weight, out, arguments);
@@ -32,7 +32,6 @@ struct Steps {
         normalise_row<Type, false>(sum, residual, weight, out, arguments);
       }
     }
-    turn += rows;
     return true;
   }
 };

@@ -8,16 +8,15 @@ namespace int8 {
 
 struct Steps {
   static constexpr std::uint32_t kWarp = 32;
-  static constexpr std::uint32_t kWarps = tutti::kit::kThreads / kWarp;
   static constexpr std::uint32_t kShare = kGroup / kWarp;
+  using Warps = tutti::kit::Teams<kWarp>;
 
   static __device__ bool run(const tutti::kit::Tile& tile, std::uint32_t& turn) {
     const std::uint32_t count = tile.bytes / sizeof(float);
     const std::uint32_t groups = (count + kGroup - 1) / kGroup;
-    for (std::uint32_t group = ((threadIdx.x / kWarp) - turn) % kWarps; group < groups; group += kWarps) {
+    for (std::uint32_t group = Warps::first_unit(groups, turn); group < groups; group += Warps::kTeams) {
       run_group(tile, group, count);
     }
-    turn += groups;
     return true;
   }
 
@@ -46,7 +45,7 @@ struct Steps {
       for (const float value : values) scale = fmaxf(scale, magnitude(value));
       for (int mask = 1; mask < int{kWarp}; mask *= 2) scale = fmaxf(scale, __shfl_xor_sync(~0U, scale, mask));
       scale /= kLevels;
-      const std::uint64_t element = (tile.first_byte / sizeof(float)) + first;
+      const std::uint64_t element = (tile.first_byte() / sizeof(float)) + first;
       for (std::uint32_t i = 0; i < kShare; ++i) {
         const std::int8_t level = encode(values[i], scale, rounding_offset(tile.arguments<Arguments>(), element + i));
         word |= std::uint32_t{static_cast<std::uint8_t>(level)} << (8 * i);

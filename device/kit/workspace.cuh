@@ -1,0 +1,199 @@
+/// @file
+/// A block's working memory: filled at the start of a launch, and saved between phases.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lane.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are host functions.
+namespace tutti::kit::detail {
+
+inline constexpr std::uint32_t kWarpThreads = 32;
+inline constexpr std::uint32_t kWarps = kThreads / kWarpThreads;
+
+enum News : std::uint32_t {
+  kBusy = 1,      ///< It took steps whose notices must wait for the end of the round.
+  kFinished = 2,  ///< All its channels have ended.
+  kResting = 4,   ///< It is finished, or has given up waiting in this phase.
+  kTook = 8,
+  kWorried = 16,  ///< It has waited for long.
+  kOneJob = 256,  ///< The bits from here on count its jobs.
+};
+
+/// What the schedulers tell the block when a round starts.
+struct alignas(16) Round {
+  std::uint32_t news[kSchedulers];
+  std::uint32_t passed[kSchedulers];  ///< With duties: a bit for each thread whose step the round completes.
+
+  [[nodiscard]] __device__ bool any(News flag) const { return ((news[0] | news[1]) & flag) != 0; }
+  [[nodiscard]] __device__ bool all(News flag) const { return (news[0] & news[1] & flag) != 0; }
+};
+
+/// What a block keeps in static shared memory.
+struct Desk {
+  Round rounds[2];
+  std::uint32_t wanted_round;  ///< Set when the schedulers should stop looking, and start that round.
+  std::uint32_t sequence;
+  std::uint32_t seat_count;
+  std::uint32_t worried_round;
+  Patience patience;
+  std::uint64_t idle_since;
+};
+
+extern __shared__ __align__(16) std::byte shared_workspace[];
+
+struct Workspace {
+  std::byte* base;
+
+  template <typename T>
+  [[nodiscard]] __device__ T* at(std::uint32_t offset) const {
+    return reinterpret_cast<T*>(base + offset);
+  }
+  [[nodiscard]] __device__ const Call& call() const { return *at<Call>(0); }
+  [[nodiscard]] __device__ Extent* extents() const { return at<Extent>(sizeof(Call)); }
+  [[nodiscard]] __device__ ChannelState* channel_states() const {
+    return at<ChannelState>(call().layout.channel_states);
+  }
+  [[nodiscard]] __device__ Seat* seats() const { return at<Seat>(call().layout.seats); }
+  [[nodiscard]] __device__ Access* accesses() const { return at<Access>(call().layout.accesses); }
+  /// The lists of two rounds of each scheduler, interleaved.
+  [[nodiscard]] __device__ Job* jobs() const { return at<Job>(call().layout.jobs); }
+  static __device__ std::uint32_t job_index(std::uint32_t round, std::uint32_t scheduler, std::uint32_t job) {
+    return (job * 2 * kSchedulers) + (round % 2 * kSchedulers) + scheduler;
+  }
+
+  template <std::uint32_t kWires>
+  [[nodiscard]] __device__ __forceinline__ Lane<kWires> lane(std::uint32_t sequence) const {
+    Lane<kWires> lane{};
+    lane.point_at(&call(), at<std::uint64_t>(call().layout.program));
+    lane.extents = extents();
+    lane.states = at<PortState>(call().layout.port_states);
+    lane.index = blockIdx.x;
+    lane.sequence = sequence;
+    return lane;
+  }
+};
+
+/// With programmatic dependent launch a kernel starts early, and may read only constants until this returns.
+__device__ __forceinline__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Only for a block that no longer waits for one that has yet to start, since the next kernel takes up room.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Copies the call and the program, which no earlier kernel writes. Three parts of the block each do their own part.
+template <bool kAnyWorkspace>
+__device__ __forceinline__ void fill_workspace(const std::uint64_t* launched, Workspace& workspace) {
+  constexpr std::uint32_t kQuarter = kBlockThreads / 4;
+  const std::uint64_t entry = launched[blockIdx.y];
+  const std::uint64_t* words = launched + static_cast<std::uint32_t>(entry);
+  const auto& call = *reinterpret_cast<const Call*>(words);
+  if (kAnyWorkspace && call.workspace != 0)
+    workspace.base = at<std::byte>(call.workspace) + (std::size_t{blockIdx.x} * call.layout.end);
+
+  if (threadIdx.x < 2 * kQuarter) {
+    const std::uint32_t count = call.program != 0 ? call.program_words : 0;
+    std::uint64_t* program = workspace.at<std::uint64_t>(call.layout.program);
+#pragma unroll 1
+    for (std::uint32_t i = threadIdx.x; i < count; i += 2 * kQuarter) {
+      const bool pair = i + (2 * kQuarter) < count;
+      const std::uint64_t second = pair ? __ldg(at<std::uint64_t>(call.program) + i + (2 * kQuarter)) : 0;
+      program[i] = __ldg(at<std::uint64_t>(call.program) + i);
+      if (pair) program[i += 2 * kQuarter] = second;
+    }
+  } else if (threadIdx.x < 3 * kQuarter) {
+#pragma unroll 1
+    for (std::uint32_t i = threadIdx.x % kQuarter; i < entry >> 32U; i += kQuarter)
+      workspace.at<std::uint64_t>(0)[i] = words[i];
+  } else {
+#pragma unroll 1
+    for (std::uint32_t i = call.layout.notices + (16 * (threadIdx.x % kQuarter)); i < call.layout.end;
+         i += 16 * kQuarter)
+      *workspace.at<uint4>(i) = {};
+  }
+}
+
+/// Fetches the lane's counters, and each writer's credit with them, so that its first step need not look. Returns
+/// false on one thread if the lane failed in an earlier call.
+__device__ __forceinline__ bool load_states(Workspace workspace, Desk& desk) {
+  const Call& call = workspace.call();
+  if (threadIdx.x == kThreads - 1) {
+    const LaneState state = at<LaneState>(call.lane_states)[blockIdx.x];
+    const bool counts = blockIdx.x == 0 && (call.flags & kTransfer) == 0;
+    desk.wanted_round = 0;
+    desk.worried_round = ~0U;
+    desk.sequence = counts ? static_cast<std::uint32_t>(state.collectives) + 1 : 0;
+    return state.failed == 0;
+  }
+  const Port* ports = workspace.at<Port>(call.layout.program + (8 * call.program_words)) - call.port_count;
+#pragma unroll 1
+  for (std::uint32_t i = threadIdx.x; i < call.port_count; i += kThreads - 1) {
+    const Port& port = ports[i];
+    const auto state = __ldcg(at<ulonglong2>(port.states) + blockIdx.x);
+    const std::uint64_t queue = port.queues + (std::uint64_t{blockIdx.x} * port.lane_bytes);
+    const std::uint64_t credit = port.writes != 0 ? load_acquire(queue) : 0;
+    workspace.at<PortState>(call.layout.port_states)[i] = {state.x,
+                                                           credit != 0 ? credit - call.counter_start : state.y};
+  }
+  return true;
+}
+
+/// Returns false if a count exceeds its buffer.
+__device__ __noinline__ inline bool load_dynamic_extents(const Call& call, Extent* extents) {
+  await_previous_kernel();
+  for (std::uint32_t i = threadIdx.x; i < 2 * call.rank_count; i += kBlockThreads)
+    extents[i] = read_dynamic_extent(call, i);
+  __syncthreads();
+  return __syncthreads_and(
+             static_cast<int>(threadIdx.x != 0 || settle_dynamic_extents(call, extents, blockIdx.x == 0))) != 0;
+}
+
+__device__ __forceinline__ void save_port_states(Workspace workspace) {
+  const Call& call = workspace.call();
+  const Port* end = workspace.at<Port>(call.layout.program + (8 * call.program_words));
+#pragma unroll 1
+  for (std::uint32_t i = threadIdx.x; i < call.port_count; i += kThreads) {
+    at<PortState>((end - call.port_count)[i].states)[blockIdx.x] = workspace.at<PortState>(call.layout.port_states)[i];
+  }
+}
+
+__device__ __forceinline__ Cursor* kept_cursors(const Call& call) {
+  return at<Cursor>(call.resume + (std::uint64_t{8} * call.lanes)) + (std::size_t{blockIdx.x} * call.channel_count);
+}
+
+/// Takes up where the last phase stopped. Returns false if the lane ended there.
+__device__ __noinline__ inline bool resume_phase(const Call& call, ChannelState* channels) {
+  await_previous_kernel();
+  for (std::uint32_t i = threadIdx.x; i < call.channel_count; i += kBlockThreads)
+    channels[i].cursor = kept_cursors(call)[i];
+  const std::uint64_t ended = call.resume + (std::uint64_t{8} * blockIdx.x);
+  return __syncthreads_or(static_cast<int>(threadIdx.x == 0 && load_acquire(ended) != 0)) == 0;
+}
+
+/// The stream sleeps until the doorbell rings, so ring it unless a peer is bound to.
+__device__ __noinline__ inline void end_phase(const Call& call, const ChannelState* channels, bool ended) {
+  for (std::uint32_t i = threadIdx.x; !ended && i < call.channel_count; i += kBlockThreads)
+    kept_cursors(call)[i] = channels[i].cursor;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    store_alone(call.resume + (std::uint64_t{8} * blockIdx.x), ended ? 1 : 0);
+    __threadfence_system();  // Of two lanes that end together, at least one sees the other.
+  }
+  __syncthreads();
+  const bool all_ended =
+      __syncthreads_and(static_cast<int>(threadIdx.x >= gridDim.x ||
+                                         load_acquire(call.resume + (std::uint64_t{8} * threadIdx.x)) != 0)) != 0;
+  if (threadIdx.x == 0 && call.doorbell != 0 && (all_ended || (call.flags & kWakesItself) != 0)) ring(call.doorbell);
+}
+
+}  // namespace tutti::kit::detail
+// NOLINTEND(modernize-avoid-c-arrays)
