@@ -15,7 +15,7 @@ namespace tutti::kit {
 template <typename To, typename From>
 TUTTI_HOST_DEVICE To bits_as(From from) {
   To to;
-  std::memcpy(&to, &from, sizeof to);
+  std::memcpy(&to, &from, sizeof to);  // NOLINT(bugprone-undefined-memory-manipulation): __half2 is plain bits.
   return to;
 }
 
@@ -36,6 +36,7 @@ struct Float {
   static constexpr Wide kLargest =
       sizeof(T) == 4 ? 0x1.fffffep127 : static_cast<T>(sizeof(T) == 4 ? 0 : 0x1.fffffffffffffp1023);
   static TUTTI_HOST_DEVICE Wide widen(Stored value) { return value; }
+  // NOLINTNEXTLINE(misc-redundant-expression): false for NaN.
   static TUTTI_HOST_DEVICE Stored narrow(Wide value) { return value == value ? value : bits_as<T>(~Bits{0} >> 1U); }
 };
 
@@ -125,8 +126,8 @@ TUTTI_HOST_DEVICE T combine(T a, T b) {
     return kOp == TUTTI_PROD ? a * b : a + b;
   } else {
     using Wrapping = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-    const Wrapping x = static_cast<std::make_unsigned_t<T>>(a);
-    const Wrapping y = static_cast<std::make_unsigned_t<T>>(b);
+    const Wrapping x{static_cast<std::make_unsigned_t<T>>(a)};
+    const Wrapping y{static_cast<std::make_unsigned_t<T>>(b)};
     if constexpr (kOp == TUTTI_PROD) return static_cast<T>(x * y);
     if constexpr (kOp == TUTTI_AND) return static_cast<T>(x & y);
     if constexpr (kOp == TUTTI_OR) return static_cast<T>(x | y);

@@ -72,7 +72,10 @@ struct Teams {
 
 /// A barrier for the threads that run steps, since __syncthreads() would wait for the schedulers. It uses barrier 15;
 /// 1 to 14 are the module's.
-__device__ __forceinline__ void sync_step() { asm volatile("barrier.sync 15, %0;" ::"n"(kThreads) : "memory"); }
+__device__ __forceinline__ void sync_step() {
+  __syncwarp();
+  asm volatile("bar.sync 15, %0;" ::"n"(kThreads) : "memory");
+}
 
 namespace detail {
 
@@ -105,6 +108,7 @@ __device__ __forceinline__ Outcome run_jobs(Workspace workspace, Desk& desk) {
     for (std::uint32_t i = 0; i < count; ++i) {
       const Job& job = jobs[i < of_first ? Workspace::job_index(0, 0, i) : Workspace::job_index(0, 1, i - of_first)];
       whole &= Steps::run(Tile{workspace.call(), job, accesses + job.first_access, job.bytes}, turn);
+      __syncwarp();
     }
     if (started.any(kWorried) && !started.any(kTook) && threadIdx.x == 0)
       whole = keep_waiting<kWires>(workspace, desk, round);

@@ -12,7 +12,8 @@ namespace tutti::kit::detail {
 /// The barrier between rounds. Returns whether any thread has failed.
 __device__ __forceinline__ bool start_round(bool failed) {
   std::uint32_t any;
-  asm volatile("{.reg .pred f; setp.ne.u32 f, %1, 0; barrier.red.or.pred f, 0, f; selp.u32 %0, 1, 0, f;}"
+  __syncwarp();  // The unaligned form of the barrier would let a warp stay split, and lose threads' stores.
+  asm volatile("{.reg .pred f; setp.ne.u32 f, %1, 0; bar.red.or.pred f, 0, f; selp.u32 %0, 1, 0, f;}"
                : "=r"(any)
                : "r"(static_cast<std::uint32_t>(failed))
                : "memory");
