@@ -35,10 +35,10 @@ install_guest_tools() { install_packages qemu-system-x86 busybox-static cpio kmo
 install_lint_tools() {
   install_test_tools
   install_packages clang-format-19 doxygen python3-venv shellcheck
-  # From version 22 it passes over system headers, which halves its time. Ubuntu 24.04 lacks that one.
-  clang_tidy='clang-tidy-22'
-  apt-cache show "$clang_tidy" &>/dev/null || clang_tidy='clang-tidy-19'
-  install_packages "$clang_tidy"
+  # From version 22 clang-tidy passes over system headers, which halves its time. Ubuntu 24.04 lacks that one.
+  llvm=22
+  apt-cache show "clang-tidy-$llvm" &>/dev/null || llvm=19
+  install_packages "clang-tidy-$llvm"
 }
 
 # usage: configure FOLDER [MESON_OPTION...]

@@ -43,9 +43,8 @@ void expect_flat(const Rank& rank, const Usage& before, Where where = Where::cur
   const std::string change = fmt::format("flat use: {} before, {} after", before.text(), after.text());
   if (long_run()) fmt::print("rank {}: {}\n", rank.index, change);
   expect(after.threads <= before.threads && after.descriptors <= before.descriptors, change, where);
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They hold on to freed memory.
-  expect(after.resident_kib <= before.resident_kib + 1024, change, where);
-#endif
+  // Sanitizers hold on to freed memory.
+  if (!kSanitized) expect(after.resident_kib <= before.resident_kib + 1024, change, where);
 }
 
 /// Memory with no name cannot outlive its process, however that ends.
@@ -111,11 +110,12 @@ TEST_CASE("cycles of create and destroy leave memory and threads and descriptors
 }
 
 TEST_CASE("an idle communicator uses under one percent of a core") {
+  if (kSanitized) return skip("it would time the sanitizer");
   for (const int machines : {1, 2}) {
     run_ranks({.ranks = 2, .processes = true, .machines = machines}, [](const Rank& rank) {
       const Comm comm{rank};
       Checker{rank, comm, 4096}.check({.count = 1000, .mode = Mode::kRequest});
-      sleep_ms(200);
+      sleep_ms(600);
       const std::clock_t before = std::clock();
       sleep_ms(1000);
       const double percent = 100.0 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;

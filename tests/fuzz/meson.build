@@ -16,6 +16,6 @@ foreach name, library : fuzzers
                       link_args: has_libfuzzer ? ['-fsanitize=fuzzer'] : [])
   if not has_libfuzzer
     test('fuzz ' + name, fuzzer, args: meson.current_source_dir() / 'corpus' / name, depends: bundled_modules,
-         timeout: 120)
+         suite: 'threadless', timeout: 120)
   endif
 endforeach

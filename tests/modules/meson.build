@@ -2,7 +2,7 @@ described = static_library('described', 'described.cpp', dependencies: [tutti_de
 
 test_modules = executable('test_modules', 'estimates_test.cpp', 'plans_test.cpp', 'topology_test.cpp', 'traffic.cpp',
                           link_with: described, dependencies: [tutti_dep, doctest_main_dep, fmt])
-test('modules', test_modules, depends: bundled_modules, timeout: 300)
+test('modules', test_modules, depends: bundled_modules, suite: 'threadless', timeout: 300)
 
 # These run real ranks, in the world that the environment names.
 test_examples = executable('test_examples', 'halving_doubling_test.cpp', 'int8_test.cpp', 'rmsnorm_test.cpp',

@@ -39,6 +39,7 @@ Rows bundled_rows() {
 TEST_CASE("every bundled plan verifies for 1 to 33 ranks, on one island and on uneven, shuffled ones") {
   Rows verified;
   for (int ranks = 1; ranks <= 33; ++ranks) {
+    if (kSanitized && !long_run() && ranks > 9 && ranks != 17) continue;  // The release build runs them all.
     const auto seed = static_cast<unsigned>(ranks);
     verify_all(Described{{.rank_count = ranks}}, verified);
     verify_all(Described{{.rank_count = ranks, .gpus_per_machine = ranks, .gpus_per_group = 2 + ranks % 5}, seed},
@@ -59,6 +60,7 @@ TEST_CASE("every bundled plan verifies with a rank a machine, and with more rank
 }
 
 TEST_CASE("ring, tree and hierarchical plans verify at 1,024 ranks") {
+  if (kSanitized && !long_run()) return skip("under a sanitizer it needs TEST_LONG=1");
   const Described cluster{{.rank_count = 1024, .ranks_per_machine = 8, .gpus_per_machine = 8}, 1};
   const auto verifies = [&](const char* collective, const char* algorithm) {
     CHECK(cluster.fault(facts(collective, 1U << 20U, 700), algorithm) == "");

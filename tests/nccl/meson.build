@@ -1,7 +1,7 @@
 test_nccl = executable('test_nccl', 'calls_test.cpp', 'comms_test.cpp', 'settings_test.cpp', link_with: libnccl,
                        dependencies: [internal, doctest_main_dep, tutti_dep])
 test('nccl', test_nccl, depends: bundled_modules, timeout: 120)
-test('nccl_interface', find_program('check-interface'), args: [libnccl], timeout: 120)
+test('nccl_interface', find_program('check-interface'), args: [libnccl], suite: 'threadless', timeout: 120)
 
 # A process of its own, since the first driver that a process loads stays.
 test_nccl_devices = executable('test_nccl_devices', 'devices_test.cpp', link_with: libnccl,

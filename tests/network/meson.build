@@ -9,7 +9,7 @@ if have_ucx
        depends: bundled_modules, timeout: 600)
   test('network over RDMA', find_program('over-rdma'), args: [test_network], env: sanitized,
        depends: bundled_modules, timeout: 600)
-  test('launchers', find_program('launchers'), args: [meson.project_build_root()],
+  test('launchers', find_program('launchers'), args: [meson.project_build_root()], env: sanitized,
        depends: [bundled_modules, crowd, tutti_command], timeout: 600)
 endif
 

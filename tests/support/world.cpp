@@ -92,11 +92,8 @@ Effort effort() {
     const bool take_turns = processes_by_default() && variable("CUDA_MPS_PIPE_DIRECTORY").empty();
     return fake_driver() || take_turns ? Effort::kLight : Effort::kFull;
   }
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-  return Effort::kLight;
-#else
+  if (kSanitized) return Effort::kLight;
   return long_run() ? Effort::kFull : Effort::kNormal;
-#endif
 }
 
 Board& board() {

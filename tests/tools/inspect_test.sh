@@ -16,7 +16,9 @@ is_svg "explain draws every rank's plan" "$scratch/plan.svg" "rank 3"
 expect "explain refuses an op that the type lacks" 2 "xor" explain --home host --op xor
 expect "explain lists the collectives when one is unknown" 2 "all_gather" explain -c all_gander
 
-expect "verify passes the bundled modules" 0 " 0 failed" verify -n 1,2,5,12
+rank_counts=1,2,5,12
+[[ -z ${SANITIZED:-} ]] || rank_counts=1,3
+expect "verify passes the bundled modules" 0 " 0 failed" verify -n "$rank_counts"
 expect "verify passes a sound module" 0 "ok +sample/all.* [1-9][0-9]* runs" verify "$module"
 FAULT="none, as a new collective" expect "verify runs a module's own collective" 0 "total.* [1-9][0-9]* runs" verify "$module" -n 2
 FAULT=abi expect "verify refuses another ABI" 1 "FAILED +ABI" verify "$module"

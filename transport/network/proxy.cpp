@@ -18,7 +18,7 @@ using std::chrono::microseconds;
 
 constexpr microseconds kStandByNap{1000};   // Between looks at whether a caller still does the work.
 constexpr microseconds kQuietAfter{200};    // Then credit that was held back goes out.
-constexpr microseconds kLongestNap{10000};  // Keeps an idle communicator far under 1% of a core.
+constexpr microseconds kLongestNap{25000};  // Keeps an idle communicator far under 1% of a core.
 constexpr std::int64_t kLongestDeliveryMs = 10000;
 
 }  // namespace

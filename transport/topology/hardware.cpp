@@ -97,8 +97,9 @@ std::shared_ptr<const Hardware> read_hardware(hwloc_topology_t tree) {
 
 std::shared_ptr<const Hardware> read_this_machine(bool with_devices) {
   const HwlocTree tree = start_hwloc(with_devices);
-  // These would start GPU runtimes, open X displays, or move the calling thread over all CPUs.
-  for (const char* component : {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero", "x86"}) {
+  // These would start GPU runtimes, open X displays, or move the calling thread over all CPUs. "pci" leaks,
+  // and only adds names to what hwloc reads from sysfs.
+  for (const char* component : {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero", "x86", "pci"}) {
     hwloc_topology_set_components(tree.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
   }
   return hwloc_topology_load(tree.get()) == 0 ? read_hardware(tree.get()) : std::make_shared<const Hardware>();
@@ -121,6 +122,8 @@ std::shared_ptr<const Hardware> Hardware::from_xml(const std::string& path, cons
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "cannot read {} '{}' ({}); give the path of a file from 'lstopo --of xml'",
          origin, path, describe_errno(errno));
   }
+  // hwloc unloads its plugins with its last tree, and libxml2 then leaks the state of each thread that has used it.
+  [[maybe_unused]] static hwloc_topology* const volatile keeps_plugins = start_hwloc(false).release();
   const HwlocTree tree = start_hwloc(true);
   if (hwloc_topology_set_xml(tree.get(), path.c_str()) != 0 || hwloc_topology_load(tree.get()) != 0) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} '{}' is not an hwloc XML file; make one with 'lstopo --of xml'", origin,
