@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
@@ -107,7 +108,12 @@ void Registry::add_file(const std::string& path, bool allow_repeat) {
 
   const auto entry = reinterpret_cast<decltype(&tutti_module_entry)>(dlsym(handle, "tutti_module_entry"));
   if (entry == nullptr) fail(TUTTI_ERROR_MODULE, "its entry is missing; define and export tutti_module_entry");
-  const std::shared_ptr<Module> module = check_module(entry(TUTTI_MODULE_ABI));
+  const std::shared_ptr<Module> module = [entry] {
+    // An entry may fill in a static table, and ranks that are threads load it at the same time.
+    static std::mutex mutex;
+    const std::lock_guard lock{mutex};
+    return check_module(entry(TUTTI_MODULE_ABI));
+  }();
   module->path = path;
   module->library = std::move(library);
   insert(module);

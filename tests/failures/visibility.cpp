@@ -26,7 +26,7 @@ int free_loopback_port() {
 
 std::string output_of(const std::string& command) {
   std::string output;
-  FILE* const pipe = popen(command.c_str(), "r");  // NOLINT(cert-env33-c): the test's own command line.
+  FILE* const pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor): the test's own command.
   expect(pipe != nullptr, command);
   for (int next = 0; (next = std::fgetc(pipe)) != EOF;) output += static_cast<char>(next);
   pclose(pipe);

@@ -10,7 +10,7 @@ namespace tutti::test {
 namespace {
 
 constexpr int kGpus = 16;
-const World kSixteen{.ranks = kGpus, .gpu = true, .processes = false, .machines = 1};
+constexpr World kSixteen{.ranks = kGpus, .gpu = true, .processes = false, .machines = 1, .seconds = 300};
 
 template <typename Hook>
 Hook hook(const char* name) {

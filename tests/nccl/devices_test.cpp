@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "tests/nccl/ranks.hpp"
 
@@ -63,7 +64,7 @@ struct GpuRank {
   [[nodiscard]] bool holds_only(float value) const {
     std::vector<float> values(kCount);
     copy(values.data(), data);
-    return std::count(values.begin(), values.end(), value) == kCount;
+    return std::cmp_equal(std::count(values.begin(), values.end(), value), kCount);
   }
   void all_reduce(ncclComm_t comm, std::size_t count = kCount) const {
     ncclAllReduce(data, data, count, ncclFloat32, ncclSum, comm, stream);

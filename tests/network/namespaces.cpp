@@ -40,7 +40,7 @@ std::uint64_t bytes_through_eth0() {
 
 void switch_port(int machine, const char* change) {
   const std::string command = fmt::format("ip -n switch link set port{} {}", machine, change);
-  expect(std::system(command.c_str()) == 0, command);  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+  expect(std::system(command.c_str()) == 0, command);  // NOLINT(bugprone-command-processor): the test's own.
 }
 
 }  // namespace

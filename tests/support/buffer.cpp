@@ -85,6 +85,7 @@ void Buffer::map_device_memory() {
   data_ = device::pointer_to(address);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Buffer::~Buffer() {
   const device::Address address = device::address_of(data_);
   switch (kind_) {

@@ -76,6 +76,7 @@ int current_gpu() {
 }
 
 Stream::Stream(bool non_blocking) { expect_cuda(cuda().stream_create(&stream_, non_blocking ? 1 : 0, 0)); }
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Stream::~Stream() { cuda().stream_destroy(stream_); }
 void Stream::synchronize(Where where) const { expect_cuda(cuda().stream_synchronize(stream_), where); }
 
@@ -95,6 +96,7 @@ Graph::Graph(const Stream& stream, bool other_threads_use_cuda, const std::funct
   expect_cuda(cuda().graph_destroy(graph));  // As PyTorch does: only the executable lives on.
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Graph::~Graph() { cuda().graph_exec_destroy(executable_); }
 void Graph::launch(const Stream& stream) const { expect_cuda(cuda().graph_launch(executable_, stream.get())); }
 

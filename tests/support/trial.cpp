@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace tutti::test {
 
 using enum Collective;
@@ -29,7 +31,7 @@ std::size_t Trial::cell(int from, int to) const {
     return random.one_in(4) ? 0 : random.below(call_.count + 1);
   };
   const auto own_block = [&](int owner) {
-    return owner == static_cast<int>(call_.seed % size_) ? call_.count : uneven(owner);
+    return std::cmp_equal(owner, call_.seed % size_) ? call_.count : uneven(owner);
   };
   if (call_.collective == kAllToAllV) return uneven(from * size_ + to);
   if (call_.collective == kAllGatherV) return own_block(from);

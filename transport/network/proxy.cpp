@@ -73,11 +73,11 @@ class Proxy::Engine {
     const std::lock_guard lock{relay_mutex_};
     try {
       deliver();
+      relay.hang_up();
     } catch (...) {
       failure_.raise(current_error());  // A destructor calls this.
     }
     closed_ = true;
-    relay.hang_up();
   }
 
   Relay relay;
