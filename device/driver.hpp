@@ -128,7 +128,9 @@ struct LaunchConfig {
   X(user_object_create, cuUserObjectCreate, (UserObject*, void*, HostFunction, unsigned, unsigned))                 \
   X(graph_retain_user_object, cuGraphRetainUserObject, (Graph, UserObject, unsigned, unsigned))                     \
   X(graph_add_event_record, cuGraphAddEventRecordNode, (GraphNode*, Graph, const GraphNode*, std::size_t, Event))   \
-  X(graph_destroy_node, cuGraphDestroyNode, (GraphNode))                                                            \
+  X(graph_add_edges, cuGraphAddDependencies_v2, (Graph, const GraphNode*, const GraphNode*, const void*, std::size_t)) \
+  X(graph_remove_edges, cuGraphRemoveDependencies_v2,                                                               \
+    (Graph, const GraphNode*, const GraphNode*, const void*, std::size_t))                                          \
   X(graph_instantiate, cuGraphInstantiateWithFlags, (GraphExec*, Graph, std::uint64_t))                             \
   X(graph_launch, cuGraphLaunch, (GraphExec, Stream))                                                               \
   X(graph_exec_destroy, cuGraphExecDestroy, (GraphExec))                                                            \
@@ -136,6 +138,7 @@ struct LaunchConfig {
 // clang-format on
 
 struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a name and a parameter list.
 #define TUTTI_DRIVER_MEMBER(member, symbol, parameters) Result(*member) parameters = nullptr;
   TUTTI_DRIVER_FUNCTIONS(TUTTI_DRIVER_MEMBER)
 #undef TUTTI_DRIVER_MEMBER

@@ -53,6 +53,12 @@ void write_calls(std::span<const Launched> tasks, std::uint64_t* words) {
   }
 }
 
+bool can_sprint(const Launched& launched) {
+  const kit::Call& call = launched.task->call;
+  return call.errands != 0 && (call.flags & kit::kUneven) == 0 &&
+         call.part_bytes <= std::uint64_t{call.lanes} * call.tile_bytes;
+}
+
 /// Enough for the task to end without spinning. Only speed depends on it: the last phase waits for whatever is left.
 std::uint32_t phases_for(const Task& task) {
   const kit::Call& call = task.call;
@@ -212,7 +218,8 @@ void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream st
 
   kit::Launch parameter;  // NOLINT(cppcoreguidelines-pro-type-member-init): only the words in use are passed.
   parameter.spill = 0;
-  parameter.reserved = 0;
+  const bool is_plain = phases == 1 && first_phase == 0 && word_count <= kit::kLaunchWords;
+  parameter.sprints = is_plain && std::all_of(tasks.begin(), tasks.end(), can_sprint) ? 1 : 0;
   std::size_t parameter_bytes = offsetof(kit::Launch, words);
   if (word_count <= kit::kLaunchWords) {
     write_calls(tasks, parameter.words);

@@ -20,6 +20,8 @@ void append_words(std::vector<std::uint64_t>& words, std::span<const T> items) {
 
 void Program::describe_in(kit::Call& call) const {
   call.program = resident;
+  call.errands = resident_errands;
+  std::copy(errands.legs.begin(), errands.legs.end(), std::begin(call.legs));
   call.program_words = static_cast<std::uint32_t>(words.size());
   call.channel_count = channel_count;
   call.step_count = step_count;
@@ -115,35 +117,7 @@ void ProgramBuilder::add_copies(std::uint32_t first_input, std::uint32_t first_o
       count);
 }
 
-/// Empty unless each step's operands can have threads in one warp of a scheduler.
-std::vector<kit::Duty> ProgramBuilder::duties() const {
-  constexpr std::uint32_t kWarp = kit::kDuties / kit::kSchedulers;
-  std::vector<std::uint32_t> first_threads;
-  std::uint32_t next = 0;
-  for (const kit::Step& step : steps_) {
-    if ((next % kWarp) + step.operand_count > kWarp) next += kWarp - (next % kWarp);
-    first_threads.push_back(next);
-    next += step.operand_count;
-    if (next > kit::kDuties || step.operand_count > kWarp) return {};
-  }
-  std::vector<kit::Duty> duties(kit::kDuties);
-  for (const kit::Channel& channel : channels_) {
-    if (channel.messages != 1) return {};
-    for (std::uint32_t i = 0; i < channel.step_count; ++i) {
-      const std::uint32_t step = channel.first_step + i;
-      const std::uint32_t before = channel.first_step + ((i + channel.step_count - 1) % channel.step_count);
-      const unsigned flags = kit::kOnDuty | (i == 0 ? kit::kFirstStep : 0) | (before == step ? kit::kOnlyStep : 0);
-      for (std::uint32_t place = 0; place < steps_[step].operand_count; ++place) {
-        duties[first_threads[step] + place] = {static_cast<std::uint8_t>(step), static_cast<std::uint8_t>(place),
-                                               static_cast<std::uint8_t>(first_threads[before]),
-                                               static_cast<std::uint8_t>(flags)};
-      }
-    }
-  }
-  return duties;
-}
-
-Program ProgramBuilder::finish(Ports* ports) const {
+Program ProgramBuilder::finish(Ports* ports, bool with_errands) const {
   Program program{.channel_count = static_cast<std::uint32_t>(channels_.size()),
                   .step_count = static_cast<std::uint32_t>(steps_.size()),
                   .operand_count = static_cast<std::uint32_t>(operands_.size()),
@@ -158,7 +132,7 @@ Program ProgramBuilder::finish(Ports* ports) const {
   }
   // Duties leave out what only ranks that take turns on a GPU need.
   const std::vector<kit::Duty> duty_list =
-      ports == nullptr || ports->spins_on_gpu() ? duties() : std::vector<kit::Duty>{};
+      ports == nullptr || ports->spins_on_gpu() ? assign_duties(channels_, steps_) : std::vector<kit::Duty>{};
   program.has_duties = !duty_list.empty();
   program.words.reserve(((channels_.size() * sizeof(kit::Channel)) + (steps_.size() * sizeof(kit::Step)) +
                          (operands_.size() * sizeof(kit::Operand)) + ((seat_channels_.size() + 1) * 4) +
@@ -171,9 +145,14 @@ Program ProgramBuilder::finish(Ports* ports) const {
   append_words<kit::Duty>(program.words, duty_list);
   if (names_.empty()) return program;
   ports->connect(names_);
+  const std::size_t first_port = program.words.size();
   for (const PortName& name : names_) {
     append_words<kit::Port>(program.words, {&ports->at(name), 1});
     program.wakes_itself = program.wakes_itself || !ports->rings(name.peer);
+  }
+  if (with_errands) {
+    program.errands = assign_errands(duty_list, steps_, operands_,
+                                     {reinterpret_cast<const kit::Port*>(&program.words[first_port]), names_.size()});
   }
   return program;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/kit/layout.hpp"
+#include "exec/duties.hpp"
 #include "exec/plan/plan.hpp"
 #include "exec/ports.hpp"
 
@@ -23,6 +24,8 @@ struct Program {
   std::uint32_t split_seat = 0;
   bool has_duties = false;
   bool wakes_itself = false;
+  Errands errands;
+  std::uint64_t resident_errands = 0;
   std::uint64_t resident = 0;  ///< Its copy in the home's memory; 0 if it travels with each launch.
 
   void describe_in(kit::Call& call) const;
@@ -40,11 +43,10 @@ class ProgramBuilder {
   void add_copies(std::uint32_t first_input, std::uint32_t first_output, std::uint32_t count);
 
   /// Connects the links that are new. `ports` may be null if there are no links.
-  [[nodiscard]] Program finish(Ports* ports) const;
+  [[nodiscard]] Program finish(Ports* ports, bool with_errands = false) const;
 
  private:
   [[nodiscard]] kit::Operand link(const PortName& name);
-  [[nodiscard]] std::vector<kit::Duty> duties() const;
   void add_channel(std::uint32_t first_step, std::uint32_t messages, std::uint32_t seats);
   void add_single_step(kit::Step step, std::span<const kit::Operand> operands, std::uint32_t messages);
 

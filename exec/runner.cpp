@@ -76,7 +76,8 @@ void Runner::stop_lanes() {
 
 std::shared_ptr<const Program> Runner::install(const ProgramBuilder& builder) {
   try {
-    auto program = std::make_shared<Program>(builder.finish(ports_.get()));
+    auto program = std::make_shared<Program>(builder.finish(ports_.get(), true));
+    if (!program->errands.words.empty()) program->resident_errands = memory_.store(program->errands.words);
     if (gpu() != nullptr) program->resident = memory_.store(program->words);
     return program;
   } catch (...) {

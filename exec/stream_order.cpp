@@ -80,23 +80,34 @@ void StreamOrder::after(const Task& task, const StreamState& stream, const Marke
   }
   (captured ? capture_.last_collective : last_collective_) = marker;
   if (between_graphs_ == nullptr) return;
-  if (!captured) {
-    between_graphs_->record(stream);
-    return;
-  }
-  // One node closes the graph, and moves behind each new call: a node for each would slow every replay.
+  captured ? close_graph(stream) : between_graphs_->record(stream);
+}
+
+/// One node closes the graph, and moves behind each new call. A node for each would fork the graph, and the driver
+/// replays only a straight line quickly. Edges can be removed during a capture, though nodes cannot.
+void StreamOrder::close_graph(const StreamState& stream) {
+  constexpr const char* kPurpose =
+      "order later calls after the graph (TUTTI_GRAPH_ORDER=off leaves that to the caller)";
   const device::Driver& driver = device::driver();
   int status = 0;
-  const device::GraphNode* leaves = nullptr;
+  const device::GraphNode* first_leaf = nullptr;
   std::size_t leaf_count = 0;
-  // A graph that allocates memory refuses to lose a node; there the old one stays.
-  if (capture_.closing_node != nullptr) static_cast<void>(driver.graph_destroy_node(capture_.closing_node));
-  capture_.closing_node = nullptr;
-  device::check(driver.stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &leaves, &leaf_count),
+  device::check(driver.stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &first_leaf, &leaf_count),
                 "examine the capture");
-  device::check(
-      driver.graph_add_event_record(&capture_.closing_node, stream.graph, leaves, leaf_count, between_graphs_->event()),
-      "order later calls after the graph (TUTTI_GRAPH_ORDER=off leaves that to the caller)");
+  std::vector<device::GraphNode> leaves{first_leaf, first_leaf + leaf_count};
+  device::GraphNode& closing = capture_.closing_node;
+  if (closing == nullptr) {
+    device::check(
+        driver.graph_add_event_record(&closing, stream.graph, leaves.data(), leaf_count, between_graphs_->event()),
+        kPurpose);
+  } else {
+    // A graph that allocates memory refuses to lose an edge; there the old ones stay.
+    for (const device::GraphNode& old : capture_.closed)
+      static_cast<void>(driver.graph_remove_edges(stream.graph, &old, &closing, nullptr, 1));
+    for (const device::GraphNode& leaf : leaves)
+      device::check(driver.graph_add_edges(stream.graph, &leaf, &closing, nullptr, 1), kPurpose);
+  }
+  capture_.closed = std::move(leaves);
 }
 
 void StreamOrder::note_copy(const Transfer& transfer, const StreamState& stream, const MarkerRef& marker) {

@@ -35,6 +35,7 @@ class StreamOrder {
 
  private:
   void enter_capture(const StreamState& stream);
+  void close_graph(const StreamState& stream);
   [[nodiscard]] std::vector<MarkerRef> last_markers() const;
 
   std::shared_ptr<device::Gpu> gpu_;
@@ -51,6 +52,7 @@ class StreamOrder {
     MarkerRef last_collective;
     std::unordered_map<std::uint64_t, MarkerRef> last_transfers;
     device::GraphNode closing_node = nullptr;
+    std::vector<device::GraphNode> closed;  ///< The nodes that it follows.
   } capture_;
 };
 

@@ -1,3 +1,3 @@
 #include "device/kit/kernels.cuh"
 
-TUTTI_HOT_KERNELS(tutti_direct_flagged, tutti::kit::kFlagged)
+TUTTI_SPRINT_KERNELS(tutti_direct_flagged, tutti::kit::kFlagged)

@@ -1,4 +1,4 @@
 #include "device/kit/kernels.cuh"
 
-TUTTI_HOT_KERNELS(tutti_direct_bulk, tutti::kit::kBulk)
-TUTTI_HOT_KERNELS(tutti_direct_zero_copy, tutti::kit::kZeroCopy)
+TUTTI_SPRINT_KERNELS(tutti_direct_bulk, tutti::kit::kBulk)
+TUTTI_SPRINT_KERNELS(tutti_direct_zero_copy, tutti::kit::kZeroCopy)

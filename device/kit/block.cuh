@@ -13,6 +13,7 @@ namespace tutti::kit {
 /// One tile of one step. Each of the kThreads threads gets the same.
 struct Tile {
   const Call& call;
+  const void* program;
   const Job& job;
   const Access* accesses;  ///< Sources, then destinations.
   std::uint32_t bytes;     ///< In a buffer; never 0.
@@ -48,8 +49,7 @@ struct Tile {
 
  private:
   [[nodiscard]] __device__ const Step* steps() const {
-    const std::byte* program = reinterpret_cast<const std::byte*>(&call) + call.layout.program;
-    return reinterpret_cast<const Step*>(reinterpret_cast<const Channel*>(program) + call.channel_count);
+    return reinterpret_cast<const Step*>(static_cast<const Channel*>(program) + call.channel_count);
   }
 };
 
@@ -70,11 +70,11 @@ struct Teams {
   }
 };
 
-/// A barrier for the threads that run steps, since __syncthreads() would wait for the schedulers. It uses barrier 15;
-/// 1 to 14 are the module's.
+/// A barrier for the threads that run steps, since __syncthreads() would wait for the schedulers. It uses barrier 1;
+/// 2 to 15 are the module's.
 __device__ __forceinline__ void sync_step() {
   __syncwarp();
-  asm volatile("bar.sync 15, %0;" ::"n"(kThreads) : "memory");
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 namespace detail {
@@ -94,6 +94,7 @@ template <typename Steps, std::uint32_t kWires>
 __device__ __forceinline__ Outcome run_jobs(Workspace workspace, Desk& desk) {
   await_previous_kernel();
   if (start_round(!load_states(workspace, desk))) return Outcome::kFailed;
+  const Call& call = workspace.call();
   bool whole = true;
   for (std::uint32_t round = 1;; ++round) {
     const Job* jobs = workspace.jobs() + Workspace::job_index(round, 0, 0);
@@ -107,7 +108,8 @@ __device__ __forceinline__ Outcome run_jobs(Workspace workspace, Desk& desk) {
 #pragma unroll 1
     for (std::uint32_t i = 0; i < count; ++i) {
       const Job& job = jobs[i < of_first ? Workspace::job_index(0, 0, i) : Workspace::job_index(0, 1, i - of_first)];
-      whole &= Steps::run(Tile{workspace.call(), job, accesses + job.first_access, job.bytes}, turn);
+      whole &= Steps::run(
+          Tile{call, workspace.at<Channel>(call.layout.program), job, accesses + job.first_access, job.bytes}, turn);
       __syncwarp();
     }
     if (started.any(kWorried) && !started.any(kTook) && threadIdx.x == 0)
@@ -120,15 +122,20 @@ __device__ __forceinline__ Outcome run_jobs(Workspace workspace, Desk& desk) {
 }
 
 template <std::uint32_t kWires>
-__device__ __noinline__ void stop_lane(Workspace workspace, const Desk& desk, bool has_run) {
-  await_previous_kernel();
-  const auto lane = workspace.lane<kWires>(desk.sequence);
-  for (std::uint32_t i = 0; has_run && i < desk.seat_count; ++i) lane.report_mismatch(workspace.seats()[i]);
-  at<LaneState>(workspace.call().lane_states)[blockIdx.x].failed = 1;
-  report_stop(workspace.call());
+__device__ __forceinline__ void stop_lane(const Lane<kWires>& lane, bool has_run) {
+  at<LaneState>(lane.call->lane_states)[blockIdx.x].failed = 1;
+  report_stop(*lane.call);
   const std::uint64_t start = nanoseconds();
   while (has_run && !lane.revoke_loans() && nanoseconds() - start < kRevokeNanoseconds) {
   }
+}
+
+template <std::uint32_t kWires>
+__device__ __noinline__ void stop_rounds(Workspace workspace, const Desk& desk, bool has_run) {
+  await_previous_kernel();
+  const auto lane = workspace.lane<kWires>(desk.sequence);
+  for (std::uint32_t i = 0; has_run && i < desk.seat_count; ++i) lane.report_mismatch(workspace.seats()[i]);
+  stop_lane(lane, has_run);
 }
 
 }  // namespace detail
@@ -165,15 +172,17 @@ __device__ __forceinline__ void run_plan(const Launch& launch) {
     detail::GeneralScheduler<kWires> scheduler{workspace};
     outcome = detail::schedule(scheduler, desk, yields);
   }
-  if (outcome == Outcome::kFailed && threadIdx.x == 0) detail::stop_lane<kWires>(workspace, desk, runs);
+  if (outcome == Outcome::kFailed && threadIdx.x == 0) detail::stop_rounds<kWires>(workspace, desk, runs);
   if (yields) detail::end_phase(call, workspace.channel_states(), outcome != Outcome::kBlocked);
 }
 
 }  // namespace tutti::kit
 
-/// Defines a kernel for tutti_kernel::entry that runs plans on the given set of wires with `Steps`.
-#define TUTTI_KERNEL(entry, wires, ...)                                                                         \
+#define TUTTI_KERNEL_WITH(body, entry, wires, ...)                                                              \
   extern "C" __global__ void __launch_bounds__(tutti::kit::kBlockThreads, tutti::kit::kBlocksPerMultiprocessor) \
       entry(const __grid_constant__ tutti::kit::Launch launch) {                                                \
-    tutti::kit::run_plan<__VA_ARGS__, wires>(launch);                                                           \
+    tutti::kit::body<__VA_ARGS__, wires>(launch);                                                               \
   }
+
+/// Defines a kernel for tutti_kernel::entry that runs plans on the given set of wires with `Steps`.
+#define TUTTI_KERNEL(entry, wires, ...) TUTTI_KERNEL_WITH(run_plan, entry, wires, __VA_ARGS__)

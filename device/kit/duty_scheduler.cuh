@@ -29,7 +29,7 @@ class DutyScheduler {
     if (operand.kind != TUTTI_OPERAND_LINK) {
       made.base = lane_.locate(operand, 0);
     } else {
-      made.end = lane_.end_of(operand.index);
+      made.end = end_of(lane_.ports[operand.index], operand.index, blockIdx.x);
       if (kLoans && step.lends != 0) made.base = lane_.offer_of(step, 0);
     }
     *brief_ = made;
@@ -89,8 +89,7 @@ class DutyScheduler {
 
     const Brief& own = *brief_;
     const std::uint64_t address = seat_.access.address;
-    const std::uint32_t misalignment = ((warp_ballot(address % 16 != 0) & step_threads_) != 0 ? 8 : 0) |
-                                       ((warp_ballot(address % 8 != 0) & step_threads_) != 0 ? 7 : 0);
+    const std::uint32_t misalignment = misalignment_of(address, step_threads_);
     const bool in_place = __shfl_down_sync(~0U, address, 1) == address && (traits_ & kPlainCopy) != 0;
     const bool works = ready && (!kLoans || (traits_ & kLending) == 0);
     const bool moves = works && (traits_ & kLeads) != 0 && bytes_ != 0 && !in_place;

@@ -47,7 +47,7 @@ class GeneralScheduler {
         const Seat seat = place < step.operand_count ? lane_.aim(step, place, span, cursor) : Seat{};
         const bool lends = kLoans && step.lends != 0;
         workspace_.seats()[i] = seat;
-        if (!lends) note_alignment(state, seat.access);
+        if (!lends && (!kLoans || seat.notice.role < kPulls)) note_alignment(state, seat.access);
         if (leads) {
           state.job = {span.bytes, step.source_count,  channel.first_seat,
                        0,          step.operand_count, channel.first_step + cursor.step,

@@ -10,6 +10,7 @@
 
 #include "arithmetic.hpp"
 #include "movers.cuh"
+#include "sprint.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::kit {
@@ -79,7 +80,10 @@ struct HotSteps {
       }
       moved = tile.bytes & ~15U;
     } else if (kLines && tile.is_aligned(8)) {
-      if (!(sources == 1 ? move_words<1>(tile, Copy{}, turn) : move_words<8>(tile, Fold{}, turn))) return false;
+      const bool whole = sources == 1   ? move_word_pairs<1>(tile, Copy{}, turn)
+                         : sources == 2 ? move_word_pairs<2>(tile, Fold{}, turn)
+                                        : move_words<8>(tile, Fold{}, turn);
+      if (!whole) return false;
       moved = tile.bytes & ~7U;
     }
     if (moved == tile.bytes) return true;
@@ -90,13 +94,21 @@ struct HotSteps {
 }  // namespace tutti::kit
 // NOLINTEND(modernize-avoid-c-arrays)
 
-/// Defines `prefix`_copy, for plans on a set of wires. <tutti/kit/table.hpp> has its table entry.
-#define TUTTI_COPY_KERNEL(prefix, wires) \
-  TUTTI_KERNEL(prefix##_copy, wires, tutti::kit::HotSteps<tutti::kit::Copy, wires>)
+#define TUTTI_COPY_KERNEL_WITH(body, prefix, wires) \
+  TUTTI_KERNEL_WITH(body, prefix##_copy, wires, tutti::kit::HotSteps<tutti::kit::Copy, wires>)
+#define TUTTI_SUM_KERNEL_WITH(body, entry, wires, type) \
+  TUTTI_KERNEL_WITH(body, entry, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::type>, wires>)
+#define TUTTI_HOT_KERNELS_WITH(body, prefix, wires)             \
+  TUTTI_COPY_KERNEL_WITH(body, prefix, wires)                   \
+  TUTTI_SUM_KERNEL_WITH(body, prefix##_sum_f32, wires, Float32) \
+  TUTTI_SUM_KERNEL_WITH(body, prefix##_sum_f16, wires, Float16) \
+  TUTTI_SUM_KERNEL_WITH(body, prefix##_sum_bf16, wires, Bfloat16)
 
+/// Defines `prefix`_copy, for plans on a set of wires. <tutti/kit/table.hpp> has its table entry.
+#define TUTTI_COPY_KERNEL(prefix, wires) TUTTI_COPY_KERNEL_WITH(run_plan, prefix, wires)
 /// Defines that, and `prefix`_sum_f32, _sum_f16 and _sum_bf16.
-#define TUTTI_HOT_KERNELS(prefix, wires)                                                                      \
-  TUTTI_COPY_KERNEL(prefix, wires)                                                                            \
-  TUTTI_KERNEL(prefix##_sum_f32, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::Float32>, wires>) \
-  TUTTI_KERNEL(prefix##_sum_f16, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::Float16>, wires>) \
-  TUTTI_KERNEL(prefix##_sum_bf16, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::Bfloat16>, wires>)
+#define TUTTI_HOT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(run_plan, prefix, wires)
+
+/// The same, but quicker for short calls of the plans that sprint.cuh suits.
+#define TUTTI_SPRINT_COPY_KERNEL(prefix, wires) TUTTI_COPY_KERNEL_WITH(sprint_or_run_plan, prefix, wires)
+#define TUTTI_SPRINT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(sprint_or_run_plan, prefix, wires)

@@ -27,6 +27,19 @@ struct Patience {
   std::uint32_t next_seat;
 };
 
+TUTTI_HOST_DEVICE LinkEnd end_of(const Port& port, std::uint32_t which, std::uint32_t lane) {
+  const bool loan = port.wire >= TUTTI_WIRE_PULL;
+  const bool lines = port.wire == TUTTI_WIRE_FLAGGED;
+  const Role writes = loan ? kLends : (lines ? kWritesLines : kWritesBulk);
+  const Role reads = loan ? (port.wire == TUTTI_WIRE_PULL ? kPulls : kPushes) : (lines ? kReadsLines : kReadsBulk);
+  return {port.queues + (std::uint64_t{lane} * port.lane_bytes),
+          port.slot_bytes,
+          static_cast<std::uint32_t>(port.peer),
+          port.writes != 0 ? writes : reads,
+          port.depth,
+          which};
+}
+
 /// Nothing here blocks, so no link waits behind another. Code for wires outside `kWires` is left out.
 template <std::uint32_t kWires>
 struct Lane {
@@ -52,20 +65,20 @@ struct Lane {
     ports = reinterpret_cast<const Port*>(program + running->program_words) - running->port_count;
   }
 
+  [[nodiscard]] TUTTI_HOST_DEVICE Stretch even_stretch(std::uint32_t part, bool empty) const {
+    const std::uint64_t start = part * call->part_bytes;
+    const std::uint64_t rest = start < call->block_bytes && !empty ? call->block_bytes - start : 0;
+    return {start, rest < call->part_bytes ? rest : call->part_bytes, call->tile_bytes, call->tile_bytes * call->lanes};
+  }
+
   [[nodiscard]] TUTTI_HOST_DEVICE Stretch stretch_of(const Step& step, std::uint32_t message) const {
-    const std::uint32_t tile = call->tile_bytes;
-    if (step.empty != 0) return {0, 0, tile, tile * call->lanes};
-    if ((call->flags & kUneven) != 0) {
-      // Both ends know this length, so both cut it alike.
-      const std::uint64_t length = extent(step.measure, step.block + message).bytes;
-      const std::uint64_t share = (((length * call->lane_reciprocal) >> 16U) + 512) & ~std::uint64_t{511};
-      const std::uint64_t wanted = share < kSmallestUnevenTile ? kSmallestUnevenTile : share;
-      const std::uint32_t fitted = wanted < tile ? static_cast<std::uint32_t>(wanted) : tile;
-      return {0, length, fitted, fitted * call->lanes};
-    }
-    const std::uint64_t start = step.part * call->part_bytes;
-    const std::uint64_t rest = start < call->block_bytes ? call->block_bytes - start : 0;
-    return {start, rest < call->part_bytes ? rest : call->part_bytes, tile, tile * call->lanes};
+    if (step.empty != 0 || (call->flags & kUneven) == 0) return even_stretch(step.part, step.empty != 0);
+    // Both ends know this length, so both cut it alike.
+    const std::uint64_t length = extent(step.measure, step.block + message).bytes;
+    const std::uint64_t share = (((length * call->lane_reciprocal) >> 16U) + 512) & ~std::uint64_t{511};
+    const std::uint64_t wanted = share < kSmallestUnevenTile ? kSmallestUnevenTile : share;
+    const std::uint32_t tile = wanted < call->tile_bytes ? static_cast<std::uint32_t>(wanted) : call->tile_bytes;
+    return {0, length, tile, tile * call->lanes};
   }
 
   /// Returns whether there is a tile at `offset`. The first one runs even if empty, to carry the signature.
@@ -110,17 +123,6 @@ struct Lane {
     return (locate(buffer, message) - call->buffers[buffer.kind].origin) << 1U | buffer.kind;
   }
 
-  [[nodiscard]] TUTTI_HOST_DEVICE LinkEnd end_of(std::uint32_t which) const {
-    const Port& port = ports[which];
-    const Role writes =
-        port.wire == TUTTI_WIRE_BULK ? kWritesBulk : (port.wire == TUTTI_WIRE_FLAGGED ? kWritesLines : kLends);
-    const Role reads = port.wire == TUTTI_WIRE_BULK      ? kReadsBulk
-                       : port.wire == TUTTI_WIRE_FLAGGED ? kReadsLines
-                       : port.wire == TUTTI_WIRE_PULL    ? kPulls
-                                                         : kPushes;
-    return {queue(port), port.slot_bytes, port.depth, port.writes != 0 ? writes : reads, which};
-  }
-
   /// The seat for a link's next message. A loan's queue has one slot, so waiting for its return is waiting for room.
   [[nodiscard]] TUTTI_HOST_DEVICE Seat aim_at(const LinkEnd& end, const Span& span) const {
     const PortState own = state(end.port);
@@ -130,11 +132,11 @@ struct Lane {
     const std::uint32_t payload = loan ? sizeof(Line) : wire_bytes(kWires == kFlagged || lines, span.bytes);
     const std::uint64_t number = call->counter_start + own.count + 1;
     const std::uint64_t slot =
-        end.queue + (kControlBytes + ((static_cast<std::uint32_t>(own.count) & (end.depth - 1)) * end.slot_bytes));
+        end.queue + (kControlBytes + ((static_cast<std::uint32_t>(own.count) & (end.depth - 1U)) * end.slot_bytes));
     const bool has_room = static_cast<std::uint32_t>(own.count - own.credit) < end.depth;
     const Line header{header_value(span.part_bytes, payload), header_flag(number, call->stamp + sequence)};
-    return {{header, reads ? end.queue : slot, end.role, end.port},
-            {slot + payload_offset(payload), lines ? number : 0},
+    return {{header, reads ? end.queue : slot, end.role, end.depth, end.port},
+            {loan ? end.peer : slot + payload_offset(payload), lines ? number : 0},
             reads ? slot : (has_room ? 0 : end.queue),
             number};
   }
@@ -146,7 +148,7 @@ struct Lane {
       const std::uint64_t first = operand.kind == TUTTI_OPERAND_SCRATCH ? 0 : span.first;
       return {{}, {locate(operand, cursor.message) + first, 0}, 0, 0};
     }
-    Seat seat = aim_at(end_of(operand.index), span);
+    Seat seat = aim_at(end_of(ports[operand.index], operand.index, index), span);
     if (kLoans && step.lends != 0) {
       seat.access.address = offer_of(step, cursor.message) + (2 * span.first);
       if (cursor.lent != 0) seat.notice.role = kAwaitsReturn;
@@ -168,7 +170,7 @@ struct Lane {
                       : kWires == kFlagged ? load_line(watched)
                                            : load_line_acquire(watched);
     if (!reads) {
-      if (line.value == 0 || number - line.value > ports[notice.port].depth) return Outcome::kBlocked;
+      if (line.value == 0 || number - line.value > notice.depth) return Outcome::kBlocked;
       state(notice.port).credit = line.value - call->counter_start;
     } else if (!header_is(line.flag, number) || (borrows && offer.flag != number)) {
       return Outcome::kBlocked;
@@ -178,7 +180,7 @@ struct Lane {
       return Outcome::kFailed;
     } else if (borrows) {
       const Buffer& buffer = call->buffers[offer.value & 1U];
-      seat.access.address = buffer.view + (peer_of(notice) * buffer.stride) + (offer.value >> 1U);
+      seat.access.address = buffer.view + (seat.access.address * buffer.stride) + (offer.value >> 1U);
     }
     seat.watched = 0;
     return Outcome::kJob;

@@ -112,7 +112,7 @@ struct alignas(16) Job {
   std::uint32_t bytes;
   std::uint32_t source_count;
   std::uint32_t first_access;
-  std::uint32_t misalignment;  ///< The low four bits of all its addresses, joined by OR.
+  std::uint32_t misalignment;  ///< Has at least the low four bits that are set in any of its addresses.
   std::uint32_t operand_count;
   std::uint32_t step;
   std::uint64_t first;  ///< Its first byte, counted in its block.
@@ -125,7 +125,7 @@ struct alignas(16) Access {
 };
 
 /// What an operand does with its link.
-enum Role : std::uint32_t {
+enum Role : std::uint16_t {
   kNoLink,
   kAwaitsReturn,
   kWritesBulk,
@@ -142,13 +142,14 @@ struct Notice {
   Line line;
   std::uint64_t address;
   Role role;
+  std::uint16_t depth;
   std::uint32_t port;
 };
 
 /// An operand of a channel's next step, with everything worked out that does not depend on a peer.
 struct Seat {
-  Notice notice;  ///< Until a reader takes its message, `line` is the header that it expects.
-  Access access;
+  Notice notice;          ///< Until a reader takes its message, `line` is the header that it expects.
+  Access access;          ///< Until a loan arrives, `address` is its owner's rank.
   std::uint64_t watched;  ///< The header or credit that it waits for; 0 once it is ready.
   std::uint64_t number;   ///< Of its message.
 };
@@ -165,8 +166,9 @@ struct Stretch {
 struct LinkEnd {
   std::uint64_t queue;  ///< Also the address of its credit.
   std::uint32_t slot_bytes;
-  std::uint32_t depth;
+  std::uint32_t peer;
   Role role;
+  std::uint16_t depth;
   std::uint32_t port;
 };
 
@@ -181,6 +183,27 @@ struct alignas(16) Brief {
   std::uint32_t step;
   std::uint32_t reserved;
 };
+
+/// A duty as the host has worked it out, for sprint.cuh.
+struct alignas(16) Errand {
+  LinkEnd end;  ///< Lane 0's.
+  std::uint64_t states;
+  std::uint32_t lane_bytes;
+  std::uint32_t part;
+  std::uint32_t block;  ///< Of `buffer`, which it touches or lends.
+  std::uint32_t step_threads;
+  std::uint8_t buffer;
+  std::uint8_t empty;
+  std::uint8_t leg;    ///< kLegs if the thread is off duty.
+  std::uint8_t job;    ///< Its step's place among all legs' jobs.
+  std::uint8_t leads;  ///< It writes that job.
+  std::uint8_t step;
+  std::uint8_t source_count;
+  std::uint8_t operand_count;
+  std::uint8_t reserved[8];
+};
+inline constexpr std::uint32_t kLegs = 3;
+enum LegBits : std::uint8_t { kLegJobs = 0x7f, kLegHasSteps = 0x80 };
 
 enum Stage : std::uint32_t { kToAim, kAimed, kEnded };
 
@@ -257,6 +280,8 @@ struct Call {
   std::uint64_t program;    ///< 0 if inline.
   std::uint64_t workspace;  ///< For all lanes, if one's exceeds kSharedWorkspaceBytes; else 0.
   std::uint64_t lane_states;
+  std::uint64_t errands;  ///< kDuties of them; 0 if the program has none.
+  std::uint8_t legs[8];   ///< LegBits.
   std::uint32_t program_words;
   std::uint32_t port_count;
   std::uint32_t channel_count;
@@ -313,7 +338,7 @@ inline constexpr std::uint32_t kLaunchWords = 508;
 struct Launch {
   std::uint64_t spill;  ///< Where the words are, if they do not fit here; else 0.
   std::uint32_t phase;
-  std::uint32_t reserved;
+  std::uint32_t sprints;  ///< 1 if every call has errands, and at most one tile a lane.
   std::uint64_t words[kLaunchWords];
 };
 

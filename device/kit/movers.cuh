@@ -127,25 +127,26 @@ __device__ __forceinline__ std::uint64_t as_word(const Pack<2>& pack) {
   return pack.words[0] | std::uint64_t{pack.words[1]} << 32U;
 }
 
-/// Adds the words at `offset` of `kCount` sources. A flagged source's writer is already in its step, so its lines come
-/// unless it dies; returns false on the abort that then follows.
-template <int kCount, typename Fold, typename Sum>
-__device__ __forceinline__ bool add_words(const Tile& tile, const Fold& fold, Sum& sum, std::uint32_t first,
-                                          std::uint32_t offset) {
+/// Adds the words at `kWords` offsets of `kCount` sources. A flagged source's writer is already in its step, so its
+/// lines come unless it dies; returns false on the abort that then follows.
+template <int kCount, int kWords, typename Fold, typename Sum>
+__device__ __forceinline__ bool add_words(const Tile& tile, const Fold& fold, Sum (&sums)[kWords], std::uint32_t first,
+                                          const std::uint32_t (&offsets)[kWords]) {
   const Access* accesses = tile.accesses + first;
-  Line lines[kCount];
+  Line lines[kCount * kWords];
   // All loads are repeated together until every line is there.
   for (std::uint32_t polls = 1;; ++polls) {
 #pragma unroll
-    for (int s = 0; s < kCount; ++s) lines[s] = load_line_or_word(accesses[s], offset);
+    for (int i = 0; i < kCount * kWords; ++i) lines[i] = load_line_or_word(accesses[i / kWords], offsets[i % kWords]);
     std::uint64_t missing = 0;
 #pragma unroll
-    for (int s = 0; s < kCount; ++s) missing |= lines[s].flag ^ static_cast<const volatile Access*>(accesses)[s].flag;
+    for (int i = 0; i < kCount * kWords; ++i)
+      missing |= lines[i].flag ^ static_cast<const volatile Access*>(accesses)[i / kWords].flag;
     if (missing == 0) break;
     if (polls % 1024 == 0 && aborted(tile.call)) return false;
   }
 #pragma unroll
-  for (int s = 0; s < kCount; ++s) fold.add(sum, as_pack(lines[s].value), first + s);
+  for (int i = 0; i < kCount * kWords; ++i) fold.add(sums[i % kWords], as_pack(lines[i].value), first + (i / kWords));
   return true;
 }
 
@@ -195,7 +196,7 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
     Pack<4> results[kPacks];
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) results[p] = fold.template result<4>(sums[p]);
-#pragma unroll(kPacks == 1 ? 4 : 1)
+#pragma unroll 1
     for (std::uint32_t d = sources; d < operands; ++d) {
       const std::uint64_t address = accesses[d].address + offset;
 #pragma unroll
@@ -216,26 +217,48 @@ __device__ __forceinline__ bool move_words(const Tile& tile, const Fold& fold, s
   const std::uint32_t start = detail::Warps::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
 #pragma unroll 1
   for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < end; offset += kThreads * 8) {
-    const std::uint32_t sources = kSources == 1 ? 1 : tile.source_count();
-    typename Fold::template Sum<2> sum{};
+    const std::uint32_t sources = tile.source_count();
+    typename Fold::template Sum<2> sum[1]{};
     std::uint32_t done = 0;
 #pragma unroll 1
     for (; sources - done >= kSources; done += kSources) {
-      if (!detail::add_words<kSources>(tile, fold, sum, done, offset)) return false;
+      if (!detail::add_words<kSources>(tile, fold, sum, done, {offset})) return false;
     }
     if (kSources > 4 && (sources & 4U) != 0) {
-      if (!detail::add_words<4>(tile, fold, sum, done, offset)) return false;
+      if (!detail::add_words<4>(tile, fold, sum, done, {offset})) return false;
       done += 4;
     }
     if (kSources > 2 && (sources & 2U) != 0) {
-      if (!detail::add_words<2>(tile, fold, sum, done, offset)) return false;
+      if (!detail::add_words<2>(tile, fold, sum, done, {offset})) return false;
       done += 2;
     }
-    if (kSources > 1 && (sources & 1U) != 0 && !detail::add_words<1>(tile, fold, sum, done, offset)) return false;
-    const std::uint64_t word = detail::as_word(fold.template result<2>(sum));
-#pragma unroll 4
+    if (kSources > 1 && (sources & 1U) != 0 && !detail::add_words<1>(tile, fold, sum, done, {offset})) return false;
+    const std::uint64_t word = detail::as_word(fold.template result<2>(sum[0]));
+#pragma unroll 1
     for (std::uint32_t d = sources, operands = tile.operand_count(); d < operands; ++d)
       detail::store_line_or_word(tile.accesses[d], offset, word);
+  }
+  return true;
+}
+
+/// Likewise for exactly `kSources` sources, with two words a thread.
+template <int kSources, typename Fold>
+__device__ __forceinline__ bool move_word_pairs(const Tile& tile, const Fold& fold, std::uint32_t& turn) {
+  constexpr std::uint32_t kRow = 32 * 8;
+  const std::uint32_t end = tile.bytes & ~7U;
+  const std::uint32_t start = detail::Warps::first_unit((end + (2 * kRow) - 1) / (2 * kRow), turn) * 2 * kRow;
+#pragma unroll 1
+  for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < end; offset += detail::kWarps * 2 * kRow) {
+    // Loading the first word twice is cheaper than asking each time whether there is a second.
+    const std::uint32_t offsets[2]{offset, offset + kRow < end ? offset + kRow : offset};
+    typename Fold::template Sum<2> sums[2]{};
+    if (!detail::add_words<kSources>(tile, fold, sums, 0, offsets)) return false;
+#pragma unroll 1
+    for (std::uint32_t d = kSources, operands = tile.operand_count(); d < operands; ++d) {
+      detail::store_line_or_word(tile.accesses[d], offsets[0], detail::as_word(fold.template result<2>(sums[0])));
+      if (offsets[1] != offset)
+        detail::store_line_or_word(tile.accesses[d], offsets[1], detail::as_word(fold.template result<2>(sums[1])));
+    }
   }
   return true;
 }
@@ -249,16 +272,17 @@ __device__ __forceinline__ bool move_rest(const Tile& tile, const Fold& fold, st
       begin + (detail::Warps::first_unit((tile.bytes - begin + kUnit - 1) / kUnit, turn) * kUnit);
 #pragma unroll 1
   for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < tile.bytes; offset += kThreads * 8) {
-    typename Fold::template Sum<2> sum{};
+    typename Fold::template Sum<2> sum[1]{};
 #pragma unroll 1
     for (std::uint32_t s = 0; s < tile.source_count(); ++s) {
       if (tile.accesses[s].flag == 0) {
-        fold.add(sum, detail::as_pack(detail::load_ragged(tile.accesses[s].address + offset, tile.bytes - offset)), s);
-      } else if (!detail::add_words<1>(tile, fold, sum, s, offset)) {
+        fold.add(sum[0], detail::as_pack(detail::load_ragged(tile.accesses[s].address + offset, tile.bytes - offset)),
+                 s);
+      } else if (!detail::add_words<1>(tile, fold, sum, s, {offset})) {
         return false;
       }
     }
-    const std::uint64_t word = detail::as_word(fold.template result<2>(sum));
+    const std::uint64_t word = detail::as_word(fold.template result<2>(sum[0]));
 #pragma unroll 1
     for (std::uint32_t d = tile.source_count(); d < tile.operand_count(); ++d) {
       const Access access = tile.accesses[d];

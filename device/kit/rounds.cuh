@@ -39,12 +39,20 @@ __device__ __forceinline__ std::uint32_t threads_before(std::uint32_t ballot) {
   return __popc(ballot & ((1U << (threadIdx.x % kWarpThreads)) - 1));
 }
 
+/// Job::misalignment, for the step whose operands are at the `address` of each of `threads`.
+__device__ __forceinline__ std::uint32_t misalignment_of(std::uint64_t address, std::uint32_t threads) {
+  return ((warp_ballot(address % 16 != 0) & threads) != 0 ? 8 : 0) |
+         ((warp_ballot(address % 8 != 0) & threads) != 0 ? 7 : 0);
+}
+
+/// After this many, a wait is long.
+inline constexpr std::uint32_t kPatientLooks = 128;
+
 /// Looks until the round is wanted: when the one before ends if that is `running`, else as soon as it has a step.
 /// Returns false on a failure. Reporting that, or a long wait, is left to a thread with registers to spare.
 template <typename Scheduler>
 __device__ __forceinline__ bool fill_round(Scheduler& scheduler, Desk& desk, std::uint32_t round, bool running,
                                            bool yields) {
-  constexpr std::uint32_t kPatientLooks = 128;
   constexpr std::uint32_t kLooksInPhase = 4;
   std::uint32_t news = scheduler.is_finished() ? kResting : 0U;
   bool sound = true;

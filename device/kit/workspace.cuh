@@ -122,8 +122,14 @@ __device__ __forceinline__ void fill_workspace(const std::uint64_t* launched, Wo
   }
 }
 
-/// Fetches the lane's counters, and each writer's credit with them, so that its first step need not look. Returns
-/// false on one thread if the lane failed in an earlier call.
+/// A writer names its `credit`, which comes in the same trip, so that its first step need not look.
+__device__ __forceinline__ PortState fetch_port_state(const Call& call, const PortState* state, std::uint64_t credit) {
+  const auto kept = __ldcg(reinterpret_cast<const ulonglong2*>(state));
+  const std::uint64_t seen = credit != 0 ? load_acquire(credit) : 0;
+  return {kept.x, seen != 0 ? seen - call.counter_start : kept.y};
+}
+
+/// Fetches the lane's counters. Returns false on one thread if the lane failed in an earlier call.
 __device__ __forceinline__ bool load_states(Workspace workspace, Desk& desk) {
   const Call& call = workspace.call();
   if (threadIdx.x == kThreads - 1) {
@@ -138,11 +144,9 @@ __device__ __forceinline__ bool load_states(Workspace workspace, Desk& desk) {
 #pragma unroll 1
   for (std::uint32_t i = threadIdx.x; i < call.port_count; i += kThreads - 1) {
     const Port& port = ports[i];
-    const auto state = __ldcg(at<ulonglong2>(port.states) + blockIdx.x);
     const std::uint64_t queue = port.queues + (std::uint64_t{blockIdx.x} * port.lane_bytes);
-    const std::uint64_t credit = port.writes != 0 ? load_acquire(queue) : 0;
-    workspace.at<PortState>(call.layout.port_states)[i] = {state.x,
-                                                           credit != 0 ? credit - call.counter_start : state.y};
+    workspace.at<PortState>(call.layout.port_states)[i] =
+        fetch_port_state(call, at<PortState>(port.states) + blockIdx.x, port.writes != 0 ? queue : 0);
   }
   return true;
 }

@@ -39,7 +39,10 @@ struct alignas(kPackBytes) Pack {
 __device__ inline float team_sum(float value) {
   __shared__ float warp_sums[1024 / kWarp];
   const std::uint32_t team = threadIdx.x / kTeam;
-  const auto team_barrier = [&] { asm volatile("barrier.sync %0, %1;" ::"r"(team + 1), "n"(kTeam) : "memory"); };
+  const auto team_barrier = [&] {
+    __syncwarp();
+    asm volatile("bar.sync %0, %1;" ::"r"(team + 2), "n"(kTeam) : "memory");
+  };
   for (int mask = 1; mask < int{kWarp}; mask *= 2) value += __shfl_xor_sync(~0U, value, mask);
   if (threadIdx.x % kWarp == 0) warp_sums[threadIdx.x / kWarp] = value;
   team_barrier();

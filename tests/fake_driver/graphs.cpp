@@ -141,9 +141,29 @@ Result cuGraphAddEventRecordNode(GraphNode* added, Graph graph, const GraphNode*
   return kSuccess;
 }
 
-Result cuGraphDestroyNode(GraphNode node) {
+Result cuGraphAddDependencies_v2(Graph graph, const GraphNode* from, const GraphNode* to, const void* /*data*/,
+                                 std::size_t count) {
   const std::lock_guard lock{the<Timeline>().mutex};
-  *reinterpret_cast<Node*>(node) = {};  // With no work and no edges, it is as good as gone.
+  std::list<Node>& nodes = graph_state(graph).nodes;
+  for (std::size_t index = 0; index < count; ++index) {
+    const auto later = std::find_if(nodes.begin(), nodes.end(),
+                                    [&](Node& node) { return &node == reinterpret_cast<Node*>(to[index]); });
+    const auto* earlier = reinterpret_cast<const Node*>(from[index]);
+    if (later == nodes.end() || std::count(later->after.begin(), later->after.end(), earlier) != 0)
+      return kInvalidValue;
+    later->after.push_back(earlier);
+    nodes.splice(nodes.end(), nodes, later);  // Only leaves are given new edges, so this keeps the list in order.
+  }
+  return kSuccess;
+}
+
+Result cuGraphRemoveDependencies_v2(Graph /*graph*/, const GraphNode* from, const GraphNode* to, const void* /*data*/,
+                                    std::size_t count) {
+  const std::lock_guard lock{the<Timeline>().mutex};
+  for (std::size_t index = 0; index < count; ++index) {
+    if (std::erase(reinterpret_cast<Node*>(to[index])->after, reinterpret_cast<const Node*>(from[index])) == 0)
+      return kInvalidValue;
+  }
   return kSuccess;
 }
 
