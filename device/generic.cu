@@ -13,7 +13,7 @@ class AnyFold {
   using Stored = typename Type::Stored;
   using Wide = typename Type::Wide;
   template <int kWords>
-  static constexpr int kCount = kWords * 4 / sizeof(Stored);
+  static constexpr int kCount = kWords * sizeof(std::uint32_t) / sizeof(Stored);
 
  public:
   template <int kWords>

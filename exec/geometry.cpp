@@ -14,6 +14,8 @@ constexpr std::uint32_t kKibi = 1024;
 constexpr std::uint32_t kMebi = kKibi * kKibi;
 constexpr std::uint32_t kLanesOnOwnGpu = 32;
 constexpr std::uint32_t kMostLanes = 128;
+constexpr std::uint32_t kLanesInPhases = 64;
+constexpr std::uint32_t kLongShare = 16 * kKibi;
 constexpr std::uint32_t kMostWideLinks = 4;
 
 /// Splits a link's memory among its lanes and slots.
@@ -30,7 +32,7 @@ Geometry::Geometry(const transport::Topology& topology, std::uint32_t max_channe
       on_gpu_{topology.view().gpu_rank_count != 0},
       networked_{topology.view().machine_count > 1} {
   if (!on_gpu_) return;
-  lanes_ = kMostLanes;
+  lanes_ = quick_lanes_ = kMostLanes;
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
     const transport::Place& place = topology.place(rank);
     if (!place.on_gpu) continue;
@@ -38,7 +40,9 @@ Geometry::Geometry(const transport::Topology& topology, std::uint32_t max_channe
     const bool phases = topology.sharing(rank) == TUTTI_SHARING_PHASES;
     // All ranks' blocks must be resident at once, unless the ranks take turns.
     std::uint32_t room = static_cast<std::uint32_t>(place.multiprocessors) * kit::kBlocksPerMultiprocessor;
-    if (!phases) room /= mates;
+    room = phases ? std::min(room, kLanesInPhases * kit::kBlocksPerMultiprocessor) : room / mates;
+    quick_lanes_ = std::min(quick_lanes_, std::bit_floor(std::max(room / kit::kBlocksPerMultiprocessor, 1U)));
+    if (phases) room = std::min(room, kLanesInPhases);
     if (mates == 1 && max_channels == 0) room = std::min(room, kLanesOnOwnGpu);
     lanes_ = std::min(lanes_, std::bit_floor(std::max(room, 1U)));
     time_sliced_ = time_sliced_ || phases;
@@ -48,6 +52,7 @@ Geometry::Geometry(const transport::Topology& topology, std::uint32_t max_channe
     lanes_ = std::min(lanes_, 8U);
   }
   if (max_channels != 0) lanes_ = std::min(lanes_, max_channels);
+  quick_lanes_ = std::min(quick_lanes_, lanes_);
 }
 
 kit::QueueShape Geometry::queue(Family family) const {
@@ -59,7 +64,7 @@ kit::QueueShape Geometry::queue(Family family) const {
     case Family::kCheck:
       return {1, 16, kit::kSlotOverhead, 1};
     case Family::kFlagged: {
-      kit::QueueShape shape = on_gpu_ ? queue_within(7 * kMebi / 2 / peers, lanes_, 2, 2 * kKibi, 16 * kKibi)
+      kit::QueueShape shape = on_gpu_ ? queue_within(7 * kMebi / 2 / peers, quick_lanes_, 2, 2 * kKibi, 32 * kKibi)
                                       : queue_within(0, 1, 4, 8 * kKibi, 8 * kKibi);
       shape.flagged = 1;
       return shape;
@@ -74,7 +79,7 @@ kit::QueueShape Geometry::queue(Family family) const {
     return queue_within(wide ? 2 * kMebi : 8 * kMebi / peers, 1, 8, 4 * kKibi, most);
   }
   // Ranks that take turns move one queue-full a turn, so theirs are larger.
-  const std::uint32_t scale = time_sliced_ ? 2 : 1;
+  const std::uint32_t scale = time_sliced_ ? std::max(2U, 16 / ranks_) : 1;
   if (wide) return queue_within(std::uint64_t{4} * kMebi * scale, lanes_, 2, 4 * kKibi, 256 * kKibi);
   const std::uint32_t all_links = (family == Family::kTransfer ? 7 : 14) * kMebi;
   return queue_within(std::uint64_t{all_links} * scale / peers, lanes_, 2, 4 * kKibi, 256 * kKibi);
@@ -113,10 +118,13 @@ Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bo
   const std::uint64_t block_bytes = call.count * call.element_bytes;
   Cut cut;
   cut.part_bytes = shape.parts == 1 ? block_bytes : round_up((block_bytes + shape.parts - 1) / shape.parts, unit);
-  cut.lanes = call.max_blocks == 0 ? lanes_ : std::min(lanes_, call.max_blocks);
-  if (!uneven || call.count != 0) {
-    // What a block takes in one pass of its threads; less than that gains nothing from another block.
-    const std::uint64_t share = flagged ? 2 * kKibi : 4 * kKibi;
+  const bool sized = !uneven || call.count != 0;
+  cut.lanes = flagged || (sized && cut.part_bytes < std::uint64_t{lanes_} * kLongShare) ? quick_lanes_ : lanes_;
+  if (call.max_blocks != 0) cut.lanes = std::min(cut.lanes, call.max_blocks);
+  if (sized) {
+    // What a block takes in one pass of its threads; less than that gains nothing from another block. Each phase costs
+    // every lane a few trips to host memory.
+    const std::uint64_t share = time_sliced_ ? 4 * kLongShare : (flagged ? 2 * kKibi : 4 * kKibi);
     cut.lanes = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(cut.part_bytes / share, 1, cut.lanes));
   }
   const std::uint64_t lane_bytes = std::max<std::uint64_t>((cut.part_bytes + cut.lanes - 1) / cut.lanes, 1);

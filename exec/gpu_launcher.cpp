@@ -76,6 +76,10 @@ std::uint32_t phases_for(const Task& task) {
 
 std::size_t workspace_bytes(const kit::Call& call) { return layout_of(call).end; }
 
+std::size_t resume_bytes(std::size_t lanes, std::size_t channels) {
+  return lanes * (8 + (channels * sizeof(kit::Cursor)));
+}
+
 /// What a graph uses lives as long as it does.
 struct GpuLauncher::GraphHold {
   std::shared_ptr<const void> owner;
@@ -132,7 +136,7 @@ void GpuLauncher::follow_default_stream(const StreamState& stream) {
 }
 
 Parcel GpuLauncher::prepare_phases(Task& task) {
-  Parcel parcel = pools_.parcel(task.call.lanes * (8 + (task.call.channel_count * sizeof(kit::Cursor))));
+  Parcel parcel = pools_.parcel(resume_bytes(task.call.lanes, task.call.channel_count));
   task.call.resume = device::address_of(std::memset(parcel.get(), 0, std::size_t{8} * task.call.lanes));
   return parcel;
 }
@@ -163,7 +167,8 @@ MarkerRef GpuLauncher::launch(std::span<const Launched> tasks, const StreamState
   const bool in_phases = doorbell != nullptr && first.call.port_count != 0;
   if (in_phases) {
     first.call.doorbell = device::address_of(doorbell);
-    held.push_back(prepare_phases(first));
+    first.call.resume = first.program->resume;
+    if (first.call.resume == 0) held.push_back(prepare_phases(first));
   }
   run_kernels(tasks, stream.stream, in_phases ? phases_for(first) : 1, 0, held);
   for (GpuStaging& staging : stagings) held.push_back(staging.finish(stream.stream));

@@ -87,5 +87,7 @@ class GpuLauncher {
 
 /// Bytes of working memory that each lane of a call needs.
 [[nodiscard]] std::size_t workspace_bytes(const kit::Call& call);
+/// The size of kit::Call::resume.
+[[nodiscard]] std::size_t resume_bytes(std::size_t lanes, std::size_t channels);
 
 }  // namespace tutti::exec

@@ -67,7 +67,7 @@ class PolledGpuJob final : public Job {
   }
 
   bool has_moved() {
-    const std::size_t words = task_.call.lanes * (1 + (task_.call.channel_count * sizeof(kit::Cursor) / 8));
+    const std::size_t words = resume_bytes(task_.call.lanes, task_.call.channel_count) / 8;
     const std::span now{kit::at<std::uint64_t>(task_.call.resume), words};
     if (std::equal(now.begin(), now.end(), seen_.begin(), seen_.end())) return false;
     seen_.assign(now.begin(), now.end());

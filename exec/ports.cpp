@@ -52,16 +52,17 @@ void Ports::connect(std::span<const PortName> names) {
   for (std::size_t i = 0; i < ends.size(); ++i) {
     const transport::LinkEnd& end = ends[i];
     const std::uint32_t bell = missing[i].family == Family::kTransfer ? 1 : 0;
-    ports_.emplace(missing[i].key(),
-                   kit::Port{.states = memory_.allocate(geometry_.lanes() * sizeof(kit::PortState)),
-                             .queues = device::address_of(end.memory),
-                             .doorbell = rings(end.peer) ? device::address_of(links_.doorbell(end.peer, bell)) : 0,
-                             .lane_bytes = static_cast<std::uint32_t>(end.shape.lane_bytes()),
-                             .slot_bytes = end.shape.slot_bytes,
-                             .peer = end.peer,
-                             .depth = static_cast<std::uint16_t>(end.shape.depth),
-                             .wire = static_cast<std::uint8_t>(wire_of_family(missing[i].family)),
-                             .writes = static_cast<std::uint8_t>(end.writes)});
+    ports_.emplace(
+        missing[i].key(),
+        kit::Port{.states = memory_.allocate(geometry_.lanes() * sizeof(kit::PortState)),
+                  .queues = device::address_of(end.memory),
+                  .doorbell = rings(end.peer) ? device::address_of(links_.doorbell(end.peer, bell)) : 0,
+                  .lane_bytes = end.shape.lanes == 1 ? 0 : static_cast<std::uint32_t>(end.shape.lane_bytes()),
+                  .slot_bytes = end.shape.slot_bytes,
+                  .peer = end.peer,
+                  .depth = static_cast<std::uint16_t>(end.shape.depth),
+                  .wire = static_cast<std::uint8_t>(wire_of_family(missing[i].family)),
+                  .writes = static_cast<std::uint8_t>(end.writes)});
   }
 }
 

@@ -26,6 +26,7 @@ struct Program {
   bool wakes_itself = false;
   Errands errands;
   std::uint64_t resident_errands = 0;
+  std::uint64_t resume = 0;    ///< Where a collective in phases keeps its place; they run one at a time.
   std::uint64_t resident = 0;  ///< Its copy in the home's memory; 0 if it travels with each launch.
 
   void describe_in(kit::Call& call) const;

@@ -78,6 +78,8 @@ std::shared_ptr<const Program> Runner::install(const ProgramBuilder& builder) {
   try {
     auto program = std::make_shared<Program>(builder.finish(ports_.get(), true));
     if (!program->errands.words.empty()) program->resident_errands = memory_.store(program->errands.words);
+    if (sharing_ == TUTTI_SHARING_PHASES)
+      program->resume = memory_.allocate(resume_bytes(lanes(), program->channel_count));
     if (gpu() != nullptr) program->resident = memory_.store(program->words);
     return program;
   } catch (...) {

@@ -64,6 +64,18 @@ struct HotSum {
 /// Steps that copy one source and fold several with `Fold`, with eight loads a thread in flight.
 template <typename Fold, std::uint32_t kWires>
 struct HotSteps {
+  /// At least the units that run() deals to warps.
+  static __device__ __forceinline__ std::uint32_t units(const Job& job) {
+    constexpr std::uint32_t kWord = kWires == kFlagged ? 8 : 16;
+    if (job.bytes == 0) return 0;
+    if ((job.bytes | job.misalignment) % kWord != 0 || (kWires != kFlagged && (kWires & kFlagged) != 0))
+      return detail::kWarps;
+    const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : job.source_count;
+    const int unit_bits =
+        kWires == kFlagged ? (sources <= 2 ? 9 : 8) : max(9, __clz(static_cast<int>(sources - 1)) - 20);
+    return ((job.bytes - 1) >> unit_bits) + 1;
+  }
+
   static __device__ __forceinline__ bool run(const Tile& tile, std::uint32_t& turn) {
     constexpr bool kLines = (kWires & kFlagged) != 0;
     const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : tile.source_count();

@@ -73,8 +73,8 @@ inline constexpr std::uint32_t kDuties = 32 * kSchedulers;
 struct Port {
   std::uint64_t states;  ///< A PortState for each lane.
   std::uint64_t queues;
-  std::uint64_t doorbell;  ///< Of a peer that sleeps between phases, or 0.
-  std::uint32_t lane_bytes;
+  std::uint64_t doorbell;    ///< Of a peer that sleeps between phases, or 0.
+  std::uint32_t lane_bytes;  ///< 0 if only lane 0 has a queue: every lane fetches a credit as it starts.
   std::uint32_t slot_bytes;
   std::int32_t peer;
   std::uint16_t depth;

@@ -181,8 +181,9 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
         const std::uint64_t address = accesses[present ? first + s : 0].address + offset;
 #pragma unroll
         for (int p = 0; p < kPacks; ++p) {
-          packs[s][p] = detail::load_pack(address + (p * kRow), present && (p == 0 || offset + (p * kRow) < end),
-                                          brief >> ((first + s) % 32) & 1U);
+          packs[s][p] =
+              detail::load_pack(address + (std::uint64_t{kRow} * p), present && (p == 0 || offset + (p * kRow) < end),
+                                brief >> ((first + s) % 32) & 1U);
         }
       }
 #pragma unroll
@@ -201,7 +202,7 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
       const std::uint64_t address = accesses[d].address + offset;
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) {
-        detail::store_pack(address + (p * kRow), results[p], p == 0 || offset + (p * kRow) < end,
+        detail::store_pack(address + (std::uint64_t{kRow} * p), results[p], p == 0 || offset + (p * kRow) < end,
                            brief >> (d % 32) & 1U);
       }
     }
@@ -286,7 +287,7 @@ __device__ __forceinline__ bool move_rest(const Tile& tile, const Fold& fold, st
 #pragma unroll 1
     for (std::uint32_t d = tile.source_count(); d < tile.operand_count(); ++d) {
       const Access access = tile.accesses[d];
-      access.flag != 0 ? store_line(access.address + (2 * offset), {word, access.flag})
+      access.flag != 0 ? store_line(access.address + (std::uint64_t{2} * offset), {word, access.flag})
                        : detail::store_ragged(access.address + offset, word, tile.bytes - offset);
     }
   }

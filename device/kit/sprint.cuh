@@ -128,6 +128,7 @@ __device__ __forceinline__ bool run_errand(const Call& call) {
       if (seat.access.address % 16 != 0) atomicOr(&track().jobs[errand.job].misalignment, seat.access.address % 16);
     }
     if ((kWires != kFlagged || leg == 0) && start_round(!sound)) return false;
+    if (kWires == kBulk && leg == kLegs - 1) admit_next_kernel();
     const bool early = kWires != kBulk && goes_early(role);
     if (due && sound) seat.notice = lane.take(seat);
     if (due && sound && early) lane.post(seat.notice, false);
@@ -135,6 +136,11 @@ __device__ __forceinline__ bool run_errand(const Call& call) {
       if ((call.legs[leg] & kLegJobs) != 0) start_round(false);
       if (due && !early) lane.post(seat.notice, true);
     }
+  }
+  if (kWires == kFlagged) {
+    __syncwarp();
+    asm volatile("bar.sync 2, %0;" ::"n"(kDuties) : "memory");
+    admit_next_kernel();
   }
   if (kWires != kBulk && start_round(!sound)) return false;
   if (kWires == kFlagged && seat.notice.role >= kReadsBulk) lane.post(seat.notice, true);
@@ -156,15 +162,9 @@ __device__ __forceinline__ bool run_legs(const Call& call) {
       return false;
     }
     const std::uint32_t jobs = call.legs[leg] & kLegJobs;
-    std::uint32_t turn = 0;
-#pragma unroll 1
-    for (const std::uint32_t end = next + jobs; next < end; ++next) {
-      const Job& job = track().jobs[next];
-      if (job.bytes != 0)
-        whole &= Steps::run(Tile{call, at<Channel>(call.program), job, track().accesses + job.first_access, job.bytes},
-                            turn);
-      __syncwarp();
-    }
+    whole &= run_listed_jobs<Steps>(call, at<Channel>(call.program), track().accesses, jobs,
+                                    [&](std::uint32_t i) -> const Job& { return track().jobs[next + i]; });
+    next += jobs;
     if (kWires != kFlagged && jobs != 0) start_round(false);
   }
   return kWires == kBulk || !start_round(!whole);

@@ -102,11 +102,11 @@ __device__ __forceinline__ void fill_workspace(const std::uint64_t* launched, Wo
 
   if (threadIdx.x < 2 * kQuarter) {
     const std::uint32_t count = call.program != 0 ? call.program_words : 0;
-    std::uint64_t* program = workspace.at<std::uint64_t>(call.layout.program);
+    auto* program = workspace.at<std::uint64_t>(call.layout.program);
 #pragma unroll 1
     for (std::uint32_t i = threadIdx.x; i < count; i += 2 * kQuarter) {
       const bool pair = i + (2 * kQuarter) < count;
-      const std::uint64_t second = pair ? __ldg(at<std::uint64_t>(call.program) + i + (2 * kQuarter)) : 0;
+      const std::uint64_t second = pair ? __ldg(&at<std::uint64_t>(call.program)[i + (2 * kQuarter)]) : 0;
       program[i] = __ldg(at<std::uint64_t>(call.program) + i);
       if (pair) program[i += 2 * kQuarter] = second;
     }
