@@ -124,7 +124,8 @@ Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bo
   if (sized) {
     // What a block takes in one pass of its threads; less than that gains nothing from another block. Each phase costs
     // every lane a few trips to host memory.
-    const std::uint64_t share = time_sliced_ ? 4 * kLongShare : (flagged ? 2 * kKibi : 4 * kKibi);
+    const std::uint64_t share =
+        time_sliced_ ? 4 * kLongShare : (flagged ? (shape.parts > 2 ? 1 : 2) * kKibi : 4 * kKibi);
     cut.lanes = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(cut.part_bytes / share, 1, cut.lanes));
   }
   const std::uint64_t lane_bytes = std::max<std::uint64_t>((cut.part_bytes + cut.lanes - 1) / cut.lanes, 1);

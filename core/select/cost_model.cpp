@@ -48,7 +48,8 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
     if (link == TUTTI_LINK_TIME_SLICED) {
       // A kernel gives up the GPU whenever its queues are full.
       const exec::Family family = exec::Geometry::family(estimate.shape, kWireOfCost.at(wire));
-      hop *= mates * std::max(1.0, tiles / geometry_.queue(family).depth);
+      const double more_turns = std::max(0.0, (tiles / geometry_.queue(family).depth) - 1);
+      hop *= mates * (1 + (more_turns / std::max(1.0, std::span{estimate.hops}[link])));
     }
     if (on_gpu && link != TUTTI_LINK_SHARED_MEMORY) rate = std::min(rate, block_rate);
 

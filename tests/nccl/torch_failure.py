@@ -34,4 +34,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    finally:
+        # PyTorch's watchdog is raising the error too, and crashes if the interpreter shuts down under it.
+        time.sleep(2)

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cerrno>
+#include <mutex>
 
 #include "base/error.hpp"
 
@@ -23,6 +24,11 @@ struct MemoryScope {
   device::ContextScope context;
   device::RelaxedCapture relaxed;
 };
+
+/// Driver 580 corrupts its heap when threads map or unmap one allocation at the same time. Unmapping may wait for
+/// kernels, which may wait for a new link, so it has a lock of its own.
+std::mutex mapping_mutex;
+std::mutex unmapping_mutex;
 
 device::AllocationProperties allocation_properties(const device::Gpu& gpu) {
   constexpr int kCanExportDescriptors = 103;
@@ -75,6 +81,7 @@ Backing::Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, FileDescri
     return;
   }
   const MemoryScope scope{*gpu_};
+  const std::lock_guard lock{mapping_mutex};
   device::check(device::driver().mem_import(&allocation_, device::pointer_to(file.get()), kDescriptorHandle),
                 "import another rank's GPU memory");
 }
@@ -82,6 +89,7 @@ Backing::Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, FileDescri
 Backing::~Backing() {
   if (gpu_ == nullptr) return;
   const MemoryScope scope{*gpu_};
+  const std::lock_guard lock{unmapping_mutex};
   device::driver().mem_release(allocation_);
 }
 
@@ -129,6 +137,7 @@ AddressRange::~AddressRange() {
     return;
   }
   const MemoryScope scope{*gpu_};
+  const std::lock_guard lock{unmapping_mutex};
   for (const auto& [offset, bytes] : gpu_mappings_)
     device::driver().mem_unmap(device::address_of(base_ + offset), bytes);
   device::driver().mem_address_free(device::address_of(base_), bytes_);
@@ -143,6 +152,7 @@ void AddressRange::map(std::size_t offset, const Backing& memory) {
     return;
   }
   const MemoryScope scope{*gpu_};
+  const std::lock_guard lock{mapping_mutex};
   device::check(device::driver().mem_map(device::address_of(base_ + offset), memory.bytes_, 0, memory.allocation_, 0),
                 "map GPU memory");
   gpu_mappings_.emplace_back(offset, memory.bytes_);
@@ -151,6 +161,7 @@ void AddressRange::map(std::size_t offset, const Backing& memory) {
 void AddressRange::allow(std::size_t offset, std::size_t bytes, const device::Gpu& user) const {
   const MemoryScope scope{user};
   const device::AccessDescription access{.location = user.ordinal()};
+  const std::lock_guard lock{mapping_mutex};
   device::check(device::driver().mem_set_access(device::address_of(base_ + offset), bytes, &access, 1),
                 "give a GPU access to mapped memory");
 }
