@@ -13,8 +13,8 @@ namespace {
 constexpr std::uint32_t kKibi = 1024;
 constexpr std::uint32_t kMebi = kKibi * kKibi;
 constexpr std::uint32_t kLanesOnOwnGpu = 32;
-constexpr std::uint32_t kMostLanes = 128;
-constexpr std::uint32_t kLanesInPhases = 64;
+/// More would leave no multiprocessor to the kernels of a rank that the others wait for.
+constexpr std::uint32_t kMostLanes = 64;
 constexpr std::uint32_t kLongShare = 16 * kKibi;
 constexpr std::uint32_t kMostWideLinks = 4;
 
@@ -40,9 +40,8 @@ Geometry::Geometry(const transport::Topology& topology, std::uint32_t max_channe
     const bool phases = topology.sharing(rank) == TUTTI_SHARING_PHASES;
     // All ranks' blocks must be resident at once, unless the ranks take turns.
     std::uint32_t room = static_cast<std::uint32_t>(place.multiprocessors) * kit::kBlocksPerMultiprocessor;
-    room = phases ? std::min(room, kLanesInPhases * kit::kBlocksPerMultiprocessor) : room / mates;
+    if (!phases) room /= mates;
     quick_lanes_ = std::min(quick_lanes_, std::bit_floor(std::max(room / kit::kBlocksPerMultiprocessor, 1U)));
-    if (phases) room = std::min(room, kLanesInPhases);
     if (mates == 1 && max_channels == 0) room = std::min(room, kLanesOnOwnGpu);
     lanes_ = std::min(lanes_, std::bit_floor(std::max(room, 1U)));
     time_sliced_ = time_sliced_ || phases;

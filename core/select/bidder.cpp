@@ -98,7 +98,7 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
   if (candidate.cut.tile_bytes == 0) {
     candidate.declined = "its granule does not fit a link's slot";
   } else {
-    candidate.microseconds = costs.microseconds(estimate, candidate.cut);
+    candidate.microseconds = costs.microseconds(estimate, candidate.cut, algorithm.pattern->rooted);
   }
   return candidate;
 }

@@ -25,7 +25,7 @@ CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& 
   }
 }
 
-double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut) const {
+double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut, bool rooted) const {
   const CostedWire wire = costed_wire(estimate.shape);
   const bool on_gpu = ranks_per_gpu_ != 0;
   const double mates = std::max(ranks_per_gpu_, 1U);
@@ -59,13 +59,22 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
     latency += link_hops * hop;
     chain += link_hops * tile_bytes / rate;
     message_cost += link_hops * cost.message_microseconds;
-    transfer = std::max(transfer, link_bytes / rate);
+    double load = link_bytes;
+    if (link == TUTTI_LINK_SAME_GPU && link_bytes > 0) {
+      // Memory is shared, so a root may use what the others leave; and reading a part again competes with the links.
+      const auto part = static_cast<double>(cut.part_bytes);
+      load = rooted ? std::min(link_bytes, part * estimate.shape.parts) + (link_bytes * kShareOfRootsTraffic)
+                    : link_bytes + (part / 2);
+    }
+    transfer = std::max(transfer, load / rate);
     bytes += link_bytes;
   }
   if (on_gpu) transfer = std::max(transfer, bytes / block_rate);
 
-  // The first tile takes the chain's time, or a tile's share of the transfer if that is longer.
-  const double fill = std::max(0.0, chain - (transfer / tiles));
+  // The first tile takes the chain's time, or a tile's share of the transfer if that is longer. A loan's tile is stored
+  // nowhere on its way, but even a single hop waits for the offer and for the return.
+  const double fill = wire == kCostOfZeroCopy ? 0 : std::max(0.0, chain - (transfer / tiles));
+  if (wire == kCostOfZeroCopy && hops == 1) latency *= 2;
   const double messages = hops > 0 ? estimate.messages * tiles * message_cost / hops : 0;
   const double upkeep = std::max(0.0, estimate.shape.max_links - kCheapHostLinks) * kMicrosecondsPerExtraHostLink;
   return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds + upkeep) + latency + fill + transfer + messages;

@@ -14,7 +14,7 @@ class CostModel {
  public:
   CostModel(const transport::Topology& topology, const exec::Geometry& geometry);
 
-  [[nodiscard]] double microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut) const;
+  [[nodiscard]] double microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut, bool rooted) const;
   /// The most ranks on any GPU; 0 without GPUs.
   [[nodiscard]] std::uint32_t ranks_per_gpu() const { return ranks_per_gpu_; }
 

@@ -15,24 +15,25 @@ struct WireCost {
 /// Indices of the arrays below.
 enum CostedWire : unsigned char { kCostOfBulk, kCostOfFlagged, kCostOfZeroCopy, kCostedWires };
 
-/// By link class. A flagged hop needs no fence but carries twice the bytes; a zero-copy one has two handshakes but
-/// fewer copies.
+/// By link class. A flagged hop needs no fence but carries twice the bytes; zero-copy has fewer copies.
 inline constexpr std::array<std::array<WireCost, kCostedWires>, 8> kWireCosts{{
     // Bulk              Flagged             Zero-copy
-    {{{0.25, 0.05, 8.0}, {0.30, 0.06, 2.00}, {0.50, 0.10, 13.0}}},   // Shared memory
-    {{{2.50, 0.30, 1200}, {1.30, 0.15, 500}, {3.00, 0.10, 2500}}},   // Same GPU
-    {{{4.00, 0.40, 300}, {2.00, 0.20, 140}, {5.00, 0.15, 350}}},     // NVLink
-    {{{6.00, 0.60, 22.0}, {3.00, 0.30, 10.0}, {9.00, 0.30, 24.0}}},  // PCIe
-    {{{8.00, 0.80, 12.0}, {4.50, 0.50, 4.00}, {16.0, 0.80, 12.0}}},  // Through host
-    {{{75.0, 0.30, 1200}, {76.0, 0.30, 500}, {150, 0.10, 2500}}},    // Time-sliced: a hop for each rank on the GPU
+    {{{0.25, 0.05, 8.0}, {0.30, 0.06, 2.00}, {0.30, 0.10, 13.0}}},   // Shared memory
+    {{{2.70, 0.40, 1100}, {1.00, 0.20, 600}, {2.30, 0.25, 2400}}},   // Same GPU
+    {{{4.00, 0.40, 300}, {2.00, 0.20, 140}, {4.00, 0.15, 350}}},     // NVLink
+    {{{6.00, 0.60, 22.0}, {3.00, 0.30, 10.0}, {6.00, 0.30, 24.0}}},  // PCIe
+    {{{8.00, 0.80, 12.0}, {4.50, 0.50, 4.00}, {10.0, 0.80, 12.0}}},  // Through host
+    {{{75.0, 0.30, 1200}, {76.0, 0.30, 500}, {80.0, 0.10, 2500}}},   // Time-sliced: a hop for each rank on the GPU
     {{{8.00, 1.00, 22.0}, {7.00, 1.00, 11.0}, {16.0, 1.00, 22.0}}},  // RDMA
     {{{40.0, 8.00, 2.00}, {41.0, 8.00, 1.00}, {80.0, 8.00, 2.00}}},  // TCP
 }};
 
-inline constexpr double kGpuLaunchMicroseconds = 2.5;
+inline constexpr double kGpuLaunchMicroseconds = 2.0;
 inline constexpr double kHostCallMicroseconds = 0.2;
 /// What one GPU block moves.
-inline constexpr std::array<double, kCostedWires> kBlockGigabytesPerSecond{35.0, 14.0, 55.0};
+inline constexpr std::array<double, kCostedWires> kBlockGigabytesPerSecond{35.0, 11.0, 55.0};
+/// How much of the busiest rank's traffic on a shared GPU overlaps no other rank's.
+inline constexpr double kShareOfRootsTraffic = 0.1;
 /// With more ranks than cores, a hop between host ranks waits for the scheduler.
 inline constexpr double kCrowdedHopFactor = 16.0;
 /// A host rank polls each link on each pass, and holds memory and descriptors for it. Past this many links that counts.

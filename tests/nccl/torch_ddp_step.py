@@ -1,6 +1,7 @@
 """Times a DDP step: 8 f32 layers of 1,024 x 1,024 with tanh, SGD, 128 samples a rank. Prints `STEP_MS <median>`."""
 
 import argparse
+import contextlib
 import statistics
 import time
 
@@ -12,7 +13,7 @@ from torch_job import DEVICE, RANK, join, on_tutti, synchronize, tanh_layers, tr
 STEPS = 20
 
 
-def report_step(group: dist.ProcessGroup | None, label: str) -> None:
+def report_step(group: dist.ProcessGroup | None, label: str, communicates: bool = True) -> None:
     model = DistributedDataParallel(tanh_layers(8, 1024), process_group=group)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     torch.manual_seed(RANK + 1)
@@ -20,15 +21,17 @@ def report_step(group: dist.ProcessGroup | None, label: str) -> None:
 
     def milliseconds() -> float:
         start = time.perf_counter()
-        for _ in range(STEPS):
-            train_step(model, optimizer, x, y)
+        with contextlib.nullcontext() if communicates else model.no_sync():
+            for _ in range(STEPS):
+                train_step(model, optimizer, x, y)
         synchronize()
         return (time.perf_counter() - start) * 1000 / STEPS
 
     milliseconds()  # Connects, and lets DDP rebuild its buckets.
     timings = sorted(milliseconds() for _ in range(5))
     if RANK == 0:
-        print(f"STEP_MS {statistics.median(timings):.2f} ({timings[0]:.2f} to {timings[-1]:.2f}) {label}", flush=True)
+        word = "STEP_MS" if communicates else "FLOOR_MS"
+        print(f"{word} {statistics.median(timings):.2f} ({timings[0]:.2f} to {timings[-1]:.2f}) {label}", flush=True)
 
 
 def main() -> None:
@@ -38,6 +41,8 @@ def main() -> None:
     assert on_tutti() == (library == "tutti"), f"LD_PRELOAD does not give {library}"
     join()
     report_step(None, f"{library}, defaults")
+    if library == "tutti":
+        report_step(None, "with no all-reduce", communicates=False)
     if library == "nccl" and DEVICE.type == "cuda":  # Its defaults are far from its best on a shared GPU.
         options = dist.ProcessGroupNCCL.Options()
         options.config.min_ctas = options.config.max_ctas = 128 // dist.get_world_size()

@@ -38,4 +38,4 @@ if __name__ == "__main__":
         main()
     finally:
         # PyTorch's watchdog is raising the error too, and crashes if the interpreter shuts down under it.
-        time.sleep(2)
+        time.sleep(1)
