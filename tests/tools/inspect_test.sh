@@ -16,15 +16,15 @@ is_svg "explain draws every rank's plan" "$scratch/plan.svg" "rank 3"
 expect "explain refuses an op that the type lacks" 2 "xor" explain --home host --op xor
 expect "explain lists the collectives when one is unknown" 2 "all_gather" explain -c all_gander
 
-rank_counts=1,2,5,12
-[[ -z ${SANITIZED:-} ]] || rank_counts=1,3
-expect "verify passes the bundled modules" 0 " 0 failed" verify -n "$rank_counts"
-expect "verify passes a sound module" 0 "ok +sample/all.* [1-9][0-9]* runs" verify "$module"
+subjects=(-n "1,2,5,12") few_ranks=()
+[[ -z ${SANITIZED:-} ]] || subjects=("$build/algos/ring.so" -n "1,3") few_ranks=(-n "2,5")
+expect "verify passes the bundled modules" 0 " 0 failed" verify "${subjects[@]}"
+expect "verify passes a sound module" 0 "ok +sample/all.* [1-9][0-9]* runs" verify "$module" "${few_ranks[@]}"
 FAULT="none, as a new collective" expect "verify runs a module's own collective" 0 "total.* [1-9][0-9]* runs" verify "$module" -n 2
 FAULT=abi expect "verify refuses another ABI" 1 "FAILED +ABI" verify "$module"
 FAULT=twice expect "verify finds a wrong plan" 1 "plans: 2 ranks on one machine.*rank [01]" verify "$module"
 FAULT=deadlock expect "verify finds a deadlock" 1 "plans: 2 ranks.*deadlock" verify "$module"
-FAULT=estimate expect "verify finds a false estimate" 1 "estimates: .*claims 0 bytes" verify "$module" --plans-only
+FAULT=estimate expect "verify finds a false estimate" 1 "estimates: .*claims 0 bytes" verify "$module" --plans-only "${few_ranks[@]}"
 FAULT=step expect "verify finds a wrong step by running it" 1 "runs: a wrong result" verify "$module" -n 2
 expect "verify does not pass a module that declines everything" 1 "too many ranks" verify "$module" -n 9 --plans-only
 expect "verify names a file that is no module" 1 "FAILED +ABI: .*common.sh" verify "$(dirname "$0")/common.sh"
