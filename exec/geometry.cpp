@@ -77,9 +77,10 @@ kit::QueueShape Geometry::queue(Family family) const {
     const std::uint32_t most = networked_ ? 256 * kKibi : 64 * kKibi;
     return queue_within(wide ? 2 * kMebi : 8 * kMebi / peers, 1, 8, 4 * kKibi, most);
   }
-  // Ranks that take turns move one queue-full a turn, so theirs are larger.
-  const std::uint32_t scale = time_sliced_ ? std::max(2U, 16 / ranks_) : 1;
-  if (wide) return queue_within(std::uint64_t{4} * kMebi * scale, lanes_, 2, 4 * kKibi, 256 * kKibi);
+  // Ranks that take turns move one queue-full a turn, so theirs are larger. With two, a slot of every lane
+  // holds one of PyTorch's 25 MiB buckets.
+  const std::uint32_t scale = time_sliced_ ? std::max(2U, 64 / ranks_ / ranks_) : 1;
+  if (wide) return queue_within(std::uint64_t{4} * kMebi * scale, lanes_, 2, 4 * kKibi, 256 * kKibi * scale);
   const std::uint32_t all_links = (family == Family::kTransfer ? 7 : 14) * kMebi;
   return queue_within(std::uint64_t{all_links} * scale / peers, lanes_, 2, 4 * kKibi, 256 * kKibi);
 }

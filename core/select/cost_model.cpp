@@ -45,6 +45,10 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
     double rate = cost.gigabytes_per_second * kBytesPerMicrosecond;
     if (link == TUTTI_LINK_SHARED_MEMORY && crowded_) hop *= kCrowdedHopFactor;
     if (link == TUTTI_LINK_SAME_GPU || link == TUTTI_LINK_TIME_SLICED) rate /= mates;
+    if (link == TUTTI_LINK_SAME_GPU && wire == kCostOfBulk && mates > 2 &&
+        exec::Geometry::family(estimate.shape, TUTTI_WIRE_BULK) == exec::Family::kWide) {
+      rate *= kGainOfFewLinks;
+    }
     if (link == TUTTI_LINK_TIME_SLICED) {
       // A kernel gives up the GPU whenever its queues are full.
       const exec::Family family = exec::Geometry::family(estimate.shape, kWireOfCost.at(wire));

@@ -34,6 +34,8 @@ inline constexpr double kHostCallMicroseconds = 0.2;
 inline constexpr std::array<double, kCostedWires> kBlockGigabytesPerSecond{35.0, 11.0, 55.0};
 /// How much of the busiest rank's traffic on a shared GPU overlaps no other rank's.
 inline constexpr double kShareOfRootsTraffic = 0.1;
+/// The queues of a plan with few links stay in a shared GPU's L2.
+inline constexpr double kGainOfFewLinks = 1.17;
 /// With more ranks than cores, a hop between host ranks waits for the scheduler.
 inline constexpr double kCrowdedHopFactor = 16.0;
 /// A host rank polls each link on each pass, and holds memory and descriptors for it. Past this many links that counts.

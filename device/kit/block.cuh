@@ -15,8 +15,9 @@ struct Tile {
   const Call& call;
   const void* program;
   const Job& job;
-  const Access* accesses;  ///< Sources, then destinations.
-  std::uint32_t bytes;     ///< In a buffer; never 0.
+  const Access* accesses;     ///< Sources, then destinations.
+  std::uint32_t bytes;        ///< In a buffer; never 0.
+  std::uint32_t sharers = 1;  ///< Only in a sprint: the blocks that work through these same bytes, in turns.
 
   [[nodiscard]] __device__ std::uint32_t source_count() const { return job.source_count; }
   [[nodiscard]] __device__ std::uint32_t operand_count() const { return job.operand_count; }
@@ -90,7 +91,7 @@ __device__ __noinline__ bool keep_waiting(Workspace workspace, Desk& desk, std::
 }
 
 /// Runs `count` jobs. If `Steps::units(job)` tells how many warps a job takes, a warp skips the others' jobs at once.
-template <typename Steps, typename JobAt>
+template <typename Steps, bool kShares = false, typename JobAt>
 __device__ __forceinline__ bool run_listed_jobs(const Call& call, const void* program, const Access* accesses,
                                                 std::uint32_t count, JobAt job_at) {
   const std::uint32_t thread = threadIdx.x % kWarpThreads;
@@ -117,7 +118,9 @@ __device__ __forceinline__ bool run_listed_jobs(const Call& call, const void* pr
       const int which = __ffs(static_cast<int>(own_jobs)) - 1;
       if constexpr (requires { Steps::units(job_at(0)); }) turn = __shfl_sync(~0U, first_warp, which);
       const Job& job = job_at(first + which);
-      whole &= Steps::run(Tile{call, program, job, accesses + job.first_access, job.bytes}, turn);
+      const std::uint32_t sharers =
+          kShares && job.bytes > call.tile_bytes ? (job.bytes + call.tile_bytes - 1) / call.tile_bytes : 1;
+      whole &= Steps::run(Tile{call, program, job, accesses + job.first_access, job.bytes, sharers}, turn);
       __syncwarp();
     }
   }

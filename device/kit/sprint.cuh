@@ -41,7 +41,7 @@ __device__ __noinline__ bool bear_with(const Call& call, std::uint32_t sequence,
   __shared__ std::uint64_t idle_since[kSchedulers];
   __shared__ Patience patience[kSchedulers];
   const std::uint32_t warp = scheduler_index();
-  const Seat* seats = track().seats + (warp * kWarpThreads);
+  const Seat* seats = track().seats + (std::size_t{warp} * kWarpThreads);
   const Lane<kWires> lane = sprint_lane<kWires>(call, sequence);
 #pragma unroll 1
   for (std::uint32_t i = 0; i < kWarpThreads; ++i) lane.report_mismatch(seats[i]);
@@ -68,6 +68,14 @@ __device__ __forceinline__ bool await_seats(const Lane<kWires>& lane, Seat& seat
   return true;
 }
 
+/// Each lane is lent one long tile, but the lanes then work through all of them together, front to back: that keeps
+/// few pages in use at a time. A sprint's loans are all of data that was there when the call started.
+template <std::uint32_t kWires>
+__device__ __forceinline__ bool shares_tiles(const Call& call) {
+  constexpr std::uint32_t kLongTile = 32 * 1024;
+  return kWires == kZeroCopy && call.tile_bytes >= kLongTile;
+}
+
 /// Works out the thread's seat and its step's job, and reads the counters. Returns false if the lane failed before.
 template <std::uint32_t kWires>
 __device__ __forceinline__ bool line_up(const Errand& errand, Lane<kWires>& lane, Seat& seat) {
@@ -80,14 +88,16 @@ __device__ __forceinline__ bool line_up(const Errand& errand, Lane<kWires>& lane
   LinkEnd end = errand.end;
   end.queue += std::uint64_t{blockIdx.x} * errand.lane_bytes;
   const std::uint64_t place = buffer.base + (errand.block * call.block_bytes) + span.first;
-  const std::uint64_t address = end.role == kNoLink ? place : 0;
+  const bool shares = shares_tiles<kWires>(call);
+  const std::uint64_t address = end.role == kNoLink ? place - (shares ? blockIdx.x * call.tile_bytes : 0) : 0;
+  const auto bytes = static_cast<std::uint32_t>(shares && live ? span.part_bytes : span.bytes);
   const std::uint32_t misalignment = misalignment_of(address, errand.step_threads);
   const bool in_place = __shfl_down_sync(~0U, address, 1) == address && address != 0 && errand.operand_count == 2;
   if (errand.leads != 0) {
-    track().jobs[errand.job] = {in_place ? 0 : span.bytes, errand.source_count, thread,    misalignment,
-                                errand.operand_count,      errand.step,         span.first};
+    track().jobs[errand.job] = {in_place ? 0 : bytes, errand.source_count, thread,    misalignment,
+                                errand.operand_count, errand.step,         span.first};
   }
-  seat = {.access = {place, 0}};
+  seat = {.access = {address, 0}};
 
   await_previous_kernel();
   const auto before = __ldcg(at<ulonglong2>(call.lane_states) + blockIdx.x);
@@ -124,7 +134,8 @@ __device__ __forceinline__ bool run_errand(const Call& call) {
     if (kLoans && leg == kLegs) break;
     if (kLoans && due && role >= kPulls && sound) {
       sound = Lane<kWires>::claim(seat);
-      track().accesses[threadIdx.x - kThreads].address = seat.access.address;
+      track().accesses[threadIdx.x - kThreads].address =
+          seat.access.address - (shares_tiles<kWires>(call) ? blockIdx.x * call.tile_bytes : 0);
       if (seat.access.address % 16 != 0) atomicOr(&track().jobs[errand.job].misalignment, seat.access.address % 16);
     }
     if ((kWires != kFlagged || leg == 0) && start_round(!sound)) return false;
@@ -162,8 +173,9 @@ __device__ __forceinline__ bool run_legs(const Call& call) {
       return false;
     }
     const std::uint32_t jobs = call.legs[leg] & kLegJobs;
-    whole &= run_listed_jobs<Steps>(call, at<Channel>(call.program), track().accesses, jobs,
-                                    [&](std::uint32_t i) -> const Job& { return track().jobs[next + i]; });
+    whole &= run_listed_jobs < Steps,
+        kWires == kZeroCopy > (call, at<Channel>(call.program), track().accesses, jobs,
+                               [&](std::uint32_t i) -> const Job& { return track().jobs[next + i]; });
     next += jobs;
     if (kWires != kFlagged && jobs != 0) start_round(false);
   }

@@ -27,8 +27,9 @@ def report_step(group: dist.ProcessGroup | None, label: str, communicates: bool 
         synchronize()
         return (time.perf_counter() - start) * 1000 / STEPS
 
-    milliseconds()  # Connects, and lets DDP rebuild its buckets.
-    timings = sorted(milliseconds() for _ in range(5))
+    for _ in range(5):  # Connects, lets DDP rebuild its buckets, and lets the GPU's clock rise.
+        milliseconds()
+    timings = sorted(milliseconds() for _ in range(11))
     if RANK == 0:
         word = "STEP_MS" if communicates else "FLOOR_MS"
         print(f"{word} {statistics.median(timings):.2f} ({timings[0]:.2f} to {timings[-1]:.2f}) {label}", flush=True)
