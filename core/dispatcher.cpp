@@ -291,7 +291,8 @@ void Dispatcher::bind_buffers(const CallArguments& call, const tutti_options_t& 
     fail(TUTTI_ERROR_INVALID_ARGUMENT,
          "`send` and `recv` overlap, but not as the call's in-place form does; move one, or name no windows");
   }
-  if (ranges.bytes[0] + ranges.bytes[1] > kStreamingBytes) task.call.flags |= kit::kStreaming;
+  if (ranges.bytes[0] + ranges.bytes[1] > kStreamingBytes && (choice.wires & kit::kBulk) != 0)
+    task.call.flags |= kit::kStreaming;
   for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
     kit::Buffer& buffer = task.call.buffers[side];
     const tutti_window* window = windows[side];

@@ -119,7 +119,9 @@ Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bo
   Cut cut;
   cut.part_bytes = shape.parts == 1 ? block_bytes : round_up((block_bytes + shape.parts - 1) / shape.parts, unit);
   const bool sized = !uneven || call.count != 0;
-  cut.lanes = flagged || (sized && cut.part_bytes < std::uint64_t{lanes_} * kLongShare) ? quick_lanes_ : lanes_;
+  // A second block on a multiprocessor only helps to hide the fences between a long call's slots.
+  const bool is_long = !sized || (bulk && cut.part_bytes >= std::uint64_t{lanes_} * kLongShare);
+  cut.lanes = is_long && !flagged ? lanes_ : quick_lanes_;
   if (call.max_blocks != 0) cut.lanes = std::min(cut.lanes, call.max_blocks);
   if (sized) {
     // What a block takes in one pass of its threads; less than that gains nothing from another block. Each phase costs

@@ -34,7 +34,7 @@ class Geometry {
  private:
   std::uint32_t ranks_;
   std::uint32_t lanes_ = 1;
-  std::uint32_t quick_lanes_ = 1;  ///< So few that each has a multiprocessor to itself, which short calls need.
+  std::uint32_t quick_lanes_ = 1;  ///< So few that each has a multiprocessor to itself.
   bool on_gpu_;
   bool time_sliced_ = false;
   bool networked_;

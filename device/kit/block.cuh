@@ -15,9 +15,8 @@ struct Tile {
   const Call& call;
   const void* program;
   const Job& job;
-  const Access* accesses;     ///< Sources, then destinations.
-  std::uint32_t bytes;        ///< In a buffer; never 0.
-  std::uint32_t sharers = 1;  ///< Only in a sprint: the blocks that work through these same bytes, in turns.
+  const Access* accesses;  ///< Sources, then destinations.
+  std::uint32_t bytes;     ///< In a buffer; never 0.
 
   [[nodiscard]] __device__ std::uint32_t source_count() const { return job.source_count; }
   [[nodiscard]] __device__ std::uint32_t operand_count() const { return job.operand_count; }
@@ -90,43 +89,6 @@ __device__ __noinline__ bool keep_waiting(Workspace workspace, Desk& desk, std::
       .keep_waiting(workspace.seats(), desk.seat_count, nanoseconds() - desk.idle_since, desk.patience);
 }
 
-/// Runs `count` jobs. If `Steps::units(job)` tells how many warps a job takes, a warp skips the others' jobs at once.
-template <typename Steps, bool kShares = false, typename JobAt>
-__device__ __forceinline__ bool run_listed_jobs(const Call& call, const void* program, const Access* accesses,
-                                                std::uint32_t count, JobAt job_at) {
-  const std::uint32_t thread = threadIdx.x % kWarpThreads;
-  bool whole = true;
-  std::uint32_t turn = 0;
-#pragma unroll 1
-  for (std::uint32_t first = 0; first < count; first += kWarpThreads) {
-    std::uint32_t own_jobs = warp_ballot(first + thread < count);
-    std::uint32_t first_warp = 0;
-    if constexpr (requires { Steps::units(job_at(0)); }) {
-      const std::uint32_t units = first + thread < count ? Steps::units(job_at(first + thread)) : 0;
-      first_warp = units;
-#pragma unroll 1
-      for (std::uint32_t distance = 1; distance < min(count, kWarpThreads); distance *= 2) {
-        const std::uint32_t before = __shfl_up_sync(~0U, first_warp, distance);
-        if (thread >= distance) first_warp += before;
-      }
-      first_warp = (first_warp - units) % kWarps;
-      const std::uint32_t warp = threadIdx.x / kWarpThreads;
-      own_jobs = warp_ballot((warp >= first_warp ? warp : warp + kWarps) - first_warp < units);
-    }
-#pragma unroll 1
-    for (; own_jobs != 0; own_jobs &= own_jobs - 1) {
-      const int which = __ffs(static_cast<int>(own_jobs)) - 1;
-      if constexpr (requires { Steps::units(job_at(0)); }) turn = __shfl_sync(~0U, first_warp, which);
-      const Job& job = job_at(first + which);
-      const std::uint32_t sharers =
-          kShares && job.bytes > call.tile_bytes ? (job.bytes + call.tile_bytes - 1) / call.tile_bytes : 1;
-      whole &= Steps::run(Tile{call, program, job, accesses + job.first_access, job.bytes, sharers}, turn);
-      __syncwarp();
-    }
-  }
-  return whole;
-}
-
 /// Returns what the schedulers do.
 template <typename Steps, std::uint32_t kWires>
 __device__ __forceinline__ Outcome run_jobs(Workspace workspace, Desk& desk) {
@@ -142,10 +104,14 @@ __device__ __forceinline__ Outcome run_jobs(Workspace workspace, Desk& desk) {
     const std::uint32_t of_first = started.news[0] / kOneJob;
     const std::uint32_t count = of_first + (started.news[1] / kOneJob);
     if (started.all(kFinished)) admit_next_kernel();
-    whole = run_listed_jobs<Steps>(
-        call, workspace.at<Channel>(call.layout.program), accesses, count, [&](std::uint32_t i) -> const Job& {
-          return jobs[i < of_first ? Workspace::job_index(0, 0, i) : Workspace::job_index(0, 1, i - of_first)];
-        });
+    std::uint32_t turn = 0;
+#pragma unroll 1
+    for (std::uint32_t i = 0; i < count; ++i) {
+      const Job& job = jobs[i < of_first ? Workspace::job_index(0, 0, i) : Workspace::job_index(0, 1, i - of_first)];
+      const Tile tile{call, workspace.at<Channel>(call.layout.program), job, accesses + job.first_access, job.bytes};
+      whole &= Steps::run(tile, turn);
+      __syncwarp();
+    }
     if (started.any(kWorried) && !started.any(kTook) && threadIdx.x == 0)
       whole = keep_waiting<kWires>(workspace, desk, round);
     const bool busy = started.any(kBusy);

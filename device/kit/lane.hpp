@@ -25,6 +25,7 @@ struct Span {
 struct Patience {
   std::uint32_t notes;
   std::uint32_t next_seat;
+  std::uint64_t abort_due;  ///< The idle time at which to read the abort flag again.
 };
 
 TUTTI_HOST_DEVICE LinkEnd end_of(const Port& port, std::uint32_t which, std::uint32_t lane) {
@@ -233,7 +234,10 @@ struct Lane {
   /// One thread calls this when the lane has done nothing for `idle` nanoseconds. Returns whether to go on waiting.
   TUTTI_HOST_DEVICE bool keep_waiting(const Seat* seats, std::uint32_t seat_count, std::uint64_t idle,
                                       Patience& patience) const {
-    if (aborted(*call)) return false;
+    if (idle >= patience.abort_due) {
+      if (aborted(*call)) return false;
+      patience.abort_due = idle + kAbortNanoseconds;
+    }
     const bool late = idle >= call->timeout_nanoseconds;
     if (!late && idle < (patience.notes + 1) * kNoteNanoseconds) return true;
     // Each note is of another link. A timeout names one that waits for data, if there is one.

@@ -36,11 +36,6 @@ namespace detail {
 
 using Warps = Teams<kWarpThreads>;
 
-/// This warp's first unit of a tile. Each later one is `kWarps * tile.sharers` further.
-__device__ __forceinline__ std::uint32_t first_unit(const Tile& tile, std::uint32_t units, std::uint32_t& turn) {
-  return Warps::first_unit(units, turn) + (tile.sharers != 1 ? blockIdx.x * kWarps : 0);
-}
-
 // These take their conditions as predicates, since a branch around each load would keep them from being issued
 // together.
 
@@ -96,12 +91,10 @@ __device__ __forceinline__ void store_line_or_word(const Access& access, std::ui
       "l"(word), "l"(access.flag));
 }
 
-/// A bit for each of the first 32 operands that is a caller's buffer too large to stay in L2. Loans have no queues to
-/// protect, and load faster without the hint.
+/// A bit for each of the first 32 operands that is a caller's buffer too large to stay in L2.
 __device__ __forceinline__ std::uint32_t brief_operands(const Tile& tile) {
   if ((tile.call.flags & kStreaming) == 0) return 0;
   const std::uint32_t i = threadIdx.x % kWarpThreads;
-  if ((tile.step().wires & kZeroCopy) != 0) return warp_ballot(i >= tile.source_count());
   return warp_ballot(i < tile.operand_count() && tile.kind(i) <= TUTTI_OPERAND_OUTPUT);
 }
 
@@ -149,7 +142,7 @@ __device__ __forceinline__ bool add_words(const Tile& tile, const Fold& fold, Su
     for (int i = 0; i < kCount * kWords; ++i)
       missing |= lines[i].flag ^ static_cast<const volatile Access*>(accesses)[i / kWords].flag;
     if (missing == 0) break;
-    if (polls % 1024 == 0 && aborted(tile.call)) return false;
+    if (polls % 8192 == 0 && aborted(tile.call)) return false;
   }
 #pragma unroll
   for (int i = 0; i < kCount * kWords; ++i) fold.add(sums[i % kWords], as_pack(lines[i].value), first + (i / kWords));
@@ -173,11 +166,10 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
   const std::uint32_t sources = tile.source_count();
   const std::uint32_t operands = tile.operand_count();
   const Access* accesses = tile.accesses;
-  const std::uint32_t start = detail::first_unit(tile, (end + kUnit - 1) / kUnit, turn) * kUnit;
+  const std::uint32_t start = detail::Warps::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
   if (start >= end) return;
   const std::uint32_t brief = detail::brief_operands(tile);
-  for (std::uint32_t offset = start + (threadIdx.x % 32 * 16); offset < end;
-       offset += detail::kWarps * kUnit * tile.sharers) {
+  for (std::uint32_t offset = start + (threadIdx.x % 32 * 16); offset < end; offset += detail::kWarps * kUnit) {
     typename Fold::template Sum<4> sums[kPacks]{};
     std::uint32_t first = 0;
     do {
@@ -277,10 +269,9 @@ __device__ __forceinline__ bool move_rest(const Tile& tile, const Fold& fold, st
                                           std::uint32_t& turn) {
   constexpr std::uint32_t kUnit = 32 * 8;
   const std::uint32_t start =
-      begin + (detail::first_unit(tile, (tile.bytes - begin + kUnit - 1) / kUnit, turn) * kUnit);
+      begin + (detail::Warps::first_unit((tile.bytes - begin + kUnit - 1) / kUnit, turn) * kUnit);
 #pragma unroll 1
-  for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < tile.bytes;
-       offset += kThreads * 8 * tile.sharers) {
+  for (std::uint32_t offset = start + (threadIdx.x % 32 * 8); offset < tile.bytes; offset += kThreads * 8) {
     typename Fold::template Sum<2> sum[1]{};
 #pragma unroll 1
     for (std::uint32_t s = 0; s < tile.source_count(); ++s) {

@@ -18,6 +18,8 @@ namespace tutti::kit {
 
 /// A wait this long is noted, and again after each such time.
 inline constexpr std::uint64_t kNoteNanoseconds = 20'000'000;
+/// How often a waiting lane reads the abort flag. A GPU's reads of host memory queue up behind each other.
+inline constexpr std::uint64_t kAbortNanoseconds = 1'000'000;
 /// How long a failed lane waits for a peer to finish with a loan. Only a dead or stopped one takes this long.
 inline constexpr std::uint64_t kRevokeNanoseconds = 500'000'000;
 

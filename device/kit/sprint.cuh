@@ -68,14 +68,6 @@ __device__ __forceinline__ bool await_seats(const Lane<kWires>& lane, Seat& seat
   return true;
 }
 
-/// Each lane is lent one long tile, but the lanes then work through all of them together, front to back: that keeps
-/// few pages in use at a time. A sprint's loans are all of data that was there when the call started.
-template <std::uint32_t kWires>
-__device__ __forceinline__ bool shares_tiles(const Call& call) {
-  constexpr std::uint32_t kLongTile = 32 * 1024;
-  return kWires == kZeroCopy && call.tile_bytes >= kLongTile;
-}
-
 /// Works out the thread's seat and its step's job, and reads the counters. Returns false if the lane failed before.
 template <std::uint32_t kWires>
 __device__ __forceinline__ bool line_up(const Errand& errand, Lane<kWires>& lane, Seat& seat) {
@@ -88,14 +80,12 @@ __device__ __forceinline__ bool line_up(const Errand& errand, Lane<kWires>& lane
   LinkEnd end = errand.end;
   end.queue += std::uint64_t{blockIdx.x} * errand.lane_bytes;
   const std::uint64_t place = buffer.base + (errand.block * call.block_bytes) + span.first;
-  const bool shares = shares_tiles<kWires>(call);
-  const std::uint64_t address = end.role == kNoLink ? place - (shares ? blockIdx.x * call.tile_bytes : 0) : 0;
-  const auto bytes = static_cast<std::uint32_t>(shares && live ? span.part_bytes : span.bytes);
+  const std::uint64_t address = end.role == kNoLink ? place : 0;
   const std::uint32_t misalignment = misalignment_of(address, errand.step_threads);
   const bool in_place = __shfl_down_sync(~0U, address, 1) == address && address != 0 && errand.operand_count == 2;
   if (errand.leads != 0) {
-    track().jobs[errand.job] = {in_place ? 0 : bytes, errand.source_count, thread,    misalignment,
-                                errand.operand_count, errand.step,         span.first};
+    track().jobs[errand.job] = {in_place ? 0 : span.bytes, errand.source_count, thread,    misalignment,
+                                errand.operand_count,      errand.step,         span.first};
   }
   seat = {.access = {address, 0}};
 
@@ -134,8 +124,7 @@ __device__ __forceinline__ bool run_errand(const Call& call) {
     if (kLoans && leg == kLegs) break;
     if (kLoans && due && role >= kPulls && sound) {
       sound = Lane<kWires>::claim(seat);
-      track().accesses[threadIdx.x - kThreads].address =
-          seat.access.address - (shares_tiles<kWires>(call) ? blockIdx.x * call.tile_bytes : 0);
+      track().accesses[threadIdx.x - kThreads].address = seat.access.address;
       if (seat.access.address % 16 != 0) atomicOr(&track().jobs[errand.job].misalignment, seat.access.address % 16);
     }
     if ((kWires != kFlagged || leg == 0) && start_round(!sound)) return false;
@@ -159,6 +148,34 @@ __device__ __forceinline__ bool run_errand(const Call& call) {
   return true;
 }
 
+/// A thread looks at a job each, so that its warp skips those of other warps at once. A job has two operands or more,
+/// so there are at most 32.
+template <typename Steps>
+__device__ __forceinline__ bool run_leg(const Call& call, std::uint32_t first_job, std::uint32_t count) {
+  const std::uint32_t thread = threadIdx.x % kWarpThreads;
+  const std::uint32_t units = thread < count ? Steps::units(track().jobs[first_job + thread]) : 0;
+  std::uint32_t turn = units;
+#pragma unroll 1
+  for (std::uint32_t distance = 1; distance < count; distance *= 2) {
+    const std::uint32_t before = __shfl_up_sync(~0U, turn, distance);
+    if (thread >= distance) turn += before;
+  }
+  turn = (turn - units) % kWarps;
+  const std::uint32_t warp = threadIdx.x / kWarpThreads;
+  bool whole = true;
+#pragma unroll 1
+  for (std::uint32_t own = warp_ballot((warp >= turn ? warp : warp + kWarps) - turn < units); own != 0;
+       own &= own - 1) {
+    const int which = __ffs(static_cast<int>(own)) - 1;
+    const Job& job = track().jobs[first_job + which];
+    std::uint32_t own_turn = __shfl_sync(~0U, turn, which);
+    whole &= Steps::run(Tile{call, at<Channel>(call.program), job, track().accesses + job.first_access, job.bytes},
+                        own_turn);
+    __syncwarp();
+  }
+  return whole;
+}
+
 /// What the first kThreads threads do, between the same barriers.
 template <typename Steps, std::uint32_t kWires>
 __device__ __forceinline__ bool run_legs(const Call& call) {
@@ -173,9 +190,7 @@ __device__ __forceinline__ bool run_legs(const Call& call) {
       return false;
     }
     const std::uint32_t jobs = call.legs[leg] & kLegJobs;
-    whole &= run_listed_jobs < Steps,
-        kWires == kZeroCopy > (call, at<Channel>(call.program), track().accesses, jobs,
-                               [&](std::uint32_t i) -> const Job& { return track().jobs[next + i]; });
+    whole &= run_leg<Steps>(call, next, jobs);
     next += jobs;
     if (kWires != kFlagged && jobs != 0) start_round(false);
   }
