@@ -10,8 +10,9 @@ namespace tutti::core {
 namespace {
 
 constexpr std::size_t kMostChoices = 4096;
-/// Buffers beyond this would push the links' slots out of a GPU's L2.
-constexpr std::uint64_t kStreamingBytes = std::uint64_t{4} << 20U;
+/// Buffers beyond this would push the links' slots out of a GPU's L2, or out of a CPU's share of its last cache.
+constexpr std::uint64_t kGpuStreamingBytes = std::uint64_t{4} << 20U;
+constexpr std::uint64_t kHostStreamingBytes = std::uint64_t{12} << 20U;
 
 std::uint64_t hash_params(std::uint64_t hash, const tutti_call_facts_t& facts) {
   for (const tutti_param_t& param : std::span{facts.params, facts.param_count})
@@ -291,7 +292,9 @@ void Dispatcher::bind_buffers(const CallArguments& call, const tutti_options_t& 
     fail(TUTTI_ERROR_INVALID_ARGUMENT,
          "`send` and `recv` overlap, but not as the call's in-place form does; move one, or name no windows");
   }
-  if (ranges.bytes[0] + ranges.bytes[1] > kStreamingBytes && (choice.wires & kit::kBulk) != 0)
+  const std::uint64_t bytes = ranges.bytes[0] + ranges.bytes[1];
+  if (runner_.gpu() == nullptr ? bytes > kHostStreamingBytes
+                               : bytes > kGpuStreamingBytes && (choice.wires & kit::kBulk) != 0)
     task.call.flags |= kit::kStreaming;
   for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
     kit::Buffer& buffer = task.call.buffers[side];

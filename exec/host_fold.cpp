@@ -6,6 +6,10 @@
 
 #include "device/kit/arithmetic.hpp"
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 // No iteration reads what another writes, though a destination may be a source.
 #ifdef __clang__
 #define TUTTI_EACH_ALONE _Pragma("clang loop vectorize(assume_safety)")
@@ -23,6 +27,42 @@ struct HostTile {
   const kit::Access* accesses;
   std::uint32_t bytes;
 };
+
+/// Whether an operand is an output too large for the cache, whose old bytes need not be fetched to be overwritten.
+bool streams(const HostTile& tile, std::uint32_t operand) {
+  return (tile.call.flags & kit::kStreaming) != 0 && tile.operands[operand].kind == TUTTI_OPERAND_OUTPUT;
+}
+
+/// A copy past the cache. end_streams() must follow before anyone is told of it.
+void stream(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::size_t done = 0;
+#ifdef __x86_64__
+  done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % sizeof(__m128i));
+  std::memcpy(to, from, done);
+  for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
+void end_streams([[maybe_unused]] const kit::Call& call) {
+#ifdef __x86_64__
+  if ((call.flags & kit::kStreaming) != 0) _mm_sfence();
+#endif
+}
+
+void copy_to(const HostTile& tile, std::uint32_t operand, std::size_t offset, const std::byte* from,
+             std::size_t bytes) {
+  auto* to = kit::at<std::byte>(tile.accesses[operand].address + offset);
+  if (to == from) return;
+  if (streams(tile, operand)) {
+    stream(to, from, bytes);
+  } else {
+    std::memmove(to, from, bytes);
+  }
+}
 
 /// Works through a tile in runs that stay in the first-level cache.
 template <typename Type>
@@ -42,7 +82,7 @@ class RunFolder {
     const bool averages = op_ == TUTTI_AVG && tile_.step.weight == tile_.call.rank_count;
     for (std::size_t offset = 0; offset < tile_.bytes; offset += kRun * sizeof(Stored)) {
       const std::size_t count = std::min(kRun, (tile_.bytes - offset) / sizeof(Stored));
-      std::byte* result = place(sources, offset);
+      std::byte* result = streams(tile_, sources) ? result_.data() : place(sources, offset);
       const bool fused = kDirect && !averages && sources > 1;
       const std::byte* sum = widened(0, offset, count, sum_.data());
       for (std::uint32_t source = 1; source < sources; ++source) {
@@ -56,9 +96,8 @@ class RunFolder {
                         [ranks](Wide value) { return kit::finish_average<Type>(value, ranks); });
       }
       if (!fused) map<Stored, Wide>(result, sum, count, [](Wide value) { return Type::narrow(value); });
-      for (std::uint32_t other = sources + 1; other < tile_.step.operand_count; ++other) {
-        std::memmove(place(other, offset), result, count * sizeof(Stored));
-      }
+      for (std::uint32_t each = sources; each < tile_.step.operand_count; ++each)
+        copy_to(tile_, each, offset, result, count * sizeof(Stored));
     }
   }
 
@@ -124,6 +163,7 @@ class RunFolder {
   tutti_op_t op_;
   alignas(64) std::array<std::byte, kRun * sizeof(Wide)> sum_;
   alignas(64) std::array<std::byte, kRun * sizeof(Wide)> next_;
+  alignas(64) std::array<std::byte, kRun * sizeof(Stored)> result_;
 };
 
 template <typename Type>
@@ -142,20 +182,19 @@ template <typename Type>
 
 void fold_on_host(const kit::Call& call, const kit::Step& step, const kit::Operand* operands,
                   const kit::Access* accesses, std::uint32_t bytes) {
-  if (step.source_count == 1 && ((call.flags & kit::kPrescale) == 0 || operands[0].kind != TUTTI_OPERAND_INPUT)) {
-    for (std::uint32_t i = 1; i < step.operand_count; ++i) {
-      if (accesses[i].address == accesses[0].address) continue;
-      std::memmove(kit::at<void>(accesses[i].address), kit::at<void>(accesses[0].address), bytes);
-    }
-    return;
-  }
   const HostTile tile{call, step, operands, accesses, bytes};
-  kit::with_type(call.dtype, [&](auto type) {
+  if (step.source_count == 1 && ((call.flags & kit::kPrescale) == 0 || operands[0].kind != TUTTI_OPERAND_INPUT)) {
+    for (std::uint32_t i = 1; i < step.operand_count; ++i)
+      copy_to(tile, i, 0, kit::at<std::byte>(accesses[0].address), bytes);
+  } else {
+    kit::with_type(call.dtype, [&](auto type) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) return fold_with_avx2<decltype(type)>(tile);
+      if (__builtin_cpu_supports("avx2")) return fold_with_avx2<decltype(type)>(tile);
 #endif
-    return fold_portably<decltype(type)>(tile);
-  });
+      return fold_portably<decltype(type)>(tile);
+    });
+  }
+  end_streams(call);
 }
 
 }  // namespace tutti::exec
