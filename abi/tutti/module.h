@@ -21,7 +21,7 @@ extern "C" {
 /** Versions and sizes of the module ABI. */
 enum tutti_module_constant {
   TUTTI_MODULE_ABI = 1,         /**< Of this header's structs. */
-  TUTTI_KERNEL_ABI = 1,         /**< Of the layouts in <tutti/kit/layout.hpp>, which kernels compile in. */
+  TUTTI_KERNEL_ABI = 1,         /**< Of the kit's layouts and link protocol, which kernels compile in. */
   TUTTI_LINK_CLASS_SLOTS = 16,  /**< Length of arrays indexed by #tutti_link_class. */
   TUTTI_ARGUMENT_BYTES = 32,    /**< Size of the arguments that tutti_module::prepare writes. */
   TUTTI_MAX_TAGS = 256,         /**< Links of one wire from one rank to another. */
@@ -139,7 +139,8 @@ typedef struct tutti_plan_builder {
   void* context; /**< The library's. */
 } tutti_plan_builder_t;
 
-/** What the plans of all ranks have in common. Plans are cached by variant, root and shape. */
+/** What the plans of all ranks have in common. Plans are cached by variant, root and shape. This struct never
+ *  grows: later fields take the place of `reserved`. */
 typedef struct tutti_shape {
   uint32_t parts;         /**< Parts in a block; 0 means 1. It must be 1 where blocks differ in length. */
   uint32_t wires;         /**< `1 << wire` for each #tutti_wire in use; 0 means bulk alone. */
@@ -148,6 +149,7 @@ typedef struct tutti_shape {
   uint32_t granule;       /**< Elements that are never split among parts or tiles; 0 means 1. */
   uint32_t wire_bytes;    /**< Bytes that a granule takes on a bulk link; 0 means as many as in a buffer. */
   uint64_t key;           /**< The module's own: anything else that `plan` must know about the call. */
+  uint64_t reserved[4];   /**< Zero. */
 } tutti_shape_t;
 
 /** A variant's answer for a call. It arrives zeroed but for `struct_size`. The core turns it into a time. */

@@ -38,6 +38,8 @@ const char* rule_on_figures(const tutti_estimate_t& estimate) {
 
 const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape) {
   if ((shape.wires & ~kKnownWires) != 0) return "its shape names an unknown wire";
+  if (std::ranges::any_of(shape.reserved, [](std::uint64_t word) { return word != 0; }))
+    return "its shape sets a field that this release does not know";
   if (shape.parts > kMaxShapeParts) return "its shape has more than 1,048,576 parts";
   if (shape.scratch_slots > TUTTI_MAX_SCRATCH_SLOTS)
     return "its shape has more than TUTTI_MAX_SCRATCH_SLOTS scratch tiles";

@@ -6,6 +6,11 @@ test('collectives on host threads', test_collectives, depends: bundled_modules, 
 test('collectives on host processes', test_collectives, depends: bundled_modules, timeout: 600,
      env: ['TEST_LAUNCH=processes'], args: ['--test-suite=smoke,property,groups,communicators'])
 
+if get_option('b_sanitize') == 'none'
+  test('allocations', executable('test_allocations', 'allocations.cpp', dependencies: harness_dep),
+       depends: bundled_modules)
+endif
+
 on_fake_gpu = ['TEST_HOME=gpu', 'TUTTI_CUDA_DRIVER=' + fake_driver.full_path()]
 fake_gpu_needs = bundled_modules + fake_driver
 test('collectives on a fake GPU', test_collectives, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,

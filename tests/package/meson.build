@@ -1,4 +1,4 @@
-test_struct_sizes = executable('test_struct_sizes', 'offsets.cpp', 'struct_sizes.cpp',
+test_struct_sizes = executable('test_struct_sizes', 'offsets.cpp', 'struct_sizes.cpp', include_directories: source_root,
                                dependencies: [tutti_dep, doctest_main_dep], override_options: ['optimization=0'])
 test('struct sizes', test_struct_sizes, depends: bundled_modules)
 

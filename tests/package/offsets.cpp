@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "device/kit/layout.hpp"
+
 #define PIN(type, field, offset) static_assert(offsetof(type, field) == (offset))
 
 PIN(tutti_id_t, bytes, 0);
@@ -109,14 +111,15 @@ PIN(tutti_shape_t, scratch_slots, 12);
 PIN(tutti_shape_t, granule, 16);
 PIN(tutti_shape_t, wire_bytes, 20);
 PIN(tutti_shape_t, key, 24);
-static_assert(sizeof(tutti_shape_t) == 32, "this struct never grows");
+PIN(tutti_shape_t, reserved, 32);
+static_assert(sizeof(tutti_shape_t) == 64, "this struct never grows");
 
 PIN(tutti_estimate_t, reserved, 4);
 PIN(tutti_estimate_t, declined, 8);
 PIN(tutti_estimate_t, shape, 16);
-PIN(tutti_estimate_t, hops, 48);
-PIN(tutti_estimate_t, bytes, 176);
-PIN(tutti_estimate_t, messages, 304);
+PIN(tutti_estimate_t, hops, 80);
+PIN(tutti_estimate_t, bytes, 208);
+PIN(tutti_estimate_t, messages, 336);
 
 PIN(tutti_variant_t, flags, 4);
 PIN(tutti_variant_t, name, 8);
@@ -182,3 +185,33 @@ PIN(tutti_candidate_t, microseconds, 24);
 PIN(tutti_candidate_t, channels, 32);
 PIN(tutti_candidate_t, measured, 36);
 PIN(tutti_candidate_t, estimate, 40);
+
+// Kernels of TUTTI_KERNEL_ABI 1 have these compiled in.
+static_assert(sizeof(tutti::kit::Channel) == 24);
+static_assert(sizeof(tutti::kit::Step) == 32);
+static_assert(sizeof(tutti::kit::Operand) == 8);
+static_assert(sizeof(tutti::kit::Duty) == 4);
+static_assert(sizeof(tutti::kit::Port) == 40);
+static_assert(sizeof(tutti::kit::PortState) == 16);
+static_assert(sizeof(tutti::kit::LaneState) == 16);
+static_assert(sizeof(tutti::kit::Extent) == 16);
+static_assert(sizeof(tutti::kit::Cursor) == 16);
+static_assert(sizeof(tutti::kit::Job) == 32);
+static_assert(sizeof(tutti::kit::Access) == 16);
+static_assert(sizeof(tutti::kit::Notice) == 32);
+static_assert(sizeof(tutti::kit::Seat) == 64);
+static_assert(sizeof(tutti::kit::Brief) == 80);
+static_assert(sizeof(tutti::kit::Errand) == 64);
+static_assert(sizeof(tutti::kit::ChannelState) == 64);
+static_assert(sizeof(tutti::kit::Note) == 80);
+static_assert(sizeof(tutti::kit::Status) == 320);
+static_assert(sizeof(tutti::kit::WorkspaceLayout) == 40);
+static_assert(sizeof(tutti::kit::Call) == 432);
+static_assert(sizeof(tutti::kit::Launch) == 4080);
+static_assert(sizeof(tutti::kit::QueueControl) == 128);
+PIN(tutti::kit::Call, layout, 56);
+PIN(tutti::kit::Call, buffers, 120);
+PIN(tutti::kit::Call, flags, 212);
+PIN(tutti::kit::Call, status, 272);
+PIN(tutti::kit::Call, resume, 296);
+PIN(tutti::kit::Call, arguments, 400);

@@ -101,6 +101,7 @@ Base.@kwdef struct tutti_shape_t
     granule::UInt32 = 0
     wire_bytes::UInt32 = 0
     key::UInt64 = 0
+    reserved::NTuple{Int(4),UInt64} = ntuple(_ -> UInt64(0), 4)
 end
 
 Base.@kwdef struct tutti_estimate_t

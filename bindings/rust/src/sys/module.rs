@@ -119,6 +119,7 @@ pub struct tutti_shape_t {
     pub granule: u32,
     pub wire_bytes: u32,
     pub key: u64,
+    pub reserved: [u64; 4],
 }
 zero_by_default!(tutti_shape_t);
 
