@@ -39,6 +39,7 @@ void Communicator::create(const transport::Ticket& ticket) {
     mesh_ = std::make_unique<transport::Mesh>(ticket, equipment_.settings, failure_);
     agreement_ = agree(*mesh_, equipment_.settings, equipment_.modules, equipment_.gpu, equipment_.tuning);
     runner_ = exec::Runner::create(site(), agreement_.model->geometry());
+    runner_->keep(std::make_shared<ModuleKernels>(agreement_.kernels));
     dispatcher_ = std::make_unique<Dispatcher>(agreement_, equipment_.settings, *runner_);
     mesh_->on_report([this] { return report(); });
     log(TUTTI_LOG_INFO, rank_, "joined {} ranks on {} machines, at home on {}, with {} channels", size_,

@@ -105,6 +105,12 @@ void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& optio
   task.staged.clear();
   task.windows = {};
   std::copy(extent_counts.begin(), extent_counts.end(), std::begin(task.call.extent_counts));
+  if (task.own_steps != nullptr && runner_.gpu() != nullptr &&
+      exec::workspace_bytes(task.call) > kit::kSharedWorkspaceBytes) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "the plan of {} needs {} bytes of a block's memory, but its own kernel has {}; use fewer steps",
+         choice.algorithm->name, exec::workspace_bytes(task.call), kit::kSharedWorkspaceBytes);
+  }
   bind_extras(call, options, facts, choice, task);
   bind_buffers(call, options, ranges, choice, task);
 }
@@ -203,11 +209,6 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
   if (runner_.gpu() != nullptr) {
     const tutti_kernel_t* own = find_kernel(module, algorithm.variant, facts, shape.wires);
     task.kernel = own != nullptr ? agreement_.kernels.at(*own) : runner_.launcher().generic_kernel();
-    if (task.own_steps != nullptr && exec::workspace_bytes(call) > kit::kSharedWorkspaceBytes) {
-      fail(TUTTI_ERROR_UNSUPPORTED,
-           "the plan of {} needs {} bytes of a block's memory, but its own kernel has {}; use fewer steps",
-           algorithm.name, exec::workspace_bytes(call), kit::kSharedWorkspaceBytes);
-    }
   }
   return choice;
 }

@@ -15,6 +15,8 @@ constexpr std::uint32_t kMebi = kKibi * kKibi;
 constexpr std::uint32_t kLanesOnOwnGpu = 32;
 /// More would leave no multiprocessor to the kernels of a rank that the others wait for.
 constexpr std::uint32_t kMostLanes = 64;
+constexpr std::uint32_t kLargestTile = 2 * kMebi;
+static_assert(kit::header_wire_bytes(kit::header_value(0, kLargestTile)) == kLargestTile);
 constexpr std::uint32_t kLongShare = 16 * kKibi;
 constexpr std::uint32_t kMostWideLinks = 4;
 
@@ -80,7 +82,9 @@ kit::QueueShape Geometry::queue(Family family) const {
   // Ranks that take turns move one queue-full a turn, so theirs are larger. With two, a slot of every lane
   // holds one of PyTorch's 25 MiB buckets.
   const std::uint32_t scale = time_sliced_ ? std::max(2U, 64 / ranks_ / ranks_) : 1;
-  if (wide) return queue_within(std::uint64_t{4} * kMebi * scale, lanes_, 2, 4 * kKibi, 256 * kKibi * scale);
+  if (wide)
+    return queue_within(std::uint64_t{4} * kMebi * scale, lanes_, 2, 4 * kKibi,
+                        std::min(256 * kKibi * scale, kLargestTile));
   const std::uint32_t all_links = (family == Family::kTransfer ? 7 : 14) * kMebi;
   return queue_within(std::uint64_t{all_links} * scale / peers, lanes_, 2, 4 * kKibi, 256 * kKibi);
 }
@@ -103,7 +107,7 @@ Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bo
   const bool flagged = (shape.wires & kit::kFlagged) != 0;
   const std::uint64_t granule = std::uint64_t{shape.granule} * call.element_bytes;
 
-  std::uint64_t most = on_gpu_ ? 2 * kMebi : 16 * kMebi;  // A loan is no slot, but an abort waits for it.
+  std::uint64_t most = on_gpu_ ? kLargestTile : 16 * kMebi;  // A loan is no slot, but an abort waits for it.
   if (bulk || shape.scratch_slots != 0) {
     const std::uint64_t slot = queue(family(shape, TUTTI_WIRE_BULK)).slot_bytes - kit::kSlotOverhead;
     most = shape.wire_bytes == 0 ? slot : std::min(slot / shape.wire_bytes * granule, most);

@@ -57,6 +57,8 @@ class Runner {
   void throw_if_failed() const { site_.failure->throw_if_raised(); }
   /// Waits for all that was started.
   void flush();
+  /// Ties `thing` to the rank's life, which a graph prolongs.
+  void keep(std::shared_ptr<const void> thing) { kept_ = std::move(thing); }
   /// Cancels what is unfinished, and waits until nothing touches the caller's buffers.
   void close();
 
@@ -88,6 +90,7 @@ class Runner {
   void start();
   void stop_lanes();
 
+  std::shared_ptr<const void> kept_;
   transport::Site site_;
   Geometry geometry_;
   std::int32_t rank_;

@@ -39,22 +39,24 @@ StreamOrder::~StreamOrder() {
   std::erase(orders().all, this);
 }
 
-void StreamOrder::enter_capture(const StreamState& stream) {
-  if (capture_.id != stream.capture) capture_ = {.id = stream.capture};
+/// Nothing tells when a capture ends, so the latest ones are remembered. Ids only rise.
+StreamOrder::Capture& StreamOrder::capture_of(const StreamState& stream) {
+  constexpr std::size_t kMostOpenCaptures = 64;
+  if (captures_.size() == kMostOpenCaptures && !captures_.contains(stream.capture)) captures_.erase(captures_.begin());
+  return captures_[stream.capture];
 }
 
 void StreamOrder::before(const Task& task, const StreamState& stream) {
   const std::lock_guard lock{mutex_};
   const bool captured = stream.capture != 0;
-  if (captured) enter_capture(stream);
   if (task.is_transfer()) {
-    const auto& last = captured ? capture_.last_transfers : last_transfers_;
+    const auto& last = captured ? capture_of(stream).last_transfers : last_transfers_;
     for (const kit::Port& port : ports_of(task)) {
       if (const auto found = last.find(port.states); found != last.end()) found->second->precede(stream);
     }
     return;
   }
-  const MarkerRef& last = captured ? capture_.last_collective : last_collective_;
+  const MarkerRef& last = captured ? capture_of(stream).last_collective : last_collective_;
   if (last != nullptr) last->precede(stream);
   if (!orders_graphs_) return;
   if (captured && between_graphs_ == nullptr) {
@@ -75,10 +77,10 @@ void StreamOrder::after(const Task& task, const StreamState& stream, const Marke
   const bool captured = stream.capture != 0;
   if (task.is_transfer()) {
     for (const kit::Port& port : ports_of(task))
-      (captured ? capture_.last_transfers : last_transfers_)[port.states] = marker;
+      (captured ? capture_of(stream).last_transfers : last_transfers_)[port.states] = marker;
     return;
   }
-  (captured ? capture_.last_collective : last_collective_) = marker;
+  (captured ? capture_of(stream).last_collective : last_collective_) = marker;
   if (between_graphs_ == nullptr) return;
   captured ? close_graph(stream) : between_graphs_->record(stream);
 }
@@ -95,19 +97,20 @@ void StreamOrder::close_graph(const StreamState& stream) {
   device::check(driver.stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &first_leaf, &leaf_count),
                 "examine the capture");
   std::vector<device::GraphNode> leaves{first_leaf, first_leaf + leaf_count};
-  device::GraphNode& closing = capture_.closing_node;
+  Capture& capture = capture_of(stream);
+  device::GraphNode& closing = capture.closing_node;
   if (closing == nullptr) {
     device::check(
         driver.graph_add_event_record(&closing, stream.graph, leaves.data(), leaf_count, between_graphs_->event()),
         kPurpose);
   } else {
     // A graph that allocates memory refuses to lose an edge; there the old ones stay.
-    for (const device::GraphNode& old : capture_.closed)
+    for (const device::GraphNode& old : capture.closed)
       static_cast<void>(driver.graph_remove_edges(stream.graph, &old, &closing, nullptr, 1));
     for (const device::GraphNode& leaf : leaves)
       device::check(driver.graph_add_edges(stream.graph, &leaf, &closing, nullptr, 1), kPurpose);
   }
-  capture_.closed = std::move(leaves);
+  capture.closed = std::move(leaves);
 }
 
 void StreamOrder::note_copy(const Transfer& transfer, const StreamState& stream, const MarkerRef& marker) {

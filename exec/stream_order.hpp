@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -34,7 +35,8 @@ class StreamOrder {
   [[nodiscard]] static bool all_launches_end(const Deadline& deadline);
 
  private:
-  void enter_capture(const StreamState& stream);
+  struct Capture;
+  [[nodiscard]] Capture& capture_of(const StreamState& stream);
   void close_graph(const StreamState& stream);
   [[nodiscard]] std::vector<MarkerRef> last_markers() const;
 
@@ -48,12 +50,12 @@ class StreamOrder {
   // A graph is replayed out of the library's sight, so it waits for this event and records it by itself.
   std::shared_ptr<Marker> between_graphs_;
   struct Capture {
-    std::uint64_t id = 0;
     MarkerRef last_collective;
     std::unordered_map<std::uint64_t, MarkerRef> last_transfers;
     device::GraphNode closing_node = nullptr;
     std::vector<device::GraphNode> closed;  ///< The nodes that it follows.
-  } capture_;
+  };
+  std::map<std::uint64_t, Capture> captures_;  ///< By id. Several may be open at once.
 };
 
 }  // namespace tutti::exec

@@ -98,6 +98,23 @@ TEST_CASE("a captured first call replays 100 times with new input and with eager
   });
 }
 
+TEST_CASE("a graph that outlives its communicator replays without harm") {
+  if (!processes_by_default() && machines_by_default() > 1) return skip("pretend machines launch apart");
+  run_ranks({.ranks = processes_by_default() ? kGraphRanks : 1, .gpu = true}, [](const Rank& rank) {
+    Team team{rank};
+    TeamCall call{rank, team, {.count = 1500}};
+    const Graph graph{team.stream, false, [&] { call.enqueue(); }};
+    graph.launch(team.stream);
+    team.finish();
+    call.verify();
+    rank.meet();
+    for (Comm& comm : team.comms) comm.destroy();
+    graph.launch(team.stream);
+    team.stream.synchronize();
+    rank.meet();
+  });
+}
+
 TEST_CASE("every collective replays from a graph") {
   run_team([](const Rank& rank, const Team& team) {
     std::deque<TeamCall> calls;

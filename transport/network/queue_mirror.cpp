@@ -72,10 +72,10 @@ void QueueMirror::pack(const LaneUpdate& message, std::byte* destination) const 
 
 void QueueMirror::unpack(const LaneUpdate& message, const std::byte* source) const {
   if (flagged()) {
-    // Plain stores do: the reader looks at lines only after it has acquired their header.
+    // A GPU may be polling the lines before their header comes.
     for (kit::Line& line : lines(message)) {
       std::memcpy(&line.value, source, sizeof line.value);
-      line.flag = number(message);
+      release_word(line.flag, number(message));
       source += sizeof line.value;
     }
   } else {
