@@ -67,11 +67,16 @@ transport::Ticket Communicator::shrink(std::span<const std::int32_t> lost, const
 }
 
 std::vector<std::int32_t> Communicator::lost_ranks() const {
-  std::vector<std::int32_t> lost;
-  for (std::int32_t rank = 0; rank < size_; ++rank) {
-    if (mesh_->state_of(rank) == transport::PeerState::kLost) lost.push_back(rank);
+  // A peer that finds a link dead may report that before the dead rank's own connections are seen to close.
+  constexpr std::int64_t kNewsMilliseconds = 1000;
+  const bool expects_one = failure_.raised() && failure_.error().status() == TUTTI_ERROR_PEER_LOST;
+  for (const Deadline deadline{kNewsMilliseconds};; std::this_thread::sleep_for(std::chrono::milliseconds{1})) {
+    std::vector<std::int32_t> lost;
+    for (std::int32_t rank = 0; rank < size_; ++rank) {
+      if (mesh_->state_of(rank) == transport::PeerState::kLost) lost.push_back(rank);
+    }
+    if (!lost.empty() || !expects_one || deadline.passed()) return lost;
   }
-  return lost;
 }
 
 }  // namespace tutti::core
