@@ -18,7 +18,7 @@ enum CostedWire : unsigned char { kCostOfBulk, kCostOfFlagged, kCostOfZeroCopy, 
 /// By link class. A flagged hop needs no fence but carries twice the bytes; zero-copy has fewer copies.
 inline constexpr std::array<std::array<WireCost, kCostedWires>, 8> kWireCosts{{
     // Bulk              Flagged             Zero-copy
-    {{{0.25, 0.05, 8.0}, {0.30, 0.06, 2.00}, {0.30, 0.10, 13.0}}},   // Shared memory
+    {{{0.25, 0.05, 8.0}, {0.30, 0.06, 2.00}, {0.25, 0.06, 22.0}}},   // Shared memory
     {{{2.70, 0.40, 1100}, {1.00, 0.20, 600}, {2.30, 0.25, 2400}}},   // Same GPU
     {{{4.00, 0.40, 300}, {2.00, 0.20, 140}, {4.00, 0.15, 350}}},     // NVLink
     {{{6.00, 0.60, 22.0}, {3.00, 0.30, 10.0}, {6.00, 0.30, 24.0}}},  // PCIe
