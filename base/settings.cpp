@@ -7,6 +7,7 @@
 #include <charconv>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -41,13 +42,19 @@ constexpr SettingCodec text_codec() {
           [](const Settings& settings) { return settings.*field; }, reset_field<field>};
 }
 
+std::optional<bool> parse_switch(std::string_view text) {
+  const std::string word = in_lower_case(text);
+  if (word == "1" || word == "on" || word == "true" || word == "yes") return true;
+  if (word == "0" || word == "off" || word == "false" || word == "no") return false;
+  return std::nullopt;
+}
+
 template <auto field>
 constexpr SettingCodec switch_codec() {
   return {[](Settings& settings, std::string_view text) -> std::string {
-            const std::string word = in_lower_case(text);
-            const bool on = word == "1" || word == "on" || word == "true" || word == "yes";
-            if (!on && word != "0" && word != "off" && word != "false" && word != "no") return "on or off";
-            settings.*field = on;
+            const std::optional<bool> on = parse_switch(text);
+            if (!on) return "on or off";
+            settings.*field = *on;
             return {};
           },
           [](const Settings& settings) { return std::string{settings.*field ? "on" : "off"}; }, reset_field<field>};
@@ -107,6 +114,14 @@ constexpr SettingCodec kTokenCodec{
 constexpr std::array<std::string_view, 3> kSharingWords{"auto", "separate", "phases"};
 constexpr std::array<std::string_view, 5> kLogWords{"off", "error", "warn", "info", "debug"};
 
+constexpr std::array<std::string_view, 3> kGpuDirectWords{"auto", "on", "off"};
+constexpr SettingCodec kGpuDirectChoice = choice_codec<&Settings::gpu_direct, kGpuDirectWords>();
+constexpr SettingCodec kGpuDirectCodec{[](Settings& settings, std::string_view text) {
+                                         const std::optional<bool> on = parse_switch(text);
+                                         return kGpuDirectChoice.read(settings, on ? (*on ? "on" : "off") : text);
+                                       },
+                                       kGpuDirectChoice.show, kGpuDirectChoice.reset};
+
 struct SettingEntry {
   std::string_view name;
   SettingCodec codec;
@@ -136,6 +151,7 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_INTERFACE", text_codec<&Settings::interface>(),
      "Network interfaces to use, as prefixes split by commas; ^ excludes"},
     {"TUTTI_NIC", text_codec<&Settings::nic>(), "RDMA port to use, such as mlx5_0:1"},
+    {"TUTTI_GPU_DIRECT", kGpuDirectCodec, "Network links hand GPU memory to UCX: auto, on or off"},
     {"TUTTI_MACHINE", text_codec<&Settings::machine>(), "Ranks with different names act as different machines"},
     {"TUTTI_ROOT", text_codec<&Settings::root>(), "host:port where rank 0 meets the others"},
     {"TUTTI_TOKEN", kTokenCodec, "The job's secret; required off loopback"},

@@ -10,6 +10,7 @@
 namespace tutti {
 
 enum class SharedGpu : std::uint8_t { kAuto, kSeparate, kPhases };
+enum class GpuDirect : std::uint8_t { kAuto, kOn, kOff };
 
 /// Each field is the setting TUTTI_<FIELD>. Empty text means "not set".
 struct Settings {
@@ -25,6 +26,7 @@ struct Settings {
   bool graph_order = true;            ///< Graph replays keep call order across streams.
   bool peer_access = true;            ///< Off: every GPU link goes through host memory, as if refused.
   std::uint32_t peer_slots = 8;       ///< Peer connections a GPU has without NVSwitch.
+  GpuDirect gpu_direct = GpuDirect::kAuto;
   std::string module_path;
   std::string tuning_file;
   std::string topology_file;

@@ -125,6 +125,20 @@ int Gpu::attribute(int which) const {
   return driver().device_get_attribute(&value, which, ordinal_) == kSuccess ? value : 0;
 }
 
+void FreeGpuMemory::operator()(std::byte* memory) const {
+  const ContextScope scope{context};
+  const RelaxedCapture relaxed;
+  driver().mem_free(address_of(memory));
+}
+
+GpuMemory Gpu::allocate(std::size_t bytes, const char* action) const {
+  const ContextScope scope{context_};
+  const RelaxedCapture relaxed;
+  Address memory = 0;
+  check(driver().mem_alloc(&memory, bytes), action);
+  return {pointer_to(memory), FreeGpuMemory{context_}};
+}
+
 // Everything passes through pinned memory: the driver may use a kernel for a copy within the GPU.
 void Gpu::copy(void* to, const void* from, std::size_t bytes) const {
   const ContextScope scope{context_};

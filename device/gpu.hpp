@@ -33,6 +33,13 @@ class RelaxedCapture {
   int mode_ = 2;
 };
 
+/// Freeing waits for all of the context's kernels.
+struct FreeGpuMemory {
+  Context context;
+  void operator()(std::byte* memory) const;
+};
+using GpuMemory = std::unique_ptr<std::byte, FreeGpuMemory>;
+
 /// One context on one GPU, shared by all of the process's users of it. Thread-safe.
 class Gpu {
  public:
@@ -54,6 +61,8 @@ class Gpu {
   [[nodiscard]] int multiprocessors() const { return attribute(16); }
   [[nodiscard]] bool under_mps() const { return attribute(133) != 0; }
 
+  /// It must not outlive this. `action` completes "cannot ...".
+  [[nodiscard]] GpuMemory allocate(std::size_t bytes, const char* action) const;
   /// These finish before they return, on a stream of their own and without a kernel, so they pass spinning kernels.
   void copy(void* to, const void* from, std::size_t bytes) const;
   void zero(void* memory, std::size_t bytes) const;

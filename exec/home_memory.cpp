@@ -9,37 +9,20 @@
 
 namespace tutti::exec {
 
-HomeMemory::~HomeMemory() {
-  for (const std::uint64_t chunk : chunks_) {
-    if (gpu_ == nullptr) {
-      std::free(device::pointer_to(chunk));
-    } else {
-      const device::ContextScope scope{gpu_->context()};
-      const device::RelaxedCapture relaxed;
-      device::driver().mem_free(chunk);
-    }
-  }
-}
-
 std::uint64_t HomeMemory::allocate(std::size_t bytes) {
   constexpr std::size_t kAlignment = 128;
   bytes = round_up(std::max<std::size_t>(bytes, 1), kAlignment);
   if (bytes > end_ - next_) {
     const std::size_t chunk_bytes = std::max<std::size_t>(bytes, gpu_ != nullptr ? 512 * 1024 : 16 * 1024);
-    chunks_.reserve(chunks_.size() + 1);
-    std::uint64_t chunk = 0;
     if (gpu_ == nullptr) {
       void* memory = std::aligned_alloc(kAlignment, chunk_bytes);
       if (memory == nullptr) throw std::bad_alloc{};
-      chunk = device::address_of(std::memset(memory, 0, chunk_bytes));
-      chunks_.push_back(chunk);
+      chunks_.emplace_back(std::memset(memory, 0, chunk_bytes), std::free);
     } else {
-      const device::ContextScope scope{gpu_->context()};
-      const device::RelaxedCapture relaxed;
-      device::check(device::driver().mem_alloc(&chunk, chunk_bytes), "allocate GPU memory for plans and counters");
-      chunks_.push_back(chunk);
-      gpu_->zero(device::pointer_to(chunk), chunk_bytes);
+      chunks_.emplace_back(gpu_->allocate(chunk_bytes, "allocate GPU memory for plans and counters"));
+      gpu_->zero(chunks_.back().get(), chunk_bytes);
     }
+    const std::uint64_t chunk = device::address_of(chunks_.back().get());
     next_ = chunk;
     end_ = chunk + chunk_bytes;
     total_bytes_ += chunk_bytes;

@@ -16,9 +16,6 @@ class HomeMemory {
  public:
   /// `gpu` is null for a host rank.
   explicit HomeMemory(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {}
-  HomeMemory(const HomeMemory&) = delete;
-  HomeMemory& operator=(const HomeMemory&) = delete;
-  ~HomeMemory();
 
   [[nodiscard]] std::uint64_t allocate(std::size_t bytes);
   [[nodiscard]] std::uint64_t store(std::span<const std::uint64_t> words);
@@ -26,7 +23,7 @@ class HomeMemory {
 
  private:
   std::shared_ptr<device::Gpu> gpu_;
-  std::vector<std::uint64_t> chunks_;
+  std::vector<std::shared_ptr<void>> chunks_;
   std::uint64_t next_ = 0;
   std::uint64_t end_ = 0;
   std::atomic<std::uint64_t> total_bytes_ = 0;

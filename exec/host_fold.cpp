@@ -4,11 +4,8 @@
 #include <array>
 #include <cstring>
 
+#include "base/copy.hpp"
 #include "device/kit/arithmetic.hpp"
-
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
 
 // No iteration reads what another writes, though a destination may be a source.
 #ifdef __clang__
@@ -28,29 +25,9 @@ struct HostTile {
   std::uint32_t bytes;
 };
 
-/// Whether an operand is an output too large for the cache, whose old bytes need not be fetched to be overwritten.
+/// Whether an operand is an output too large for the cache.
 bool streams(const HostTile& tile, std::uint32_t operand) {
   return (tile.call.flags & kit::kStreaming) != 0 && tile.operands[operand].kind == TUTTI_OPERAND_OUTPUT;
-}
-
-/// A copy past the cache. end_streams() must follow before anyone is told of it.
-void stream(std::byte* to, const std::byte* from, std::size_t bytes) {
-  std::size_t done = 0;
-#ifdef __x86_64__
-  done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % sizeof(__m128i));
-  std::memcpy(to, from, done);
-  for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
-  }
-#endif
-  std::memcpy(to + done, from + done, bytes - done);
-}
-
-void end_streams([[maybe_unused]] const kit::Call& call) {
-#ifdef __x86_64__
-  if ((call.flags & kit::kStreaming) != 0) _mm_sfence();
-#endif
 }
 
 void copy_to(const HostTile& tile, std::uint32_t operand, std::size_t offset, const std::byte* from,
@@ -58,7 +35,7 @@ void copy_to(const HostTile& tile, std::uint32_t operand, std::size_t offset, co
   auto* to = kit::at<std::byte>(tile.accesses[operand].address + offset);
   if (to == from) return;
   if (streams(tile, operand)) {
-    stream(to, from, bytes);
+    copy_past_cache(to, from, bytes);
   } else {
     std::memmove(to, from, bytes);
   }
@@ -183,7 +160,7 @@ template <typename Type>
 void fold_on_host(const kit::Call& call, const kit::Step& step, const kit::Operand* operands,
                   const kit::Access* accesses, std::uint32_t bytes) {
   const HostTile tile{call, step, operands, accesses, bytes};
-  if (step.source_count == 1 && ((call.flags & kit::kPrescale) == 0 || operands[0].kind != TUTTI_OPERAND_INPUT)) {
+  if (!folds_on_host(call, step, operands)) {
     for (std::uint32_t i = 1; i < step.operand_count; ++i)
       copy_to(tile, i, 0, kit::at<std::byte>(accesses[0].address), bytes);
   } else {
@@ -194,7 +171,7 @@ void fold_on_host(const kit::Call& call, const kit::Step& step, const kit::Opera
       return fold_portably<decltype(type)>(tile);
     });
   }
-  end_streams(call);
+  if ((call.flags & kit::kStreaming) != 0) finish_copies_past_cache();
 }
 
 }  // namespace tutti::exec

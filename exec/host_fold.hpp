@@ -11,4 +11,9 @@ namespace tutti::exec {
 void fold_on_host(const kit::Call& call, const kit::Step& step, const kit::Operand* operands,
                   const kit::Access* accesses, std::uint32_t bytes);
 
+/// Whether the step computes, rather than copies its one source.
+[[nodiscard]] inline bool folds_on_host(const kit::Call& call, const kit::Step& step, const kit::Operand* operands) {
+  return step.source_count != 1 || ((call.flags & kit::kPrescale) != 0 && operands[0].kind == TUTTI_OPERAND_INPUT);
+}
+
 }  // namespace tutti::exec

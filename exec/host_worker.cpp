@@ -10,7 +10,7 @@ namespace tutti::exec {
 using kit::Outcome;
 
 void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
-                       const tutti_module_t* module) {
+                       const tutti_module_t* module, transport::DetourService* network) {
   module_ = module;
   const std::size_t channels = std::size_t{call.lanes} * call.channel_count;
   cursors_.assign(channels, {});
@@ -31,6 +31,13 @@ void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const 
     for (std::uint32_t i = 0; i < dynamic_extents_.size(); ++i) dynamic_extents_[i] = kit::read_dynamic_extent(call, i);
     sound_ = kit::settle_dynamic_extents(call, dynamic_extents_.data(), true);
     lane_.extents = dynamic_extents_.data();
+  }
+  // A module's own steps need not put the buffers' bytes on the wire.
+  detours_.start(sound_ && module == nullptr ? network : nullptr, lane_);
+  for (std::uint32_t index = 0; detours_.active() && index < call.lanes; ++index) {
+    enter_lane(index);
+    for (const kit::Channel& channel : std::span{lane_.channels, call.channel_count})
+      detours_.expect(lane_, channel, {});
   }
 }
 
@@ -63,11 +70,12 @@ Outcome HostWorker::step(std::uint32_t which) {
     ready = ready && outcome == Outcome::kJob;
     accesses_[i] = seats[i].access;
   }
+  ready = ready && (!detours_.active() || !detours_.holds_back(lane_, step, seats, span.bytes));
   stage = ready ? kit::kToAim : kit::kAimed;
   if (!ready) return Outcome::kBlocked;
 
   if (!std::all_of(seats.begin(), seats.end(), decltype(lane_)::claim)) return Outcome::kFailed;
-  if (step.lends == 0 && span.bytes != 0 && !move(span, step)) return Outcome::kFailed;
+  if (step.lends == 0 && span.bytes != 0 && !move(span, step, seats)) return Outcome::kFailed;
   for (const kit::Seat& seat : seats) {
     const kit::Notice notice = lane_.take(seat);
     if (notice.role == kit::kNoLink) continue;
@@ -75,6 +83,7 @@ Outcome HostWorker::step(std::uint32_t which) {
     lane_.wake_peer(notice);
   }
   decltype(lane_)::pass_step(channel, step.lends != 0, cursor);
+  if (detours_.active()) detours_.expect(lane_, channel, cursor);
   return Outcome::kJob;
 }
 
@@ -82,7 +91,7 @@ Outcome HostWorker::poll() {
   if (!sound_) return give_up();
   const kit::Call& call = *lane_.call;
   std::uint32_t open_lane = call.lanes;
-  bool progressed = false;
+  bool progressed = detours_.active() && detours_.collect();
   for (std::uint32_t index = 0; index < call.lanes; ++index) {
     enter_lane(index);
     for (std::uint32_t which = 0; which < call.channel_count; ++which) {
@@ -93,7 +102,7 @@ Outcome HostWorker::poll() {
         open_lane = std::min(open_lane, index);
     }
   }
-  if (open_lane == call.lanes) {
+  if (open_lane == call.lanes && detours_.awaited() == nullptr) {
     if (sequence_ != 0) kit::at<kit::LaneState>(call.lane_states)->collectives = sequence_;
     return Outcome::kDone;
   }
@@ -102,9 +111,17 @@ Outcome HostWorker::poll() {
     patience_ = {};
     return Outcome::kJob;
   }
+  return keep_waiting(open_lane) ? Outcome::kBlocked : give_up();
+}
+
+bool HostWorker::keep_waiting(std::uint32_t open_lane) {
   const std::uint64_t idle = idle_.tick();
-  enter_lane(open_lane);
-  return idle == 0 || lane_.keep_waiting(lane_seats_, call.seat_count, idle, patience_) ? Outcome::kBlocked : give_up();
+  if (idle == 0) return true;
+  // A loan that stays out means a stalled network or peer, which explains any other wait too.
+  const kit::Seat* loan = detours_.awaited();
+  enter_lane(loan != nullptr ? 0 : open_lane);
+  return loan != nullptr ? lane_.keep_waiting(loan, 1, idle, patience_)
+                         : lane_.keep_waiting(lane_seats_, lane_.call->seat_count, idle, patience_);
 }
 
 Outcome HostWorker::give_up() {
@@ -118,10 +135,12 @@ Outcome HostWorker::give_up() {
   return Outcome::kFailed;
 }
 
-bool HostWorker::move(const kit::Span& span, const kit::Step& step) {
+bool HostWorker::move(const kit::Span& span, const kit::Step& step, std::span<const kit::Seat> seats) {
   if ((step.wires & kit::kFlagged) != 0) return move_lines(span, step);
   if (module_ != nullptr) {
     run_own_step(span, step);
+  } else if (detours_.active() && span.bytes >= Detours::kShortest) {
+    detours_.move(lane_, step, seats, span.bytes);
   } else {
     fold_on_host(*lane_.call, step, &lane_.operands[step.first_operand], accesses_.data(), span.bytes);
   }

@@ -9,6 +9,7 @@
 
 #include "device/kit/lane.hpp"
 #include "exec/backoff.hpp"
+#include "exec/detours.hpp"
 
 namespace tutti::exec {
 
@@ -17,8 +18,11 @@ namespace tutti::exec {
 class HostWorker {
  public:
   /// The arguments must stay in place until the call ends. `module` runs the steps of an own-steps variant.
+  /// With a `network`, long tiles go round the queues of the links that it carries.
   void start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
-             const tutti_module_t* module = nullptr);
+             const tutti_module_t* module = nullptr, transport::DetourService* network = nullptr);
+  /// Must follow a start() with a `network`, however the call went, before its buffers go back to the caller.
+  void end() { detours_.end(); }
   /// Does what can be done without waiting. kJob means that it got on, and is not done.
   [[nodiscard]] kit::Outcome poll();
   /// All lanes' cursors: everything that a later start() of the same call needs in order to resume.
@@ -27,15 +31,17 @@ class HostWorker {
  private:
   void enter_lane(std::uint32_t index);
   [[nodiscard]] kit::Outcome step(std::uint32_t which);
-  [[nodiscard]] bool move(const kit::Span& span, const kit::Step& step);
+  [[nodiscard]] bool move(const kit::Span& span, const kit::Step& step, std::span<const kit::Seat> seats);
   [[nodiscard]] bool move_lines(const kit::Span& span, const kit::Step& step);
   void run_own_step(const kit::Span& span, const kit::Step& step);
+  [[nodiscard]] bool keep_waiting(std::uint32_t open_lane);
   kit::Outcome give_up();
 
   kit::Lane<kit::kAllWires> lane_{};
   const tutti_module_t* module_ = nullptr;
   std::uint32_t sequence_ = 0;
   bool sound_ = true;
+  Detours detours_;
   IdleTimer idle_;
   kit::Patience patience_{};
   std::size_t first_channel_ = 0;  ///< Of the lane that was entered.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "exec/gpu_staging.hpp"
+#include "transport/network/proxy.hpp"
 
 namespace tutti::exec {
 namespace {
@@ -135,11 +136,12 @@ class GpuWaitJob final : public Job {
 Job::State HostRun::poll() {
   if (!started_) {
     if (!task_.staged.empty()) stage_in();
-    worker_.start(task_.call, task_.extents.data(), task_.program->words.data(), task_.own_steps);
+    proxy_ = runner_.links().proxy();
+    worker_.start(task_.call, task_.extents.data(), task_.program->words.data(), task_.own_steps, proxy_);
     started_ = true;
   }
   const kit::Outcome outcome = worker_.poll();
-  const bool carried = runner_.links().progress();
+  const bool carried = proxy_ != nullptr && proxy_->progress(outcome != kit::Outcome::kDone);
   switch (outcome) {
     case kit::Outcome::kJob:
       return State::kBusy;

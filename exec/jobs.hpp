@@ -11,6 +11,10 @@ namespace tutti::exec {
 class HostRun {
  public:
   HostRun(Runner& runner, Task& task, HostWorker& worker) : runner_{runner}, task_{task}, worker_{worker} {}
+  HostRun(const HostRun&) = delete;
+  HostRun& operator=(const HostRun&) = delete;
+  ~HostRun() { worker_.end(); }
+
   [[nodiscard]] Job::State poll();
 
  private:
@@ -21,6 +25,7 @@ class HostRun {
   Runner& runner_;
   Task& task_;
   HostWorker& worker_;
+  transport::Proxy* proxy_ = nullptr;
   bool started_ = false;
   std::vector<std::unique_ptr<std::byte[]>> stand_ins_;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
 };

@@ -56,6 +56,9 @@ void Ports::connect(std::span<const PortName> names) {
         missing[i].key(),
         kit::Port{.states = memory_.allocate(geometry_.lanes() * sizeof(kit::PortState)),
                   .queues = device::address_of(end.memory),
+                  .payload_shift = end.gpu_payloads == nullptr
+                                       ? 0
+                                       : device::address_of(end.gpu_payloads) - device::address_of(end.memory),
                   .doorbell = rings(end.peer) ? device::address_of(links_.doorbell(end.peer, bell)) : 0,
                   .lane_bytes = end.shape.lanes == 1 ? 0 : static_cast<std::uint32_t>(end.shape.lane_bytes()),
                   .slot_bytes = end.shape.slot_bytes,

@@ -21,8 +21,8 @@ class DutyScheduler {
     const Step step = lane_.steps[duty.step];
     const Operand operand = lane_.operands[step.first_operand + duty.place];
     Brief made{.stretch = lane_.stretch_of(step, 0),
-               .source_count = step.source_count,
-               .operand_count = step.operand_count,
+               .source_count = static_cast<std::uint16_t>(step.source_count),
+               .operand_count = static_cast<std::uint16_t>(step.operand_count),
                .step = duty.step};
     // A step with no tile left still takes its turn while others of its channel may have one.
     made.channel_length = (duty.flags & kOnlyStep) != 0 ? made.stretch.length : call().part_bytes;

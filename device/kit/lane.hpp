@@ -34,6 +34,7 @@ TUTTI_HOST_DEVICE LinkEnd end_of(const Port& port, std::uint32_t which, std::uin
   const Role writes = loan ? kLends : (lines ? kWritesLines : kWritesBulk);
   const Role reads = loan ? (port.wire == TUTTI_WIRE_PULL ? kPulls : kPushes) : (lines ? kReadsLines : kReadsBulk);
   return {port.queues + (std::uint64_t{lane} * port.lane_bytes),
+          port.payload_shift,
           port.slot_bytes,
           static_cast<std::uint32_t>(port.peer),
           port.writes != 0 ? writes : reads,
@@ -134,10 +135,11 @@ struct Lane {
     const std::uint64_t number = call->counter_start + own.count + 1;
     const std::uint64_t slot =
         end.queue + (kControlBytes + ((static_cast<std::uint32_t>(own.count) & (end.depth - 1U)) * end.slot_bytes));
+    const std::uint64_t shift = (kWires & kBulk) != 0 && payload > kLongestNearPayload ? end.payload_shift : 0;
     const bool has_room = static_cast<std::uint32_t>(own.count - own.credit) < end.depth;
     const Line header{header_value(span.part_bytes, payload), header_flag(number, call->stamp + sequence)};
     return {{header, reads ? end.queue : slot, end.role, end.depth, end.port},
-            {loan ? end.peer : slot + payload_offset(payload), lines ? number : 0},
+            {loan ? end.peer : slot + payload_offset(payload) + shift, lines ? number : 0},
             reads ? slot : (has_room ? 0 : end.queue),
             number};
   }

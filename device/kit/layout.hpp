@@ -73,8 +73,9 @@ inline constexpr std::uint32_t kDuties = 32 * kSchedulers;
 struct Port {
   std::uint64_t states;  ///< A PortState for each lane.
   std::uint64_t queues;
-  std::uint64_t doorbell;    ///< Of a peer that sleeps between phases, or 0.
-  std::uint32_t lane_bytes;  ///< 0 if only lane 0 has a queue: every lane fetches a credit as it starts.
+  std::uint64_t payload_shift;  ///< See kLongestNearPayload. It wraps, and is 0 on all but some network links.
+  std::uint64_t doorbell;       ///< Of a peer that sleeps between phases, or 0.
+  std::uint32_t lane_bytes;     ///< 0 if only lane 0 has a queue: every lane fetches a credit as it starts.
   std::uint32_t slot_bytes;
   std::int32_t peer;
   std::uint16_t depth;
@@ -165,6 +166,7 @@ struct Stretch {
 /// One lane's view of a port.
 struct LinkEnd {
   std::uint64_t queue;  ///< Also the address of its credit.
+  std::uint64_t payload_shift;
   std::uint32_t slot_bytes;
   std::uint32_t peer;
   Role role;
@@ -178,10 +180,9 @@ struct alignas(16) Brief {
   LinkEnd end;
   std::uint64_t base;  ///< Of a buffer's block, or the offer for that.
   std::uint64_t channel_length;
-  std::uint32_t source_count;
-  std::uint32_t operand_count;
+  std::uint16_t source_count;
+  std::uint16_t operand_count;
   std::uint32_t step;
-  std::uint32_t reserved;
 };
 
 /// A duty as the host has worked it out, for sprint.cuh.
@@ -200,7 +201,6 @@ struct alignas(16) Errand {
   std::uint8_t step;
   std::uint8_t source_count;
   std::uint8_t operand_count;
-  std::uint8_t reserved[8];
 };
 inline constexpr std::uint32_t kLegs = 3;
 enum LegBits : std::uint8_t { kLegJobs = 0x7f, kLegHasSteps = 0x80 };

@@ -37,6 +37,10 @@ TUTTI_HOST_DEVICE constexpr std::uint32_t payload_offset(std::uint32_t wire_byte
   return wire_bytes <= 48 ? sizeof(Line) : kSlotOverhead;
 }
 
+/// A longer bulk payload lies `payload_shift` bytes from its slot. So a network link can keep it in GPU memory, while
+/// the proxy polls headers and copies short payloads in host memory.
+inline constexpr std::uint32_t kLongestNearPayload = 4096;
+
 /// A header's value: the bytes of the whole part, for checking, and those that follow in this slot.
 TUTTI_HOST_DEVICE constexpr std::uint64_t header_value(std::uint64_t part_bytes, std::uint32_t wire_bytes) {
   return part_bytes << 22U | wire_bytes;

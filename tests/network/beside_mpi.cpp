@@ -1,11 +1,15 @@
 // Times Tutti and MPI in turn, in one run, with each rank on a pretend machine of its own. The id travels through MPI.
+// Its arguments are sizes in bytes; by default, 8 B to 64 MiB.
 #include <fmt/core.h>
 #include <mpi.h>
 #include <tutti/tutti.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <functional>
+#include <span>
+#include <string_view>
 #include <vector>
 
 namespace {
@@ -34,7 +38,7 @@ struct Contest {
 
   /// Prints the medians of interleaved rounds. Both must give the same result.
   void run(const char* name, std::vector<float>& output, const std::array<std::function<void()>, 2>& calls) const {
-    constexpr std::size_t kRounds = 7;
+    constexpr std::size_t kRounds = 21;
     const std::size_t bytes = output.size() * sizeof(float);
     std::array<std::array<double, kRounds>, 2> times{};
     std::array<std::vector<float>, 2> results;
@@ -46,8 +50,9 @@ struct Contest {
     }
     require(results[0] == results[1], "the results differ");
     for (auto& series : times) std::sort(series.begin(), series.end());
-    if (rank == 0)
-      fmt::print("{:<14}{:>10}{:>12.1f}{:>12.1f}\n", name, bytes, times[0][kRounds / 2], times[1][kRounds / 2]);
+    const double own = times[0][kRounds / 2];
+    const double other = times[1][kRounds / 2];
+    if (rank == 0) fmt::print("{:<14}{:>10}{:>12.1f}{:>12.1f}{:>10.2f}\n", name, bytes, own, other, other / own);
   }
 
   void run_size(int count) const {
@@ -94,9 +99,15 @@ int main(int argc, char** argv) {
   MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
   require(tutti_comm_create(&id, contest.rank, contest.size, &config, &contest.comm));
 
-  if (contest.rank == 0) fmt::print("{:<14}{:>10}{:>12}{:>12}\n", "call", "bytes", "Tutti, us", "MPI, us");
-  for (const int bytes : {8, 1 << 10, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 26})
-    contest.run_size(bytes / 4);
+  std::vector<int> sizes{8, 1 << 10, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 26};
+  if (argc > 1) sizes.clear();
+  for (const std::string_view word : std::span{argv, argv + argc}.subspan(1)) {
+    const auto [end, error] = std::from_chars(word.begin(), word.end(), sizes.emplace_back());
+    require(error == std::errc{} && end == word.end() && sizes.back() >= 4, "give sizes in bytes, from 4 to 2^31 - 1");
+  }
+  if (contest.rank == 0)
+    fmt::print("{:<14}{:>10}{:>12}{:>12}{:>10}\n", "call", "bytes", "Tutti, us", "MPI, us", "speed-up");
+  for (const int bytes : sizes) contest.run_size(bytes / 4);
   require(tutti_comm_destroy(contest.comm));
   MPI_Finalize();
 }

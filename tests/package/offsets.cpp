@@ -191,7 +191,7 @@ static_assert(sizeof(tutti::kit::Channel) == 24);
 static_assert(sizeof(tutti::kit::Step) == 32);
 static_assert(sizeof(tutti::kit::Operand) == 8);
 static_assert(sizeof(tutti::kit::Duty) == 4);
-static_assert(sizeof(tutti::kit::Port) == 40);
+static_assert(sizeof(tutti::kit::Port) == 48);
 static_assert(sizeof(tutti::kit::PortState) == 16);
 static_assert(sizeof(tutti::kit::LaneState) == 16);
 static_assert(sizeof(tutti::kit::Extent) == 16);

@@ -41,10 +41,7 @@ class Links::State {
   void connect(std::span<LinkEnd> ends, std::uint64_t name_offset);
   [[nodiscard]] std::uint32_t* doorbells(std::int32_t rank);
   void close();
-  bool progress() {
-    Proxy* proxy = started_proxy_.load(std::memory_order_acquire);
-    return proxy != nullptr && proxy->progress();
-  }
+  [[nodiscard]] Proxy* proxy() const { return started_proxy_.load(std::memory_order_acquire); }
   [[nodiscard]] Usage usage() const;
   [[nodiscard]] std::vector<LinkEnd> connected() const;
 
@@ -78,10 +75,11 @@ class Links::State {
     std::shared_ptr<void> grant;
     Extent extent;
     std::byte* memory = nullptr;
+    std::byte* gpu_payloads = nullptr;
     tutti_link_class carrier = TUTTI_LINK_SHARED_MEMORY;
 
     [[nodiscard]] LinkEnd end() const {
-      return {key.peer, key.writes, static_cast<std::uint32_t>(key.name), shape, memory, carrier};
+      return {key.peer, key.writes, static_cast<std::uint32_t>(key.name), shape, memory, gpu_payloads, carrier};
     }
   };
 
@@ -285,7 +283,7 @@ void Links::State::place_on_host(Link& link) {
     proxy_ = std::move(proxy);
     started_proxy_.store(proxy_.get(), std::memory_order_release);
   }
-  proxy_->carry(link.end(), extent.region->base() + extent.offset);
+  link.gpu_payloads = proxy_->carry(link.end(), extent.region->base() + extent.offset);
 }
 
 void Links::State::send_pieces(const Link& link) {
@@ -343,12 +341,13 @@ void Links::State::accept(Link& link, const LinkMessage& offer) {
 }
 
 void Links::State::finish(Link& link) {
-  log(TUTTI_LOG_INFO, rank_, "link {} {} rank {}: {} bytes, {}", link.key.name, link.key.writes ? "to" : "from",
-      link.key.peer, link.extent.bytes, kLinkClasses[link.carrier]);
+  log(TUTTI_LOG_INFO, rank_, "link {} {} rank {}: {} bytes, {}{}", link.key.name, link.key.writes ? "to" : "from",
+      link.key.peer, link.extent.bytes, kLinkClasses[link.carrier],
+      link.gpu_payloads != nullptr ? ", payloads in GPU memory" : "");
   const std::lock_guard lock{mutex_};
   link.stage = Stage::kConnected;
   pending_.erase(&link);
-  usage_.device_bytes = gpu_arena_.committed_bytes();
+  usage_.device_bytes = gpu_arena_.committed_bytes() + (proxy_ != nullptr ? proxy_->gpu_bytes() : 0);
   usage_.host_bytes = host_arena_.committed_bytes();
   changed_.notify_all();
 }
@@ -395,7 +394,7 @@ Links::~Links() = default;
 
 void Links::connect(std::span<LinkEnd> ends) { state_->connect(ends, 0); }
 std::uint32_t* Links::doorbell(std::int32_t rank, std::uint32_t index) { return state_->doorbells(rank) + index; }
-bool Links::progress() { return state_->progress(); }
+Proxy* Links::proxy() const { return state_->proxy(); }
 void Links::close() { state_->close(); }
 Links::Usage Links::usage() const { return state_->usage(); }
 std::vector<LinkEnd> Links::connected() const { return state_->connected(); }

@@ -13,6 +13,8 @@
 
 namespace tutti::transport {
 
+class Proxy;
+
 /// Grants peer connections between GPUs. The core owns the budget. Thread-safe.
 class PeerGrants {
  public:
@@ -41,6 +43,8 @@ struct LinkEnd {
   kit::QueueShape shape{};
   /// Set by connect(): the zeroed queues, at an address that this rank's home can use.
   std::byte* memory = nullptr;
+  /// Set by connect() where long payloads are not in `memory`, but at the same offsets in this.
+  std::byte* gpu_payloads = nullptr;
   tutti_link_class carrier = TUTTI_LINK_SHARED_MEMORY;
 };
 
@@ -58,9 +62,8 @@ class Links {
   /// A 32-bit word of zeroed host memory that belongs to `rank`, at an address that this rank's GPU and CPU can both
   /// use. `rank` is this rank or one that shares its GPU; `index` is below 8. It connects like a link.
   [[nodiscard]] std::uint32_t* doorbell(std::int32_t rank, std::uint32_t index);
-  /// Moves network links on from the calling thread, which saves a hand-over to the proxy's. A CPU that runs a plan
-  /// calls it after each job and while it waits. Returns whether anything moved. Thread-safe.
-  bool progress();
+  /// Null while no link crosses the network. Thread-safe.
+  [[nodiscard]] Proxy* proxy() const;
   /// Delivers what was written to other machines, for a bounded time, and stops all threads. Call it after the last
   /// use of the links and before Mesh::stop_handlers(). The memory stays mapped.
   void close();

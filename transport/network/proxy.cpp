@@ -15,6 +15,7 @@ namespace tutti::transport {
 namespace {
 
 using std::chrono::microseconds;
+using Pass = Relay::Pass;
 
 constexpr microseconds kStandByNap{1000};   // Between looks at whether a caller still does the work.
 constexpr microseconds kQuietAfter{200};    // Then credit that was held back goes out.
@@ -42,6 +43,7 @@ class Proxy::Engine {
   struct NewEnd {
     LinkEnd end;
     std::byte* queues;
+    Cargo gpu_payloads;
   };
   using Order = std::variant<NewEnd, Message>;
 
@@ -52,14 +54,14 @@ class Proxy::Engine {
     bell_.notify_one();
   }
 
-  bool progress() {
+  bool progress(bool listens) {
     if (!driven_.load(std::memory_order_relaxed)) driven_.store(true, std::memory_order_relaxed);
     if (dozing_.load(std::memory_order_relaxed) && dozing_.exchange(false)) {
       const std::lock_guard lock{desk_mutex_};
       bell_.notify_one();
     }
     // It waits out a pass of the thread's, which may have missed what the caller has just written.
-    return locked_pass(false);
+    return locked_pass(listens ? Pass::kExchange : Pass::kSend);
   }
 
   void close() {
@@ -72,7 +74,8 @@ class Proxy::Engine {
     thread_.join();
     const std::lock_guard lock{relay_mutex_};
     try {
-      deliver();
+      pass(Pass::kExchange);  // Ends that are still on the desk may hold data.
+      pass_until([this] { return relay.part(); });
       relay.hang_up();
     } catch (...) {
       failure_.raise(current_error());  // A destructor calls this.
@@ -80,15 +83,28 @@ class Proxy::Engine {
     closed_ = true;
   }
 
+  /// Calls `use` with the courier, unless that is gone.
+  template <typename Use>
+  void with_courier(Use use) {
+    const std::lock_guard lock{relay_mutex_};
+    if (Courier* courier = relay.courier()) use(*courier);
+  }
+
+  void recall() {
+    const std::lock_guard lock{relay_mutex_};
+    pass_until([this] { return relay.recall(); });
+    if (!relay.recall()) relay.break_off();
+  }
+
   Relay relay;
 
  private:
-  bool pass(bool idle) {
+  bool pass(Pass kind) {
     if (closed_ || failure_.raised()) return false;
     try {
       const bool ordered = has_orders_.load(std::memory_order_relaxed);
       if (ordered) fill_orders();
-      return relay.pass(idle) || ordered;
+      return relay.pass(kind) || ordered;
     } catch (...) {
       failure_.raise(current_error());
       return false;
@@ -104,7 +120,7 @@ class Proxy::Engine {
     }
     for (const Order& order : orders) {
       if (const auto* fresh = std::get_if<NewEnd>(&order)) {
-        relay.add(fresh->end, fresh->queues);
+        relay.add(fresh->end, fresh->queues, fresh->gpu_payloads);
       } else {
         relay.take_notice(std::get<Message>(order));
       }
@@ -117,7 +133,7 @@ class Proxy::Engine {
       if (driven_.exchange(false, std::memory_order_relaxed)) {
         nap(kStandByNap);
         last_work = Clock::now();
-      } else if (locked_pass(idle > kQuietAfter)) {
+      } else if (locked_pass(idle > kQuietAfter ? Pass::kIdle : Pass::kExchange)) {
         last_work = Clock::now();
       } else if (idle <= spin_time_) {
         sched_yield();
@@ -130,9 +146,9 @@ class Proxy::Engine {
     }
   }
 
-  bool locked_pass(bool idle) {
+  bool locked_pass(Pass kind) {
     const std::lock_guard lock{relay_mutex_};
-    return pass(idle);
+    return pass(kind);
   }
 
   void nap(microseconds time) {
@@ -141,18 +157,17 @@ class Proxy::Engine {
     if (!stopping_ && !orders_wait) bell_.wait_for(lock, time);
   }
 
-  void deliver() {
-    const Deadline limit{delivery_ms_};
-    while (!failure_.raised()) {
-      const bool moved = pass(false);
-      if (relay.part()) return;
+  /// Ends early if the communicator fails, as it does when time runs out.
+  template <typename Condition>
+  void pass_until(Condition is_done) {
+    for (const Deadline limit{delivery_ms_}; !failure_.raised() && !is_done();) {
       if (limit.passed()) {
         failure_.raise(
             {TUTTI_ERROR_TIMEOUT, fmt::format("rank {} could not deliver its last data within {} ms of destroying the "
                                               "communicator; check the network, and that no rank is stopped",
                                               rank_, delivery_ms_)});
       }
-      if (!moved) std::this_thread::sleep_for(microseconds{50});
+      if (!pass(Pass::kExchange)) std::this_thread::sleep_for(microseconds{50});
     }
   }
 
@@ -174,7 +189,12 @@ class Proxy::Engine {
   std::thread thread_;
 };
 
-Proxy::Proxy(const Site& site) : engine_{std::make_shared<Engine>(site)} {
+Proxy::Proxy(const Site& site)
+    : topology_{site.topology},
+      rank_{site.mesh->rank()},
+      place_{topology_->place(rank_)},
+      engine_{std::make_shared<Engine>(site)} {
+  engine_->with_courier([&](const Courier& courier) { gpu_ = courier.takes_gpu_memory() ? site.gpu.get() : nullptr; });
   site.mesh->handle(Topic::kNetwork, [engine = engine_](Message message) { engine->submit(std::move(message)); });
 }
 
@@ -186,8 +206,46 @@ Proxy::~Proxy() {
   }
 }
 
-void Proxy::carry(const LinkEnd& end, std::byte* host_queues) { engine_->submit(Engine::NewEnd{end, host_queues}); }
-bool Proxy::progress() { return engine_->progress(); }
+std::byte* Proxy::carry(const LinkEnd& end, std::byte* host_queues) {
+  const bool long_slots =
+      end.shape.flagged == 0 && end.shape.slot_bytes > kit::kSlotOverhead + kit::kLongestNearPayload;
+  const Cargo gpu_payloads = gpu_ != nullptr && long_slots ? make_gpu_payloads(end.shape.bytes()) : Cargo{};
+  engine_->submit(Engine::NewEnd{end, host_queues, gpu_payloads});
+  return gpu_payloads.bytes.data();
+}
+
+/// Empty if the GPU or UCX refuses.
+Cargo Proxy::make_gpu_payloads(std::size_t bytes) {
+  try {
+    gpu_payloads_.push_back(gpu_->allocate(bytes, "allocate GPU memory for a network link"));
+  } catch (const Error& error) {
+    log(TUTTI_LOG_WARN, rank_, "a network link goes through host memory: {}", error.what());
+    return {};
+  }
+  gpu_bytes_ += bytes;
+  const std::span memory{gpu_payloads_.back().get(), bytes};
+  std::optional<Enrolment> enrolment;
+  engine_->with_courier([&](Courier& courier) { enrolment = courier.enrol(memory, true); });
+  if (enrolment) return {memory, *enrolment, true};
+  gpu_ = nullptr;  // Refused memory cannot be freed before the communicator is, so no more is tried.
+  return {};
+}
+
+bool Proxy::carries(std::int32_t peer) const { return topology_->place(peer).machine != place_.machine; }
+
+std::optional<Enrolment> Proxy::enrol(std::span<std::byte> memory) {
+  std::optional<Enrolment> enrolment;
+  engine_->with_courier([&](Courier& courier) { enrolment = courier.enrol(memory, false); });
+  return enrolment;
+}
+
+void Proxy::withdraw(Enrolment enrolment) {
+  engine_->with_courier([&](Courier& courier) { courier.withdraw(enrolment); });
+}
+
+void Proxy::recall() { engine_->recall(); }
+// A system call empties the CPU's return predictor, so each frame above it delays a short message.
+[[gnu::flatten]] bool Proxy::progress(bool listens) { return engine_->progress(listens); }
 void Proxy::close() { engine_->close(); }
 std::uint64_t Proxy::bytes_sent() const { return engine_->relay.bytes_sent.load(std::memory_order_relaxed); }
 std::uint64_t Proxy::bytes_received() const { return engine_->relay.bytes_received.load(std::memory_order_relaxed); }

@@ -3,36 +3,55 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "transport/memory/links.hpp"
+#include "transport/network/courier.hpp"
 
 namespace tutti::transport {
 
 /// Carries a rank's links to other machines. Its thread reads the writer's queues and fills the reader's, so the two
 /// ranks see only local memory. It takes the mesh's Topic::kNetwork.
-class Proxy {
+class Proxy final : public DetourService {
  public:
   /// Throws if UCX is missing. It opens no connection.
   explicit Proxy(const Site& site);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
   /// After close(), it touches nothing of the site.
-  ~Proxy();
+  ~Proxy() override;
 
   /// Starts to serve one end, whose zeroed queues live until close() returns. The peer does the same for the other
-  /// end, before or after. Thread-safe, and never waits.
-  void carry(const LinkEnd& end, std::byte* host_queues);
-  /// Does the thread's work once, on the caller's, and returns whether anything moved. While calls keep
-  /// coming the thread sleeps, so a caller that has written to a queue makes one more. Thread-safe.
-  bool progress();
+  /// end, before or after. Returns the GPU memory for its long payloads, or null if they stay in the
+  /// queues. One thread at a time may call it.
+  std::byte* carry(const LinkEnd& end, std::byte* host_queues);
+  /// Does the thread's work once, on the caller's, and returns whether anything moved. While calls keep coming the
+  /// thread sleeps, so a CPU that runs a plan makes one after each job and while it waits. Once the plan is done it no
+  /// longer `listens`, since what came then would delay its next call's first message. Thread-safe.
+  bool progress(bool listens);
   /// Delivers what was written, for a bounded time, and stops the thread. Call it before Mesh::stop_handlers().
   void close();
 
+  [[nodiscard]] bool carries(std::int32_t peer) const override;
+  [[nodiscard]] bool needs_enrolment() const override { return !place_.nic.empty(); }
+  [[nodiscard]] std::optional<Enrolment> enrol(std::span<std::byte> memory) override;
+  void withdraw(Enrolment enrolment) override;
+  void recall() override;
+
+  [[nodiscard]] std::uint64_t gpu_bytes() const { return gpu_bytes_; }
   [[nodiscard]] std::uint64_t bytes_sent() const;
   [[nodiscard]] std::uint64_t bytes_received() const;
 
  private:
   class Engine;
+  [[nodiscard]] Cargo make_gpu_payloads(std::size_t bytes);
+
+  std::shared_ptr<const Topology> topology_;
+  std::int32_t rank_;
+  const Place& place_;
+  const device::Gpu* gpu_ = nullptr;  // Set while payloads go to GPU memory.
+  std::vector<device::GpuMemory> gpu_payloads_;
+  std::uint64_t gpu_bytes_ = 0;
   std::shared_ptr<Engine> engine_;
 };
 

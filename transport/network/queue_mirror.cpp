@@ -13,8 +13,9 @@ void release_word(std::uint64_t& word, std::uint64_t value) {
 
 }  // namespace
 
-QueueMirror::QueueMirror(std::byte* queues, const kit::QueueShape& shape, std::uint64_t counter_start)
-    : queues_{queues}, shape_{shape}, counter_start_{counter_start}, lanes_(shape.lanes) {}
+QueueMirror::QueueMirror(std::byte* queues, const Cargo& gpu_payloads, const kit::QueueShape& shape,
+                         std::uint64_t counter_start)
+    : queues_{queues}, gpu_payloads_{gpu_payloads}, shape_{shape}, counter_start_{counter_start}, lanes_(shape.lanes) {}
 
 std::uint64_t* QueueMirror::credit_word(std::uint32_t lane) const {
   return &reinterpret_cast<kit::QueueControl*>(queues_ + (lane * shape_.lane_bytes()))->credit;
@@ -38,6 +39,20 @@ std::span<std::byte> QueueMirror::payload(const LaneUpdate& message) const {
          message.count, bytes, message.lane);
   }
   return {reinterpret_cast<std::byte*>(slot(message)) + kit::payload_offset(bytes), bytes};
+}
+
+Cargo QueueMirror::cargo(const LaneUpdate& message) const {
+  const std::span<std::byte> near = payload(message);
+  if (gpu_payloads_.bytes.empty()) return {near};
+  return {gpu_payloads_.bytes.subspan(near.data() - queues_, near.size()), gpu_payloads_.enrolment, true};
+}
+
+Detour* QueueMirror::detour(const LaneUpdate& message) const {
+  Detour& detour = Detour::of_slot(reinterpret_cast<std::byte*>(slot(message)));
+  const bool applies = detour.number.load(std::memory_order_acquire) == number(message) &&
+                       detour.header_value.load(std::memory_order_relaxed) == message.header_value &&
+                       detour.header_flag.load(std::memory_order_relaxed) == message.header_flag;
+  return applies ? &detour : nullptr;
 }
 
 std::span<kit::Line> QueueMirror::lines(const LaneUpdate& message) const {

@@ -11,6 +11,7 @@
 
 #include "base/bytes.hpp"
 #include "device/kit/queue.hpp"
+#include "transport/network/courier.hpp"
 
 namespace tutti::transport {
 
@@ -27,14 +28,21 @@ struct LaneUpdate {
 /// The proxy's side of one end's queues. Not thread-safe.
 class QueueMirror {
  public:
-  QueueMirror(std::byte* queues, const kit::QueueShape& shape, std::uint64_t counter_start);
+  /// `gpu_payloads` is empty unless long payloads lie there.
+  QueueMirror(std::byte* queues, const Cargo& gpu_payloads, const kit::QueueShape& shape, std::uint64_t counter_start);
 
   [[nodiscard]] std::uint32_t lanes() const { return shape_.lanes; }
   [[nodiscard]] bool flagged() const { return shape_.flagged != 0; }
   /// Bytes that travel with a message. Lines travel without their flags.
   [[nodiscard]] std::size_t travel_bytes(const LaneUpdate& message) const;
-  /// Throws unless the lane has room for this message.
-  [[nodiscard]] std::span<std::byte> payload(const LaneUpdate& message) const;
+  /// Whether the message travels as a parcel. Up to that length, a copy into a letter costs less.
+  [[nodiscard]] bool is_parcel(const LaneUpdate& message) const {
+    return !flagged() && travel_bytes(message) > kit::kLongestNearPayload;
+  }
+  /// Where the queues keep a parcel's payload. Throws unless the lane has room for the message.
+  [[nodiscard]] Cargo cargo(const LaneUpdate& message) const;
+  /// Where the rank wants a parcel's payload taken from or put instead, if anywhere.
+  [[nodiscard]] Detour* detour(const LaneUpdate& message) const;
 
   // At the writer's end.
   /// Fills in the next message of `update.lane`, if all of it has been written.
@@ -58,10 +66,12 @@ class QueueMirror {
 
   [[nodiscard]] std::uint64_t* credit_word(std::uint32_t lane) const;
   [[nodiscard]] kit::Line* slot(const LaneUpdate& message) const;
+  [[nodiscard]] std::span<std::byte> payload(const LaneUpdate& message) const;
   [[nodiscard]] std::span<kit::Line> lines(const LaneUpdate& message) const;
   [[nodiscard]] std::uint64_t number(const LaneUpdate& message) const { return counter_start_ + message.count + 1; }
 
   std::byte* queues_;
+  Cargo gpu_payloads_;
   kit::QueueShape shape_;
   std::uint64_t counter_start_;
   std::vector<Counts> lanes_;

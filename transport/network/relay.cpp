@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "transport/control/wire.hpp"
+#include "transport/network/gpu_payloads.hpp"
 
 namespace tutti::transport {
 namespace {
 
-constexpr std::size_t kLargestInLetter = 4096;  // Up to here a copy costs less than a message of its own.
 constexpr std::size_t kFullLetter = 65536;
 /// A route also breaks when its peer leaves or dies, and the mesh knows which. This is its time to say so.
 constexpr std::int64_t kBlameDelayMs = 1500;
@@ -33,7 +34,7 @@ Courier::Options courier_options(const Site& site) {
                                 [&](const Interface& interface) { return interface.address == site.mesh->address(); });
   return {rank, site.settings->ucx_library,
           own != interfaces.end() ? own->name : choose_interface(interfaces, site.settings->interface).name,
-          site.topology->place(rank).nic};
+          site.topology->place(rank).nic, wants_gpu_payloads(site) ? site.gpu : nullptr};
 }
 
 }  // namespace
@@ -42,7 +43,14 @@ Relay::Relay(const Site& site)
     : mesh_{*site.mesh},
       counter_start_{site.settings->counter_start},
       key_{random_word()},
-      courier_{Courier::over_ucx(courier_options(site), *this)} {}
+      courier_{Courier::over_ucx(courier_options(site), *this)} {
+  if (site.gpu != nullptr && site.settings->gpu_direct == GpuDirect::kOn && !courier_->takes_gpu_memory()) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "TUTTI_GPU_DIRECT is on, but rank {}'s UCX reports no CUDA support; set TUTTI_UCX_LIBRARY to one that has it, "
+         "keep cuda_copy in UCX_TLS, or set TUTTI_GPU_DIRECT to auto",
+         mesh_.rank());
+  }
+}
 
 Relay::Neighbour& Relay::neighbour(std::int32_t rank) {
   const auto [entry, fresh] = neighbours_.try_emplace(rank);
@@ -54,10 +62,10 @@ Relay::Neighbour& Relay::neighbour(std::int32_t rank) {
   return entry->second;
 }
 
-void Relay::add(const LinkEnd& end, std::byte* queues) {
+void Relay::add(const LinkEnd& end, std::byte* queues, const Cargo& gpu_payloads) {
   Neighbour& peer = neighbour(end.peer);
   const auto number = static_cast<std::uint32_t>(ends_.size());
-  ends_.push_back({QueueMirror{queues, end.shape, counter_start_}, &peer, end.name, end.writes});
+  ends_.push_back({QueueMirror{queues, gpu_payloads, end.shape, counter_start_}, &peer, end.name, end.writes});
   peer.ends.push_back(&ends_.back());
   pair_ends(peer);
   mesh_.send(end.peer, Topic::kNetwork,
@@ -91,26 +99,27 @@ void Relay::take_notice(const Message& message) {
       break;
     case NetworkNotice::kHasAll:
       peer.has_all = true;
+      courier_->abandon(peer.rank);
       break;
   }
 }
 
-bool Relay::pass(bool idle) {
+[[gnu::flatten]] bool Relay::pass(Pass kind) {
   bool moved = false;
-  for (auto& [rank, peer] : neighbours_) moved = serve(peer, idle) || moved;
-  return courier_->progress() || moved;
+  for (auto& [rank, peer] : neighbours_) moved = serve(peer, kind == Pass::kIdle) || moved;
+  return (kind != Pass::kSend && courier_->progress()) || moved;
 }
 
 bool Relay::serve(Neighbour& peer, bool idle) {
-  if (peer.has_all) return false;
-  if (peer.blame_at) {
+  if (peer.blame_at && !peer.has_all) {
     judge_breakage(peer);
     return false;
   }
   bool moved = false;
   for (End* end : peer.ends) {
-    if (end->writes && end->remote) moved = send_messages(*end) || moved;
+    if (end->writes) moved = (peer.has_all ? discard_messages(*end) : end->remote && send_messages(*end)) || moved;
   }
+  if (peer.has_all) return moved;
   // Credit rides for free on a letter that goes anyway.
   add_credits(peer, idle || !peer.letter.empty());
   if (peer.letter.empty()) return moved;
@@ -118,18 +127,24 @@ bool Relay::serve(Neighbour& peer, bool idle) {
   return true;
 }
 
+bool Relay::next_to_send(const End& end, LaneUpdate& message) const {
+  // A recalled payload is gone, and so is the call that its message and all later ones belong to.
+  return end.mirror.next_message(message) && (!recalled_ || end.mirror.detour(message) == nullptr);
+}
+
 bool Relay::send_messages(End& end) {
   Neighbour& peer = *end.neighbour;
   const std::uint64_t before = peer.sent;
   for (LaneUpdate message{peer.key.value_or(0), end.remote.value_or(0)}; message.lane < end.mirror.lanes();
        ++message.lane) {
-    while (end.mirror.next_message(message)) {
+    while (next_to_send(end, message)) {
       const std::size_t bytes = end.mirror.travel_bytes(message);
-      if (end.mirror.flagged() || bytes <= kLargestInLetter) {
+      if (end.mirror.is_parcel(message)) {
+        courier_->send_parcel(peer.rank, std::as_bytes(std::span{&message, 1}),
+                              start_parcel(end, message, uncopied_sent_));
+      } else {
         end.mirror.pack(message, append_update(peer.letter, message, bytes));
         if (peer.letter.size() >= kFullLetter) courier_->send_letter(peer.rank, peer.letter);
-      } else {
-        courier_->send_parcel(peer.rank, Writer{}.put(message).take(), end.mirror.payload(message));
       }
       end.mirror.mark_sent(message);
       ++peer.sent;
@@ -137,6 +152,40 @@ bool Relay::send_messages(End& end) {
     }
   }
   return peer.sent != before;
+}
+
+/// For a peer that has left. As within a machine, a send that finds room succeeds.
+bool Relay::discard_messages(End& end) {
+  bool any = false;
+  for (LaneUpdate message; message.lane < end.mirror.lanes(); ++message.lane) {
+    for (; end.mirror.next_message(message); any = true) {
+      if (Detour* detour = end.mirror.detour(message)) detour->mark_used();
+      end.mirror.mark_sent(message);
+    }
+  }
+  return any;
+}
+
+Cargo Relay::start_parcel(const End& end, const LaneUpdate& message, std::uint64_t& uncopied) {
+  Cargo cargo = end.mirror.cargo(message);
+  if (Detour* detour = recalled_ ? nullptr : end.mirror.detour(message)) {
+    cargo = {.bytes = {detour->payload.load(std::memory_order_relaxed), cargo.bytes.size()},
+             .enrolment = detour->enrolment.load(std::memory_order_relaxed),
+             .detour = detour};
+    ++detours_under_way_;
+  }
+  if (cargo.detour != nullptr || cargo.on_gpu) uncopied += cargo.bytes.size();
+  return cargo;
+}
+
+void Relay::end_detour(Detour& detour) {
+  detour.mark_used();
+  --detours_under_way_;
+}
+
+bool Relay::recall() {
+  recalled_ = true;
+  return detours_under_way_ == 0 || courier_ == nullptr;
 }
 
 void Relay::add_credits(Neighbour& peer, bool eager) {
@@ -166,13 +215,18 @@ void Relay::take_letter(std::span<const std::byte> letter) {
   }
 }
 
-std::byte* Relay::place_parcel(std::span<const std::byte> label, std::size_t bytes) {
-  if (label.size() != sizeof(LaneUpdate)) return nullptr;
+std::optional<Cargo> Relay::place_parcel(std::span<const std::byte> label, std::size_t bytes) {
+  if (label.size() != sizeof(LaneUpdate)) return std::nullopt;
   const auto message = Reader{label}.get<LaneUpdate>();
-  if (message.key != key_) return nullptr;
-  const auto place = ends_.at(message.end).mirror.payload(message);
-  if (place.size() != bytes) fail(TUTTI_ERROR_INTERNAL, "a network message has the wrong length; please report this");
-  return place.data();
+  if (message.key != key_) return std::nullopt;
+  const End& end = ends_.at(message.end);
+  if (end.mirror.travel_bytes(message) != bytes || !end.mirror.is_parcel(message))
+    fail(TUTTI_ERROR_INTERNAL, "a network message has the wrong length; please report this");
+  return start_parcel(end, message, uncopied_received_);
+}
+
+void Relay::lose_parcel(std::span<const std::byte> label, const std::string& cause) {
+  lose_route(ends_.at(Reader{label}.get<LaneUpdate>().end).neighbour->rank, cause);
 }
 
 void Relay::take_parcel(std::span<const std::byte> label) {
@@ -214,10 +268,10 @@ bool Relay::part() {
   bool done = true;
   for (auto& [rank, peer] : neighbours_) {
     if (peer.has_all || mesh_.state_of(rank) != PeerState::kPresent) continue;
-    const bool unsent = std::any_of(peer.ends.begin(), peer.ends.end(), [](const End* end) {
+    const bool unsent = std::any_of(peer.ends.begin(), peer.ends.end(), [this](const End* end) {
       LaneUpdate message;
       while (end->writes && message.lane < end->mirror.lanes()) {
-        if (end->mirror.next_message(message)) return true;
+        if (next_to_send(*end, message)) return true;
         ++message.lane;
       }
       return false;
@@ -236,6 +290,8 @@ void Relay::hang_up() {
     mesh_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
   }
   courier_.reset();
+  log(TUTTI_LOG_INFO, mesh_.rank(), "network: sent {} bytes, {} without a copy in host memory; received {}, {} without",
+      bytes_sent.load(), uncopied_sent_, bytes_received.load(), uncopied_received_);
 }
 
 }  // namespace tutti::transport

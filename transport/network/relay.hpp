@@ -21,15 +21,27 @@ class Relay final : private Courier::Recipient {
  public:
   explicit Relay(const Site& site);
 
-  void add(const LinkEnd& end, std::byte* queues);
+  /// Null after hang_up().
+  [[nodiscard]] Courier* courier() const { return courier_.get(); }
+
+  void add(const LinkEnd& end, std::byte* queues, const Cargo& gpu_payloads);
   void take_notice(const Message& message);
-  /// Returns whether anything moved. An `idle` caller also pays for what can wait.
-  bool pass(bool idle);
+  enum class Pass : std::uint8_t {
+    kSend,
+    kExchange,
+    kIdle,  ///< It also pays for what can wait.
+  };
+  /// Returns whether anything moved.
+  bool pass(Pass kind);
   /// Whether all that was written is in its readers' queues, or they are gone. Call it between passes, once the
   /// writing is over.
   [[nodiscard]] bool part();
   /// Tells peers that nothing more will be taken, and lets go of the queues.
   void hang_up();
+  /// Starts no more detours, and returns whether those under way have ended.
+  [[nodiscard]] bool recall();
+  /// Breaks off all that is under way. Only hang_up() may follow.
+  void break_off() { courier_.reset(); }
 
   std::atomic<std::uint64_t> bytes_sent{0};
   std::atomic<std::uint64_t> bytes_received{0};
@@ -59,14 +71,19 @@ class Relay final : private Courier::Recipient {
   };
 
   void take_letter(std::span<const std::byte> letter) override;
-  std::byte* place_parcel(std::span<const std::byte> label, std::size_t bytes) override;
+  std::optional<Cargo> place_parcel(std::span<const std::byte> label, std::size_t bytes) override;
   void take_parcel(std::span<const std::byte> label) override;
+  void lose_parcel(std::span<const std::byte> label, const std::string& cause) override;
+  void end_detour(Detour& detour) override;
   void lose_route(std::int32_t peer, const std::string& cause) override;
 
   [[nodiscard]] Neighbour& neighbour(std::int32_t rank);
   static void pair_ends(Neighbour& peer);
   bool serve(Neighbour& peer, bool idle);
+  [[nodiscard]] bool next_to_send(const End& end, LaneUpdate& message) const;
   bool send_messages(End& end);
+  static bool discard_messages(End& end);
+  [[nodiscard]] Cargo start_parcel(const End& end, const LaneUpdate& message, std::uint64_t& uncopied);
   void add_credits(Neighbour& peer, bool eager);
   void land(End& end, const LaneUpdate& message);
   void confirm_landing(Neighbour& peer);
@@ -75,6 +92,10 @@ class Relay final : private Courier::Recipient {
   Mesh& mesh_;
   std::uint64_t counter_start_;
   std::uint64_t key_;
+  bool recalled_ = false;
+  std::size_t detours_under_way_ = 0;
+  std::uint64_t uncopied_sent_ = 0;  // Bytes that passed through no queue in host memory.
+  std::uint64_t uncopied_received_ = 0;
   std::deque<End> ends_;
   std::map<std::int32_t, Neighbour> neighbours_;
   std::unique_ptr<Courier> courier_;

@@ -14,11 +14,14 @@ namespace tutti::transport {
   X(ucp_config_modify)              \
   X(ucp_config_read)                \
   X(ucp_config_release)             \
+  X(ucp_context_query)              \
   X(ucp_ep_close_nbx)               \
   X(ucp_ep_create)                  \
   X(ucp_ep_print_info)              \
   X(ucp_get_version)                \
   X(ucp_init_version)               \
+  X(ucp_mem_map)                    \
+  X(ucp_mem_unmap)                  \
   X(ucp_request_check_status)       \
   X(ucp_request_free)               \
   X(ucp_worker_create)              \

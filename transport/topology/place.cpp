@@ -96,6 +96,7 @@ void choose_nic(Place& place, const Socket& socket, const Hardware& hardware, co
   const RdmaPort& port = *best[static_cast<std::size_t>(turn) % best.size()];
   place.nic = name_of(port);
   place.nic_gigabits = port.gigabits;
+  place.nic_is_near = std::get<1>(demerit(port)) <= 1;
 }
 
 }  // namespace
@@ -137,6 +138,7 @@ void Place::write(Writer& writer) const {
       .put(cpus)
       .put_text(nic)
       .put(nic_gigabits)
+      .put(nic_is_near)
       .put(package)
       .put(pci_switch)
       .put(pci_address);
@@ -154,7 +156,7 @@ Place Place::read(Reader& reader) {
   get(place.machine, place.process, place.on_gpu, place.gpu, place.context, place.under_mps, place.multiprocessors);
   get(place.numa_node, place.cores, place.cpus);
   place.nic = reader.get_text();
-  get(place.nic_gigabits, place.package, place.pci_switch, place.pci_address);
+  get(place.nic_gigabits, place.nic_is_near, place.package, place.pci_switch, place.pci_address);
   get(place.peer_access, place.peer_slots, place.nvswitch);
   for (auto left = reader.get<std::uint32_t>(); left > 0; --left) place.peers.push_back(reader.get<PeerGpu>());
   return place;

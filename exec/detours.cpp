@@ -1,0 +1,220 @@
+#include "exec/detours.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "exec/host_fold.hpp"
+
+namespace tutti::exec {
+namespace {
+
+using transport::Detour;
+using transport::Enrolment;
+
+constexpr std::uint64_t kPageBytes = 4096;
+
+bool is_buffer(const kit::Operand& operand) {
+  return operand.kind == TUTTI_OPERAND_INPUT || operand.kind == TUTTI_OPERAND_OUTPUT;
+}
+
+/// The place of the step's first destination in the output, or 0 if it has none.
+std::uint32_t first_output(const Detours::Lane& lane, const kit::Step& step) {
+  for (std::uint32_t place = step.source_count; place < step.operand_count; ++place) {
+    if (lane.operands[step.first_operand + place].kind == TUTTI_OPERAND_OUTPUT) return place;
+  }
+  return 0;
+}
+
+void describe(Detour& detour, std::uint64_t payload, Enrolment enrolment, const kit::Line& header, bool past_cache) {
+  detour.payload.store(kit::at<std::byte>(payload), std::memory_order_relaxed);
+  detour.enrolment.store(enrolment, std::memory_order_relaxed);
+  detour.header_value.store(header.value, std::memory_order_relaxed);
+  detour.header_flag.store(header.flag, std::memory_order_relaxed);
+  detour.past_cache.store(past_cache, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+void Detours::start(transport::DetourService* service, const Lane& lane) {
+  service_ = lane.call->tile_bytes >= kShortest ? service : nullptr;
+}
+
+bool Detours::crosses_network(const Lane& lane, const kit::Operand& operand) const {
+  if (operand.kind != TUTTI_OPERAND_LINK) return false;
+  const kit::Port& port = lane.ports[operand.index];
+  return port.wire == TUTTI_WIRE_BULK && service_->carries(port.peer);
+}
+
+bool Detours::is_lent(const Range& range) const {
+  return std::ranges::any_of(loans_, [&](const Loan& loan) { return loan.range.overlaps(range); });
+}
+
+void Detours::expect(const Lane& lane, const kit::Channel& channel, kit::Cursor cursor) {
+  kit::Span span{};
+  if (!lane.find_step(channel, cursor, span) || span.bytes < kShortest) return;
+  const kit::Step& step = lane.steps[channel.first_step + cursor.step];
+  const kit::Operand& source = lane.operands[step.first_operand];
+  const std::uint32_t output = first_output(lane, step);
+  if (step.source_count != 1 || step.wires != kit::kBulk || output == 0 || !crosses_network(lane, source)) return;
+
+  const kit::Port& port = lane.ports[source.index];
+  const std::uint32_t message = cursor.message;  // Two receives might name one buffer, and must land in their order.
+  for (std::uint32_t ahead = 0; ahead < (channel.step_count == 1 ? port.depth : 1U); ++ahead) {
+    if (!lane.find_step(channel, cursor, span) || cursor.message != message || span.bytes < kShortest) return;
+    const kit::Seat next = lane.aim(step, 0, span, cursor);
+    const std::uint64_t place = lane.aim(step, output, span, cursor).access.address;
+    Lane::pass_step(channel, false, cursor);
+
+    const std::uint64_t number = next.number + ahead;
+    const std::uint64_t flag = kit::header_flag(number, static_cast<std::uint32_t>(next.notice.line.flag));
+    const std::uint64_t slot = (number - 1 - lane.call->counter_start) & (port.depth - 1U);
+    Detour& detour =
+        Detour::of_slot(kit::at<std::byte>(next.notice.address + kit::kControlBytes + (slot * port.slot_bytes)));
+    if (detour.header_flag.load(std::memory_order_relaxed) == flag) continue;  // An earlier look saw to it.
+    const Range range{place, place + span.bytes};
+    const std::optional<Enrolment> enrolment = enrolment_of(lane, range);
+    if (!enrolment) return;
+    describe(detour, place, *enrolment, {next.notice.line.value, flag},
+             (lane.call->flags & kit::kStreaming) != 0 && step.operand_count == 2);
+    offer(landings_.emplace_back(Landing{range, &detour, number}));
+  }
+}
+
+void Detours::offer(const Landing& landing) const {
+  if (landing.detour->number.load(std::memory_order_relaxed) != landing.number && !is_lent(landing.range))
+    landing.detour->number.store(landing.number, std::memory_order_release);
+}
+
+/// Returns whether the seat's payload is in the output already.
+bool Detours::take_landing(const kit::Seat& seat) {
+  const Detour* detour = &Detour::of_slot(kit::at<std::byte>(seat.access.address - kit::kSlotOverhead));
+  std::erase_if(landings_,
+                [&](const Landing& landing) { return landing.detour == detour && landing.number == seat.number; });
+  return detour->used.load(std::memory_order_acquire) == seat.number;
+}
+
+bool Detours::holds_back(const Lane& lane, const kit::Step& step, std::span<const kit::Seat> seats,
+                         std::uint32_t bytes) const {
+  const auto needs = [&](const Loan& loan) {
+    for (std::uint32_t place = step.source_count; place < step.operand_count; ++place) {
+      const std::uint64_t address = seats[place].access.address;
+      // A slot's credit can overtake its loan's return.
+      const bool same_slot = address == loan.seat.access.address;
+      if (is_buffer(lane.operands[step.first_operand + place]) ? loan.range.overlaps({address, address + bytes})
+                                                               : same_slot)
+        return true;
+    }
+    return false;
+  };
+  return std::ranges::any_of(loans_, needs);
+}
+
+void Detours::move(const Lane& lane, const kit::Step& step, std::span<const kit::Seat> seats, std::uint32_t bytes) {
+  const kit::Operand* operands = &lane.operands[step.first_operand];
+  operands_.assign(operands, operands + step.source_count);
+  accesses_.clear();
+  for (const kit::Seat& seat : seats.first(step.source_count)) accesses_.push_back(seat.access);
+
+  const std::uint32_t output = first_output(lane, step);
+  if (step.source_count == 1 && crosses_network(lane, operands[0]) && take_landing(seats[0]))
+    accesses_[0] = seats[output].access;
+
+  // A buffer that holds the step's result once it has run.
+  const bool from_source = is_buffer(operands[0]) && !folds_on_host(*lane.call, step, operands);
+  const std::uint64_t origin = seats[from_source ? 0 : output].access.address;
+  const Range result{origin, origin + bytes};
+  const auto is_remote = [&](const kit::Operand& operand) { return crosses_network(lane, operand); };
+  const bool may_lend = (from_source || output != 0) &&
+                        std::any_of(operands + step.source_count, operands + step.operand_count, is_remote);
+  const std::optional<Enrolment> enrolment = may_lend ? enrolment_of(lane, result) : std::nullopt;
+
+  for (std::uint32_t place = step.source_count; place < step.operand_count; ++place) {
+    if (enrolment && is_remote(operands[place])) {
+      lend(seats[place], result, *enrolment);  // The proxy sees it with the header, which follows the move.
+      continue;
+    }
+    operands_.push_back(operands[place]);
+    accesses_.push_back(seats[place].access);
+    // An output that is sent next should stay in the cache, as scratch does.
+    if (enrolment && !from_source && place == output) operands_.back().kind = TUTTI_OPERAND_SCRATCH;
+  }
+  kit::Step rest = step;
+  rest.operand_count = static_cast<std::uint32_t>(operands_.size());
+  fold_on_host(*lane.call, rest, operands_.data(), accesses_.data(), bytes);
+}
+
+void Detours::lend(const kit::Seat& seat, const Range& range, Enrolment enrolment) {
+  // Their messages follow this step, but might come before the loan is back.
+  for (const Landing& landing : landings_) {
+    if (landing.range.overlaps(range)) landing.detour->number.store(0, std::memory_order_release);
+  }
+  Detour& detour = Detour::of_slot(kit::at<std::byte>(seat.notice.address));
+  loans_.push_back({range, &detour, seat});
+  loans_.back().seat.watched = seat.notice.address;
+  describe(detour, range.first, enrolment, seat.notice.line, false);
+  detour.number.store(seat.number, std::memory_order_release);
+}
+
+bool Detours::collect() {
+  const auto is_back = [](const Loan& loan) {
+    return loan.detour->used.load(std::memory_order_acquire) == loan.seat.number;
+  };
+  if (std::erase_if(loans_, is_back) == 0) return false;
+  for (const Landing& landing : landings_) offer(landing);
+  return true;
+}
+
+void Detours::end() {
+  if (service_ == nullptr) return;
+  if (!loans_.empty() || !landings_.empty()) service_->recall();
+  for (const Stretch& stretch : stretches_) {
+    if (stretch.enrolment) service_->withdraw(*stretch.enrolment);
+  }
+  loans_.clear();
+  landings_.clear();
+  stretches_.clear();
+  service_ = nullptr;
+}
+
+std::optional<Enrolment> Detours::enrolment_of(const Lane& lane, const Range& range) {
+  if (!service_->needs_enrolment()) return Enrolment{};
+  if (stretches_.empty()) find_stretches(lane);
+  Stretch& stretch =
+      *std::ranges::partition_point(stretches_, [&](const Stretch& each) { return each.range.end <= range.first; });
+  if (!std::exchange(stretch.asked, true)) {
+    stretch.enrolment =
+        service_->enrol({kit::at<std::byte>(stretch.range.first), stretch.range.end - stretch.range.first});
+  }
+  return stretch.enrolment;
+}
+
+void Detours::find_stretches(const Lane& lane) {
+  const kit::Call& call = *lane.call;
+  const auto add = [&](std::uint64_t first, std::uint64_t bytes) {
+    if (bytes != 0) stretches_.push_back({{first, first + bytes}});
+  };
+  if ((call.flags & kit::kUneven) != 0) {
+    const std::uint32_t inputs = call.extent_counts[0];
+    for (std::uint32_t i = 0; i < inputs + call.extent_counts[1]; ++i) {
+      const std::uint64_t base = call.buffers[i < inputs ? TUTTI_OPERAND_INPUT : TUTTI_OPERAND_OUTPUT].base;
+      add(base + lane.extents[i].offset, lane.extents[i].bytes);
+    }
+  } else {
+    for (const kit::Operand& operand : std::span{lane.operands, call.operand_count}) {
+      if (is_buffer(operand)) add(lane.locate(operand, 0), call.block_bytes);
+    }
+  }
+  std::ranges::sort(stretches_, {}, [](const Stretch& stretch) { return stretch.range.first; });
+  std::size_t last = 0;
+  for (const Stretch& stretch : stretches_) {
+    Range& joined = stretches_[last].range;
+    if (stretch.range.first / kPageBytes <= (joined.end - 1) / kPageBytes || stretch.range.first == joined.end) {
+      joined.end = std::max(joined.end, stretch.range.end);
+    } else {
+      stretches_[++last] = stretch;
+    }
+  }
+  stretches_.resize(last + 1);
+}
+
+}  // namespace tutti::exec

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "device/kit/lane.hpp"
+#include "transport/network/detour.hpp"
+
+namespace tutti::exec {
+
+/// Spares one host call the copies into and out of its network links' queues. It keeps its memory from call to call.
+///
+/// A tile that a step would copy to a link is *lent* to the proxy instead. The step does not wait for it; only a step
+/// that would overwrite it does, and the call's end. A loan returns once the peer's proxy has taken it, whatever the
+/// peer's caller does, so no plan gains a way to deadlock.
+///
+/// A tile that a step would copy from a link to the output gets a *landing* there, if the step is known before the
+/// message comes. Landing does that step's write as soon as its source arrives, which a plan without races allows.
+class Detours {
+ public:
+  using Lane = kit::Lane<kit::kAllWires>;
+  static constexpr std::uint32_t kShortest = 16 * 1024;  ///< Below it, a copy costs less than the wait for a loan.
+  static_assert(kShortest > kit::kLongestNearPayload);
+
+  /// `service` is null if the call can use no detours.
+  void start(transport::DetourService* service, const Lane& lane);
+  [[nodiscard]] bool active() const { return service_ != nullptr; }
+
+  /// Offers landings for the channel's step at `cursor`, and for its later tiles if the channel has no other step.
+  void expect(const Lane& lane, const kit::Channel& channel, kit::Cursor cursor);
+  /// Whether the step would write to a tile that is still lent, or take the slot of its message.
+  [[nodiscard]] bool holds_back(const Lane& lane, const kit::Step& step, std::span<const kit::Seat> seats,
+                                std::uint32_t bytes) const;
+  /// Moves a tile of kShortest or more, for a step whose seats are ready, and whose links are all bulk ones.
+  void move(const Lane& lane, const kit::Step& step, std::span<const kit::Seat> seats, std::uint32_t bytes);
+  /// Takes back the loans that have returned, and says whether there were any.
+  bool collect();
+  /// The seat of a loan that is still out, or null.
+  [[nodiscard]] const kit::Seat* awaited() const { return loans_.empty() ? nullptr : &loans_.front().seat; }
+  /// Afterwards nothing touches the call's buffers. Before the call is complete, that ends the rank's detours for good.
+  void end();
+
+ private:
+  struct Range {
+    std::uint64_t first;
+    std::uint64_t end;
+    [[nodiscard]] bool overlaps(const Range& other) const { return first < other.end && other.first < end; }
+  };
+  struct Loan {
+    Range range;
+    transport::Detour* detour;
+    kit::Seat seat;
+  };
+  struct Landing {
+    Range range;
+    transport::Detour* detour;
+    std::uint64_t number;
+  };
+  /// Adjacent blocks are enrolled as one, since UCX registers anew all that a new registration shares a page with.
+  struct Stretch {
+    Range range;
+    bool asked = false;
+    std::optional<transport::Enrolment> enrolment;
+  };
+
+  [[nodiscard]] bool crosses_network(const Lane& lane, const kit::Operand& operand) const;
+  [[nodiscard]] bool is_lent(const Range& range) const;
+  void offer(const Landing& landing) const;
+  [[nodiscard]] bool take_landing(const kit::Seat& seat);
+  void lend(const kit::Seat& seat, const Range& range, transport::Enrolment enrolment);
+  [[nodiscard]] std::optional<transport::Enrolment> enrolment_of(const Lane& lane, const Range& range);
+  void find_stretches(const Lane& lane);
+
+  transport::DetourService* service_ = nullptr;
+  std::vector<Loan> loans_;
+  std::vector<Landing> landings_;
+  std::vector<Stretch> stretches_;
+  std::vector<kit::Operand> operands_;  // Of a step, without those that detours serve.
+  std::vector<kit::Access> accesses_;
+};
+
+}  // namespace tutti::exec

@@ -1,0 +1,56 @@
+/// @file
+/// How a host rank keeps a payload out of its network link's queue. The message still takes its slot, for the header
+/// and the credit, but the proxy sends the payload from the caller's buffer, or puts it there. Each end decides by
+/// itself, and the other cannot tell.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "device/kit/queue.hpp"
+
+namespace tutti::transport {
+
+/// Memory that the network has been told of, so that a card can reach it. Null where none was needed.
+using Enrolment = struct EnrolmentTag*;
+
+/// The part of a slot's overhead that no payload uses. The rank writes it, but for `used`.
+struct Detour {
+  std::atomic<std::uint64_t> number;  ///< Of the message that the rest is for. Stored last, with release.
+  std::atomic<std::byte*> payload;
+  std::atomic<Enrolment> enrolment;
+  /// A message with another header goes to the slot, where its reader finds the mismatch.
+  std::atomic<std::uint64_t> header_value;
+  std::atomic<std::uint64_t> header_flag;
+  std::atomic<bool> past_cache;
+  /// `number`, once the proxy has sent the payload or put it in place, and touches it no more.
+  std::atomic<std::uint64_t> used;
+
+  void mark_used() { used.store(number.load(std::memory_order_relaxed), std::memory_order_release); }
+
+  static constexpr std::size_t kOffset = kit::kSlotOverhead / 2;
+  [[nodiscard]] static Detour& of_slot(std::byte* slot) { return *reinterpret_cast<Detour*>(slot + kOffset); }
+};
+static_assert(sizeof(Detour) <= kit::kSlotOverhead - Detour::kOffset);
+static_assert(kit::payload_offset(Detour::kOffset - sizeof(kit::Line) + 1) == kit::kSlotOverhead);
+
+/// What a rank that uses detours needs of its proxy. Thread-safe.
+class DetourService {
+ public:
+  /// Whether links with `peer` cross the network.
+  [[nodiscard]] virtual bool carries(std::int32_t peer) const = 0;
+  /// Whether payloads must lie in enrolled memory.
+  [[nodiscard]] virtual bool needs_enrolment() const = 0;
+  /// Nothing if the card cannot have the memory, as when it is read-only or over `ulimit -l`.
+  [[nodiscard]] virtual std::optional<Enrolment> enrol(std::span<std::byte> memory) = 0;
+  virtual void withdraw(Enrolment enrolment) = 0;
+  /// For a rank whose calls have failed or are cancelled. It ends all detours for good, and returns in bounded time,
+  /// when nothing touches their memory any more.
+  virtual void recall() = 0;
+  virtual ~DetourService() = default;
+};
+
+}  // namespace tutti::transport

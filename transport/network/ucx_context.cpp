@@ -1,0 +1,112 @@
+#include "transport/network/ucx_context.hpp"
+
+#include <cstdlib>
+
+#include "base/log.hpp"
+
+namespace tutti::transport {
+namespace {
+
+/// Holds the largest slot, so that a parcel is one write to the socket and one copy out of UCX.
+constexpr const char* kTcpSegment = "260K";
+
+bool user_sets(const std::string& name) {
+  return std::getenv(("UCX_" + name).c_str()) != nullptr;  // NOLINT(concurrency-mt-unsafe)
+}
+
+ucs_memory_type_t memory_type(bool on_gpu) { return on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST; }
+
+}  // namespace
+
+UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_} {
+  if (context.gpu_ == nullptr) return;
+  gpu_context_.emplace(context.gpu_->context());
+  relaxed_.emplace();
+}
+
+UcxContext::UcxContext(const Courier::Options& options)
+    : library_{UcxLibrary::load(options.library)}, rank_{options.rank}, gpu_{options.gpu} {
+  const Scope scope{*this};
+  ucp_config_t* raw = nullptr;
+  check(library_.ucp_config_read(nullptr, nullptr, &raw), "read its settings");
+  const UcxOwner<ucp_config_t*> config{raw, library_.ucp_config_release};
+  const auto prefer = [&](const std::string& name, const std::string& value) {
+    if (user_sets(name)) return;
+    library_.ucp_config_modify(raw, name.c_str(), value.c_str());
+    // Older releases know a transport's settings without its prefix.
+    if (name.starts_with("TCP_")) library_.ucp_config_modify(raw, name.substr(4).c_str(), value.c_str());
+  };
+  const bool rdma = !options.nic.empty();
+  prefer("TLS", fmt::format("{}tcp{}", rdma ? "ib," : "", gpu_ != nullptr ? ",cuda_copy" : ""));
+  prefer("NET_DEVICES", rdma ? options.nic + "," + options.interface : options.interface);
+  prefer("TCP_TX_SEG_SIZE", kTcpSegment);
+  prefer("TCP_RX_SEG_SIZE", kTcpSegment);
+  prefer("MEMTYPE_CACHE", "n");  // Every call names its kind of memory.
+  if (!rdma) prefer("ZCOPY_THRESH", "16K");
+  // Credit has already made room for a parcel, and a rendezvous over TCP costs more than the copy that it saves.
+  sends_eagerly_ = !rdma && !user_sets("RNDV_THRESH");
+
+  // Newer releases let a peer's card read enrolled memory only if the context has the RMA feature.
+  const std::uint64_t features = rdma ? UCP_FEATURE_AM | UCP_FEATURE_RMA : UCP_FEATURE_AM;
+  const ucp_params_t parameters{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
+  ucp_context_h context = nullptr;
+  check(library_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, raw, &context), "start");
+  context_.reset(context);
+
+  ucp_context_attr_t facts{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+  check(library_.ucp_context_query(context, &facts), "name the kinds of memory that it takes");
+  takes_gpu_memory_ = gpu_ != nullptr && (facts.memory_types >> UCS_MEMORY_TYPE_CUDA & 1U) != 0;
+}
+
+UcxContext::~UcxContext() {
+  const Scope scope{*this};
+  while (!enrolments_.empty()) withdraw(*enrolments_.begin());
+  context_.reset();
+}
+
+std::uint32_t UcxContext::parcel_flags(const Cargo& cargo) const {
+  if (cargo.on_gpu) return UCP_AM_SEND_FLAG_RNDV;  // An eager message arrives in host memory.
+  return sends_eagerly_ ? UCP_AM_SEND_FLAG_EAGER : 0;
+}
+
+ucp_request_param_t UcxContext::parameters_for(const Cargo& cargo) {
+  ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                 .memory_type = memory_type(cargo.on_gpu),
+                                 .memh = reinterpret_cast<ucp_mem_h>(cargo.enrolment)};
+  if (cargo.enrolment != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  return parameters;
+}
+
+std::optional<Enrolment> UcxContext::enrol(std::span<std::byte> memory, bool on_gpu) {
+  const Scope scope{*this};
+  const ucp_mem_map_params_t parameters{.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+                                        .address = memory.data(),
+                                        .length = memory.size(),
+                                        .memory_type = memory_type(on_gpu)};
+  ucp_mem_h handle = nullptr;
+  if (const ucs_status_t status = library_.ucp_mem_map(context_.get(), &parameters, &handle); status != UCS_OK) {
+    log(TUTTI_LOG_INFO, rank_, "UCX could not register {} bytes of {} memory ({}), so they go through host queues",
+        memory.size(), on_gpu ? "GPU" : "host", describe(status));
+    return std::nullopt;
+  }
+  return *enrolments_.insert(reinterpret_cast<Enrolment>(handle));
+}
+
+void UcxContext::withdraw(Enrolment enrolment) {
+  const Scope scope{*this};
+  if (enrolments_.extract(enrolment)) library_.ucp_mem_unmap(context_.get(), reinterpret_cast<ucp_mem_h>(enrolment));
+}
+
+void UcxContext::check(ucs_status_t status, const char* action) const {
+  if (status == UCS_OK) return;
+  fail(TUTTI_ERROR_SYSTEM, "UCX could not {} ({}); check TUTTI_INTERFACE, TUTTI_NIC and any UCX_ variables", action,
+       describe(status));
+}
+
+std::string UcxContext::describe(ucs_status_t status) const {
+  const std::string detail = UcxLogScope::last_error();
+  return fmt::format("{}{}{}", library_.ucs_status_string(status), detail.empty() ? "" : ": ", detail);
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "transport/network/courier.hpp"
+#include "transport/network/ucx_library.hpp"
+
+namespace tutti::transport {
+
+template <typename Handle>
+using UcxOwner = std::unique_ptr<std::remove_pointer_t<Handle>, void (*)(Handle)>;
+
+/// UCX, set up for one rank's devices, and the memory that it has been told of. Not thread-safe.
+class UcxContext {
+ public:
+  /// Must surround every call of UCX, which may in turn call CUDA.
+  class Scope {
+   public:
+    explicit Scope(const UcxContext& context);
+
+   private:
+    UcxLogScope log_;
+    std::optional<device::ContextScope> gpu_context_;
+    std::optional<device::RelaxedCapture> relaxed_;
+  };
+
+  explicit UcxContext(const Courier::Options& options);
+  UcxContext(const UcxContext&) = delete;
+  UcxContext& operator=(const UcxContext&) = delete;
+  ~UcxContext();
+
+  const UcxLibrary* operator->() const { return &library_; }
+  [[nodiscard]] ucp_context_h handle() const { return context_.get(); }
+  /// Null unless UCX takes this GPU's memory.
+  [[nodiscard]] const device::Gpu* gpu() const { return takes_gpu_memory_ ? gpu_.get() : nullptr; }
+  /// The protocol for a parcel, as flags of an active message.
+  [[nodiscard]] std::uint32_t parcel_flags(const Cargo& cargo) const;
+  /// Tells UCX what it would otherwise look up.
+  [[nodiscard]] static ucp_request_param_t parameters_for(const Cargo& cargo);
+
+  [[nodiscard]] std::optional<Enrolment> enrol(std::span<std::byte> memory, bool on_gpu);
+  void withdraw(Enrolment enrolment);
+
+  /// `action` completes "UCX could not ...".
+  void check(ucs_status_t status, const char* action) const;
+  [[nodiscard]] std::string describe(ucs_status_t status) const;
+
+ private:
+  UcxLibrary library_;
+  std::int32_t rank_;
+  std::shared_ptr<device::Gpu> gpu_;
+  bool takes_gpu_memory_ = false;
+  bool sends_eagerly_ = false;
+  UcxOwner<ucp_context_h> context_{nullptr, library_.ucp_cleanup};
+  std::multiset<Enrolment> enrolments_;
+};
+
+}  // namespace tutti::transport
