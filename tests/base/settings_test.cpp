@@ -42,6 +42,7 @@ TEST_CASE("a misspelt name or a bad value is refused by name") {
   refused("TUTTI_COUNTER_START", "99999999999999999999", "TUTTI_COUNTER_START");
   refused("TUTTI_LOG", "loud", "one of off, error, warn, info, debug");
   refused("TUTTI_PEER_ACCESS", "maybe", "on or off");
+  refused("TUTTI_GPU_DIRECT", "maybe", "one of auto, on, off");
   refused("TUTTI_ROOT", std::string(5000, 'x').c_str(), "5000 bytes long");
   refused("TUTTI_LOG", nullptr, "null");
 }

@@ -4,6 +4,7 @@
 ///   FAKE_MULTIPROCESSORS  in each (4)
 ///   FAKE_LINK             pcie (the default), nvswitch, pairs (NVLink in pairs, else PCIe) or none
 ///   FAKE_MPS              1 to report MPS
+///   FAKE_RDMA_ORDERING    0 for a GPU that does not order a network card's writes (100)
 ///   FAKE_SLOT_FILE        a file through which processes share the GPUs' eight peer slots
 ///
 /// GPU memory is host memory, and starts as junk. Streams are threads. Every kernel runs as the generic plan kernel.

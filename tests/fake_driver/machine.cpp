@@ -25,6 +25,7 @@ struct Machine {
   int multiprocessors = std::stoi(variable("FAKE_MULTIPROCESSORS", "4"));
   std::string link = variable("FAKE_LINK", "pcie");
   bool mps = variable("FAKE_MPS", "0") == "1";
+  int rdma_ordering = std::stoi(variable("FAKE_RDMA_ORDERING", "100"));
   std::vector<int> visible;
 
   Machine() {
@@ -191,6 +192,9 @@ Result cuDeviceGetAttribute(int* value, int attribute, int ordinal) {
                                  {102, 1},                       // Virtual memory management,
                                  {103, 1},                       // with descriptors.
                                  {115, 1},                       // Memory pools.
+                                 {116, 1},                       // GPUDirect RDMA,
+                                 {118, machine.rdma_ordering},   // how far its writes are ordered,
+                                 {124, 1},                       // and dma-buf.
                                  {133, machine.mps ? 1 : 0}};
   return answer(ordinal, value, known.contains(attribute) ? known.at(attribute) : 0);
 }

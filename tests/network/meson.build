@@ -1,14 +1,24 @@
-test_network = executable('test_network', 'namespaces.cpp', 'ucx.cpp', dependencies: harness_dep,
-                          override_options: suite_options)
+test_network = executable('test_network', 'copies.cpp', 'gpu_direct.cpp', 'namespaces.cpp', 'ucx.cpp',
+                          dependencies: harness_dep, override_options: suite_options)
 crowd = executable('crowd', 'crowd.cpp', dependencies: [tutti_dep, fmt], override_options: suite_options)
 
 if have_ucx
-  test('network on loopback', test_network, args: ['--test-suite-exclude=namespaces,rdma'], env: ['TUTTI_INTERFACE=lo'],
+  # Its handle must lead to the rest of the real library's functions.
+  fake_cuda_ucx = shared_module('fake_cuda_ucx', 'fake_cuda_ucx.cpp', link_with: fake_driver, dependencies: internal,
+                                link_args: ['-Wl,--push-state,--no-as-needed', '-lucp', '-Wl,--pop-state'])
+  on_fake_cuda_ucx = on_fake_gpu + ('TUTTI_UCX_LIBRARY=' + fake_cuda_ucx.full_path())
+
+  test('network on loopback', test_network, args: ['--test-suite-exclude=namespaces,rdma,gpu-direct*'],
        depends: bundled_modules, timeout: 300)
+  # As over RDMA, a sender's buffer is then read only when its receiver asks.
+  test('network by rendezvous', test_network, args: ['--test-suite=copies'],
+       env: ['UCX_RNDV_THRESH=8k', 'TEST_EFFORT=light'], depends: bundled_modules, timeout: 300)
+  test('network on a fake GPU', test_network, args: ['--test-suite=gpu-direct,gpu-direct-tcp'], env: on_fake_cuda_ucx,
+       depends: fake_gpu_needs + fake_cuda_ucx, timeout: 300)
   test('network between namespaces', find_program('with-machines'), args: [test_network, '--test-suite=namespaces'],
        depends: bundled_modules, timeout: 600)
-  test('network over RDMA', find_program('over-rdma'), args: [test_network], env: sanitized,
-       depends: bundled_modules, timeout: 600)
+  test('network over RDMA', find_program('over-rdma'), args: [test_network, fake_driver, fake_cuda_ucx],
+       env: sanitized, depends: bundled_modules, timeout: 600)
   test('launchers', find_program('launchers'), args: [meson.project_build_root()], env: sanitized,
        depends: [bundled_modules, crowd, tutti_command], timeout: 600)
 endif

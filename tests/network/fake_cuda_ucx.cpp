@@ -1,0 +1,68 @@
+// The system's UCX, with CUDA support for the fake driver, whose GPU memory the CPU can reach. It refuses what would
+// crash a real one: memory of another kind than the call names, and GPU memory on a thread with no context.
+#include <dlfcn.h>
+#include <ucp/api/ucp.h>
+
+#include <atomic>
+#include <utility>
+
+#include "tests/fake_driver/fake.hpp"
+
+namespace {
+
+std::atomic<bool> refuses_gpu_memory{false};
+
+template <typename Function>
+Function* real(Function* /*own*/, const char* name) {
+  static void* const library = dlopen("libucp.so.0", RTLD_NOW);
+  return reinterpret_cast<Function*>(dlsym(library, name));
+}
+
+/// Returns whether `type` was true of the memory, and turns it into one that the real UCX takes.
+bool translate(const void* memory, ucs_memory_type_t& type) {
+  constexpr int kMemoryType = 2;
+  constexpr unsigned kOnDevice = 2;
+  unsigned found = 0;
+  void* value = &found;
+  tutti::fake::cuPointerGetAttributes(1, &kMemoryType, &value, tutti::device::address_of(memory));
+  tutti::device::Context context = nullptr;
+  tutti::fake::cuCtxGetCurrent(&context);
+  const bool named_gpu = std::exchange(type, UCS_MEMORY_TYPE_HOST) == UCS_MEMORY_TYPE_CUDA;
+  return named_gpu ? found == kOnDevice && context != nullptr : found != kOnDevice;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+void fake_ucx_refuse_gpu_memory(bool refuses) { refuses_gpu_memory = refuses; }
+
+ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t* attr) {
+  const ucs_status_t status = real(ucp_context_query, __func__)(context_p, attr);
+  attr->memory_types |= 1U << UCS_MEMORY_TYPE_CUDA;
+  return status;
+}
+
+ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t* params, ucp_mem_h* memh_p) {
+  if (refuses_gpu_memory && params->memory_type == UCS_MEMORY_TYPE_CUDA) return UCS_ERR_IO_ERROR;
+  ucp_mem_map_params_t own = *params;
+  if (!translate(own.address, own.memory_type)) return UCS_ERR_INVALID_ADDR;
+  return real(ucp_mem_map, __func__)(context, &own, memh_p);
+}
+
+ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void* header, size_t header_length, const void* buffer,
+                                 size_t count, const ucp_request_param_t* param) {
+  ucp_request_param_t own = *param;
+  if (!translate(buffer, own.memory_type)) return UCS_STATUS_PTR(UCS_ERR_INVALID_ADDR);
+  return real(ucp_am_send_nbx, __func__)(ep, id, header, header_length, buffer, count, &own);
+}
+
+ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void* data_desc, void* buffer, size_t count,
+                                      const ucp_request_param_t* param) {
+  ucp_request_param_t own = *param;
+  if (!translate(buffer, own.memory_type)) return UCS_STATUS_PTR(UCS_ERR_INVALID_ADDR);
+  return real(ucp_am_recv_data_nbx, __func__)(worker, data_desc, buffer, count, &own);
+}
+}
+#pragma GCC visibility pop

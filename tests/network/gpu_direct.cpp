@@ -1,0 +1,102 @@
+// GPU ranks whose UCX takes GPU memory. TUTTI_UCX_LIBRARY must name one with CUDA support.
+#include <dlfcn.h>
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "tests/network/traffic.hpp"
+#include "tests/support/exchange.hpp"
+
+using namespace tutti::test;
+
+namespace {
+
+constexpr std::size_t kFloats = 300'001;
+
+World gpus_apart(int ranks) { return {.ranks = ranks, .gpu = true, .processes = true, .machines = ranks}; }
+
+Traffic traffic_of_a_long_call(const Rank& rank, const CommOptions& options) {
+  Comm comm{rank, options};
+  {
+    Checker checker{rank, comm, 8 * kFloats};
+    checker.check({.collective = Collective::kAllToAll, .count = kFloats, .mode = Mode::kStream});
+  }
+  return Traffic::on_destroying(comm);
+}
+
+void expect_direct(const Traffic& traffic, bool direct, Where where = Where::current()) {
+  const std::uint64_t least = direct ? 4 * kFloats * 9 / 10 : 0;
+  const std::uint64_t most = direct ? 4 * kFloats : 0;
+  for (const std::uint64_t bytes : {traffic.sent_uncopied, traffic.received_uncopied})
+    expect(bytes >= least && bytes <= most, fmt::format("{} to {} direct bytes, not {}", least, most, bytes), where);
+}
+
+void expect_refusal(const Rank& rank, const CommOptions& options, std::initializer_list<std::string_view> words) {
+  tutti_comm_t* handle = nullptr;
+  tutti_status_t status = Comm::create(Comm::share_id(rank), rank, options, &handle);
+  const Comm comm{handle};
+  if (status == TUTTI_OK) status = tutti_barrier(comm, nullptr, nullptr);
+  expect_error(status, TUTTI_ERROR_UNSUPPORTED, words);
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("gpu-direct");
+
+TEST_CASE("each rank decides by itself whether its payloads stay in GPU memory") {
+  for (const int direct_ranks : {0, 1, 2}) {
+    run_ranks(gpus_apart(2), [direct_ranks](const Rank& rank) {
+      const bool direct = rank.index < direct_ranks;
+      expect_direct(traffic_of_a_long_call(rank, {.settings = {{"TUTTI_GPU_DIRECT", direct ? "1" : "off"}}}), direct);
+    });
+  }
+}
+
+TEST_CASE("every variant is exact on payloads in GPU memory, on either side of the length that stays on the host") {
+  run_ranks(gpus_apart(3), [](const Rank& rank) {
+    const Comm comm{rank, {.on_host = rank.index == 2, .settings = {{"TUTTI_GPU_DIRECT", "on"}}}};
+    Checker checker{rank, comm, 12 * kFloats, rank.index == 2 ? Memory::kPageable : Memory::kDevice};
+    for (int index = 0; index < kCollectiveCount; ++index) {
+      const auto count = scaled<std::size_t>(20'001, kFloats, kFloats);
+      checker.check_every_variant({.collective = static_cast<Collective>(index), .count = count, .seed = 5U + index});
+    }
+    for (const std::size_t bytes : {4095, 4096, 4097, 4112, 100'000})
+      check_transfers(checker, comm, {{0, 1, bytes}, {1, 2, bytes}, {2, 0, bytes}}, bytes, Mode::kBlocking);
+  });
+}
+
+TEST_CASE("GPU memory that UCX refuses leaves a link in host memory") {
+  if (!fake_driver()) return skip("only the stand-in for UCX can be told to refuse");
+  run_ranks(gpus_apart(2), [](const Rank& rank) {
+    void* ucx = dlopen(std::getenv("TUTTI_UCX_LIBRARY"), RTLD_NOW);
+    const auto refuse = reinterpret_cast<void (*)(bool)>(dlsym(ucx, "fake_ucx_refuse_gpu_memory"));
+    refuse(rank.index == 0);
+    expect_direct(traffic_of_a_long_call(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}), rank.index != 0);
+    refuse(false);
+  });
+}
+
+TEST_CASE("a demand for GPU memory is refused by name where UCX has no CUDA support") {
+  if (!fake_driver()) return skip("the system's UCX may have CUDA support");
+  run_ranks(gpus_apart(2), [](const Rank& rank) {
+    expect_refusal(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}, {"TUTTI_UCX_LIBRARY", "libucp.so.0"}}},
+                   {"TUTTI_GPU_DIRECT", "no CUDA support", "TUTTI_UCX_LIBRARY"});
+  });
+}
+
+TEST_SUITE_END();
+
+TEST_CASE("over TCP, payloads go through host memory unless GPU memory is demanded" *
+          doctest::test_suite("gpu-direct-tcp")) {
+  run_ranks(gpus_apart(2), [](const Rank& rank) { expect_direct(traffic_of_a_long_call(rank, {}), false); });
+}
+
+TEST_CASE("over RDMA, payloads stay in GPU memory if the GPU orders the card's writes" *
+          doctest::test_suite("gpu-direct-rdma")) {
+  run_ranks(gpus_apart(2), [](const Rank& rank) {
+    constexpr int kWritesOrdering = 118;
+    int ordering = 0;
+    expect_cuda(cuda().device_get_attribute(&ordering, kWritesOrdering, current_gpu()));
+    expect_direct(traffic_of_a_long_call(rank, {}), ordering != 0);
+    if (ordering == 0) expect_refusal(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}, {"TUTTI_GPU_DIRECT", "RDMA"});
+  });
+}
