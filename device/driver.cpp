@@ -31,6 +31,7 @@ std::string load_driver(const std::string& path) {
 #define TUTTI_DRIVER_RESOLVE(member, symbol, parameters) resolve(driver_table.member, #symbol);
   TUTTI_DRIVER_FUNCTIONS(TUTTI_DRIVER_RESOLVE)
 #undef TUTTI_DRIVER_RESOLVE
+  driver_table.context_set_flags = reinterpret_cast<Result (*)(unsigned)>(dlsym(library, "cuCtxSetFlags"));
   return missing == nullptr ? std::string{} : fmt::format("{} lacks {}", path, missing);
 }
 

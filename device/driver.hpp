@@ -76,6 +76,7 @@ struct LaunchConfig {
   X(primary_context_release, cuDevicePrimaryCtxRelease_v2, (int))                                                   \
   X(context_get_current, cuCtxGetCurrent, (Context*))                                                               \
   X(context_get_device, cuCtxGetDevice, (int*))                                                                     \
+  X(context_get_flags, cuCtxGetFlags, (unsigned*)) \
   X(context_push, cuCtxPushCurrent_v2, (Context))                                                                   \
   X(context_pop, cuCtxPopCurrent_v2, (Context*))                                                                    \
   X(pointer_get_attributes, cuPointerGetAttributes, (unsigned, const int*, void**, Address))                        \
@@ -142,6 +143,7 @@ struct Driver {
 #define TUTTI_DRIVER_MEMBER(member, symbol, parameters) Result(*member) parameters = nullptr;
   TUTTI_DRIVER_FUNCTIONS(TUTTI_DRIVER_MEMBER)
 #undef TUTTI_DRIVER_MEMBER
+  Result (*context_set_flags)(unsigned) = nullptr;  ///< Null before CUDA 12.1.
 };
 
 /// Loads the library once, without initialising CUDA. Null if there is none.

@@ -125,6 +125,18 @@ int Gpu::attribute(int which) const {
   return driver().device_get_attribute(&value, which, ordinal_) == kSuccess ? value : 0;
 }
 
+FlagsKeeper::FlagsKeeper() {
+  static std::mutex mutex;
+  turn_ = std::unique_lock{mutex};
+  check(driver().context_get_flags(&flags_), "read the context's flags");
+}
+
+FlagsKeeper::~FlagsKeeper() {
+  unsigned now = flags_;
+  driver().context_get_flags(&now);
+  if (now != flags_ && driver().context_set_flags != nullptr) driver().context_set_flags(flags_);
+}
+
 void FreeGpuMemory::operator()(std::byte* memory) const {
   const ContextScope scope{context};
   const RelaxedCapture relaxed;

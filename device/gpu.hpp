@@ -33,6 +33,19 @@ class RelaxedCapture {
   int mode_ = 2;
 };
 
+/// Puts back the current context's flags, which are the caller's. Keepers take turns.
+class FlagsKeeper {
+ public:
+  FlagsKeeper();
+  FlagsKeeper(const FlagsKeeper&) = delete;
+  FlagsKeeper& operator=(const FlagsKeeper&) = delete;
+  ~FlagsKeeper();
+
+ private:
+  std::unique_lock<std::mutex> turn_;
+  unsigned flags_ = 0;
+};
+
 /// Freeing waits for all of the context's kernels.
 struct FreeGpuMemory {
   Context context;

@@ -44,6 +44,7 @@ extern "C" {
 TUTTI_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
 #undef TUTTI_FAKE_DECLARE
 Result cuCtxSynchronize();
+Result cuCtxSetFlags(unsigned flags);
 
 // For tests. GPUs are numbered as the machine has them, whatever the process sees.
 /// Lets another library take `count` of a GPU's peer slots.

@@ -67,6 +67,7 @@ struct Slots {
 
 std::atomic<bool> initialised{false};
 std::array<char, kMostGpus> primary_contexts;
+std::array<std::atomic<unsigned>, kMostGpus> context_flags;
 
 struct ContextStack {
   std::array<Context, 32> entries;
@@ -230,6 +231,17 @@ Result cuCtxGetCurrent(Context* context) {
 
 Result cuCtxGetDevice(int* ordinal) {
   return current_ordinal() < 0 ? kInvalidContext : answer(current_ordinal(), ordinal, current_ordinal());
+}
+
+Result cuCtxGetFlags(unsigned* flags) {
+  return current_ordinal() < 0 ? kInvalidContext
+                               : answer(current_ordinal(), flags, context_flags.at(current_ordinal()).load());
+}
+
+Result cuCtxSetFlags(unsigned flags) {
+  if (current_ordinal() < 0) return kInvalidContext;
+  context_flags.at(current_ordinal()) = flags;
+  return kSuccess;
 }
 
 Result cuCtxPushCurrent_v2(Context context) {

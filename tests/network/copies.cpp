@@ -21,9 +21,7 @@ using Payload = std::vector<std::uint8_t>;
 
 World hosts_apart(int ranks) { return {.ranks = ranks, .gpu = false, .processes = true, .machines = ranks}; }
 
-bool holds_only(const Payload& bytes, std::uint8_t value) {
-  return bytes == Payload(bytes.size(), value);
-}
+bool holds_only(const Payload& bytes, std::uint8_t value) { return bytes == Payload(bytes.size(), value); }
 
 tutti_request_t* start_send(const Comm& comm, const Payload& bytes, int peer) {
   tutti_request_t* request = nullptr;

@@ -10,6 +10,7 @@
 
 namespace {
 
+constexpr unsigned kSyncMemops = 0x80;  // It replaces the context's flags where UCX 1.22 does.
 std::atomic<bool> refuses_gpu_memory{false};
 
 template <typename Function>
@@ -38,6 +39,12 @@ extern "C" {
 
 void fake_ucx_refuse_gpu_memory(bool refuses) { refuses_gpu_memory = refuses; }
 
+ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_version, const ucp_params_t* params,
+                              const ucp_config_t* config, ucp_context_h* context_p) {
+  tutti::fake::cuCtxSetFlags(kSyncMemops);
+  return real(ucp_init_version, __func__)(api_major_version, api_minor_version, params, config, context_p);
+}
+
 ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t* attr) {
   const ucs_status_t status = real(ucp_context_query, __func__)(context_p, attr);
   attr->memory_types |= 1U << UCS_MEMORY_TYPE_CUDA;
@@ -46,6 +53,7 @@ ucs_status_t ucp_context_query(ucp_context_h context_p, ucp_context_attr_t* attr
 
 ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t* params, ucp_mem_h* memh_p) {
   if (refuses_gpu_memory && params->memory_type == UCS_MEMORY_TYPE_CUDA) return UCS_ERR_IO_ERROR;
+  if (params->memory_type == UCS_MEMORY_TYPE_CUDA) tutti::fake::cuCtxSetFlags(kSyncMemops);
   ucp_mem_map_params_t own = *params;
   if (!translate(own.address, own.memory_type)) return UCS_ERR_INVALID_ADDR;
   return real(ucp_mem_map, __func__)(context, &own, memh_p);

@@ -14,6 +14,12 @@ constexpr std::size_t kFloats = 300'001;
 
 World gpus_apart(int ranks) { return {.ranks = ranks, .gpu = true, .processes = true, .machines = ranks}; }
 
+unsigned context_flags() {
+  unsigned flags = 0;
+  expect_cuda(cuda().context_get_flags(&flags));
+  return flags;
+}
+
 Traffic traffic_of_a_long_call(const Rank& rank, const CommOptions& options) {
   Comm comm{rank, options};
   {
@@ -42,11 +48,15 @@ void expect_refusal(const Rank& rank, const CommOptions& options, std::initializ
 
 TEST_SUITE_BEGIN("gpu-direct");
 
-TEST_CASE("each rank decides by itself whether its payloads stay in GPU memory") {
+TEST_CASE("payloads stay in GPU memory where both ranks want it, and the context keeps its flags") {
   for (const int direct_ranks : {0, 1, 2}) {
     run_ranks(gpus_apart(2), [direct_ranks](const Rank& rank) {
-      const bool direct = rank.index < direct_ranks;
-      expect_direct(traffic_of_a_long_call(rank, {.settings = {{"TUTTI_GPU_DIRECT", direct ? "1" : "off"}}}), direct);
+      constexpr unsigned kBlockingSync = 4;
+      expect_cuda(reinterpret_cast<int (*)(unsigned)>(cuda_symbol("cuCtxSetFlags"))(kBlockingSync));
+      const unsigned before = context_flags();
+      const char* setting = rank.index < direct_ranks ? "1" : "off";
+      expect_direct(traffic_of_a_long_call(rank, {.settings = {{"TUTTI_GPU_DIRECT", setting}}}), direct_ranks == 2);
+      expect(context_flags() == before, "the caller's flags");
     });
   }
 }
@@ -98,5 +108,13 @@ TEST_CASE("over RDMA, payloads stay in GPU memory if the GPU orders the card's w
     expect_cuda(cuda().device_get_attribute(&ordering, kWritesOrdering, current_gpu()));
     expect_direct(traffic_of_a_long_call(rank, {}), ordering != 0);
     if (ordering == 0) expect_refusal(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}, {"TUTTI_GPU_DIRECT", "RDMA"});
+  });
+}
+
+TEST_CASE("a rank whose UCX has no CUDA support is sent no GPU memory" * doctest::test_suite("gpu-direct-rdma")) {
+  run_ranks(gpus_apart(2), [](const Rank& rank) {
+    CommOptions options;
+    if (rank.index == 1) options.settings.push_back({"TUTTI_UCX_LIBRARY", "libucp.so.0"});
+    expect(traffic_of_a_long_call(rank, options).sent_uncopied == 0, "every payload sent from host memory");
   });
 }

@@ -28,7 +28,8 @@ struct Traffic {
   static void read_line(void* self, std::int32_t /*level*/, std::int32_t /*rank*/, const char* text) {
     if (!std::string_view{text}.starts_with("network: sent ")) return;
     auto& traffic = *static_cast<Traffic*>(self);
-    for (std::uint64_t* field : {&traffic.sent, &traffic.sent_uncopied, &traffic.received, &traffic.received_uncopied}) {
+    for (std::uint64_t* field :
+         {&traffic.sent, &traffic.sent_uncopied, &traffic.received, &traffic.received_uncopied}) {
       char* end = nullptr;
       *field = std::strtoull(text + std::strcspn(text, "0123456789"), &end, 10);
       text = end;

@@ -209,7 +209,8 @@ Proxy::~Proxy() {
 std::byte* Proxy::carry(const LinkEnd& end, std::byte* host_queues) {
   const bool long_slots =
       end.shape.flagged == 0 && end.shape.slot_bytes > kit::kSlotOverhead + kit::kLongestNearPayload;
-  const Cargo gpu_payloads = gpu_ != nullptr && long_slots ? make_gpu_payloads(end.shape.bytes()) : Cargo{};
+  const bool direct = gpu_ != nullptr && long_slots && topology_->place(end.peer).gpu_direct;
+  const Cargo gpu_payloads = direct ? make_gpu_payloads(end.shape.bytes()) : Cargo{};
   engine_->submit(Engine::NewEnd{end, host_queues, gpu_payloads});
   return gpu_payloads.bytes.data();
 }

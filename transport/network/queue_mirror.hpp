@@ -39,7 +39,9 @@ class QueueMirror {
   [[nodiscard]] bool is_parcel(const LaneUpdate& message) const {
     return !flagged() && travel_bytes(message) > kit::kLongestNearPayload;
   }
-  /// Where the queues keep a parcel's payload. Throws unless the lane has room for the message.
+  /// The message's room in host memory. Throws unless the lane has any.
+  [[nodiscard]] std::span<std::byte> payload(const LaneUpdate& message) const;
+  /// Where the queues keep a parcel's payload: there, or on the GPU.
   [[nodiscard]] Cargo cargo(const LaneUpdate& message) const;
   /// Where the rank wants a parcel's payload taken from or put instead, if anywhere.
   [[nodiscard]] Detour* detour(const LaneUpdate& message) const;
@@ -66,7 +68,6 @@ class QueueMirror {
 
   [[nodiscard]] std::uint64_t* credit_word(std::uint32_t lane) const;
   [[nodiscard]] kit::Line* slot(const LaneUpdate& message) const;
-  [[nodiscard]] std::span<std::byte> payload(const LaneUpdate& message) const;
   [[nodiscard]] std::span<kit::Line> lines(const LaneUpdate& message) const;
   [[nodiscard]] std::uint64_t number(const LaneUpdate& message) const { return counter_start_ + message.count + 1; }
 

@@ -4,7 +4,6 @@
 
 #include "base/log.hpp"
 #include "transport/control/wire.hpp"
-#include "transport/network/gpu_payloads.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -29,27 +28,28 @@ void count_bytes(std::atomic<std::uint64_t>& total, std::size_t payload) {
 
 Courier::Options courier_options(const Site& site) {
   const std::int32_t rank = site.mesh->rank();
+  const Place& place = site.topology->place(rank);
   const auto interfaces = list_interfaces();
   const auto own = std::find_if(interfaces.begin(), interfaces.end(),
                                 [&](const Interface& interface) { return interface.address == site.mesh->address(); });
   return {rank, site.settings->ucx_library,
-          own != interfaces.end() ? own->name : choose_interface(interfaces, site.settings->interface).name,
-          site.topology->place(rank).nic, wants_gpu_payloads(site) ? site.gpu : nullptr};
+          own != interfaces.end() ? own->name : choose_interface(interfaces, site.settings->interface).name, place.nic,
+          place.gpu_direct ? site.gpu : nullptr};
 }
 
 }  // namespace
 
 Relay::Relay(const Site& site)
     : mesh_{*site.mesh},
+      gpu_{site.gpu},
       counter_start_{site.settings->counter_start},
       key_{random_word()},
       courier_{Courier::over_ucx(courier_options(site), *this)} {
-  if (site.gpu != nullptr && site.settings->gpu_direct == GpuDirect::kOn && !courier_->takes_gpu_memory()) {
-    fail(TUTTI_ERROR_UNSUPPORTED,
-         "TUTTI_GPU_DIRECT is on, but rank {}'s UCX reports no CUDA support; set TUTTI_UCX_LIBRARY to one that has it, "
-         "keep cuda_copy in UCX_TLS, or set TUTTI_GPU_DIRECT to auto",
-         mesh_.rank());
-  }
+  if (gpu_ == nullptr || site.settings->gpu_direct != GpuDirect::kOn || courier_->takes_gpu_memory()) return;
+  fail(TUTTI_ERROR_UNSUPPORTED, "TUTTI_GPU_DIRECT is on, but rank {}'s {}set TUTTI_GPU_DIRECT to auto", mesh_.rank(),
+       site.topology->place(mesh_.rank()).gpu_direct
+           ? "UCX reports no CUDA support; name one that has it in TUTTI_UCX_LIBRARY, keep cuda_copy in UCX_TLS, or "
+           : "GPU might show a running kernel only part of an RDMA write; ");
 }
 
 Relay::Neighbour& Relay::neighbour(std::int32_t rank) {
@@ -57,7 +57,12 @@ Relay::Neighbour& Relay::neighbour(std::int32_t rank) {
   if (fresh) {
     entry->second.rank = rank;
     mesh_.send(rank, Topic::kNetwork,
-               Writer{}.put(NetworkNotice::kAddress).put(key_).put_bytes(courier_->address()).take());
+               Writer{}
+                   .put(NetworkNotice::kAddress)
+                   .put(key_)
+                   .put<std::uint8_t>(courier_->takes_gpu_memory())
+                   .put_bytes(courier_->address())
+                   .take());
   }
   return entry->second;
 }
@@ -84,6 +89,7 @@ void Relay::take_notice(const Message& message) {
   switch (reader.get<NetworkNotice>()) {
     case NetworkNotice::kAddress:
       peer.key = reader.get<std::uint64_t>();
+      peer.takes_gpu_memory = reader.get<std::uint8_t>() != 0;
       courier_->connect(peer.rank, reader.get_bytes());
       break;
     case NetworkNotice::kEndReady: {
@@ -173,6 +179,11 @@ Cargo Relay::start_parcel(const End& end, const LaneUpdate& message, std::uint64
              .enrolment = detour->enrolment.load(std::memory_order_relaxed),
              .detour = detour};
     ++detours_under_way_;
+  } else if (cargo.on_gpu && end.writes && !end.neighbour->takes_gpu_memory) {
+    // A UCX without CUDA support finds no protocol for fetching from a GPU.
+    const std::span<std::byte> on_host = end.mirror.payload(message);
+    gpu_->copy(on_host.data(), cargo.bytes.data(), on_host.size());
+    cargo = {on_host};
   }
   if (cargo.detour != nullptr || cargo.on_gpu) uncopied += cargo.bytes.size();
   return cargo;

@@ -60,6 +60,7 @@ class Relay final : private Courier::Recipient {
     std::vector<End*> ends;
     std::map<std::pair<std::uint32_t, bool>, std::uint32_t> remote_ends;  ///< By name and whether they write.
     std::optional<std::uint64_t> key;
+    bool takes_gpu_memory = false;
     Bytes letter;
     std::uint64_t sent = 0;
     std::uint64_t landed = 0;
@@ -90,6 +91,7 @@ class Relay final : private Courier::Recipient {
   void judge_breakage(const Neighbour& peer) const;
 
   Mesh& mesh_;
+  std::shared_ptr<device::Gpu> gpu_;
   std::uint64_t counter_start_;
   std::uint64_t key_;
   bool recalled_ = false;

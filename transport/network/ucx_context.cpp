@@ -16,6 +16,11 @@ bool user_sets(const std::string& name) {
 
 ucs_memory_type_t memory_type(bool on_gpu) { return on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST; }
 
+/// UCX replaces the current CUDA context's flags as it starts, and as it first sees GPU memory.
+std::optional<device::FlagsKeeper> keep_flags_if(bool needed) {
+  return needed ? std::optional<device::FlagsKeeper>{std::in_place} : std::nullopt;
+}
+
 }  // namespace
 
 UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_} {
@@ -41,7 +46,8 @@ UcxContext::UcxContext(const Courier::Options& options)
   prefer("NET_DEVICES", rdma ? options.nic + "," + options.interface : options.interface);
   prefer("TCP_TX_SEG_SIZE", kTcpSegment);
   prefer("TCP_RX_SEG_SIZE", kTcpSegment);
-  prefer("MEMTYPE_CACHE", "n");  // Every call names its kind of memory.
+  // For its own staging buffers UCX frees GPU or pinned memory, which waits for the kernel that waits for UCX.
+  if (gpu_ != nullptr) prefer("RNDV_FRAG_MEM_TYPES", "");
   if (!rdma) prefer("ZCOPY_THRESH", "16K");
   // Credit has already made room for a parcel, and a rendezvous over TCP costs more than the copy that it saves.
   sends_eagerly_ = !rdma && !user_sets("RNDV_THRESH");
@@ -49,6 +55,7 @@ UcxContext::UcxContext(const Courier::Options& options)
   // Newer releases let a peer's card read enrolled memory only if the context has the RMA feature.
   const std::uint64_t features = rdma ? UCP_FEATURE_AM | UCP_FEATURE_RMA : UCP_FEATURE_AM;
   const ucp_params_t parameters{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
+  const auto keeper = keep_flags_if(gpu_ != nullptr);
   ucp_context_h context = nullptr;
   check(library_.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, raw, &context), "start");
   context_.reset(context);
@@ -84,6 +91,7 @@ std::optional<Enrolment> UcxContext::enrol(std::span<std::byte> memory, bool on_
                                         .address = memory.data(),
                                         .length = memory.size(),
                                         .memory_type = memory_type(on_gpu)};
+  const auto keeper = keep_flags_if(on_gpu);
   ucp_mem_h handle = nullptr;
   if (const ucs_status_t status = library_.ucp_mem_map(context_.get(), &parameters, &handle); status != UCS_OK) {
     log(TUTTI_LOG_INFO, rank_, "UCX could not register {} bytes of {} memory ({}), so they go through host queues",

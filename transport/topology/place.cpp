@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "transport/topology/gpu_direct.hpp"
 #include "transport/topology/hardware.hpp"
 #include "transport/topology/rdma_ports.hpp"
 #include "transport/topology/topology.hpp"
@@ -79,7 +80,8 @@ std::vector<PeerGpu> find_peer_gpus(const device::Gpu& gpu) {
 }
 
 /// The port that `wanted` names, else the nearest and then the fastest. Ranks spread over equal ones by `turn`.
-void choose_nic(Place& place, const Socket& socket, const Hardware& hardware, const std::string& wanted, int turn) {
+RdmaReach choose_nic(Place& place, const Socket& socket, const Hardware& hardware, const std::string& wanted,
+                     int turn) {
   const auto name_of = [](const RdmaPort& port) { return fmt::format("{}:{}", port.device, port.number); };
   const auto demerit = [&](const RdmaPort& port) {
     const auto nic = std::find_if(hardware.nics.begin(), hardware.nics.end(),
@@ -92,11 +94,11 @@ void choose_nic(Place& place, const Socket& socket, const Hardware& hardware, co
     if (!best.empty() && demerit(port) < demerit(*best.front())) best.clear();
     if (best.empty() || demerit(port) == demerit(*best.front())) best.push_back(&port);
   }
-  if (best.empty()) return;
+  if (best.empty()) return RdmaReach::kNone;
   const RdmaPort& port = *best[static_cast<std::size_t>(turn) % best.size()];
   place.nic = name_of(port);
   place.nic_gigabits = port.gigabits;
-  place.nic_is_near = std::get<1>(demerit(port)) <= 1;
+  return std::get<1>(demerit(port)) <= 1 ? RdmaReach::kNear : RdmaReach::kFar;
 }
 
 }  // namespace
@@ -114,10 +116,11 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
   place.numa_node = socket.numa_node;
   place.pci_switch = socket.pci_switch;
   place.pci_address = socket.pci_address;
-  choose_nic(place, socket, *hardware, settings.nic,
-             gpu != nullptr ? gpu->ordinal() : std::max(settings.local_rank, 0));
+  const RdmaReach port = choose_nic(place, socket, *hardware, settings.nic,
+                                    gpu != nullptr ? gpu->ordinal() : std::max(settings.local_rank, 0));
   if (gpu == nullptr) return place;
   place.on_gpu = true;
+  place.gpu_direct = suits_gpu_direct(*gpu, settings.gpu_direct, port);
   place.gpu = gpu->uuid();
   place.context = device::address_of(gpu->context());
   place.under_mps = gpu->under_mps();
@@ -138,7 +141,7 @@ void Place::write(Writer& writer) const {
       .put(cpus)
       .put_text(nic)
       .put(nic_gigabits)
-      .put(nic_is_near)
+      .put(gpu_direct)
       .put(package)
       .put(pci_switch)
       .put(pci_address);
@@ -156,7 +159,7 @@ Place Place::read(Reader& reader) {
   get(place.machine, place.process, place.on_gpu, place.gpu, place.context, place.under_mps, place.multiprocessors);
   get(place.numa_node, place.cores, place.cpus);
   place.nic = reader.get_text();
-  get(place.nic_gigabits, place.nic_is_near, place.package, place.pci_switch, place.pci_address);
+  get(place.nic_gigabits, place.gpu_direct, place.package, place.pci_switch, place.pci_address);
   get(place.peer_access, place.peer_slots, place.nvswitch);
   for (auto left = reader.get<std::uint32_t>(); left > 0; --left) place.peers.push_back(reader.get<PeerGpu>());
   return place;

@@ -36,8 +36,8 @@ struct Place {
   std::int32_t cores = 1;  ///< CPUs that the machine's ranks have among them, as far as this rank can tell.
   std::string nic;         ///< The nearest active RDMA port, such as "mlx5_0:1"; or empty.
   double nic_gigabits = 0;
-  bool nic_is_near = false;  ///< On the rank's NUMA node, so that its traffic to the GPU crosses no link between CPUs.
-  CpuMask cpus;              ///< Those that the rank may run on.
+  bool gpu_direct = false;  ///< It would keep network payloads in GPU memory, on links with a rank that would too.
+  CpuMask cpus;             ///< Those that the rank may run on.
   std::int32_t package = -1;
   std::int64_t pci_switch = -1;   ///< Address of the GPU's outermost PCIe bridge.
   std::int64_t pci_address = -1;  ///< Domain, bus, device and function, packed so that they sort.

@@ -1,4 +1,4 @@
-#include "transport/network/gpu_payloads.hpp"
+#include "transport/topology/gpu_direct.hpp"
 
 #include <unistd.h>
 
@@ -22,19 +22,9 @@ bool card_can_map(const device::Gpu& gpu) {
 
 }  // namespace
 
-bool wants_gpu_payloads(const Site& site) {
-  if (site.gpu == nullptr || site.settings->gpu_direct == GpuDirect::kOff) return false;
-  const Place& place = site.topology->place(site.mesh->rank());
-  const bool rdma = !place.nic.empty();
-  if (site.settings->gpu_direct == GpuDirect::kAuto)
-    return rdma && place.nic_is_near && card_can_map(*site.gpu) && orders_rdma_writes(*site.gpu);
-  if (rdma && !orders_rdma_writes(*site.gpu)) {
-    fail(TUTTI_ERROR_UNSUPPORTED,
-         "TUTTI_GPU_DIRECT is on, but rank {}'s GPU might show a running kernel only part of an RDMA write; set it to "
-         "auto or off",
-         site.mesh->rank());
-  }
-  return true;
+bool suits_gpu_direct(const device::Gpu& gpu, GpuDirect setting, RdmaReach port) {
+  if (setting == GpuDirect::kOff || (port != RdmaReach::kNone && !orders_rdma_writes(gpu))) return false;
+  return setting == GpuDirect::kOn || (port == RdmaReach::kNear && card_can_map(gpu));
 }
 
 }  // namespace tutti::transport
