@@ -21,6 +21,9 @@ using Payload = std::vector<std::uint8_t>;
 
 World hosts_apart(int ranks) { return {.ranks = ranks, .gpu = false, .processes = true, .machines = ranks}; }
 
+/// The first connection must fit in it, which takes seconds in an emulated guest.
+std::int32_t short_timeout_ms() { return std::getenv("TEST_EMULATED") != nullptr ? 15'000 : 3000; }
+
 bool holds_only(const Payload& bytes, std::uint8_t value) { return bytes == Payload(bytes.size(), value); }
 
 tutti_request_t* start_send(const Comm& comm, const Payload& bytes, int peer) {
@@ -177,7 +180,7 @@ TEST_CASE("a message of another length does not reach a waiting receive's buffer
 TEST_CASE("a receive that ends in the middle of its message takes no more of it") {
   for (const Ending ending : {Ending::kAbort, Ending::kDestroy}) {
     run_ranks(hosts_apart(2), [ending](const Rank& rank) {
-      Comm comm{rank, {.timeout_ms = 3000}};
+      Comm comm{rank, {.timeout_ms = short_timeout_ms()}};
       if (rank.index == 0) Freeze::offer();
       warm_up(rank, comm);
       Payload bytes(kLongBytes, 1);
@@ -206,7 +209,7 @@ TEST_CASE("a receive that ends in the middle of its message takes no more of it"
 TEST_CASE("a send to a stopped rank can be cut short, and what overwrites its buffer never arrives") {
   for (const Ending ending : {Ending::kAbort, Ending::kDestroy}) {
     run_ranks(hosts_apart(2), [ending](const Rank& rank) {
-      Comm comm{rank, {.timeout_ms = 3000}};
+      Comm comm{rank, {.timeout_ms = short_timeout_ms()}};
       if (rank.index == 1) Freeze::offer();
       warm_up(rank, comm);
       Payload bytes(kLongBytes, 1);
@@ -225,7 +228,7 @@ TEST_CASE("a send to a stopped rank can be cut short, and what overwrites its bu
         const std::int64_t start = now_ms();
         end_early(comm, request, ending);
         // Destroy tries to deliver what has left, until the timeout.
-        expect(now_ms() - start <= kPromptMs + (ending == Ending::kDestroy ? 3000 : 0), "a return in bounded time");
+        expect(now_ms() - start <= kPromptMs + (ending == Ending::kDestroy ? short_timeout_ms() : 0), "a return in bounded time");
         std::ranges::fill(bytes, 7);
       }
       rank.meet();
