@@ -36,7 +36,13 @@ void describe(Detour& detour, std::uint64_t payload, Enrolment enrolment, const 
 }  // namespace
 
 void Detours::start(transport::DetourService* service, const Lane& lane) {
-  service_ = lane.call->tile_bytes >= kShortest ? service : nullptr;
+  const kit::Call& call = *lane.call;
+  const auto is_long = [](const kit::Extent& extent) { return extent.bytes >= kShortest; };
+  const bool has_long_tiles =
+      service != nullptr && call.tile_bytes >= kShortest &&
+      ((call.flags & kit::kUneven) == 0 ||
+       std::ranges::any_of(std::span{lane.extents, call.extent_counts[0] + call.extent_counts[1]}, is_long));
+  service_ = has_long_tiles ? service : nullptr;
 }
 
 bool Detours::crosses_network(const Lane& lane, const kit::Operand& operand) const {

@@ -79,6 +79,7 @@ Outcome HostWorker::step(std::uint32_t which) {
   for (const kit::Seat& seat : seats) {
     const kit::Notice notice = lane_.take(seat);
     if (notice.role == kit::kNoLink) continue;
+    has_sent_ = has_sent_ || notice.role < kit::kReadsBulk;
     lane_.post(notice, true);
     lane_.wake_peer(notice);
   }
@@ -89,6 +90,7 @@ Outcome HostWorker::step(std::uint32_t which) {
 
 Outcome HostWorker::poll() {
   if (!sound_) return give_up();
+  has_sent_ = false;
   const kit::Call& call = *lane_.call;
   std::uint32_t open_lane = call.lanes;
   bool progressed = detours_.active() && detours_.collect();

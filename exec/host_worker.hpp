@@ -25,6 +25,8 @@ class HostWorker {
   void end() { detours_.end(); }
   /// Does what can be done without waiting. kJob means that it got on, and is not done.
   [[nodiscard]] kit::Outcome poll();
+  /// Whether the last poll() wrote to a link.
+  [[nodiscard]] bool has_sent() const { return has_sent_; }
   /// All lanes' cursors: everything that a later start() of the same call needs in order to resume.
   [[nodiscard]] std::span<kit::Cursor> cursors() { return cursors_; }
 
@@ -41,6 +43,7 @@ class HostWorker {
   const tutti_module_t* module_ = nullptr;
   std::uint32_t sequence_ = 0;
   bool sound_ = true;
+  bool has_sent_ = false;
   Detours detours_;
   IdleTimer idle_;
   kit::Patience patience_{};

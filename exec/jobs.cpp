@@ -141,7 +141,9 @@ Job::State HostRun::poll() {
     started_ = true;
   }
   const kit::Outcome outcome = worker_.poll();
-  const bool carried = proxy_ != nullptr && proxy_->progress(outcome != kit::Outcome::kDone);
+  // The credit for a call's last message can wait for the next call, or for the proxy's thread.
+  const bool done = outcome == kit::Outcome::kDone;
+  const bool carried = proxy_ != nullptr && (!done || worker_.has_sent()) && proxy_->progress(!done);
   switch (outcome) {
     case kit::Outcome::kJob:
       return State::kBusy;

@@ -19,7 +19,9 @@ void require(bool holds, const char* what) {
   fmt::print(stderr, "{}\n", what);
   MPI_Abort(MPI_COMM_WORLD, 1);
 }
-void require(tutti_status_t status) { require(status == TUTTI_OK, tutti_last_error()); }
+void require(tutti_status_t status) {
+  if (status != TUTTI_OK) require(false, tutti_last_error());
+}
 
 double microseconds_a_call(const std::function<void()>& call, std::size_t calls) {
   call();
