@@ -152,6 +152,8 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
      "Network interfaces to use, as prefixes split by commas; ^ excludes"},
     {"TUTTI_NIC", text_codec<&Settings::nic>(), "RDMA port to use, such as mlx5_0:1"},
     {"TUTTI_GPU_DIRECT", kGpuDirectCodec, "Network links hand GPU memory to UCX: auto, on or off"},
+    {"TUTTI_GPU_DIRECT_MIB", number_codec<&Settings::gpu_direct_mib, 1, 65536>(),
+     "GPU memory that a rank sets aside for those links, in MiB"},
     {"TUTTI_MACHINE", text_codec<&Settings::machine>(), "Ranks with different names act as different machines"},
     {"TUTTI_ROOT", text_codec<&Settings::root>(), "host:port where rank 0 meets the others"},
     {"TUTTI_TOKEN", kTokenCodec, "The job's secret; required off loopback"},

@@ -27,6 +27,7 @@ struct Settings {
   bool peer_access = true;            ///< Off: every GPU link goes through host memory, as if refused.
   std::uint32_t peer_slots = 8;       ///< Peer connections a GPU has without NVSwitch.
   GpuDirect gpu_direct = GpuDirect::kAuto;
+  std::uint32_t gpu_direct_mib = 64;
   std::string module_path;
   std::string tuning_file;
   std::string topology_file;

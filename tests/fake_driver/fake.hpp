@@ -99,5 +99,7 @@ void disconnect_peers(int gpu, int other);
 [[nodiscard]] bool is_pageable(Address address);
 /// For calls that need a context and that a capture forbids. A refusal spoils the capture, as it does on a GPU.
 [[nodiscard]] Result check_unsafe_call();
+/// Those of the thread's context.
+void spoil_captures();
 
 }  // namespace tutti::fake

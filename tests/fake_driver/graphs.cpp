@@ -49,6 +49,13 @@ Result check_unsafe_call() {
   return current_ordinal() < 0 ? kInvalidContext : kSuccess;
 }
 
+void spoil_captures() {
+  const std::lock_guard lock{the<Timeline>().mutex};
+  for (const auto& capture : the<Timeline>().captures) {
+    if (capture->origin->ordinal == current_ordinal()) capture->spoilt = true;
+  }
+}
+
 Result capture_node(StreamState& stream, Node node) {
   if (stream.capture->spoilt) return kCaptureInvalidated;
   node.after = stream.frontier;

@@ -238,10 +238,12 @@ Result cuCtxGetFlags(unsigned* flags) {
                                : answer(current_ordinal(), flags, context_flags.at(current_ordinal()).load());
 }
 
+// On an H200, a change spoils every capture of the context, whatever its mode, and waits for its kernels.
 Result cuCtxSetFlags(unsigned flags) {
   if (current_ordinal() < 0) return kInvalidContext;
-  context_flags.at(current_ordinal()) = flags;
-  return kSuccess;
+  if (context_flags.at(current_ordinal()).exchange(flags) == flags) return kSuccess;
+  spoil_captures();
+  return cuCtxSynchronize();
 }
 
 Result cuCtxPushCurrent_v2(Context context) {

@@ -63,14 +63,25 @@ TEST_CASE("payloads stay in GPU memory where both ranks want it, and the context
 
 TEST_CASE("every variant is exact on payloads in GPU memory, on either side of the length that stays on the host") {
   run_ranks(gpus_apart(3), [](const Rank& rank) {
-    const Comm comm{rank, {.on_host = rank.index == 2, .settings = {{"TUTTI_GPU_DIRECT", "on"}}}};
-    Checker checker{rank, comm, 12 * kFloats, rank.index == 2 ? Memory::kPageable : Memory::kDevice};
-    for (int index = 0; index < kCollectiveCount; ++index) {
-      const auto count = scaled<std::size_t>(20'001, kFloats, kFloats);
-      checker.check_every_variant({.collective = static_cast<Collective>(index), .count = count, .seed = 5U + index});
+    Comm comm{rank, {.on_host = rank.index == 2, .settings = {{"TUTTI_GPU_DIRECT", "on"}}}};
+    {
+      Checker checker{rank, comm, 12 * kFloats, rank.index == 2 ? Memory::kPageable : Memory::kDevice};
+      for (int index = 0; index < kCollectiveCount; ++index) {
+        const auto count = scaled<std::size_t>(20'001, kFloats, kFloats);
+        checker.check_every_variant({.collective = static_cast<Collective>(index), .count = count, .seed = 5U + index});
+      }
+      for (const std::size_t bytes : {4095, 4096, 4097, 4112, 100'000})
+        check_transfers(checker, comm, {{0, 1, bytes}, {1, 2, bytes}, {2, 0, bytes}}, bytes, Mode::kBlocking);
     }
-    for (const std::size_t bytes : {4095, 4096, 4097, 4112, 100'000})
-      check_transfers(checker, comm, {{0, 1, bytes}, {1, 2, bytes}, {2, 0, bytes}}, bytes, Mode::kBlocking);
+    expect(Traffic::on_destroying(comm).sent_uncopied != 0, "some payloads sent from where they lay");
+  });
+}
+
+TEST_CASE("a link that outgrows the GPU memory set aside stays in host memory") {
+  run_ranks(gpus_apart(2), [](const Rank& rank) {
+    const CommOptions options{
+        .settings = {{"TUTTI_GPU_DIRECT", "on"}, {"TUTTI_GPU_DIRECT_MIB", rank.index == 0 ? "1" : "64"}}};
+    expect_direct(traffic_of_a_long_call(rank, options), rank.index != 0);
   });
 }
 

@@ -15,6 +15,10 @@ if have_ucx
        env: ['UCX_RNDV_THRESH=8k', 'TEST_EFFORT=light'], depends: bundled_modules, timeout: 300)
   test('network on a fake GPU', test_network, args: ['--test-suite=gpu-direct,gpu-direct-tcp'], env: on_fake_cuda_ucx,
        depends: fake_gpu_needs + fake_cuda_ucx, timeout: 300)
+  test('graphs with GPU-direct on a fake GPU', test_devices, args: ['--test-suite=graphs'],
+       env: on_fake_cuda_ucx + ['TEST_LAUNCH=processes', 'TEST_MACHINES=2', 'FAKE_MPS=1', 'TUTTI_GPU_DIRECT=on',
+                                'TEST_EFFORT=light'],
+       depends: fake_gpu_needs + fake_cuda_ucx, timeout: 300)
   test('network between namespaces', find_program('with-machines'), args: [test_network, '--test-suite=namespaces'],
        depends: bundled_modules, timeout: 600)
   test('network over RDMA', find_program('over-rdma'), args: [test_network, fake_driver, fake_cuda_ucx],

@@ -34,6 +34,7 @@ constexpr std::uint32_t kDoorbellCount = 8;
 class Links::State {
  public:
   explicit State(Site site) : site_{std::move(site)}, rank_{site_.mesh->rank()}, gpu_arena_{site_.gpu} {
+    prepare_gpu_direct();
     site_.mesh->handle(Topic::kLinks, [this](Message message) { receive(std::move(message)); });
     site_.mesh->on_tick([this] { notice_departures(); });
   }
@@ -83,6 +84,8 @@ class Links::State {
     }
   };
 
+  void prepare_gpu_direct();
+  void start_proxy();
   [[nodiscard]] Link& link_for(const LinkKey& key, const kit::QueueShape& shape);
   void await(const std::vector<Link*>& links);
   void notice_departures();
@@ -120,6 +123,26 @@ class Links::State {
   std::atomic<Proxy*> started_proxy_{nullptr};
   std::unique_ptr<Proxy> proxy_;  // Last, so that it goes before the queues that it serves.
 };
+
+/// UCX changes the flags of a GPU's context as it starts. That waits for the context's kernels and spoils its captures,
+/// so it happens now, and no rank launches a kernel before all are through.
+void Links::State::prepare_gpu_direct() {
+  const Topology& topology = *site_.topology;
+  const auto wants = [&](std::int32_t rank) { return topology.place(rank).gpu_direct; };
+  bool any = false;
+  for (std::int32_t rank = 0; rank < topology.size(); ++rank) any = any || wants(rank);
+  if (!any || topology.view().machine_count == 1) return;
+  if (wants(rank_)) start_proxy();
+  static_cast<void>(site_.mesh->all_gather({}));
+}
+
+void Links::State::start_proxy() {
+  auto proxy = std::make_unique<Proxy>(site_);
+  const std::lock_guard lock{mutex_};
+  proxy_ = std::move(proxy);
+  usage_.device_bytes += proxy_->gpu_bytes();
+  started_proxy_.store(proxy_.get(), std::memory_order_release);
+}
 
 Links::State::Link& Links::State::link_for(const LinkKey& key, const kit::QueueShape& shape) {
   const std::lock_guard lock{mutex_};
@@ -277,12 +300,7 @@ void Links::State::place_on_host(Link& link) {
   link.memory = extent.region->reach(extent.offset, extent.bytes, site_.gpu);
   link.carrier = access_.carrier(peer, false);
   if (!remote(peer)) return;
-  if (proxy_ == nullptr) {
-    auto proxy = std::make_unique<Proxy>(site_);
-    const std::lock_guard lock{mutex_};
-    proxy_ = std::move(proxy);
-    started_proxy_.store(proxy_.get(), std::memory_order_release);
-  }
+  if (proxy_ == nullptr) start_proxy();
   link.gpu_payloads = proxy_->carry(link.end(), extent.region->base() + extent.offset);
 }
 

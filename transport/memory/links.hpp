@@ -51,6 +51,7 @@ struct LinkEnd {
 /// A rank's links. Each is made on first use, when either end asks, by the two ranks' service threads alone.
 class Links {
  public:
+  /// Collective if any rank wants GPU-direct.
   explicit Links(const Site& site);
   Links(const Links&) = delete;
   Links& operator=(const Links&) = delete;
@@ -62,7 +63,7 @@ class Links {
   /// A 32-bit word of zeroed host memory that belongs to `rank`, at an address that this rank's GPU and CPU can both
   /// use. `rank` is this rank or one that shares its GPU; `index` is below 8. It connects like a link.
   [[nodiscard]] std::uint32_t* doorbell(std::int32_t rank, std::uint32_t index);
-  /// Null while no link crosses the network. Thread-safe.
+  /// Null until GPU-direct or a link needs the network. Thread-safe.
   [[nodiscard]] Proxy* proxy() const;
   /// Delivers what was written to other machines, for a bounded time, and stops all threads. Call it after the last
   /// use of the links and before Mesh::stop_handlers(). The memory stays mapped.

@@ -194,7 +194,7 @@ Proxy::Proxy(const Site& site)
       rank_{site.mesh->rank()},
       place_{topology_->place(rank_)},
       engine_{std::make_shared<Engine>(site)} {
-  engine_->with_courier([&](const Courier& courier) { gpu_ = courier.takes_gpu_memory() ? site.gpu.get() : nullptr; });
+  engine_->with_courier([&](Courier& courier) { gpu_payloads_ = GpuPayloads{site, courier}; });
   site.mesh->handle(Topic::kNetwork, [engine = engine_](Message message) { engine->submit(std::move(message)); });
 }
 
@@ -209,27 +209,10 @@ Proxy::~Proxy() {
 std::byte* Proxy::carry(const LinkEnd& end, std::byte* host_queues) {
   const bool long_slots =
       end.shape.flagged == 0 && end.shape.slot_bytes > kit::kSlotOverhead + kit::kLongestNearPayload;
-  const bool direct = gpu_ != nullptr && long_slots && topology_->place(end.peer).gpu_direct;
-  const Cargo gpu_payloads = direct ? make_gpu_payloads(end.shape.bytes()) : Cargo{};
+  const bool direct = long_slots && topology_->place(end.peer).gpu_direct;
+  const Cargo gpu_payloads = direct ? gpu_payloads_.take(end.shape.bytes()) : Cargo{};
   engine_->submit(Engine::NewEnd{end, host_queues, gpu_payloads});
   return gpu_payloads.bytes.data();
-}
-
-/// Empty if the GPU or UCX refuses.
-Cargo Proxy::make_gpu_payloads(std::size_t bytes) {
-  try {
-    gpu_payloads_.push_back(gpu_->allocate(bytes, "allocate GPU memory for a network link"));
-  } catch (const Error& error) {
-    log(TUTTI_LOG_WARN, rank_, "a network link goes through host memory: {}", error.what());
-    return {};
-  }
-  gpu_bytes_ += bytes;
-  const std::span memory{gpu_payloads_.back().get(), bytes};
-  std::optional<Enrolment> enrolment;
-  engine_->with_courier([&](Courier& courier) { enrolment = courier.enrol(memory, true); });
-  if (enrolment) return {memory, *enrolment, true};
-  gpu_ = nullptr;  // Refused memory cannot be freed before the communicator is, so no more is tried.
-  return {};
 }
 
 bool Proxy::carries(std::int32_t peer) const { return topology_->place(peer).machine != place_.machine; }

@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "transport/memory/links.hpp"
 #include "transport/network/courier.hpp"
+#include "transport/network/gpu_payloads.hpp"
 
 namespace tutti::transport {
 
@@ -14,7 +14,8 @@ namespace tutti::transport {
 /// ranks see only local memory. It takes the mesh's Topic::kNetwork.
 class Proxy final : public DetourService {
  public:
-  /// Throws if UCX is missing. It opens no connection.
+  /// Throws if UCX is missing. It opens no connection. If the rank's place wants GPU-direct, it waits for the context's
+  /// kernels and spoils its captures, so no call may make it.
   explicit Proxy(const Site& site);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
@@ -38,20 +39,17 @@ class Proxy final : public DetourService {
   void withdraw(Enrolment enrolment) override;
   void recall() override;
 
-  [[nodiscard]] std::uint64_t gpu_bytes() const { return gpu_bytes_; }
+  [[nodiscard]] std::uint64_t gpu_bytes() const { return gpu_payloads_.bytes(); }
   [[nodiscard]] std::uint64_t bytes_sent() const;
   [[nodiscard]] std::uint64_t bytes_received() const;
 
  private:
   class Engine;
-  [[nodiscard]] Cargo make_gpu_payloads(std::size_t bytes);
 
   std::shared_ptr<const Topology> topology_;
   std::int32_t rank_;
   const Place& place_;
-  const device::Gpu* gpu_ = nullptr;  // Set while payloads go to GPU memory.
-  std::vector<device::GpuMemory> gpu_payloads_;
-  std::uint64_t gpu_bytes_ = 0;
+  GpuPayloads gpu_payloads_;
   std::shared_ptr<Engine> engine_;
 };
 

@@ -1,0 +1,49 @@
+#include "transport/network/gpu_payloads.hpp"
+
+#include <utility>
+
+#include "base/log.hpp"
+
+namespace tutti::transport {
+namespace {
+
+constexpr std::size_t kPayloadAlignment = 4096;
+
+bool has_direct_peer(const Topology& topology, std::int32_t rank) {
+  for (std::int32_t peer = 0; peer < topology.size(); ++peer) {
+    if (topology.place(peer).gpu_direct && topology.place(peer).machine != topology.place(rank).machine) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+GpuPayloads::GpuPayloads(const Site& site, Courier& courier) : rank_{site.mesh->rank()} {
+  if (!courier.takes_gpu_memory() || !has_direct_peer(*site.topology, rank_)) return;
+  const std::size_t size = std::size_t{site.settings->gpu_direct_mib} << 20U;
+  try {
+    memory_ = site.gpu->allocate(size, "allocate the GPU memory of TUTTI_GPU_DIRECT_MIB");
+  } catch (const Error& error) {
+    log(TUTTI_LOG_WARN, rank_, "network links go through host memory: {}", error.what());
+    return;
+  }
+  const std::span memory{memory_.get(), size};
+  if (const std::optional<Enrolment> enrolment = courier.enrol(memory, true)) {
+    all_ = {memory, *enrolment, true};
+  } else {
+    memory_.reset();
+  }
+}
+
+Cargo GpuPayloads::take(std::size_t bytes) {
+  if (all_.bytes.empty()) return {};
+  if (taken_ + bytes > all_.bytes.size()) {
+    log(TUTTI_LOG_WARN, rank_, "a network link of {} bytes goes through host memory; raise TUTTI_GPU_DIRECT_MIB",
+        bytes);
+    return {};
+  }
+  const std::size_t offset = std::exchange(taken_, round_up(taken_ + bytes, kPayloadAlignment));
+  return {all_.bytes.subspan(offset, bytes), all_.enrolment, true};
+}
+
+}  // namespace tutti::transport
