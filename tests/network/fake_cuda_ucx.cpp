@@ -12,6 +12,7 @@ namespace {
 
 constexpr unsigned kSyncMemops = 0x80;  // It replaces the context's flags where UCX 1.22 does.
 std::atomic<bool> refuses_gpu_memory{false};
+std::atomic<bool> keeps_no_record{false};
 
 template <typename Function>
 Function* real(Function* /*own*/, const char* name) {
@@ -38,6 +39,11 @@ bool translate(const void* memory, ucs_memory_type_t& type) {
 extern "C" {
 
 void fake_ucx_refuse_gpu_memory(bool refuses) { refuses_gpu_memory = refuses; }
+void fake_ucx_keep_no_record(bool keeps_none) { keeps_no_record = keeps_none; }
+
+ucs_status_t ucs_memtype_cache_lookup(const void* /*address*/, size_t /*bytes*/, void* /*facts*/) {
+  return keeps_no_record ? UCS_ERR_UNSUPPORTED : UCS_OK;
+}
 
 ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_version, const ucp_params_t* params,
                               const ucp_config_t* config, ucp_context_h* context_p) {

@@ -85,15 +85,17 @@ TEST_CASE("a link that outgrows the GPU memory set aside stays in host memory") 
   });
 }
 
-TEST_CASE("GPU memory that UCX refuses leaves a link in host memory") {
+TEST_CASE("GPU memory that UCX refuses, or keeps no record of, leaves a link in host memory") {
   if (!fake_driver()) return skip("only the stand-in for UCX can be told to refuse");
-  run_ranks(gpus_apart(2), [](const Rank& rank) {
-    void* ucx = dlopen(std::getenv("TUTTI_UCX_LIBRARY"), RTLD_NOW);
-    const auto refuse = reinterpret_cast<void (*)(bool)>(dlsym(ucx, "fake_ucx_refuse_gpu_memory"));
-    refuse(rank.index == 0);
-    expect_direct(traffic_of_a_long_call(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}), rank.index != 0);
-    refuse(false);
-  });
+  for (const char* fault : {"fake_ucx_refuse_gpu_memory", "fake_ucx_keep_no_record"}) {
+    run_ranks(gpus_apart(2), [fault](const Rank& rank) {
+      void* ucx = dlopen(std::getenv("TUTTI_UCX_LIBRARY"), RTLD_NOW);
+      const auto set_fault = reinterpret_cast<void (*)(bool)>(dlsym(ucx, fault));
+      set_fault(rank.index == 0);
+      expect_direct(traffic_of_a_long_call(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}), rank.index != 0);
+      set_fault(false);
+    });
+  }
 }
 
 TEST_CASE("a demand for GPU memory is refused by name where UCX has no CUDA support") {

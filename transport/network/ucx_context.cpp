@@ -1,5 +1,6 @@
 #include "transport/network/ucx_context.hpp"
 
+#include <array>
 #include <cstdlib>
 
 #include "base/log.hpp"
@@ -19,6 +20,14 @@ ucs_memory_type_t memory_type(bool on_gpu) { return on_gpu ? UCS_MEMORY_TYPE_CUD
 /// UCX replaces the current CUDA context's flags as it starts, and as it first sees GPU memory.
 std::optional<device::FlagsKeeper> keep_flags_if(bool needed) {
   return needed ? std::optional<device::FlagsKeeper>{std::in_place} : std::nullopt;
+}
+
+/// Without a record, UCX asks the driver at each transfer and sets the context's flags, which waits for the kernel
+/// that waits for that transfer.
+bool has_record_of(const UcxLibrary& ucx, std::span<const std::byte> gpu_memory) {
+  std::array<std::uint64_t, 64> facts{};
+  return ucx.ucs_memtype_cache_lookup != nullptr &&
+         ucx.ucs_memtype_cache_lookup(gpu_memory.data(), gpu_memory.size(), facts.data()) == UCS_OK;
 }
 
 }  // namespace
@@ -93,9 +102,19 @@ std::optional<Enrolment> UcxContext::enrol(std::span<std::byte> memory, bool on_
                                         .memory_type = memory_type(on_gpu)};
   const auto keeper = keep_flags_if(on_gpu);
   ucp_mem_h handle = nullptr;
-  if (const ucs_status_t status = library_.ucp_mem_map(context_.get(), &parameters, &handle); status != UCS_OK) {
-    log(TUTTI_LOG_INFO, rank_, "UCX could not register {} bytes of {} memory ({}), so they go through host queues",
-        memory.size(), on_gpu ? "GPU" : "host", describe(status));
+  const ucs_status_t status = library_.ucp_mem_map(context_.get(), &parameters, &handle);
+  if (on_gpu && !has_record_of(library_, memory)) {
+    if (status == UCS_OK) library_.ucp_mem_unmap(context_.get(), handle);
+    log(TUTTI_LOG_WARN, rank_,
+        "UCX keeps no record of GPU memory, so network links go through host memory; unset UCX_MEMTYPE_CACHE, and "
+        "check "
+        "that UCX's libucm_cuda finds the CUDA runtime");
+    return std::nullopt;
+  }
+  if (status != UCS_OK) {
+    log(on_gpu ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, rank_,
+        "UCX could not register {} bytes of {} memory ({}), so they go through host queues", memory.size(),
+        on_gpu ? "GPU" : "host", describe(status));
     return std::nullopt;
   }
   return *enrolments_.insert(reinterpret_cast<Enrolment>(handle));

@@ -99,6 +99,8 @@ UcxLibrary UcxLibrary::load(const std::string& path) {
 #define TUTTI_FIND(name) find_ucx_function(library, file, #name, ucx.name);
   TUTTI_UCX_FUNCTIONS(TUTTI_FIND)
 #undef TUTTI_FIND
+  ucx.ucs_memtype_cache_lookup =
+      reinterpret_cast<decltype(ucx.ucs_memtype_cache_lookup)>(::dlsym(library, "ucs_memtype_cache_lookup"));
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;

@@ -38,6 +38,8 @@ struct UcxLibrary {
 #define TUTTI_DECLARE(name) decltype(&::name) name = nullptr;
   TUTTI_UCX_FUNCTIONS(TUTTI_DECLARE)
 #undef TUTTI_DECLARE
+  /// Null if the release has none. What it writes to `facts` grows from release to release.
+  ucs_status_t (*ucs_memtype_cache_lookup)(const void* address, std::size_t bytes, void* facts) = nullptr;
 
   /// An empty path means the system's. The library stays loaded, and the process's signal handlers stay as they were.
   [[nodiscard]] static UcxLibrary load(const std::string& path);
