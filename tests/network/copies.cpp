@@ -228,7 +228,8 @@ TEST_CASE("a send to a stopped rank can be cut short, and what overwrites its bu
         const std::int64_t start = now_ms();
         end_early(comm, request, ending);
         // Destroy tries to deliver what has left, until the timeout.
-        expect(now_ms() - start <= kPromptMs + (ending == Ending::kDestroy ? short_timeout_ms() : 0), "a return in bounded time");
+        expect(now_ms() - start <= kPromptMs + (ending == Ending::kDestroy ? short_timeout_ms() : 0),
+               "a return in bounded time");
         std::ranges::fill(bytes, 7);
       }
       rank.meet();
