@@ -14,7 +14,9 @@ transport::Ticket Communicator::gather_members(const std::vector<std::int32_t>& 
       .rank = static_cast<std::int32_t>(std::find(members.begin(), members.end(), rank_) - members.begin()),
       .size = static_cast<std::int32_t>(members.size())};
   if (ticket.rank == 0) {
-    ticket.id = transport::open_meeting_point(child_settings);
+    const bool same_network = size_ > 1 && child_settings.interface == equipment_.settings.interface;
+    ticket.id =
+        transport::open_meeting_point(child_settings, same_network ? std::optional{mesh_->address()} : std::nullopt);
     for (const std::int32_t member : std::span{members}.subspan(1)) {
       mesh_->send(member, transport::Topic::kOffspring, Writer{}.put(occasion).put(ticket.id).take());
     }

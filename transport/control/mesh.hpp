@@ -26,8 +26,9 @@ struct Ticket {
   bool hosts_meeting = false;  ///< This rank opens the meeting point at the id's address.
 };
 
-/// Opens a meeting point in this process. It closes by itself once all ranks have met.
-[[nodiscard]] tutti_id_t open_meeting_point(const Settings& settings);
+/// Opens a meeting point in this process. It closes by itself once all ranks have met. It listens at `proven`,
+/// an address that those ranks are known to reach, or else on the best interface.
+[[nodiscard]] tutti_id_t open_meeting_point(const Settings& settings, const std::optional<Address>& proven = {});
 /// Reads the launcher's variables.
 [[nodiscard]] Ticket ticket_from_environment(const Settings& settings);
 /// Asks every rank of a running job for its report. Ranks that do not answer in time have none.

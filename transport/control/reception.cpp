@@ -144,13 +144,13 @@ MeetingHost::~MeetingHost() {
   table.by_key.erase(found);
 }
 
-tutti_id_t open_meeting_point(const Settings& settings) {
-  const Interface interface = choose_interface(list_interfaces(), settings.interface);
-  FileDescriptor listener = listen_at(interface.address);
+tutti_id_t open_meeting_point(const Settings& settings, const std::optional<Address>& proven) {
+  FileDescriptor listener =
+      listen_at(proven ? *proven : choose_interface(list_interfaces(), settings.interface).address);
   const Invitation invitation{local_address(listener), Secret::random()};
   auto reception = std::make_shared<Reception>(std::move(listener), invitation, settings);
   reception->begin_meeting();
-  log(TUTTI_LOG_INFO, -1, "meeting point at {} on {}", invitation.address.text(), interface.name);
+  log(TUTTI_LOG_INFO, -1, "meeting point at {}", invitation.address.text());
   // An id has no destroy function, so the thread owns the meeting point.
   start_thread("tutti-meeting", [reception = std::move(reception)] { reception->serve(); }).detach();
   return invitation.encode();
