@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "exec/plan/builder.hpp"
+
 namespace tutti::core {
 namespace {
 
@@ -86,6 +88,7 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
 
   const tutti_module_t& table = algorithm.module->table;
   table.estimate(table.user_data, algorithm.variant, &topology, &call, &estimate);
+  exec::rethrow_out_of_memory(estimate.declined);
   tutti_shape_t& shape = estimate.shape;
   shape.parts = std::max(shape.parts, 1U);
   shape.granule = std::max(shape.granule, 1U);

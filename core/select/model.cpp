@@ -9,7 +9,8 @@
 
 #include "base/error.hpp"
 #include "core/select/bidder.hpp"
-#include "core/select/tuning.hpp"
+#include "core/select/plan_checker.hpp"
+#include "core/select/tuning_fit.hpp"
 #include "exec/plan/verifier.hpp"
 
 namespace tutti::core {
@@ -32,9 +33,9 @@ bool answers_to(const Algorithm& algorithm, std::string_view name) {
 }
 
 /// The cheapest that accepts the call, among those that answer to `name` if there is one.
-const Candidate* cheapest(const std::vector<Candidate>& candidates, std::string_view name) {
-  const Candidate* best = nullptr;
-  for (const Candidate& candidate : candidates) {
+Candidate* cheapest(std::vector<Candidate>& candidates, std::string_view name) {
+  Candidate* best = nullptr;
+  for (Candidate& candidate : candidates) {
     if (candidate.declined != nullptr || (!name.empty() && !answers_to(*candidate.algorithm, name))) continue;
     if (best == nullptr || candidate.microseconds < best->microseconds) best = &candidate;
   }
@@ -46,17 +47,20 @@ void append_item(std::string& list, std::string_view item, std::string_view sepa
   list += item;
 }
 
-std::string tuning_key_of(const transport::Topology& topology, const exec::Geometry& geometry, const CostModel& costs) {
-  const tutti_topology_t& view = topology.view();
-  bool one_launch = false;
-  for (std::int32_t rank = 0; rank < view.rank_count; ++rank) {
-    one_launch = one_launch || topology.sharing(rank) == TUTTI_SHARING_ONE_LAUNCH;
+[[noreturn]] void refuse_declined(const std::vector<Candidate>& candidates, const char* collective,
+                                  const Hints& hints) {
+  const bool insisted = !hints.algorithm.empty() && !hints.prefer;
+  std::string reasons;
+  for (const Candidate& candidate : candidates) {
+    if (insisted && !answers_to(*candidate.algorithm, hints.algorithm)) continue;
+    append_item(reasons, fmt::format("{}: {}", candidate.algorithm->name, candidate.declined), "; ");
   }
-  return fmt::format("ranks={} gpu_ranks={} machines={} islands={} inner={} outer={} mates={} channels={}{}",
-                     view.rank_count, view.gpu_rank_count, view.machine_count, view.island_count,
-                     kLinkClasses.at(static_cast<std::size_t>(view.inner_class)),
-                     kLinkClasses.at(static_cast<std::size_t>(view.outer_class)), costs.ranks_per_gpu(),
-                     geometry.lanes(), one_launch ? " one_launch" : "");
+  if (insisted) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "\"{}\" declines this {} ({}); name another algorithm or set TUTTI_PREFER",
+         hints.algorithm, collective, reasons.empty() ? "it does not serve that collective" : reasons);
+  }
+  fail(TUTTI_ERROR_UNSUPPORTED, "no algorithm serves this {} ({}); change the call's hints or add a module", collective,
+       reasons.empty() ? "no loaded module has that collective" : reasons);
 }
 
 }  // namespace
@@ -69,6 +73,7 @@ struct Model::State {
         geometry{*topology, max_channels},
         costs{*topology, geometry},
         bidder{topology->view(), geometry, costs},
+        checker{bidder},
         tuning_key{tuning_key_of(*topology, geometry, costs)},
         default_algorithm{settings.algorithm},
         allow_lossy{settings.allow_lossy},
@@ -147,9 +152,13 @@ struct Model::State {
     }
   }
 
-  [[nodiscard]] std::vector<Candidate> collect_bids(tutti_call_facts_t call, const Hints& hints) const {
-    require_known(hints.algorithm, "");
+  [[nodiscard]] tutti_call_facts_t with_settings(tutti_call_facts_t call) const {
     if (reproducible) call.flags |= TUTTI_FACT_REPRODUCIBLE;
+    return call;
+  }
+
+  [[nodiscard]] std::vector<Candidate> collect_bids(const tutti_call_facts_t& call, const Hints& hints) const {
+    require_known(hints.algorithm, "");
     const Contest& entered = contest(call.collective);
     std::vector<Candidate> candidates;
     candidates.reserve(entered.contenders.size());
@@ -161,21 +170,20 @@ struct Model::State {
     return candidates;
   }
 
-  [[nodiscard]] const Candidate* winner(const std::vector<Candidate>& candidates, const Hints& hints) const {
+  [[nodiscard]] Candidate* winner(std::vector<Candidate>& candidates, const Hints& hints) const {
     const bool named = !hints.algorithm.empty();
-    const Candidate* best = cheapest(candidates, named ? hints.algorithm : default_algorithm);
+    Candidate* best = cheapest(candidates, named ? hints.algorithm : default_algorithm);
     return best != nullptr || (named && !hints.prefer) ? best : cheapest(candidates, {});
   }
 
-  [[nodiscard]] exec::PlanRecipe recipe(const Candidate& choice, std::int32_t root) const {
-    const Algorithm& algorithm = *choice.algorithm;
-    return {algorithm.name,
-            &algorithm.module->table,
-            algorithm.variant,
-            algorithm.pattern,
-            &topology->view(),
-            choice.estimate.shape,
-            root};
+  /// Declines each winner whose plans are wrong, so only those that would run are checked.
+  [[nodiscard]] const Candidate* checked_winner(std::vector<Candidate>& candidates, const tutti_call_facts_t& call,
+                                                const Hints& hints) const {
+    while (Candidate* best = winner(candidates, hints)) {
+      best->declined = checker.fault(*best, call);
+      if (best->declined == nullptr) return best;
+    }
+    return nullptr;
   }
 
   std::shared_ptr<const transport::Topology> topology;
@@ -183,6 +191,7 @@ struct Model::State {
   exec::Geometry geometry;
   CostModel costs;
   Bidder bidder;
+  PlanChecker checker;
   std::string tuning_key;
   std::string default_algorithm;
   bool allow_lossy;
@@ -194,7 +203,9 @@ struct Model::State {
 Model::Model(std::shared_ptr<const transport::Topology> topology, Modules modules, const Settings& settings,
              std::uint32_t max_channels, const std::string& tuning)
     : state_{std::make_unique<State>(std::move(topology), std::move(modules), settings, max_channels)} {
-  state_->enter_contenders(tuning.empty() ? TuningTable{} : parse_tuning(tuning, state_->tuning_key));
+  state_->enter_contenders(
+      tuning.empty() ? TuningTable{}
+                     : table_for_job(parse_tuning(tuning), state_->tuning_key, max_channels != 0, state_->modules));
   state_->require_known(settings.algorithm, " in TUTTI_ALGORITHM");
 }
 
@@ -207,25 +218,28 @@ const std::string& Model::tuning_key() const { return state_->tuning_key; }
 const Pattern& Model::pattern(std::string_view collective) const { return *state_->contest(collective).pattern; }
 
 Candidate Model::choose(const tutti_call_facts_t& call, const Hints& hints) const {
-  const std::vector<Candidate> candidates = state_->collect_bids(call, hints);
-  if (const Candidate* best = state_->winner(candidates, hints)) return *best;
+  const tutti_call_facts_t facts = state_->with_settings(call);
+  std::vector<Candidate> candidates = state_->collect_bids(facts, hints);
+  if (const Candidate* best = state_->checked_winner(candidates, facts, hints)) return *best;
+  refuse_declined(candidates, call.collective, hints);
+}
 
-  const bool insisted = !hints.algorithm.empty() && !hints.prefer;
-  std::string reasons;
-  for (const Candidate& candidate : candidates) {
-    if (insisted && !answers_to(*candidate.algorithm, hints.algorithm)) continue;
-    append_item(reasons, fmt::format("{}: {}", candidate.algorithm->name, candidate.declined), "; ");
-  }
-  if (insisted) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "\"{}\" declines this {} ({}); name another algorithm or set TUTTI_PREFER",
-         hints.algorithm, call.collective, reasons.empty() ? "it does not serve that collective" : reasons);
-  }
-  fail(TUTTI_ERROR_UNSUPPORTED, "no algorithm serves this {} ({}); change the call's hints or add a module",
-       call.collective, reasons.empty() ? "no loaded module has that collective" : reasons);
+Candidate Model::choose_to_inspect(const tutti_call_facts_t& call, const Hints& hints) const {
+  const tutti_call_facts_t facts = state_->with_settings(call);
+  std::vector<Candidate> candidates = state_->collect_bids(facts, hints);
+  const Candidate* best = state_->winner(candidates, hints);
+  if (best == nullptr) refuse_declined(candidates, call.collective, hints);
+  const Candidate unchecked = *best;
+  best = hints.algorithm.empty() ? state_->checked_winner(candidates, facts, hints) : nullptr;
+  return best != nullptr ? *best : unchecked;
 }
 
 Bids Model::bids(const tutti_call_facts_t& call, const Hints& hints) const {
-  Bids bids{state_->collect_bids(call, hints)};
+  const tutti_call_facts_t facts = state_->with_settings(call);
+  Bids bids{state_->collect_bids(facts, hints)};
+  for (Candidate& candidate : bids.candidates) {
+    if (candidate.declined == nullptr) candidate.declined = state_->checker.fault(candidate, facts);
+  }
   if (const Candidate* best = state_->winner(bids.candidates, hints)) bids.chosen = best->algorithm;
   std::stable_sort(bids.candidates.begin(), bids.candidates.end(), [](const Candidate& a, const Candidate& b) {
     return std::pair{a.declined != nullptr, a.microseconds} < std::pair{b.declined != nullptr, b.microseconds};
@@ -234,11 +248,20 @@ Bids Model::bids(const tutti_call_facts_t& call, const Hints& hints) const {
 }
 
 exec::Plan Model::plan(const Candidate& choice, std::int32_t root, std::int32_t rank) const {
-  return exec::build_plan(state_->recipe(choice, root), rank);
+  try {
+    return plan_to_inspect(choice, root, rank);
+  } catch (const exec::MalformedPlan& error) {
+    fail(TUTTI_ERROR_MISMATCH, "{}. Other ranks may have begun the call; mend the module or name another algorithm",
+         error.what());
+  }
+}
+
+exec::Plan Model::plan_to_inspect(const Candidate& choice, std::int32_t root, std::int32_t rank) const {
+  return exec::build_plan(recipe_of(choice, state_->topology->view(), root), rank);
 }
 
 void Model::verify(const Candidate& choice, std::int32_t root) const {
-  exec::verify_plans(state_->recipe(choice, root));
+  exec::verify_plans(recipe_of(choice, state_->topology->view(), root));
 }
 
 }  // namespace tutti::core

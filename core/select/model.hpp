@@ -45,7 +45,7 @@ struct Bids {
   const Algorithm* chosen = nullptr;  ///< Null where choose() would find none.
 };
 
-/// The agreed facts, and selection as a pure function of them. Immutable and thread-safe.
+/// The agreed facts, and selection as a pure function of them. Thread-safe.
 class Model {
  public:
   /// `tuning` is the text of a tuning table, or empty. Of `settings`, only the agreed ones count.
@@ -61,13 +61,20 @@ class Model {
   /// Of a standard collective or a module's own; throws with the known names.
   [[nodiscard]] const Pattern& pattern(std::string_view collective) const;
 
-  /// Adds the settings' hints. Throws INVALID_ARGUMENT for an unknown algorithm, with the known ones, and UNSUPPORTED
-  /// if the named one or all decline, with the reasons.
+  /// The cheapest variant whose plans pass a PlanChecker. Adds the settings' hints. Throws INVALID_ARGUMENT for an
+  /// unknown algorithm, with the known ones, and UNSUPPORTED if the named one or all decline, with the reasons.
   [[nodiscard]] Candidate choose(const tutti_call_facts_t& call, const Hints& hints) const;
-  /// Every variant's bid, cheapest first and declined ones last.
+  /// Every variant's bid, cheapest first and declined ones last. Those whose plans fail the check are declined.
   [[nodiscard]] Bids bids(const tutti_call_facts_t& call, const Hints& hints) const;
-  /// Throws MODULE if the plan breaks a rule.
+  /// The plan that `rank` runs for what choose() gave. A large job's check does not build every rank's plan, so this
+  /// one may yet break a rule while the other ranks go ahead. That throws MISMATCH, which must fail the communicator.
   [[nodiscard]] exec::Plan plan(const Candidate& choice, std::int32_t root, std::int32_t rank) const;
+
+  /// As choose(), for a look at plans that may be wrong: it passes over a wrong one only if the hints name no algorithm
+  /// and a right one is at hand.
+  [[nodiscard]] Candidate choose_to_inspect(const tutti_call_facts_t& call, const Hints& hints) const;
+  /// Throws MODULE if the plan breaks a rule.
+  [[nodiscard]] exec::Plan plan_to_inspect(const Candidate& choice, std::int32_t root, std::int32_t rank) const;
   /// Throws MODULE if the plans of all ranks together are wrong.
   void verify(const Candidate& choice, std::int32_t root) const;
   /// Names the kind of communicator in a tuning table.

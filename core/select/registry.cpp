@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 #include <mutex>
 #include <string_view>
@@ -14,19 +16,6 @@
 
 namespace tutti::core {
 namespace {
-
-/// The shared objects in a folder, in order of name; or the path itself, if it is no folder.
-std::vector<std::string> module_files(const std::string& path) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir(path.c_str()), closedir};
-  if (!folder) return {path};
-  std::vector<std::string> files;
-  while (const dirent* entry = readdir(folder.get())) {
-    const std::string_view name{entry->d_name};
-    if (name.ends_with(".so")) files.push_back(fmt::format("{}/{}", path, name));
-  }
-  std::sort(files.begin(), files.end());
-  return files;
-}
 
 /// Empty if there is no such file.
 std::string canonical_path(const std::string& path) {
@@ -55,12 +44,35 @@ std::string origin_of(const Module& module) { return module.path.empty() ? "this
 }  // namespace
 
 Registry::Registry(const Settings& settings) {
-  if (!kBundledFolder.empty()) discover(kBundledFolder);
+  if (kBundledFolder.empty()) {
+    warn("the bundled modules are missing: there is no folder tutti/modules beside libtutti; install Tutti again");
+  } else {
+    discover(kBundledFolder);
+  }
   for (std::string_view rest{settings.module_path}; !rest.empty();) {
     const std::string_view entry = rest.substr(0, rest.find(':'));
     rest.remove_prefix(std::min(rest.size(), entry.size() + 1));
     if (!entry.empty()) discover(std::string{entry});
   }
+}
+
+std::vector<std::string> Registry::module_files(const std::string& path) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder{opendir(path.c_str()), closedir};
+  if (!folder) return {path};
+  std::vector<std::string> files;
+  while (const dirent* entry = readdir(folder.get())) {
+    const std::string_view name{entry->d_name};
+    if (name.ends_with(".so")) files.push_back(fmt::format("{}/{}", path, name));
+  }
+  if (files.empty())
+    warn(fmt::format("the module folder {} holds no file whose name ends in .so; mend the path", path));
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+void Registry::warn(std::string text) {
+  log(TUTTI_LOG_WARN, -1, "{}", text);
+  warnings_.push_back(std::move(text));
 }
 
 void Registry::discover(const std::string& path) {
@@ -100,6 +112,9 @@ const char* Registry::refusal(std::size_t index) const {
 void Registry::add_file(const std::string& path, bool allow_repeat) {
   // Without a slash, dlopen would search the library path instead.
   const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
+  if (access(file.c_str(), R_OK) != 0) {
+    fail(TUTTI_ERROR_MODULE, "the module path cannot be read ({}); mend or remove it", describe_errno(errno));
+  }
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail(TUTTI_ERROR_MODULE, "it cannot be loaded ({})", dlerror());
   std::shared_ptr<void> library{handle, dlclose};

@@ -45,8 +45,13 @@ class Registry {
   [[nodiscard]] const Modules& modules() const { return modules_; }
   /// Null past the end.
   [[nodiscard]] const char* refusal(std::size_t index) const;
+  /// Paths that gave no module, for another reason than a refused file.
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
+  /// The shared objects in a folder, in order of name; or the path itself, if it is no folder.
+  [[nodiscard]] std::vector<std::string> module_files(const std::string& path);
+  void warn(std::string text);
   void discover(const std::string& path);
   void add_file(const std::string& path, bool allow_repeat);
   void insert(std::shared_ptr<const Module> module);
@@ -54,6 +59,7 @@ class Registry {
 
   Modules modules_;
   std::vector<std::unique_ptr<std::string>> refusals_;  // Their addresses are handed out.
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace tutti::core

@@ -6,7 +6,6 @@
 #include <array>
 #include <cerrno>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/error.hpp"
 #include "base/file_descriptor.hpp"
@@ -68,7 +67,12 @@ TuningTable parse_points(const TuningObject& table) {
 
 }  // namespace
 
-TuningTable parse_tuning(const std::string& text, std::string_view key) {
+TuningTables parse_tuning(const std::string& text) {
+  // JSON has no zero bytes, but UTF-16 has one for each ASCII letter.
+  if (text.find('\0') < 4) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT,
+         "the tuning table is in UTF-16 or is no text; save it as UTF-8, or write it again with `tutti tune`");
+  }
   nlohmann::json document;
   try {
     document = nlohmann::json::parse(text);
@@ -86,16 +90,14 @@ TuningTable parse_tuning(const std::string& text, std::string_view key) {
          version, kTuningVersion);
   }
 
-  TuningTable wanted;
-  std::set<std::string> keys;
+  TuningTables tables;
   for (const nlohmann::json& value : file.array("tables")) {
-    const TuningObject table{value, fmt::format("table {}", keys.size())};
-    const std::string own_key = table.text("key");
-    if (!keys.insert(own_key).second) refuse_damaged(table.place() + " repeats an earlier key");
-    TuningTable curves = parse_points(table);
-    if (own_key == key) wanted = std::move(curves);
+    const TuningObject table{value, fmt::format("table {}", tables.size())};
+    const auto [entry, is_new] = tables.try_emplace(table.text("key"));
+    if (!is_new) refuse_damaged(table.place() + " repeats an earlier key");
+    entry->second = parse_points(table);
   }
-  return wanted;
+  return tables;
 }
 
 std::string read_tuning_file(const Settings& settings) {
@@ -118,7 +120,7 @@ std::string read_tuning_file(const Settings& settings) {
     }
   }
   try {
-    static_cast<void>(parse_tuning(text, {}));
+    static_cast<void>(parse_tuning(text));
   } catch (const Error& error) {
     refuse(error.what());
   }

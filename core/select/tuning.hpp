@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <string_view>
 #include <tuple>
 
 namespace tutti::core {
@@ -13,7 +12,10 @@ using Curve = std::map<std::uint64_t, double>;
 /// Curves by collective, algorithm and zero-copy.
 using TuningTable = std::map<std::tuple<std::string, std::string, bool>, Curve>;
 
-/// Checks the whole text, and returns its table for `key`, which is empty if there is none. Throws INVALID_ARGUMENT.
-[[nodiscard]] TuningTable parse_tuning(const std::string& text, std::string_view key);
+/// A tuning file's tables, by key.
+using TuningTables = std::map<std::string, TuningTable>;
+
+/// Throws INVALID_ARGUMENT if any of the text is damaged.
+[[nodiscard]] TuningTables parse_tuning(const std::string& text);
 
 }  // namespace tutti::core

@@ -1,6 +1,8 @@
 #include "exec/plan/builder.hpp"
 
 #include <algorithm>
+#include <exception>
+#include <new>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -35,7 +37,8 @@ std::span<const tutti_operand_t> all_operands(const Plan& plan, const PlanStep& 
 /// Collects and checks steps. Its callbacks are called from C, so they keep the first error instead of throwing it.
 class PlanCollector {
  public:
-  PlanCollector(const PlanRecipe& recipe, std::int32_t rank) : recipe_{recipe}, rank_{rank} {
+  PlanCollector(const PlanRecipe& recipe, std::int32_t rank, std::size_t most_operands)
+      : recipe_{recipe}, rank_{rank}, most_operands_{most_operands} {
     plan_.shape = recipe.shape;
   }
 
@@ -44,14 +47,12 @@ class PlanCollector {
     const tutti_module_t& module = *recipe_.module;
     const char* refusal =
         module.plan(module.user_data, recipe_.variant, recipe_.topology, &recipe_.shape, recipe_.root, rank_, &builder);
-    if (error_) {
-      fail(error_->status() == TUTTI_ERROR_OUT_OF_MEMORY ? TUTTI_ERROR_OUT_OF_MEMORY : TUTTI_ERROR_MODULE,
-           "{} has a bad {} plan: rank {}, {}: {}; mend the module or name another algorithm", recipe_.name,
-           recipe_.pattern->name, rank_, error_place_, error_->what());
-    }
+    if (error_) rethrow_error();
+    if (too_large_) refuse_as_too_large(recipe_);
+    rethrow_out_of_memory(refusal);
     if (refusal != nullptr) {
-      fail(TUTTI_ERROR_MODULE, "{} has no {} plan for rank {}: {}; name another algorithm", recipe_.name,
-           recipe_.pattern->name, rank_, refusal);
+      throw MalformedPlan{rank_, fmt::format("{} has no {} plan for rank {} of {}: {}", recipe_.name,
+                                             recipe_.pattern->name, rank_, ranks(), refusal)};
     }
     if (!plan_.channels.empty() && plan_.channels.back().step_count == 0) plan_.channels.pop_back();
     return std::move(plan_);
@@ -70,15 +71,11 @@ class PlanCollector {
   template <typename Action>
   static void attempt(tutti_plan_builder_t* builder, Action action) noexcept {
     auto& self = *static_cast<PlanCollector*>(builder->context);
-    if (self.error_) return;
+    if (self.error_ || self.too_large_) return;
     try {
       action(self);
     } catch (...) {
-      self.error_ = current_error();
-      const auto& channels = self.plan_.channels;
-      self.error_place_ = channels.empty()
-                              ? "first step"
-                              : fmt::format("channel {}, step {}", self.channel(), channels.back().step_count);
+      self.error_ = std::current_exception();
     }
   }
   static void on_channel(tutti_plan_builder_t* builder) {
@@ -86,6 +83,19 @@ class PlanCollector {
   }
   static void on_step(tutti_plan_builder_t* builder, const tutti_step_t* step) {
     attempt(builder, [step](PlanCollector& self) { self.add_step(step); });
+  }
+
+  /// Adds the place to a broken rule. A failed allocation passes through as it is.
+  [[noreturn]] void rethrow_error() const {
+    try {
+      std::rethrow_exception(error_);
+    } catch (const Error& error) {
+      const std::string place = plan_.channels.empty()
+                                    ? "first step"
+                                    : fmt::format("channel {}, step {}", channel(), plan_.channels.back().step_count);
+      throw MalformedPlan{rank_, fmt::format("{} has a bad {} plan on {} ranks: rank {}, {}: {}", recipe_.name,
+                                             recipe_.pattern->name, ranks(), rank_, place, error.what())};
+    }
   }
 
   template <typename... Arguments>
@@ -109,9 +119,10 @@ class PlanCollector {
     if (given.reserved != 0) refuse("the step's `reserved` is not zero");
     if (given.source_count == 0 || given.sources == nullptr) refuse("the step has no source");
     if (given.destination_count == 0 || given.destinations == nullptr) refuse("the step has no destination");
-    if (plan_.operands.size() + given.source_count + given.destination_count > kMaxPlanOperands) {
-      refuse("the plan has more than {} operands", kMaxPlanOperands);
-    }
+    const std::size_t operands = plan_.operands.size() + given.source_count + given.destination_count;
+    if (operands > kMaxPlanOperands) refuse("the plan has more than {} operands", kMaxPlanOperands);
+    too_large_ = operands > most_operands_;
+    if (too_large_) return;
     if (given.part >= plan_.shape.parts) {
       refuse("part {} is out of range, since the shape has {}", given.part, plan_.shape.parts);
     }
@@ -230,17 +241,30 @@ class PlanCollector {
 
   const PlanRecipe& recipe_;
   std::int32_t rank_;
+  std::size_t most_operands_;
   Plan plan_;
   std::unordered_map<std::uint32_t, Use> sending_;
   std::unordered_map<std::uint32_t, Use> receiving_;
   std::array<std::optional<ScratchTile>, TUTTI_MAX_SCRATCH_SLOTS> scratch_;
-  std::optional<Error> error_;
-  std::string error_place_;
+  std::exception_ptr error_;
+  bool too_large_ = false;
 };
 
 }  // namespace
 
-Plan build_plan(const PlanRecipe& recipe, std::int32_t rank) { return PlanCollector{recipe, rank}.collect(); }
+Plan build_plan(const PlanRecipe& recipe, std::int32_t rank, std::size_t most_operands) {
+  return PlanCollector{recipe, rank, most_operands}.collect();
+}
+
+void refuse_as_too_large(const PlanRecipe& recipe) {
+  fail(TUTTI_ERROR_UNSUPPORTED, "the plans of {} for {} ranks are too large to verify; use fewer ranks", recipe.name,
+       recipe.topology->rank_count);
+}
+
+void rethrow_out_of_memory(const char* reason) {
+  const std::string_view text = reason != nullptr ? reason : "";
+  if (text == "out of memory" || text == "out of host memory") throw std::bad_alloc{};
+}
 
 std::uint32_t extent_of(const PlanRecipe& recipe, std::int32_t rank, const Plan& plan, const PlanStep& step) {
   if (!recipe.pattern->uneven) return step.part;

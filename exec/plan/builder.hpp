@@ -3,9 +3,12 @@
 #include <tutti/module.h>
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
+#include "base/error.hpp"
 #include "base/vocabulary.hpp"
 #include "exec/plan/plan.hpp"
 
@@ -24,8 +27,26 @@ struct PlanRecipe {
   std::int32_t root = 0;
 };
 
-/// Asks the module for the plan of `rank`. Throws MODULE if it breaks a rule that one rank can check.
-[[nodiscard]] Plan build_plan(const PlanRecipe& recipe, std::int32_t rank);
+/// The module gave one rank no plan, or one that breaks a rule which that rank can check alone.
+class MalformedPlan : public Error {
+ public:
+  MalformedPlan(std::int32_t rank, const std::string& text) : Error{TUTTI_ERROR_MODULE, text}, rank_{rank} {}
+  [[nodiscard]] std::int32_t rank() const noexcept { return rank_; }
+
+ private:
+  std::int32_t rank_;
+};
+
+/// Asks the module for the plan of `rank`. Throws MalformedPlan, or UNSUPPORTED as soon as the plan has more than
+/// `most_operands`.
+[[nodiscard]] Plan build_plan(const PlanRecipe& recipe, std::int32_t rank, std::size_t most_operands = SIZE_MAX);
+
+/// Throws UNSUPPORTED, because the plans exceed a verification's limit.
+[[noreturn]] void refuse_as_too_large(const PlanRecipe& recipe);
+
+/// Throws std::bad_alloc if a module's `reason` for declining, which may be null, is that an allocation failed. That
+/// happens on one rank only, so it must not steer selection.
+void rethrow_out_of_memory(const char* reason);
 
 [[nodiscard]] constexpr bool is_buffer(const tutti_operand_t& operand) { return operand.kind <= TUTTI_OPERAND_OUTPUT; }
 [[nodiscard]] constexpr bool is_link(const tutti_operand_t& operand) { return operand.kind == TUTTI_OPERAND_LINK; }

@@ -9,9 +9,6 @@
 namespace tutti::exec {
 namespace {
 
-/// Bounds the verifier's memory at about two gigabytes.
-constexpr std::uint64_t kMaxJobOperands = std::uint64_t{1} << 25U;
-
 struct MessageEnd {
   StepId step;
   std::uint32_t operand;
@@ -65,28 +62,19 @@ void check_message_counts(const JobPlans& job, const LinkTraffic& link) {
   }
 }
 
-void check_max_links(const JobPlans& job, const std::vector<LinkTraffic>& links) {
-  const std::uint32_t stated = job.recipe().shape.max_links;
-  if (stated == 0) return;
+LinkCount most_links_of(const JobPlans& job, const std::vector<LinkTraffic>& links) {
   std::vector<std::array<std::uint32_t, kWireNames.size()>> counts(static_cast<std::size_t>(job.ranks()));
+  LinkCount most;
   for (const LinkTraffic& link : links) {
-    if (++counts[static_cast<std::size_t>(link.to)].at(link.link.wire) > stated) {
-      job.reject("a wrong shape", fmt::format("rank {} receives on more than `max_links` = {} {} links", link.to,
-                                              stated, kWireNames.at(link.link.wire)));
-    }
+    const std::uint32_t count = ++counts[static_cast<std::size_t>(link.to)].at(link.link.wire);
+    if (count > most.links) most = {count, link.to, link.link.wire};
   }
-}
-
-void check_job_size(const PlanRecipe& recipe, std::uint64_t operands) {
-  if (operands > kMaxJobOperands) {
-    fail(TUTTI_ERROR_UNSUPPORTED, "the plans of {} for {} ranks are too large to verify; use fewer ranks", recipe.name,
-         recipe.topology->rank_count);
-  }
+  return most;
 }
 
 }  // namespace
 
-JobPlans::JobPlans(const PlanRecipe& recipe) : recipe_{recipe} {
+JobPlans::JobPlans(const PlanRecipe& recipe, std::size_t most_operands) : recipe_{recipe} {
   // A right plan writes every part of every output, and reads every part of every input.
   std::uint64_t blocks = 0;
   for (std::int32_t rank = 0; rank < ranks(); ++rank) {
@@ -94,13 +82,11 @@ JobPlans::JobPlans(const PlanRecipe& recipe) : recipe_{recipe} {
       blocks += static_cast<std::uint64_t>(block_count(kind, ranks(), rank == recipe.root));
     }
   }
-  check_job_size(recipe, blocks * recipe.shape.parts);
+  if (blocks * recipe.shape.parts > most_operands) refuse_as_too_large(recipe);
 
   std::vector<StepId> latest_of_extent(recipe.pattern->uneven ? blocks : recipe.shape.parts, kNoStep);
   for (std::int32_t rank = 0; rank < ranks(); ++rank) {
-    const Plan plan = build_plan(recipe, rank);
-    check_job_size(recipe, operands_.size() + plan.operands.size());
-    append(plan, rank, latest_of_extent);
+    append(build_plan(recipe, rank, most_operands - operands_.size()), rank, latest_of_extent);
   }
   channel_starts_.push_back(static_cast<StepId>(steps_.size()));
   match_messages();
@@ -142,7 +128,7 @@ void JobPlans::match_messages() {
       if (i > 0) operands_[send.operand].room = link.receives[i - 1].step;
     }
   }
-  check_max_links(*this, links);
+  most_links_ = most_links_of(*this, links);
 }
 
 std::string JobPlans::locate(StepId id) const {

@@ -31,17 +31,26 @@ struct JobStep {
   bool passive = false;  ///< It only offers a buffer for a peer to pull or push.
 };
 
+struct LinkCount {
+  std::uint32_t links = 0;
+  std::int32_t rank = 0;
+  std::uint8_t wire = 0;
+};
+
 /// All ranks' plans for one call, with each message matched to its receiver.
 class JobPlans {
  public:
-  /// Throws MODULE if a plan is bad or the ends of a link disagree, and UNSUPPORTED if the plans are too large.
-  explicit JobPlans(const PlanRecipe& recipe);
+  /// Throws MODULE if a plan is bad or the ends of a link disagree, and UNSUPPORTED if the plans together have
+  /// more than `most_operands`.
+  JobPlans(const PlanRecipe& recipe, std::size_t most_operands);
 
   [[nodiscard]] const PlanRecipe& recipe() const { return recipe_; }
   [[nodiscard]] std::int32_t ranks() const { return recipe_.topology->rank_count; }
   [[nodiscard]] const std::vector<JobStep>& steps() const { return steps_; }
   /// Each channel's first step, and then the number of steps.
   [[nodiscard]] const std::vector<StepId>& channel_starts() const { return channel_starts_; }
+  /// The most links of one wire that a rank receives on.
+  [[nodiscard]] const LinkCount& most_links() const { return most_links_; }
 
   /// Sources, then destinations.
   [[nodiscard]] std::span<const JobOperand> operands(StepId id) const {
@@ -69,6 +78,7 @@ class JobPlans {
   std::vector<JobOperand> operands_;
   std::vector<StepId> channel_starts_;
   std::vector<std::uint32_t> first_channel_of_rank_;
+  LinkCount most_links_;
 };
 
 /// Runs the steps with queues of depth one, and returns the order in which they ended. Rejects a deadlock.

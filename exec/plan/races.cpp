@@ -38,7 +38,8 @@ struct Conflict {
 
 class RaceFinder {
  public:
-  RaceFinder(const JobPlans& job, std::span<const StepId> order) : job_{job}, order_{order}, history_{job} {}
+  RaceFinder(const JobPlans& job, std::span<const StepId> order, SearchBudget& budget)
+      : job_{job}, order_{order}, budget_{budget}, history_{job} {}
 
   void run() {
     for (const StepId id : order_) {
@@ -131,10 +132,13 @@ class RaceFinder {
 
   /// Most conflicts are ordered by their channel or by a few messages. The others are kept for a full search.
   void require_order(const Conflict& conflict) {
+    if (budget_.exhausted()) return;
     near_.assign(1, conflict.later);
     for (std::size_t i = 0; i < near_.size(); ++i) {
       if (near_[i] >= conflict.earlier && same_channel(near_[i], conflict.earlier)) return;
-      if (near_.size() < kNearSteps) for_each_cause(job_, near_[i], [this](StepId cause) { near_.push_back(cause); });
+      if (near_.size() >= kNearSteps) continue;
+      budget_.spend(job_.operands(near_[i]).size());
+      for_each_cause(job_, near_[i], [this](StepId cause) { near_.push_back(cause); });
     }
     open_.push_back(conflict);
   }
@@ -150,7 +154,7 @@ class RaceFinder {
                      [&](const Conflict& a, const Conflict& b) { return position[a.earlier] < position[b.earlier]; });
 
     std::vector<std::uint64_t> follows;
-    for (std::span rest{open_}; !rest.empty();) {
+    for (std::span rest{open_}; !rest.empty() && !budget_.exhausted();) {
       const auto batch = rest.first(std::min(rest.size(), kBatch));
       rest = rest.subspan(batch.size());
       const std::uint32_t first = position[batch[0].earlier];
@@ -160,6 +164,7 @@ class RaceFinder {
       follows.assign(last - first + 1, 0);
       for (std::size_t bit = 0; bit < batch.size(); ++bit) follows[position[batch[bit].earlier] - first] |= 1ULL << bit;
       for (std::uint32_t i = first; i <= last; ++i) {
+        budget_.spend(job_.operands(sorted[i]).size());
         for_each_cause(job_, sorted[i], [&](StepId cause) {
           if (position[cause] >= first) follows[i - first] |= follows[position[cause] - first];
         });
@@ -180,6 +185,7 @@ class RaceFinder {
 
   const JobPlans& job_;
   std::span<const StepId> order_;
+  SearchBudget& budget_;
   OutputCells<History> history_;
   std::vector<Read> reads_;
   std::vector<StepId> near_;
@@ -188,6 +194,8 @@ class RaceFinder {
 
 }  // namespace
 
-void check_races(const JobPlans& job, std::span<const StepId> order) { RaceFinder{job, order}.run(); }
+void check_races(const JobPlans& job, std::span<const StepId> order, SearchBudget& budget) {
+  RaceFinder{job, order, budget}.run();
+}
 
 }  // namespace tutti::exec

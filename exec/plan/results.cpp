@@ -21,12 +21,15 @@ struct SymbolFold {
   std::uint32_t weight;
   std::uint32_t first_source;
   std::uint32_t source_count;
+  std::uint32_t last_walk = 0;  ///< Where an input may count twice, folds share sources, and a walk takes each once.
 };
 
 class SymbolicRun {
  public:
-  explicit SymbolicRun(const JobPlans& job)
+  SymbolicRun(const JobPlans& job, ResultCheck check, SearchBudget& budget)
       : job_{job},
+        exact_{check == ResultCheck::kExact},
+        budget_{budget},
         pattern_{*job.recipe().pattern},
         outputs_{job},
         results_(job.steps().size()),
@@ -61,8 +64,6 @@ class SymbolicRun {
     StepId writer = kNoStep;
   };
 
-  /// A barrier has no elements, so it may hear from a rank twice and in any order.
-  [[nodiscard]] bool is_barrier() const { return &pattern_ == &kBarrier; }
   [[nodiscard]] std::uint32_t weight(Symbol symbol) const { return symbol.rank < 0 ? folds_[symbol.fold].weight : 1; }
   [[nodiscard]] std::uint64_t tree_hash(Symbol symbol) const {
     return symbol.rank < 0 ? folds_[symbol.fold].tree_hash : mix_hash(1, static_cast<std::uint64_t>(symbol.rank));
@@ -95,10 +96,10 @@ class SymbolicRun {
       const Symbol source = load(id, sources[i]);
       fold_sources_.push_back(source);
       made.tree_hash = mix_hash(made.tree_hash, tree_hash(source));
-      if (is_barrier()) continue;
       if (const std::int32_t block = fold_sources_[made.first_source].block; source.block != block) {
         wrong(id, fmt::format("folds input block {} with input block {}", block, source.block));
       }
+      if (!exact_) continue;
       if (sources[i].weight != weight(source)) {
         job_.reject("a wrong weight", fmt::format("source {} of {} holds the inputs of {} ranks, but its weight is {}",
                                                   i, job_.locate(id), weight(source), sources[i].weight));
@@ -133,37 +134,40 @@ class SymbolicRun {
     if (checked_trees_.insert(tree).second) {
       check_contributions(cell, written);
       const std::uint32_t flags = job_.recipe().module->variants[job_.recipe().variant].flags;
-      if ((flags & TUTTI_VARIANT_REPRODUCIBLE) != 0 && !is_barrier() && !is_one_fold_in_rank_order(written.symbol)) {
+      if ((flags & TUTTI_VARIANT_REPRODUCIBLE) != 0 && exact_ && !is_one_fold_in_rank_order(written.symbol)) {
         job_.reject("a fold that is not reproducible",
                     fmt::format("{} leaves a value in {} that was not folded in one step, in rank order",
                                 job_.locate(written.writer), cell.name()));
       }
     }
-    if (&pattern_ == &kAllReduce && tree != tree_hash(outputs_[{0, false, 0, cell.part}].symbol)) {
+    if (exact_ && &pattern_ == &kAllReduce && tree != tree_hash(outputs_[{0, false, 0, cell.part}].symbol)) {
       job_.reject("different bits on different ranks",
                   fmt::format("{} leaves a value in {} that was folded in another order than on rank 0",
                               job_.locate(written.writer), cell.name()));
     }
   }
 
-  void check_contributions(const Cell& cell, const Written& written) const {
+  void check_contributions(const Cell& cell, const Written& written) {
+    if (budget_.exhausted()) return;
     std::vector<std::uint32_t> times(static_cast<std::size_t>(job_.ranks()));
-    std::unordered_set<std::uint32_t> seen;  // A barrier's folds share their sources.
+    ++walks_;
     for (std::vector<Symbol> pending{written.symbol}; !pending.empty();) {
       const Symbol symbol = pending.back();
       pending.pop_back();
       if (symbol.rank >= 0) {
         ++times[static_cast<std::size_t>(symbol.rank)];
-      } else if (!is_barrier() || seen.insert(symbol.fold).second) {
+      } else if (exact_ || std::exchange(folds_[symbol.fold].last_walk, walks_) != walks_) {
         const auto sources = sources_of(symbol);
+        budget_.spend(sources.size());
         pending.insert(pending.end(), sources.begin(), sources.end());
       }
     }
     // No fold holds more inputs than there are ranks, so one that is there twice leaves another out.
     if (const auto missing = std::find(times.begin(), times.end(), 0U); missing != times.end()) {
       const auto most = std::max_element(times.begin(), times.end());
-      const std::string extra =
-          *most > 1 ? fmt::format(", and holds that of rank {} {} times", most - times.begin(), *most) : std::string{};
+      const std::string extra = exact_ && *most > 1
+                                    ? fmt::format(", and holds that of rank {} {} times", most - times.begin(), *most)
+                                    : std::string{};
       wrong(written.writer, fmt::format("leaves a value in {} that lacks the input of rank {}{}", cell.name(),
                                         missing - times.begin(), extra));
     }
@@ -177,6 +181,8 @@ class SymbolicRun {
   }
 
   const JobPlans& job_;
+  bool exact_;
+  SearchBudget& budget_;
   const Pattern& pattern_;
   OutputCells<Written> outputs_;
   std::vector<Symbol> results_;  // By step: also what its messages carry.
@@ -184,12 +190,13 @@ class SymbolicRun {
   std::vector<SymbolFold> folds_;
   std::vector<Symbol> fold_sources_;
   std::unordered_set<std::uint64_t> checked_trees_;
+  std::uint32_t walks_ = 0;
 };
 
 }  // namespace
 
-void check_results(const JobPlans& job, std::span<const StepId> order) {
-  SymbolicRun run{job};
+void check_results(const JobPlans& job, std::span<const StepId> order, ResultCheck check, SearchBudget& budget) {
+  SymbolicRun run{job, check, budget};
   for (const StepId id : order) run.run(id);
   run.check_outputs();
 }

@@ -33,6 +33,11 @@ std::vector<tutti_candidate_t> Described::candidates(const tutti_call_facts_t& c
   if (tutti_model_candidates(model_.get(), &call, nullptr, found.data(), kCapacity, &count) != TUTTI_OK) return {};
   REQUIRE(count <= kCapacity);
   found.resize(count);
+  for (const tutti_candidate_t& candidate : found) {
+    // Such a one would drop out of every test unseen.
+    const std::string reason = candidate.declined != nullptr ? candidate.declined : "";
+    REQUIRE_MESSAGE(reason.find("fails verification") == std::string::npos, reason, " (", name_, ")");
+  }
   std::erase_if(found, [](const tutti_candidate_t& candidate) { return candidate.declined != nullptr; });
   return found;
 }

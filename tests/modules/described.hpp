@@ -26,7 +26,7 @@ class Described {
   [[nodiscard]] int ranks() const { return topology().rank_count; }
   [[nodiscard]] int link_class(int from, int to) const { return topology().link_class(&topology(), from, to); }
 
-  /// Those that do not decline, cheapest first.
+  /// Those that do not decline, cheapest first. A wrong plan fails the test.
   [[nodiscard]] std::vector<tutti_candidate_t> candidates(const tutti_call_facts_t& call) const;
   /// The verifier's complaint, or nothing.
   [[nodiscard]] std::string fault(const tutti_call_facts_t& call, const char* algorithm) const;

@@ -6,7 +6,7 @@ test('modules', test_modules, depends: bundled_modules, suite: 'threadless', tim
 
 # These run real ranks, in the world that the environment names.
 test_examples = executable('test_examples', 'halving_doubling_test.cpp', 'int8_test.cpp', 'rmsnorm_test.cpp',
-                           link_with: described, dependencies: harness_dep)
+                           'wrong_module_test.cpp', link_with: described, dependencies: harness_dep)
 test('examples', test_examples, depends: bundled_modules + example_modules, timeout: 300)
 
 # Programs built outside the tree have no sanitizer runtime.

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tests/modules/described.hpp"
+#include "tests/select/log_lines.hpp"
 #include "tests/support/skip.hpp"
 
 namespace tutti::test {
@@ -57,6 +58,20 @@ TEST_CASE("every bundled plan verifies with a rank a machine, and with more rank
   for (const int ranks : {2, 3, 9}) verify_all(Described{{.rank_count = ranks, .ranks_per_machine = 1}}, verified);
   verify_all(Described{{.rank_count = 37, .ranks_per_machine = 19}, 1}, verified);
   CHECK(verified.contains("all_reduce hierarchical/pipelined"));
+}
+
+TEST_CASE("every bundled plan passes its check before a large job's first call, in full and with a fair estimate") {
+  const LogLines warnings;
+  for (const tutti_machine_description_t& machine : std::vector<tutti_machine_description_t>{
+           {.rank_count = 64, .ranks_per_machine = 8, .gpus_per_machine = 8},
+           {.rank_count = 255},
+           {.rank_count = 1021, .ranks_per_machine = 7, .gpus_per_machine = 7, .gpus_per_group = 4}}) {
+    if (kSanitized && !long_run() && machine.rank_count < 1000) continue;
+    const Described job{machine, 1};
+    for (const tutti_call_facts_t& call : every_call(1U << 24U, {job.ranks() / 2}))
+      CHECK(!job.candidates(call).empty());
+  }
+  CHECK(warnings.text() == "");
 }
 
 TEST_CASE("ring, tree and hierarchical plans verify at 1,024 ranks") {

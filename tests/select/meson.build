@@ -1,3 +1,12 @@
-test_select = executable('test_select', 'registry_test.cpp', 'scripted.cpp', 'selection_test.cpp', 'tuning_test.cpp',
-                         'verifier_test.cpp', dependencies: [tutti_dep, doctest_main_dep, fmt, dl])
+test_select = executable('test_select', 'first_run_test.cpp', 'registry_test.cpp', 'scripted.cpp', 'selection_test.cpp',
+                         'tuning_test.cpp', 'verifier_test.cpp',
+                         cpp_args: '-DTUNING_OF_0_1="@0@"'.format(meson.current_source_dir() / 'tuning-0.1.json'),
+                         dependencies: [tutti_dep, doctest_main_dep, fmt, dl])
 test('select', test_select, depends: bundled_modules, suite: 'threadless', timeout: 120)
+
+test_select_parts = executable('test_select_parts', 'sample_topology_test.cpp', 'short_of_memory_test.cpp',
+                               dependencies: [layers_dep, doctest_main_dep])
+test('select parts', test_select_parts, depends: bundled_modules, suite: 'threadless', timeout: 120)
+
+check_cost = executable('check_cost', 'check_cost.cpp', dependencies: layers_dep)
+benchmark('plan check', check_cost, depends: bundled_modules, timeout: 0)

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 
+#include "tests/select/log_lines.hpp"
 #include "tests/select/scratch_folder.hpp"
 #include "tests/select/scripted.hpp"
 
@@ -118,16 +119,27 @@ TEST_CASE("TUTTI_MODULE_PATH skips what it cannot use, and the system's descript
   link_bundled("ring", folder);  // Loaded already, which is no fault.
   const std::string junk = folder.write("junk.so", "");
   const std::string path = "::" + folder.path();
-  const tutti_param_t setting{"TUTTI_MODULE_PATH", path.c_str()};
-  const tutti_comm_config_t config{.struct_size = sizeof config, .settings = &setting, .setting_count = 1};
-  char* json = nullptr;
-  REQUIRE(outcome_of(tutti_describe_system(&config, &json)).text == "");
-  const std::string text{json};
-  tutti_text_free(json);
+  const std::string text = describe_system({{"TUTTI_MODULE_PATH", path.c_str()}});
   CHECK(text.find(junk + " was refused") != std::string::npos);
   CHECK(text.find("ring.so was refused") == std::string::npos);
   CHECK(text.find(R"("name": "ring")") != std::string::npos);
   CHECK(text.find(R"("name": "TUTTI_TUNING_FILE")") != std::string::npos);
+}
+
+TEST_CASE("a module path that is missing or holds no module is a warning, and the bundled modules still serve") {
+  const ScratchFolder folder;
+  const std::string path = folder.path() + ":" + folder.path() + "/missing";
+  const LogLines warnings;
+  CHECK(Imagined{{.rank_count = 2}, {}, {{"TUTTI_MODULE_PATH", path.c_str()}}}.choice(float_call()) != "none");
+  const std::string system = describe_system({{"TUTTI_MODULE_PATH", path.c_str()}, {"TUTTI_ALGORITHM", "rnig"}});
+  for (const std::string& phrase :
+       {folder.path() + " holds no file", std::string{"/missing was refused: the module path cannot be read"}}) {
+    CAPTURE(phrase);
+    CHECK(warnings.count({phrase}) == 2);
+    CHECK(system.find(phrase) != std::string::npos);
+  }
+  CHECK(system.find("rnig\\\", which no loaded module has") != std::string::npos);
+  CHECK(describe_system({{"TUTTI_ALGORITHM", "ring/flagged"}}).find(R"("warnings": [])") != std::string::npos);
 }
 
 }  // namespace

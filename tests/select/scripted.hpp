@@ -12,6 +12,17 @@
 
 namespace tutti::test {
 
+/// An all-reduce through rank 0. It is right, unless it has a rank `left_out`.
+void write_star(const algos::PlanWriter& plan, int rank, int ranks, int left_out = -1);
+
+/// The arguments of tutti_module::plan.
+struct PlanRequest {
+  const tutti_topology_t& topology;
+  const tutti_shape_t& shape;
+  int root;
+  int rank;
+};
+
 /// A module of one variant, "only", whose estimate and plan are set by the test.
 class Scripted {
  public:
@@ -23,7 +34,11 @@ class Scripted {
   tutti_module_t table{};
   tutti_estimate_t estimate{};
   double bytes_per_block_byte = 0;  ///< Adds to the estimate's bytes on the topology's outer class.
-  std::function<void(const algos::PlanWriter& plan, int rank, int ranks)> write_plan;
+  std::function<void(const algos::PlanWriter& plan, int rank, int ranks)> write_plan;  ///< Default: a right star.
+  /// Optional: fits `estimate` to the topology and the call.
+  std::function<void(const tutti_topology_t&, const tutti_call_facts_t&, tutti_estimate_t&)> adjust;
+  /// Optional: takes the place of `write_plan`, and returns what tutti_module::plan does.
+  std::function<const char*(const algos::PlanWriter&, const PlanRequest&)> plan_in_full;
 };
 
 struct Outcome {
@@ -37,6 +52,9 @@ void expect_error(const Outcome& outcome, tutti_status_t status, const std::vect
 
 using RegistryHandle = std::unique_ptr<tutti_registry_t, decltype(&tutti_registry_destroy)>;
 [[nodiscard]] RegistryHandle make_registry(uint32_t flags = TUTTI_REGISTRY_EMPTY);
+
+/// The document of tutti_describe_system() under these settings.
+[[nodiscard]] std::string describe_system(const std::vector<tutti_param_t>& settings);
 
 [[nodiscard]] tutti_call_facts_t float_call(const char* collective = "all_reduce", uint64_t count = 1024,
                                             uint32_t flags = 0);

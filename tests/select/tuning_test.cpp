@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "tests/select/log_lines.hpp"
 #include "tests/select/scratch_folder.hpp"
 #include "tests/select/scripted.hpp"
 
@@ -65,6 +66,68 @@ TEST_CASE_FIXTURE(Tuned, "an unmeasured algorithm gains nothing from a slow mach
   CHECK(rows[1].measured == 0);
 }
 
+TEST_CASE_FIXTURE(Tuned, "a tuning table saved with a byte order mark and CRLF reads as a clean one") {
+  const std::string text = file_with({point("favourite", 4, 9), "\r\n" + point("outsider", 4, 1)});
+  CHECK(load("\xEF\xBB\xBF" + text + "\r\n").choice(of_bytes(4)) == "outsider/only");
+}
+
+TEST_CASE_FIXTURE(Tuned, "a tuning file that fits no job, or names nothing loaded, is a warning") {
+  const LogLines warnings;
+  const auto described = [&] {
+    const std::string file = folder.path() + "/tuning.json";
+    return describe_system({{"TUTTI_TUNING_FILE", file.c_str()}});
+  };
+  const std::string job_key = key;
+  CHECK(load(file_with({point("outsider", 4, 1)})).creation().text == "");
+  CHECK(warnings.text() == "");
+  CHECK(described().find("fits no job") == std::string::npos);
+
+  CHECK(load(file_with({point("outsider", 4, 1), point("outsidr", 4, 1)})).creation().text == "");
+  CHECK(warnings.count({R"(no loaded module has "outsidr/only" for "all_reduce";)"}) == 1);
+  CHECK(described().find("outsidr/only") != std::string::npos);
+
+  key += " ";
+  std::string text = file_with({point("favourite", 4, 9), point("outsider", 4, 1)});
+  text.insert(text.find('[') + 1, R"({"key": "ranks=1", "points": []},)");
+  CHECK(load(text).choice(of_bytes(4)) == "favourite/only");
+  CHECK(warnings.count({"no tuning table", "key is \"" + job_key + "\"", "file is \"" + key + "\""}) == 1);
+  CHECK(described().find(key + "\\\" fits no job") != std::string::npos);
+
+  CHECK(load(R"({"format": "tutti-tuning", "version": 1, "tables": []})").creation().text == "");
+  CHECK(warnings.count({"holds no table"}) == 1);
+  CHECK(load("junk").creation().status == TUTTI_ERROR_INVALID_ARGUMENT);
+  CHECK(described().find("not JSON") != std::string::npos);
+}
+
+TEST_CASE("a tuning file of release 0.1 applies, whatever the default number of channels") {
+  const tutti_param_t file{"TUTTI_TUNING_FILE", TUNING_OF_0_1};
+  const auto measured = [](const Imagined& machine) {
+    const auto bids = machine.candidates(of_bytes(1024));
+    return std::count_if(bids.begin(), bids.end(), [](const tutti_candidate_t& bid) { return bid.measured == 1; });
+  };
+  const LogLines warnings;
+  CHECK(measured({{.rank_count = 2}, {}, {file}}) == 8);
+  CHECK(measured({{.rank_count = 2, .gpus_per_machine = 1}, {}, {file}}) == 8);
+  CHECK(warnings.text() == "");
+}
+
+TEST_CASE_FIXTURE(Tuned, "a table for another number of channels serves only a job that has not set them") {
+  const std::string exact = file_with({point("favourite", 4, 1), point("outsider", 4, 9)});
+  const std::string exact_table = exact.substr(exact.find("{\"key"), exact.size() - exact.find("{\"key") - 2);
+  key.replace(key.find("channels=1"), 10, "channels=16");
+  std::string text = file_with({point("favourite", 4, 9), point("outsider", 4, 1)});
+  const LogLines notes{TUTTI_LOG_INFO};
+  CHECK(load(text).choice(of_bytes(4)) == "outsider/only");
+  CHECK(notes.count({"channels=16", "differs only in channels"}) == 1);
+
+  const std::string file = folder.write("tuning.json", text);
+  const Imagined capped{
+      {.rank_count = 2}, {&favourite, &outsider}, {{"TUTTI_TUNING_FILE", file.c_str()}, {"TUTTI_MAX_CHANNELS", "1"}}};
+  CHECK(capped.choice(of_bytes(4)) == "favourite/only");
+  CHECK(load(text, 3).choice(of_bytes(4)) == "favourite/only");
+  CHECK(load(text.insert(text.size() - 2, "," + exact_table)).choice(of_bytes(4)) == "favourite/only");
+}
+
 TEST_CASE_FIXTURE(Tuned, "a damaged, newer or missing tuning table is refused with the reason") {
   const std::string good = file_with({point("favourite", 4, 1)});
   const auto replaced = [&](const std::string& from, const std::string& to) {
@@ -73,6 +136,8 @@ TEST_CASE_FIXTURE(Tuned, "a damaged, newer or missing tuning table is refused wi
   const std::vector<std::pair<std::string, std::string>> cases{
       {"", "not JSON"},
       {good.substr(0, good.size() / 2), "not JSON"},
+      {std::string{"\xFF\xFE{\0}\0", 6}, "UTF-16"},
+      {std::string{"\0{\0}", 4}, "UTF-16"},
       {"[]", "\"format\""},
       {replaced("tutti-tuning", "other"), "\"format\""},
       {replaced("\"version\": 1", "\"version\": 2"), "version 2, which is newer"},

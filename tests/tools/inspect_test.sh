@@ -6,6 +6,16 @@ module=$build/tests/tools/faulty/sample.so
 TUTTI_TIMEOUT_MS=1234 expect "info shows links, modules and settings" 0 "nvlink.*ring, version.*TUTTI_TIMEOUT_MS +1234" info
 TUTTI_TIMEOUT=5 expect "info names a misspelt setting" 2 "TUTTI_TIMEOUT" info
 
+steering=$'\e]0;x\a\n\xff\xc2\x9b' shown='\\x1b]0;x\\x07\\n[^\\]+\\x9b'
+TUTTI_MODULE_PATH=$scratch/$steering:$scratch expect "info warns of useless module paths, and shows them as text" 0 \
+  "MODULE_PATH +$scratch/$shown.*Warnings.*/$shown was refused.*warning: .*holds no file" info
+tr -d '\033\a' <"$scratch/output" | cmp -s - "$scratch/output"
+verdict "info prints no control character" $?
+sed 's/channels=1"/channels=1 "/' "$(dirname "$0")/../select/tuning-0.1.json" >"$scratch/tuning.json"
+TUTTI_TUNING_FILE=$scratch/tuning.json expect "info warns of a tuning table that fits no job" 0 "warning: .*fits no job" info
+TUTTI_TUNING_FILE=$scratch/tuning.json expect "explain warns that no tuning table fits" 0 "warning: no tuning table" \
+  explain -n 2 --home host
+
 cluster=(explain -n 16384 --ranks-per-machine 8 --gpus-per-machine 8)
 expect "explain shows why variants declined" 0 "predicted.*declined: " "${cluster[@]}" -s 8
 "$tutti" "${cluster[@]}" -s 8 --json >"$scratch/explain.json"
@@ -15,6 +25,12 @@ expect "explain prints a plan" 0 "channel 0.*input\[0\] -> rank" explain -n 4 --
 is_svg "explain draws every rank's plan" "$scratch/plan.svg" "rank 3"
 expect "explain refuses an op that the type lacks" 2 "xor" explain --home host --op xor
 expect "explain lists the collectives when one is unknown" 2 "all_gather" explain -c all_gander
+FAULT=twice TUTTI_MODULE_PATH=$module expect "explain shows that a wrong plan is declined, and the plan" 1 \
+  "sample/all +declined: its plan fails verification.*channel 0" explain -n 2 --home host -s 8 -a sample/all --plan 0
+echo '{"ranks": 2, "launch": "</text><script>\u001b\uffff", "home": "host", "results": [{"bytes": 8, "time_us": 1,
+  "collective": "a", "dtype": "b", "buffers": "c", "mode": "d", "requested": "auto"}]}' >"$scratch/results.json"
+expect "plot takes odd names" 0 "" plot "$scratch/results.json" -o "$scratch/plot.svg"
+is_svg "plot draws odd names as text" "$scratch/plot.svg" '</text><script>\x1b\uffff'
 
 subjects=(-n "1,2,5,12") few_ranks=()
 [[ -z ${SANITIZED:-} ]] || subjects=("$build/algos/ring.so" -n "1,3") few_ranks=(-n "2,5")

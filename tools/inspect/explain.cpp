@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 
 #include "commands.hpp"
 #include "common/collective.hpp"
@@ -6,6 +7,7 @@
 #include "common/problem.hpp"
 #include "common/text.hpp"
 #include "inspect/plan_view.hpp"
+#include "inspect/printable.hpp"
 
 namespace tutti::tools {
 namespace {
@@ -29,6 +31,15 @@ void copy_local_gpus(tutti_machine_description_t& machine, bool required) {
   }
 }
 
+/// Warnings about the tuning file and the modules are part of the explanation, even where nobody asked for a log.
+void show_warnings() {
+  if (std::getenv("TUTTI_LOG") != nullptr) return;
+  const auto show = [](void* /*user_data*/, std::int32_t level, std::int32_t /*rank*/, const char* text) {
+    if (level == TUTTI_LOG_WARN) fmt::print(stderr, "warning: {}\n", printable(text));
+  };
+  require(tutti_log_set_callback(TUTTI_LOG_WARN, show, nullptr));
+}
+
 Model describe_machine(const MachineOptions& options) {
   tutti_machine_description_t machine{.struct_size = sizeof machine,
                                       .rank_count = options.ranks,
@@ -43,9 +54,15 @@ Model describe_machine(const MachineOptions& options) {
   if (!described && options.home != "host") copy_local_gpus(machine, wants_gpus);
   if (!options.gpu_link.empty()) machine.gpu_link = parse_link_class(options.gpu_link);
   if (!options.network.empty()) machine.network_link = parse_link_class(options.network);
+  show_warnings();
   tutti_model_t* model = nullptr;
   require(tutti_model_create(&machine, nullptr, &model));
-  return Model{model};
+  Model made{model};
+  if (wants_gpus && tutti_model_topology(model)->gpu_rank_count == 0) {
+    fmt::print(stderr, "warning: {} lists no GPU, so these are host ranks; add --gpus-per-machine\n",
+               printable(options.hwloc_xml));
+  }
+  return made;
 }
 
 /// The standard collective that `name` is, or that a module gives as its pattern.
@@ -85,7 +102,7 @@ Json candidate_json(const tutti_candidate_t& candidate) {
 void print_candidate(const tutti_candidate_t& candidate) {
   fmt::print("{} {:<27} ", candidate.chosen != 0 ? '*' : ' ', candidate.algorithm);
   if (candidate.declined != nullptr) {
-    fmt::print("declined: {}\n", candidate.declined);
+    fmt::print("declined: {}\n", printable(candidate.declined));
     return;
   }
   Words links;
@@ -163,6 +180,9 @@ int explain_command(const ExplainOptions& options) {
       show_plans(options, model.get(), call, winner->algorithm, title);
     } else {
       if (!options.json) fmt::print("no algorithm serves this call\n");
+      if (options.algorithm.find('/') != std::string::npos && offers_plan(model.get(), call, hints.algorithm)) {
+        show_plans(options, model.get(), call, hints.algorithm, title);  // Its author needs to see a wrong one most.
+      }
       code = 1;
     }
     document["calls"].push_back(answer);

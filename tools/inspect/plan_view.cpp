@@ -175,6 +175,13 @@ class PlanDrawing {
 
 }  // namespace
 
+bool offers_plan(const tutti_model_t* model, const tutti_call_facts_t& call, const char* algorithm) {
+  tutti_plan_t* plan = nullptr;
+  const tutti_status_t status = tutti_model_plan(model, &call, algorithm, 0, &plan);
+  tutti_plan_destroy(plan);
+  return status != TUTTI_ERROR_UNSUPPORTED;
+}
+
 std::string plan_text(const tutti_plan_t* plan) {
   std::string text;
   for (std::uint32_t channel = 0; channel < tutti_plan_channel_count(plan); ++channel) {

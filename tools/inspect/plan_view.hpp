@@ -7,6 +7,9 @@
 
 namespace tutti::tools {
 
+/// Whether `algorithm` is willing to serve the call, be its plan right or wrong.
+[[nodiscard]] bool offers_plan(const tutti_model_t* model, const tutti_call_facts_t& call, const char* algorithm);
+
 /// A line for each step of each channel.
 [[nodiscard]] std::string plan_text(const tutti_plan_t* plan);
 /// All ranks' plans side by side: a column for each channel, time running down, and an arrow for each message.

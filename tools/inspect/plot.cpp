@@ -7,6 +7,7 @@
 #include "common/json.hpp"
 #include "common/problem.hpp"
 #include "common/text.hpp"
+#include "inspect/printable.hpp"
 
 namespace tutti::tools {
 namespace {
@@ -103,7 +104,7 @@ std::string panel_svg(const Panel& panel) {
   }
   std::string text =
       fmt::format("<text x='{0}' y='20' font-size='14'>{1}</text><text x='{0}' y='36' fill='#555'>{2}</text>\n", kLeft,
-                  escape_xml(panel.name), escape_xml(panel.machine)) +
+                  escape_xml(printable(panel.name)), escape_xml(printable(panel.machine))) +
       grid_svg(sizes, times);
   for (std::size_t i = 0; i < panel.curves.size(); ++i) {
     const Curve& curve = panel.curves[i];
@@ -120,7 +121,7 @@ std::string panel_svg(const Panel& panel) {
         "<polyline points='{0}' fill='none' stroke='{1}' stroke-width='2'{2}/>\n"
         "<text x='{3}' y='{4}' fill='{1}' font-weight='bold'>{5}</text>\n",
         points, colour, floor ? " stroke-dasharray='5 4'" : "", kLeft + 8, kTop + 16 + 14 * static_cast<double>(i),
-        escape_xml(curve.name));
+        escape_xml(printable(curve.name)));
   }
   return text;
 }
@@ -133,7 +134,7 @@ int plot_command(const PlotOptions& options) {
     try {
       add_results(panels, Json::parse(read_file(path, std::size_t{64} << 20)));
     } catch (const Json::exception& error) {
-      throw Problem{"{} is not from tutti bench --json: {}", path, error.what()};
+      throw Problem{"{} is not from tutti bench --json: {}", printable(path), printable(error.what())};
     }
   }
   if (panels.empty()) throw Problem{"the results hold no timed size to plot"};

@@ -4,6 +4,7 @@
 #include "common/json.hpp"
 #include "common/problem.hpp"
 #include "common/text.hpp"
+#include "inspect/printable.hpp"
 #include "inspect/waits.hpp"
 
 namespace tutti::tools {
@@ -38,7 +39,10 @@ int status_command(const StatusOptions& options) {
     return 0;
   }
   std::vector<RankState> ranks;
-  for (const Json& entry : job.at("ranks")) ranks.push_back(read_state(entry));
+  for (const Json& entry : job.at("ranks")) {
+    RankState& state = ranks.emplace_back(read_state(entry));
+    state.activity = printable(state.activity);
+  }
   for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
     const RankState& state = ranks[rank];
     fmt::print("rank {} {}{}\n", rank, state.activity,

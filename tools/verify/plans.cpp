@@ -7,6 +7,7 @@
 #include <span>
 
 #include "common/problem.hpp"
+#include "inspect/plan_view.hpp"
 #include "verify/subject.hpp"
 
 namespace tutti::tools {
@@ -132,7 +133,15 @@ void check_on(Subject& subject, const tutti_model_t* model, const Place& place, 
   std::set<std::array<std::uint64_t, 8>> seen;
   for (const tutti_call_facts_t& call : calls_for(subject, ranks, params)) {
     const tutti_candidate_t bid = bid_of(model, call, subject.algorithm);
+    const std::string where = fmt::format("{} ranks on {}, {} {} elements, root {}: ", ranks, place.name, call.count,
+                                          tutti_dtype_name(call.dtype), call.root);
     if (bid.declined != nullptr) {
+      // Where the variant is willing, it is the library that declines, for a wrong plan.
+      if (offers_plan(model, call, subject.algorithm.c_str())) {
+        ++subject.plans.checked;
+        subject.plans.failure = where + bid.declined;
+        return;
+      }
       subject.plans.skipped = fmt::format("it declines every call tried: {}", bid.declined);
       continue;
     }
@@ -142,8 +151,6 @@ void check_on(Subject& subject, const tutti_model_t* model, const Place& place, 
              .second) {
       continue;
     }
-    const std::string where = fmt::format("{} ranks on {}, {} {} elements, root {}: ", ranks, place.name, call.count,
-                                          tutti_dtype_name(call.dtype), call.root);
     ++subject.plans.checked;
     if (tutti_model_verify(model, &call, subject.algorithm.c_str()) != TUTTI_OK) {
       subject.plans.failure = where + tutti_last_error();

@@ -1,4 +1,5 @@
 #include "common/problem.hpp"
+#include "inspect/printable.hpp"
 #include "verify/subject.hpp"
 
 namespace tutti::tools {
@@ -10,11 +11,11 @@ bool load_modules(tutti_registry_t* registry, const Words& paths) {
   for (const std::string& path : paths) {
     const std::string explicit_path = path.find('/') == std::string::npos ? "./" + path : path;
     if (tutti_registry_add_path(registry, explicit_path.c_str()) == TUTTI_OK) continue;
-    fmt::print("FAILED  ABI: {}\n", tutti_last_error());
+    fmt::print("FAILED  ABI: {}\n", printable(tutti_last_error()));
     loaded = false;
   }
   for (std::uint32_t i = 0; paths.empty() && tutti_registry_refusal(registry, i) != nullptr; ++i) {
-    fmt::print("FAILED  ABI: {}\n", tutti_registry_refusal(registry, i));
+    fmt::print("FAILED  ABI: {}\n", printable(tutti_registry_refusal(registry, i)));
     loaded = false;
   }
   return loaded;
@@ -46,10 +47,10 @@ bool print_subject(const Subject& subject, bool with_runs) {
   const auto add = [&](const char* stage, const Tally& tally) {
     counts += fmt::format(" {:>4} {}", tally.checked, stage);
     if (!tally.failure.empty()) {
-      notes += fmt::format("          {}: {}\n", stage, tally.failure);
+      notes += fmt::format("          {}: {}\n", stage, printable(tally.failure));
       passed = false;
     } else if (tally.checked == 0) {
-      notes += fmt::format("          no {}: {}\n", stage, tally.skipped);
+      notes += fmt::format("          no {}: {}\n", stage, printable(tally.skipped));
     }
   };
   add("plans", subject.plans);
@@ -69,7 +70,7 @@ int verify_command(const VerifyOptions& options) {
   std::vector<Subject> subjects = list_subjects(registry.get(), options.algorithm);
   if (subjects.empty() && !loaded) return 1;
   if (subjects.empty())
-    throw Problem{"there is no algorithm '{}' to verify; tutti info lists the modules", options.algorithm};
+    throw Problem{"there is no algorithm '{}' to verify; tutti info lists the modules", printable(options.algorithm)};
 
   check_plans(subjects, registry.get(), options);
   if (!options.plans_only) check_runs(subjects, registry.get(), options);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "transport/topology/hardware.hpp"
 #include "transport/topology/topology.hpp"
 
@@ -116,6 +117,10 @@ std::shared_ptr<const Topology> Topology::describe(const tutti_machine_descripti
          machine.gpus_per_machine, machine.hwloc_xml, listed);
   }
   const std::int32_t gpus = machine.gpus_per_machine == 0 ? listed : machine.gpus_per_machine;
+  if (gpus == 0 && (machine.gpu_link != 0 || machine.gpus_per_group != 0)) {
+    log(TUTTI_LOG_WARN, -1,
+        "the described machine has no GPUs, so gpu_link and gpus_per_group are ignored; set gpus_per_machine");
+  }
   const std::int32_t seats =
       machine.ranks_per_machine == 0 ? machine.rank_count : std::min(machine.ranks_per_machine, machine.rank_count);
   std::vector<Place> places;

@@ -6,7 +6,9 @@
 #include "base/abi_struct.hpp"
 #include "bindings/c/guard.hpp"
 #include "core/select/costs.hpp"
+#include "core/select/model.hpp"
 #include "core/select/registry.hpp"
+#include "core/select/tuning_fit.hpp"
 #include "device/gpu.hpp"
 #include "exec/plan/builder.hpp"
 #include "transport/control/mesh.hpp"
@@ -110,6 +112,27 @@ Document module_document(const core::Module& module) {
           {"kernels", kernels}};
 }
 
+/// A job would refuse a damaged file, but a description of the system should still come out.
+void describe_tuning(Document& system, const Settings& settings, const core::Modules& modules) {
+  if (settings.tuning_file.empty()) return;
+  try {
+    const core::TuningTables tables = core::parse_tuning(core::read_tuning_file(settings));
+    for (const auto& table : tables) system["tuning_tables"].push_back(table.first);
+    for (const std::string& warning : core::tuning_warnings(tables, modules)) system["warnings"].push_back(warning);
+  } catch (const Error& error) {
+    system["warnings"].push_back(error.what());
+  }
+}
+
+bool is_loaded(const std::string& algorithm, const core::Modules& modules) {
+  return std::any_of(modules.begin(), modules.end(), [&](const auto& module) {
+    return algorithm == module->table.name ||
+           std::any_of(module->variants.begin(), module->variants.end(), [&](const tutti_variant_t& variant) {
+             return algorithm == fmt::format("{}/{}", module->table.name, variant.name);
+           });
+  });
+}
+
 Document system_document(const Settings& settings, const core::Registry& registry) {
   Document system{
       {"version", fmt::format("{}.{}.{}", TUTTI_VERSION / 10000, TUTTI_VERSION / 100 % 100, TUTTI_VERSION % 100)},
@@ -117,7 +140,8 @@ Document system_document(const Settings& settings, const core::Registry& registr
       {"gpu_error", nullptr},
       {"nics", list_nics()},
       {"link_costs", list_link_costs()}};
-  for (const char* key : {"gpus", "modules", "refused_modules", "settings"}) system[key] = Document::array();
+  for (const char* key : {"gpus", "modules", "refused_modules", "settings", "tuning_tables", "warnings"})
+    system[key] = Document::array();
   try {
     system["gpus"] = list_gpus(settings);
   } catch (const Error& error) {
@@ -125,6 +149,13 @@ Document system_document(const Settings& settings, const core::Registry& registr
   }
   for (const auto& module : registry.modules()) system["modules"].push_back(module_document(*module));
   for (std::size_t i = 0; registry.refusal(i) != nullptr; ++i) system["refused_modules"].push_back(registry.refusal(i));
+  for (const std::string& warning : registry.warnings()) system["warnings"].push_back(warning);
+  if (!settings.algorithm.empty() && !is_loaded(settings.algorithm, registry.modules())) {
+    system["warnings"].push_back(fmt::format(
+        "TUTTI_ALGORITHM is \"{}\", which no loaded module has, so no job would start; mend it or load the module",
+        settings.algorithm));
+  }
+  describe_tuning(system, settings, registry.modules());
   for (const Settings::Row& row : settings.rows()) {
     system["settings"].push_back(
         {{"name", row.name}, {"value", row.value}, {"meaning", row.meaning}, {"agreed", row.agreed}});

@@ -164,8 +164,8 @@ tutti_status_t tutti_model_plan(const tutti_model_t* model, const tutti_call_fac
       tutti::fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} is out of range; use 0 to {}", rank, ranks - 1);
     }
     auto made = std::make_unique<tutti_plan>();
-    made->plan =
-        facts.plan(facts.choose(described.facts(), tutti::api::hint_of(algorithm)), described.facts().root, rank);
+    made->plan = facts.plan_to_inspect(facts.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)),
+                                       described.facts().root, rank);
     for (const tutti::exec::PlanStep& step : made->plan.steps) {
       made->steps.push_back({sizeof(tutti_step_t), step.part, step.block, step.source_count, step.destination_count, 0,
                              made->plan.sources(step).data(), made->plan.destinations(step).data()});
@@ -178,7 +178,7 @@ tutti_status_t tutti_model_verify(const tutti_model_t* model, const tutti_call_f
   return guard(__func__, [&] {
     const tutti::core::Model& facts = *require(model, "model").model;
     tutti::api::DescribedCall described{facts, call};
-    facts.verify(facts.choose(described.facts(), tutti::api::hint_of(algorithm)), described.facts().root);
+    facts.verify(facts.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)), described.facts().root);
   });
 }
 
