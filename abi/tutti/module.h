@@ -8,7 +8,10 @@
  *  and a channel runs all its steps for one tile, then for the next. Channels progress independently. The executor
  *  may run several copies of the plan side by side, on different tiles.
  *  @par Purity  `estimate` and `plan` must depend on their arguments alone, so that all ranks choose alike. They may
- *  run on several threads at once. */
+ *  run on several threads at once. If an allocation fails, their reason must be "out of memory", which fails the call
+ *  instead of declining it.
+ *  @par Verification  Plans are verified before they first run, and a variant whose plans are wrong is declined. For
+ *  a large job that is done on a smaller topology, so `estimate` must decline any that `plan` does not serve. */
 #ifndef TUTTI_MODULE_H
 #define TUTTI_MODULE_H
 

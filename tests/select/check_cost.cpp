@@ -3,13 +3,14 @@
 // A check's time is that of the first choice, less that of the same
 // choice made again; each is taken in a new process, which starts with cold memory.
 #include <fmt/core.h>
-#include <sys/resource.h>
+#include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <fstream>
 #include <stdexcept>
 #include <utility>
 
@@ -65,10 +66,20 @@ const tutti_module_t* costly_module() {
 
 double cpu_milliseconds() { return 1e3 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
+/// Otherwise a check could live unseen in pages that the parent has freed.
+void reset_peak_memory() {
+  malloc_trim(0);
+  std::ofstream control{"/proc/self/clear_refs"};
+  if (!(control << "5" << std::flush)) fail(TUTTI_ERROR_SYSTEM, "the peak of resident memory cannot be reset");
+}
+
 double peak_mebibytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) / 1024;
+  std::ifstream status{"/proc/self/status"};
+  double kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes / 1024;
 }
 
 double check_milliseconds(const core::Model& model, const tutti_call_facts_t& call, const std::string& algorithm) {
@@ -85,7 +96,8 @@ CheckCost measure(const core::Model& model, const Pattern& pattern, const std::s
   tutti_call_facts_t call{sizeof call, TUTTI_FACT_ZERO_COPY, pattern.name, 1 << 20, TUTTI_F32, 4, TUTTI_SUM};
   if (&pattern == &kBarrier || &pattern == &kAllToAllV) call.count = 0;
   if (!pattern.folds) call.op = TUTTI_NO_OP;
-  static_cast<void>(model.choose_to_inspect(call, {algorithm}));  // Takes the estimates' memory, and checks nothing.
+  static_cast<void>(model.choose_to_inspect(call, {algorithm}));  // Warms the estimates up, and checks nothing.
+  reset_peak_memory();
   const double peak = peak_mebibytes();
   CheckCost cost{check_milliseconds(model, call, algorithm)};
   call.root = model.topology()->size() / 2;

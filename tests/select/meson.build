@@ -4,8 +4,12 @@ test_select = executable('test_select', 'first_run_test.cpp', 'registry_test.cpp
                          dependencies: [tutti_dep, doctest_main_dep, fmt, dl])
 test('select', test_select, depends: bundled_modules, suite: 'threadless', timeout: 120)
 
-test_select_parts = executable('test_select_parts', 'sample_topology_test.cpp', 'short_of_memory_test.cpp',
-                               dependencies: [layers_dep, doctest_main_dep])
+parts_sources = ['sample_topology_test.cpp', 'unchecked_rank_test.cpp']
+# A sanitizer has an operator new of its own.
+if get_option('b_sanitize') == 'none'
+  parts_sources += 'short_of_memory_test.cpp'
+endif
+test_select_parts = executable('test_select_parts', parts_sources, dependencies: [layers_dep, doctest_main_dep])
 test('select parts', test_select_parts, depends: bundled_modules, suite: 'threadless', timeout: 120)
 
 check_cost = executable('check_cost', 'check_cost.cpp', dependencies: layers_dep)

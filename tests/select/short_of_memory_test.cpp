@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "base/error.hpp"
 #include "core/select/model.hpp"
 
 namespace {
