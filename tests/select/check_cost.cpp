@@ -1,7 +1,6 @@
 // A benchmark: what the check of a plan before its first run costs one rank, in CPU time and peak resident memory.
 // It runs every bundled variant on each topology, and then plans that are made to reach the check's limits.
-// A check's time is that of the first choice, less that of the same
-// choice made again; each is taken in a new process, which starts with cold memory.
+// Each figure is taken in a new process, which starts with cold memory.
 #include <fmt/core.h>
 #include <malloc.h>
 #include <sys/wait.h>
@@ -16,7 +15,7 @@
 
 #include "algos/common/plan_writer.hpp"
 #include "base/error.hpp"
-#include "core/select/model.hpp"
+#include "core/select/plan_checker.hpp"
 
 namespace {
 
@@ -82,40 +81,39 @@ double peak_mebibytes() {
   return kibibytes / 1024;
 }
 
-double check_milliseconds(const core::Model& model, const tutti_call_facts_t& call, const std::string& algorithm) {
-  std::array<double, 2> times{};
-  for (double& time : times) {
-    const double start = cpu_milliseconds();
-    static_cast<void>(model.choose(call, {algorithm}));
-    time = cpu_milliseconds() - start;
-  }
-  return times[0] - times[1];
-}
-
-CheckCost measure(const core::Model& model, const Pattern& pattern, const std::string& algorithm) {
+CheckCost measure(const core::Bidder& bidder, const core::Algorithm& algorithm) {
+  const Pattern& pattern = *algorithm.pattern;
   tutti_call_facts_t call{sizeof call, TUTTI_FACT_ZERO_COPY, pattern.name, 1 << 20, TUTTI_F32, 4, TUTTI_SUM};
   if (&pattern == &kBarrier || &pattern == &kAllToAllV) call.count = 0;
   if (!pattern.folds) call.op = TUTTI_NO_OP;
-  static_cast<void>(model.choose_to_inspect(call, {algorithm}));  // Warms the estimates up, and checks nothing.
+  tutti_call_facts_t second_call = call;
+  if (pattern.rooted) second_call.root = bidder.topology.rank_count / 2;
+  const core::Candidate bid = bidder.bid(algorithm, call, true);
+  const core::Candidate second_bid = bidder.bid(algorithm, second_call, true);
+  if (bid.declined != nullptr) return {};
+
   reset_peak_memory();
   const double peak = peak_mebibytes();
-  CheckCost cost{check_milliseconds(model, call, algorithm)};
-  call.root = model.topology()->size() / 2;
-  if (pattern.rooted) cost.second_root_milliseconds = check_milliseconds(model, call, algorithm);
-  cost.mebibytes = peak_mebibytes() - peak;
-  return cost;
+  const double start = cpu_milliseconds();
+  const core::PlanChecker checker{bidder};
+  const char* fault = checker.fault(bid, call);
+  const double middle = cpu_milliseconds();
+  if (fault == nullptr) fault = checker.fault(second_bid, second_call);
+  if (fault != nullptr) throw std::runtime_error{fault};
+  return {middle - start, cpu_milliseconds() - middle, peak_mebibytes() - peak};
 }
 
-CheckCost measure_in_child(const core::Model& model, const Pattern& pattern, const std::string& algorithm) {
+CheckCost measure_in_child(const core::Bidder& bidder, const core::Algorithm& algorithm) {
   std::array<int, 2> ends{};
   if (pipe(ends.data()) != 0) throw std::runtime_error{"no pipe"};
   CheckCost cost;
   const pid_t child = fork();
   if (child == 0) {
     try {
-      cost = measure(model, pattern, algorithm);
-    } catch (const Error& error) {
-      if (error.status() != TUTTI_ERROR_UNSUPPORTED) _exit(1);  // One that declines costs no check.
+      cost = measure(bidder, algorithm);
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "%s\n", error.what());
+      _exit(1);
     }
     _exit(write(ends[1], &cost, sizeof cost) == sizeof cost ? 0 : 1);
   }
@@ -123,14 +121,14 @@ CheckCost measure_in_child(const core::Model& model, const Pattern& pattern, con
   const bool answered = read(ends[0], &cost, sizeof cost) == sizeof cost;
   close(ends[0]);
   waitpid(child, nullptr, 0);
-  if (!answered) throw std::runtime_error{algorithm + " was not measured"};
+  if (!answered) throw std::runtime_error{algorithm.name + " was not measured"};
   return cost;
 }
 
-/// The median of three runs, since an estimate for 65,536 ranks takes longer than a check and varies.
-CheckCost median_cost(const core::Model& model, const Pattern& pattern, const std::string& algorithm) {
+/// Of three runs.
+CheckCost median_cost(const core::Bidder& bidder, const core::Algorithm& algorithm) {
   std::array<CheckCost, 3> runs;
-  for (CheckCost& run : runs) run = measure_in_child(model, pattern, algorithm);
+  for (CheckCost& run : runs) run = measure_in_child(bidder, algorithm);
   CheckCost median;
   for (const auto field : {&CheckCost::milliseconds, &CheckCost::second_root_milliseconds, &CheckCost::mebibytes}) {
     std::sort(runs.begin(), runs.end(), [field](const auto& a, const auto& b) { return a.*field < b.*field; });
@@ -141,13 +139,17 @@ CheckCost median_cost(const core::Model& model, const Pattern& pattern, const st
 
 void report_topology(int ranks, int per_machine, const core::Modules& modules, const Settings& settings) {
   const tutti_machine_description_t machine{sizeof machine, ranks, per_machine, per_machine};
-  const core::Model model{transport::Topology::describe(machine, settings), modules, settings, 0, ""};
+  const auto topology = transport::Topology::describe(machine, settings);
+  const exec::Geometry geometry{*topology, 0};
+  const core::CostModel costs{*topology, geometry};
+  const core::Bidder bidder{topology->view(), geometry, costs};
   CheckCost worst;
   std::string slowest;
   for (const auto& module : modules) {
-    for (const tutti_variant_t& variant : module->variants) {
+    for (std::uint32_t index = 0; index < module->variants.size(); ++index) {
+      const tutti_variant_t& variant = module->variants[index];
       const std::string algorithm = fmt::format("{}/{}", module->table.name, variant.name);
-      const CheckCost cost = median_cost(model, core::pattern_of(variant), algorithm);
+      const CheckCost cost = median_cost(bidder, {module.get(), index, algorithm, &core::pattern_of(variant)});
       if (cost.milliseconds > worst.milliseconds) slowest = fmt::format("{} {}", variant.collective, algorithm);
       worst = {std::max(worst.milliseconds, cost.milliseconds),
                std::max(worst.second_root_milliseconds, cost.second_root_milliseconds),

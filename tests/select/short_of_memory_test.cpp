@@ -14,7 +14,9 @@ thread_local std::uint64_t allocations_left = 0;
 }  // namespace
 
 [[gnu::noinline]] void* operator new(std::size_t bytes) {
-  if (allocations_left != 0 && --allocations_left == 0) throw std::bad_alloc{};
+  const bool fails = allocations_left == 1;
+  if (allocations_left != 0) --allocations_left;
+  if (fails) throw std::bad_alloc{};
   if (void* memory = std::malloc(bytes == 0 ? 1 : bytes)) return memory;
   throw std::bad_alloc{};
 }

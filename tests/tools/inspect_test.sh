@@ -9,7 +9,7 @@ TUTTI_TIMEOUT=5 expect "info names a misspelt setting" 2 "TUTTI_TIMEOUT" info
 steering=$'\e]0;x\a\n\xff\xc2\x9b' shown='\\x1b]0;x\\x07\\n[^\\]+\\x9b'
 TUTTI_MODULE_PATH=$scratch/$steering:$scratch expect "info warns of useless module paths, and shows them as text" 0 \
   "MODULE_PATH +$scratch/$shown.*Warnings.*/$shown was refused.*warning: .*holds no file" info
-tr -d '\033\a' <"$scratch/output" | cmp -s - "$scratch/output"
+[[ $(<"$scratch/output") != *[$'\e\a']* ]]
 verdict "info prints no control character" $?
 sed 's/channels=1"/channels=1 "/' "$(dirname "$0")/../select/tuning-0.1.json" >"$scratch/tuning.json"
 TUTTI_TUNING_FILE=$scratch/tuning.json expect "info warns of a tuning table that fits no job" 0 "warning: .*fits no job" info
