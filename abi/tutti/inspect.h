@@ -78,7 +78,7 @@ TUTTI_API const char* tutti_model_tuning_key(const tutti_model_t* model);
 /** Lists the variants that serve `call->collective`, cheapest first and declined ones last. The first `capacity` go
  *  to `candidates`, whose first `struct_size` is the stride; their whole number goes to `*count`. Of `options`, which
  *  may be NULL, `algorithm` and the hint flags count. `call->element_bytes` may be 0. Variants whose plans fail the
- *  check before a first run are declined, as in a call. */
+ *  check before a first run are declined, as in a call, with a text that starts "its plan fails verification". */
 TUTTI_API tutti_status_t tutti_model_candidates(const tutti_model_t* model, const tutti_call_facts_t* call,
                                                 const tutti_options_t* options, tutti_candidate_t* candidates,
                                                 uint32_t capacity, uint32_t* count);

@@ -180,8 +180,11 @@ int explain_command(const ExplainOptions& options) {
       show_plans(options, model.get(), call, winner->algorithm, title);
     } else {
       if (!options.json) fmt::print("no algorithm serves this call\n");
-      if (options.algorithm.find('/') != std::string::npos && offers_plan(model.get(), call, hints.algorithm)) {
-        show_plans(options, model.get(), call, hints.algorithm, title);  // Its author needs to see a wrong one most.
+      // The author of a wrong plan needs to see it most.
+      for (const tutti_candidate_t& candidate : candidates) {
+        if (options.algorithm == candidate.algorithm && has_wrong_plan(candidate)) {
+          show_plans(options, model.get(), call, candidate.algorithm, title);
+        }
       }
       code = 1;
     }

@@ -175,11 +175,9 @@ class PlanDrawing {
 
 }  // namespace
 
-bool offers_plan(const tutti_model_t* model, const tutti_call_facts_t& call, const char* algorithm) {
-  tutti_plan_t* plan = nullptr;
-  const tutti_status_t status = tutti_model_plan(model, &call, algorithm, 0, &plan);
-  tutti_plan_destroy(plan);
-  return status != TUTTI_ERROR_UNSUPPORTED;
+bool has_wrong_plan(const tutti_candidate_t& candidate) {
+  return candidate.declined != nullptr &&
+         std::string_view{candidate.declined}.starts_with("its plan fails verification");
 }
 
 std::string plan_text(const tutti_plan_t* plan) {

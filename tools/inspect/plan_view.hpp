@@ -7,8 +7,8 @@
 
 namespace tutti::tools {
 
-/// Whether `algorithm` is willing to serve the call, be its plan right or wrong.
-[[nodiscard]] bool offers_plan(const tutti_model_t* model, const tutti_call_facts_t& call, const char* algorithm);
+/// Whether it is the library that declines the candidate, because of its plan.
+[[nodiscard]] bool has_wrong_plan(const tutti_candidate_t& candidate);
 
 /// A line for each step of each channel.
 [[nodiscard]] std::string plan_text(const tutti_plan_t* plan);

@@ -135,13 +135,12 @@ void check_on(Subject& subject, const tutti_model_t* model, const Place& place, 
     const tutti_candidate_t bid = bid_of(model, call, subject.algorithm);
     const std::string where = fmt::format("{} ranks on {}, {} {} elements, root {}: ", ranks, place.name, call.count,
                                           tutti_dtype_name(call.dtype), call.root);
+    if (has_wrong_plan(bid)) {
+      ++subject.plans.checked;
+      subject.plans.failure = where + bid.declined;
+      return;
+    }
     if (bid.declined != nullptr) {
-      // Where the variant is willing, it is the library that declines, for a wrong plan.
-      if (offers_plan(model, call, subject.algorithm.c_str())) {
-        ++subject.plans.checked;
-        subject.plans.failure = where + bid.declined;
-        return;
-      }
       subject.plans.skipped = fmt::format("it declines every call tried: {}", bid.declined);
       continue;
     }
