@@ -13,9 +13,10 @@ namespace tutti {
 /// The most verbose level that any sink wants.
 extern std::atomic<std::int32_t> log_threshold;
 
-/// Turns on what TUTTI_LOG and TUTTI_LOG_FILE ask for, for the whole process.
+/// Turns on what TUTTI_LOG and TUTTI_LOG_FILE ask for, for the whole process, and mentions ignored variables.
 void configure_log(const Settings& settings);
 void set_log_callback(std::int32_t level, tutti_log_fn callback, void* user_data);
+/// Writes one printable line. It works in exit handlers and in forked children.
 void write_log(std::int32_t level, std::int32_t rank, fmt::string_view format, fmt::format_args arguments) noexcept;
 
 [[nodiscard]] inline bool log_enabled(std::int32_t level) {

@@ -6,13 +6,13 @@
 #include <array>
 #include <charconv>
 #include <limits>
-#include <numeric>
 #include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/spelling.hpp"
 #include "base/text.hpp"
 
 namespace tutti {
@@ -20,6 +20,7 @@ namespace {
 
 constexpr std::string_view kSettingPrefix = "TUTTI_";
 constexpr std::size_t kLongestSetting = 4096;
+constexpr std::size_t kLongestName = 64;
 
 /// How one field is read and shown. `read` returns what it expected, or nothing if the text was good.
 struct SettingCodec {
@@ -166,35 +167,63 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_TRACE", text_codec<&Settings::trace>(), "Where to write a timeline for Perfetto"},
 });
 
-std::size_t setting_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = row[i];
-      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+/// A name without its prefix, in the form that is compared.
+std::string setting_stem(std::string_view name) {
+  const std::string lower = in_lower_case(trimmed(name).substr(0, kLongestName));
+  return lower.starts_with(in_lower_case(kSettingPrefix)) ? lower.substr(kSettingPrefix.size()) : lower;
+}
+
+const SettingEntry* find_setting(std::string_view name) {
+  const std::string wanted = in_lower_case(trimmed(name));
+  const auto* found = std::find_if(kSettingTable.begin(), kSettingTable.end(),
+                                   [&](const SettingEntry& entry) { return wanted == in_lower_case(entry.name); });
+  return found == kSettingTable.end() ? nullptr : found;
+}
+
+/// Kubernetes and Docker name variables after each Service or linked container, which may be called tutti-anything.
+bool is_service_link(const std::string& stem) {
+  const std::string words = "_" + stem + "_";
+  return words.ends_with("_name_") || words.find("_port_") != std::string::npos ||
+         words.find("_service_") != std::string::npos || words.find("_env_") != std::string::npos;
+}
+
+/// The setting that `name` was surely meant to be, if any.
+const SettingEntry* intended_setting(std::string_view name) {
+  // How these begin is far from the real name in letters, but not in meaning.
+  constexpr auto kGuesses = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"timeout", "TUTTI_TIMEOUT_MS"},
+      {"log_level", "TUTTI_LOG"},
+      {"world_size", "TUTTI_SIZE"},
+      {"channels", "TUTTI_MAX_CHANNELS"},
+  });
+  const std::string stem = setting_stem(name);
+  if (is_service_link(stem)) return nullptr;
+  for (const auto& [start, real] : kGuesses) {
+    if (stem.starts_with(start)) return find_setting(real);
+  }
+  const SettingEntry* best = nullptr;
+  const auto distance = [&](const SettingEntry& entry) { return edit_distance(stem, setting_stem(entry.name)); };
+  for (const SettingEntry& entry : kSettingTable) {
+    if (is_near_miss(stem, setting_stem(entry.name)) && (best == nullptr || distance(entry) < distance(*best))) {
+      best = &entry;
     }
   }
-  return row.back();
+  return best;
 }
 
-const SettingEntry& find_setting(std::string_view name) {
-  const std::string_view shown = trimmed(name).substr(0, 64);
-  const std::string wanted = in_lower_case(shown);
-  for (const SettingEntry& entry : kSettingTable) {
-    if (wanted == in_lower_case(entry.name)) return entry;
+[[noreturn]] void refuse_setting_name(std::string_view name) {
+  const std::string stem = setting_stem(name);
+  const auto distance = [&](const SettingEntry& entry) { return edit_distance(stem, setting_stem(entry.name)); };
+  const SettingEntry* nearest = intended_setting(name);
+  if (nearest == nullptr) {
+    nearest = std::min_element(kSettingTable.begin(), kSettingTable.end(),
+                               [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
   }
-  const auto distance = [&](const SettingEntry& entry) { return setting_distance(wanted, in_lower_case(entry.name)); };
-  const auto* nearest = std::min_element(kSettingTable.begin(), kSettingTable.end(),
-                                         [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
-  fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is not a setting; did you mean {}? Correct it or unset it", shown,
-       nearest->name);
+  fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is not a setting; did you mean {}? Correct it or unset it",
+       trimmed(name).substr(0, kLongestName), nearest->name);
 }
 
-void assign_setting(Settings& settings, std::string_view name, std::string_view value) {
-  const SettingEntry& entry = find_setting(name);
+void assign_setting(Settings& settings, const SettingEntry& entry, std::string_view value) {
   if (value.size() > kLongestSetting) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is {} bytes long; keep it to {}", entry.name, value.size(), kLongestSetting);
   }
@@ -213,8 +242,14 @@ Settings Settings::load(std::span<const tutti_param_t> overrides) {
   for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
     const std::string_view text{*variable};
     const std::size_t equals = text.find('=');
-    if (text.starts_with(kSettingPrefix) && equals != std::string_view::npos) {
-      assign_setting(settings, text.substr(0, equals), text.substr(equals + 1));
+    if (!text.starts_with(kSettingPrefix) || equals == std::string_view::npos) continue;
+    const std::string_view name = text.substr(0, equals);
+    if (const SettingEntry* entry = find_setting(name)) {
+      assign_setting(settings, *entry, text.substr(equals + 1));
+    } else if (intended_setting(name) != nullptr) {
+      refuse_setting_name(name);
+    } else {
+      settings.ignored.emplace_back(name);
     }
   }
   settings.apply(overrides);
@@ -226,7 +261,10 @@ void Settings::apply(std::span<const tutti_param_t> overrides) {
     if (setting.key == nullptr || setting.value == nullptr) {
       fail(TUTTI_ERROR_INVALID_ARGUMENT, "a setting has a null key or value; give both as text");
     }
-    assign_setting(*this, setting.key, setting.value);
+    const SettingEntry* entry = find_setting(setting.key);
+    if (entry == nullptr) refuse_setting_name(setting.key);
+    assign_setting(*this, *entry, setting.value);
+    if (entry->name == "TUTTI_RANK") rank_from_config = rank >= 0;
   }
 }
 

@@ -45,6 +45,10 @@ struct Settings {
   std::string log_file;
   std::string trace;
 
+  // These are no settings, but say how the settings were read.
+  bool rank_from_config = false;     ///< The program itself gave TUTTI_RANK, so no launcher's rank replaces it.
+  std::vector<std::string> ignored;  ///< Names of the TUTTI_ variables that are meant for someone else.
+
   struct Row {
     std::string name;
     std::string value;  ///< In canonical form; the token is hidden.
@@ -52,9 +56,9 @@ struct Settings {
     bool agreed;
   };
 
-  /// Reads the environment and then `overrides`. An unknown TUTTI_ name or a bad value is refused by name.
+  /// Reads the environment and then `overrides`. A bad value or a near miss of a name is refused by name.
   [[nodiscard]] static Settings load(std::span<const tutti_param_t> overrides = {});
-  /// Applies `overrides` on top of these.
+  /// Applies `overrides` on top of these. Any unknown name is refused.
   void apply(std::span<const tutti_param_t> overrides);
   [[nodiscard]] std::vector<Row> rows() const;
 };

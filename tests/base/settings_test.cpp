@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/error.hpp"
@@ -45,6 +46,51 @@ TEST_CASE("a misspelt name or a bad value is refused by name") {
   refused("TUTTI_GPU_DIRECT", "maybe", "one of auto, on, off");
   refused("TUTTI_ROOT", std::string(5000, 'x').c_str(), "5000 bytes long");
   refused("TUTTI_LOG", nullptr, "null");
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs.
+Settings loaded_with(const std::string& name) {
+  struct Unset {
+    const std::string& name;
+    ~Unset() { ::unsetenv(name.c_str()); }
+  } const unset{name};
+  ::setenv(name.c_str(), "tcp://192.0.2.1:80", 1);
+  return Settings::load();
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+TEST_CASE("a near miss in the environment is refused") {
+  for (const auto& [name, meant] : std::vector<std::pair<std::string, std::string>>{{"ALGORITM", "ALGORITHM"},
+                                                                                    {"ALGO", "ALGORITHM"},
+                                                                                    {"RNAK", "RANK"},
+                                                                                    {"LOGS", "LOG"},
+                                                                                    {"LOGFILE", "LOG_FILE"},
+                                                                                    {"LOG_LEVEL", "LOG"},
+                                                                                    {"TIMEOUT", "TIMEOUT_MS"},
+                                                                                    {"TIMEOUT_SECONDS", "TIMEOUT_MS"},
+                                                                                    {"MAX_NCHANNELS", "MAX_CHANNELS"},
+                                                                                    {"REPRODUCABLE", "REPRODUCIBLE"}}) {
+    const std::string words = fmt::format("TUTTI_{} is not a setting; did you mean TUTTI_{}?", name, meant);
+    CHECK_THROWS_WITH_AS(loaded_with("TUTTI_" + name), doctest::Contains(words.c_str()), Error);
+  }
+}
+
+TEST_CASE("other programs' variables are ignored in the environment, and refused in a config") {
+  std::vector<std::string> names{"TUTTI_HOME", "TUTTI_DIR", "TUTTI_ROOT_DIR", "TUTTI_VERSION", "TUTTI_"};
+  std::vector<std::string> services{"TUTTI", "TUTTI_HEAD", "TUTTI_TIMEOUT"};
+  for (const Settings::Row& row : Settings{}.rows()) services.push_back(row.name);
+  for (const std::string& service : services) {
+    for (const char* link : {"_SERVICE_HOST", "_SERVICE_PORT", "_SERVICE_PORT_HTTP", "_PORT", "_PORT_80_TCP",
+                             "_PORT_53_UDP_PROTO", "_PORT_80_TCP_PORT", "_PORT_80_TCP_ADDR", "_NAME", "_ENV_LANG"}) {
+      names.push_back(service + link);
+    }
+  }
+  for (const std::string& name : names) {
+    CAPTURE(name);
+    const std::vector<std::string> ignored = loaded_with(name).ignored;
+    CHECK(std::count(ignored.begin(), ignored.end(), name) == 1);
+    CHECK_THROWS_WITH_AS(settings_with({{name.c_str(), "1"}}), doctest::Contains("is not a setting"), Error);
+  }
 }
 
 TEST_CASE("overrides win over the environment, and an empty one restores the default") {
