@@ -14,8 +14,11 @@ constexpr int kFuzzedRanks = 24;
 void take_frame(Meeting& meeting, Roster& roster, Frame frame) {
   const bool hangs_up = frame.kind == FrameKind::kRefused;
   Hub::Event event{.connection = 1 + (frame.topic % 8U)};
-  if (frame.kind == FrameKind::kHello && (meeting.gathering() || meeting.owes_news(frame.body))) {
+  if (frame.kind == FrameKind::kHello && (meeting.gathering() || meeting.owes_news(frame.topic))) {
     meeting.hello(event.connection, frame.body);
+  }
+  if (frame.kind == FrameKind::kGiveUp) {
+    meeting.give_up(frame.topic, tutti::Reader{frame.body}.get<std::int32_t>(), decode_error(frame.body));
   }
   if (frame.kind == FrameKind::kCards) (void)decode_cards(frame.body);
   const bool is_hello = frame.kind == FrameKind::kHello;

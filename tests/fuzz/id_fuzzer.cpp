@@ -11,7 +11,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   // Few inputs pass an id's checksum, so each also becomes the address of a sound one.
   Invitation sound{tutti::Reader{std::as_bytes(std::span{id.bytes})}.get<Address>()};
   sound.address.family = size % 2 == 0 ? AF_INET : AF_INET6;
-  if (Invitation::decode(sound.encode()).address != sound.address) std::abort();
+  if (sound.address.family == AF_INET) std::fill(sound.address.host.begin() + 4, sound.address.host.end(), 0);
+  sound.alternatives.assign(size % 20, sound.address);
+  const Invitation decoded = Invitation::decode(sound.encode());
+  if (decoded.address != sound.address || decoded.alternatives.size() > sound.alternatives.size()) std::abort();
+  for (const Address& alternative : decoded.alternatives) {
+    if (alternative != sound.address) std::abort();
+  }
   if (sound.address.port != 0 && HostAndPort::parse(sound.address.text()).port != sound.address.port) std::abort();
   try {
     (void)Invitation::decode(id).address.text();

@@ -25,6 +25,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   for (const std::string_view line : tutti::split_at({reinterpret_cast<const char*>(data), size}, '\n')) {
     variables.emplace(line.substr(0, line.find('=')), line.substr(line.find('=') + 1));
   }
+  const std::string shown = tutti::printable({reinterpret_cast<const char*>(data), size});
+  if (tutti::printable(shown) != shown || shown.find_first_of("\n\r\x1b") != std::string::npos) std::abort();
   tutti::Settings settings;
   for (const auto& [name, value] : variables) {
     try {

@@ -8,12 +8,14 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <optional>
 #include <tuple>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/thread.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -43,6 +45,19 @@ std::optional<std::size_t> place_in_filter(std::string_view name, std::string_vi
     if (!excluding) ++included;
   }
   return included == 0 ? 0 : place;
+}
+
+/// Returns the error code of getaddrinfo().
+int look_up_host(const HostAndPort& place, int flags, std::vector<Address>& addresses) {
+  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = ::getaddrinfo(place.host.c_str(), nullptr, &hints, &found); error != 0) return error;
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner{found, ::freeaddrinfo};
+  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
+    const Address address = Address::from(entry->ai_addr).at_port(place.port);
+    if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) addresses.push_back(address);
+  }
+  return 0;
 }
 
 }  // namespace
@@ -92,29 +107,42 @@ HostAndPort HostAndPort::parse(std::string_view text) {
   const bool bracketed = name.size() >= 2 && name.front() == '[' && name.back() == ']';
   if (bracketed) name = name.substr(1, name.size() - 2);
   const std::int64_t number = colon == std::string_view::npos ? 0 : parse_integer(text.substr(colon + 1)).value_or(0);
-  if (name.empty() || number < 1 || number > 65535 || (!bracketed && name.find(':') != std::string_view::npos)) {
+  // A name that is not found is tried until the timeout, so one that can never be found must be refused here.
+  const bool malformed = name.empty() || name.size() > 254 || printable(name) != name ||
+                         name.find_first_of(" /\\,;$=@\"'(){}[]<>") != std::string_view::npos;
+  if (malformed || number < 1 || number > 65535 || (!bracketed && name.find(':') != std::string_view::npos)) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT,
          "\"{}\" is not an address; give TUTTI_ROOT as host:port or [IPv6]:port, with a port from 1 to 65535", text);
   }
   return {std::string{name}, static_cast<std::uint16_t>(number)};
 }
 
-Address HostAndPort::resolve() const {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
+std::string HostAndPort::text() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
+}
+
+std::optional<Address> HostAndPort::numeric() const {
+  std::vector<Address> addresses;
+  if (look_up_host(*this, AI_NUMERICHOST, addresses) != 0) return std::nullopt;
+  return addresses.front();
+}
+
+std::vector<Address> HostAndPort::resolve_all() const {
+  std::vector<Address> addresses;
+  if (const int error = look_up_host(*this, 0, addresses); error != 0) {
     fail(TUTTI_ERROR_SYSTEM, "cannot find the host \"{}\" ({}); check TUTTI_ROOT, or give an IP address there", host,
          ::gai_strerror(error));
   }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner{found, ::freeaddrinfo};
-  // All ranks must take the same address, and machines sort the two families differently.
-  const addrinfo* best = found;
-  for (const addrinfo* entry = found; entry != nullptr && best->ai_family != AF_INET; entry = entry->ai_next) {
-    if (entry->ai_family == AF_INET) best = entry;
-  }
-  Address address = Address::from(best->ai_addr);
-  address.port = port;
-  return address;
+  // Ranks should end up on one network, and machines sort the two families differently.
+  std::stable_partition(addresses.begin(), addresses.end(), [](const Address& one) { return one.family == AF_INET; });
+  return addresses;
+}
+
+std::future<std::vector<Address>> HostAndPort::resolve_in_background() const {
+  auto task = std::make_shared<std::packaged_task<std::vector<Address>()>>([*this] { return resolve_all(); });
+  auto result = task->get_future();
+  start_thread("tutti-lookup", [task] { (*task)(); }).detach();
+  return result;
 }
 
 std::vector<Interface> list_interfaces() {
@@ -136,25 +164,33 @@ std::vector<Interface> list_interfaces() {
   return interfaces;
 }
 
-Interface choose_interface(std::span<const Interface> interfaces, std::string_view filter) {
-  const Interface* best = nullptr;
-  std::tuple<std::size_t, int, bool> best_order;
+bool is_own_address(const Address& address) {
+  if (address.is_loopback()) return true;
+  const std::vector<Interface> interfaces = list_interfaces();
+  return std::any_of(interfaces.begin(), interfaces.end(),
+                     [&](const Interface& interface) { return interface.address == address.at_port(0); });
+}
+
+std::vector<Interface> sort_interfaces(std::span<const Interface> interfaces, std::string_view filter,
+                                       const Address& proven) {
+  std::multimap<std::tuple<std::size_t, bool, int, bool>, const Interface*> allowed;
   std::string present;
   for (const Interface& interface : interfaces) {
     present += fmt::format("{}{} {}", present.empty() ? "" : ", ", interface.name, interface.address.text());
-    const auto place = place_in_filter(interface.name, filter);
-    if (!place) continue;
-    const std::tuple order{*place, interface_grade(interface), interface.address.family == AF_INET6};
-    if (best == nullptr || order < best_order) {
-      best = &interface;
-      best_order = order;
+    if (const auto place = place_in_filter(interface.name, filter)) {
+      allowed.emplace(std::tuple{*place, interface.address != proven.at_port(0), interface_grade(interface),
+                                 interface.address.family == AF_INET6},
+                      &interface);
     }
   }
-  if (best == nullptr) {
+  if (allowed.empty()) {
     fail(TUTTI_ERROR_SYSTEM, "no running network interface fits TUTTI_INTERFACE=\"{}\"; name one of these: {}", filter,
          present.empty() ? "none is up, so bring up lo" : present);
   }
-  return *best;
+  std::vector<Interface> sorted;
+  sorted.reserve(allowed.size());
+  for (const auto& [order, interface] : allowed) sorted.push_back(*interface);
+  return sorted;
 }
 
 }  // namespace tutti::transport

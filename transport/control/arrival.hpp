@@ -18,4 +18,9 @@ struct Arrival {
 [[nodiscard]] Arrival arrive(Hub& hub, const Ticket& ticket, const Settings& settings, const Failure& failure,
                              Deadline deadline);
 
+/// For a rank that has failed before it could call arrive(): makes the others fail with "rank N: cause", where they
+/// would wait out their timeout. It waits a few seconds at most for ranks that are not up yet. arrive() and MeetingHost
+/// report their own failures; a second report would fail the job's next meeting.
+void report_failed_join(const Ticket& ticket, const Settings& settings, const Error& error) noexcept;
+
 }  // namespace tutti::transport

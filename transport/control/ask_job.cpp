@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cerrno>
+#include <set>
 #include <unordered_map>
 
 #include "base/text.hpp"
@@ -13,27 +14,41 @@ using Reports = std::vector<std::optional<std::string>>;
 
 constexpr int kQuestionNapMs = 20;
 
-Frame ask_meeting_point(Hub& hub, const Address& address, const std::string& token, std::int32_t timeout_ms) {
-  const ConnectionId connection = hub.open(dial(address), Secret::from_token(trimmed(token)));
-  hub.send(connection, {.kind = FrameKind::kAsk});
-  for (const Deadline deadline{timeout_ms}; !deadline.passed();) {
+/// Asks at all of the host's addresses at once, and takes the first answer.
+Frame ask_meeting_point(const HostAndPort& place, const std::string& token, std::int32_t timeout_ms) {
+  Hub hub{partition_patience_ms(-1), kLargestFrame};
+  std::vector<Address> addresses = place.resolve_all();
+  // A meeting point whose name means loopback listens at 127.0.0.1, whichever such address the name has.
+  if (!place.numeric() && addresses.front().is_loopback()) addresses = {kLoopbackAddress.at_port(place.port)};
+  for (const Address& address : addresses) {
+    hub.send(hub.open(dial(address), Secret::from_token(trimmed(token))), {.kind = FrameKind::kAsk});
+  }
+  std::set<ConnectionId> failed;
+  bool refused = false;
+  int error = ECONNRESET;
+  for (const Deadline deadline{timeout_ms}; failed.size() < addresses.size() && !deadline.passed();) {
     hub.wait(kQuestionNapMs);
     hub.poll();
-    auto event = hub.next_event();
-    if (!event) continue;
-    hub.close(connection);
-    if (event->frame && event->frame->kind == FrameKind::kRefused) {
-      fail(TUTTI_ERROR_MISMATCH, "the job at {} refused the token; give the TUTTI_TOKEN that its ranks have",
-           address.text());
+    while (auto event = hub.next_event()) {
+      const FrameKind kind = event->frame ? event->frame->kind : FrameKind::kCount;
+      if (event->frame && (kind == FrameKind::kAttendance || kind == FrameKind::kDirectory)) {
+        return std::move(*event->frame);
+      }
+      refused = refused || kind == FrameKind::kRefused;
+      if (event->error != 0) error = event->error;
+      failed.insert(event->connection);
     }
-    if (event->frame && (event->frame->kind == FrameKind::kAttendance || event->frame->kind == FrameKind::kDirectory)) {
-      return std::move(*event->frame);
-    }
+  }
+  if (refused) {
+    fail(TUTTI_ERROR_MISMATCH, "the job at {} refused the token; give the TUTTI_TOKEN that its ranks have",
+         place.text());
+  }
+  if (failed.size() == addresses.size()) {
     fail(TUTTI_ERROR_SYSTEM, "no Tutti job answers at {} ({}); give the TUTTI_ROOT of a job whose rank 0 still runs",
-         address.text(), describe_errno(event->error == 0 ? ECONNRESET : event->error));
+         place.text(), describe_errno(error));
   }
   fail(TUTTI_ERROR_TIMEOUT, "rank 0 did not answer at {} within {} ms; it may be stopped, or the address wrong",
-       address.text(), timeout_ms);
+       place.text(), timeout_ms);
 }
 
 /// Asks each rank itself, so that one that is stopped hides no other.
@@ -64,8 +79,7 @@ Reports ask_ranks(Hub& hub, const Secret& secret, const std::vector<Card>& cards
 }  // namespace
 
 Reports ask_job(const std::string& address, const std::string& token, std::int32_t timeout_ms) {
-  Hub hub{partition_patience_ms(-1), kLargestFrame};
-  const Frame answer = ask_meeting_point(hub, HostAndPort::parse(address).resolve(), token, timeout_ms);
+  const Frame answer = ask_meeting_point(HostAndPort::parse(address), token, timeout_ms);
   if (answer.kind == FrameKind::kAttendance) {
     Reports reports(answer.body.size());
     for (std::size_t rank = 0; rank < reports.size(); ++rank) {
@@ -75,6 +89,7 @@ Reports ask_job(const std::string& address, const std::string& token, std::int32
   }
   Reader reader{answer.body};
   const auto secret = reader.get<Secret>();
+  Hub hub{partition_patience_ms(-1), kLargestFrame};
   return ask_ranks(hub, secret, decode_cards(reader.get_bytes()), timeout_ms);
 }
 

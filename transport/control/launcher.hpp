@@ -1,24 +1,25 @@
 #pragma once
 
-#include <functional>
 #include <string>
-#include <string_view>
 
+#include "transport/control/environment.hpp"
 #include "transport/control/mesh.hpp"
 
 namespace tutti::transport {
-
-/// Gives a variable's value, or empty text.
-using Environment = std::function<std::string(const char* name)>;
 
 /// What a launcher says about this process.
 struct Launch {
   std::string launcher;  ///< Empty if there is none.
   std::int32_t rank = 0;
   std::int32_t size = 1;
-  std::string root;  ///< host:port, where the launcher says enough to derive one.
+  std::string root;              ///< host:port, where the launcher says enough to derive one.
+  bool port_is_derived = false;  ///< Another job may have derived it too.
+  std::string job;               ///< Ranks that differ in this never meet.
 };
 
-[[nodiscard]] Launch read_launch(const Settings& settings, const Environment& environment);
+/// Launchers nest, and each inherits the variables of those around it. This reads only the innermost one's.
+[[nodiscard]] Launch read_launch(const Settings& settings, const Environment& environment,
+                                 const Ancestry& ancestry = {});
+[[nodiscard]] Ticket ticket_for(const Launch& launch, const Settings& settings);
 
 }  // namespace tutti::transport

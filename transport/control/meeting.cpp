@@ -6,21 +6,34 @@
 
 namespace tutti::transport {
 
-Meeting::Meeting(Hub& hub) : hub_{hub}, admission_{Secret::random(), random_word()}, own_process_{process_key()} {}
+Meeting::Meeting(Hub& hub, std::string advice)
+    : hub_{hub}, advice_{std::move(advice)}, admission_{Secret::random(), random_word()}, own_process_{process_key()} {}
 
 void Meeting::hello(ConnectionId connection, std::span<const std::byte> body) {
+  std::optional<std::int32_t> rank;
   try {
     const Hello hello = Hello::decode(body);
+    rank = hello.rank;
     arrived_.insert(hello.rank);
     largest_size_ = std::max(largest_size_, hello.size);
-    if (!error_) return admit(connection, hello);
+    if (!error_) return check_in(connection, hello);
   } catch (const Error& error) {
     fail(error);
+  } catch (...) {
+    if (rank) arrived_.erase(*rank);  // It gets no answer, so the news is still owed to it.
+    throw;
   }
   if (error_) hub_.send(connection, failure_frame(*error_));
 }
 
-void Meeting::admit(ConnectionId connection, const Hello& hello) {
+void Meeting::give_up(std::int32_t rank, std::int32_t size, const Error& error) {
+  if (rank < 0 || rank >= TUTTI_MAX_RANKS || size > TUTTI_MAX_RANKS) return;
+  arrived_.insert(rank);
+  largest_size_ = std::max(largest_size_, size);
+  fail(blame_rank(rank, error));
+}
+
+void Meeting::check_in(ConnectionId connection, const Hello& hello) {
   if (!first_) first_ = hello;
   if (hello.size != first_->size) {
     tutti::fail(TUTTI_ERROR_MISMATCH, "rank {} says the size is {}, but rank {} says {}; give all ranks the same size",
@@ -36,6 +49,38 @@ void Meeting::admit(ConnectionId connection, const Hello& hello) {
     broadcast(FrameKind::kHost, Writer{}.put(hello.rank).take());
   }
 
+  if (hello.card.address.family == AF_UNSPEC) {
+    waiting_.emplace(connection, hello.rank);
+    without_address_.insert(connection);
+    without_route_.push_back(connection);
+    hub_.send(connection, {.kind = FrameKind::kWelcome});  // From here on, a hang-up means that the host is gone.
+  } else {
+    if (!first_with_address_ && !hello.card.address.is_loopback()) first_with_address_ = hello;
+    admit(connection, hello);
+  }
+  send_routes();
+}
+
+void Meeting::send_routes() {
+  if (without_route_.empty() || !first_) return;
+  if (!route_) {
+    if (first_with_address_ && is_own_address(first_with_address_->dialled)) {
+      route_ = first_with_address_->dialled.at_port(0);
+    } else if (first_with_address_) {
+      route_ = source_towards(first_with_address_->card.address);  // What it dialled was translated on the way.
+    } else if (std::cmp_equal(cards_.size(), first_->size)) {
+      route_ = Address{};  // All ranks are on this machine.
+    } else if (waiting_.size() < descriptor_limit() / 2) {
+      return;
+    }
+    if (!route_) route_ = choose_interface(list_interfaces(), "").address;
+  }
+  for (const ConnectionId connection : std::exchange(without_route_, {})) {
+    hub_.send(connection, frame_of(FrameKind::kRoute, *route_));
+  }
+}
+
+void Meeting::admit(ConnectionId connection, const Hello& hello) {
   Admission admission = admission_;
   admission.stay = hello.rank == 0 || waiting_.size() < descriptor_limit() / 2 ? 1 : 0;
   if (admission.stay != 0) waiting_.emplace(connection, hello.rank);
@@ -43,7 +88,7 @@ void Meeting::admit(ConnectionId connection, const Hello& hello) {
   hub_.send(connection, frame_of(FrameKind::kAdmitted, admission));
   if (host_rank_) hub_.send(connection, frame_of(FrameKind::kHost, *host_rank_));
 
-  complete_ = std::cmp_equal(cards_.size(), hello.size);
+  complete_ = std::cmp_equal(cards_.size(), hello.size) && without_address_.empty();
   if (complete_) {
     Writer table;
     for (const auto& [rank, card] : cards_) table.put(card);
@@ -56,6 +101,13 @@ bool Meeting::take(const Hub::Event& event) {
   if (found == waiting_.end()) return false;
   const std::int32_t rank = found->second;
   waiting_.erase(found);
+  if (without_address_.erase(event.connection) != 0 && event.frame && event.frame->kind == FrameKind::kHello &&
+      !error_) {
+    const Hello hello = Hello::decode(event.frame->body);
+    cards_.at(rank) = hello.card;
+    admit(event.connection, hello);
+    return true;
+  }
   hub_.close(event.connection);
   if (event.frame && event.frame->kind == FrameKind::kFailure) {
     fail(decode_error(event.frame->body));
@@ -70,29 +122,37 @@ void Meeting::check_time() {
   if (!gathering() || Clock::now() < deadline_) return;
   fail(
       {TUTTI_ERROR_TIMEOUT, fmt::format("{} did not arrive in time; check that all {} ranks were started with the same "
-                                        "id or TUTTI_ROOT and TUTTI_TOKEN, or raise TUTTI_TIMEOUT_MS",
-                                        missing_ranks(), largest_size_)});
+                                        "id or TUTTI_ROOT and TUTTI_TOKEN, or raise TUTTI_TIMEOUT_MS{}",
+                                        missing_ranks(), largest_size_, advice_)});
 }
 
 void Meeting::fail(const Error& error) {
   if (error_) return;
   error_ = error;
-  deadline_ = Clock::now() + std::chrono::seconds{found_mismatch() ? 10 : 2};
-  broadcast(FrameKind::kFailure, encode_error(error));
+  deadline_ = Clock::now() + std::chrono::seconds{has_news() ? 10 : 2};
+  try {
+    broadcast(FrameKind::kFailure, encode_error(error));
+  } catch (...) {
+    hang_up();
+  }
 }
 
-bool Meeting::owes_news(std::span<const std::byte> hello_body) const {
-  return error_ && (hello_body.size() != sizeof(Hello) || !arrived_.contains(Reader{hello_body}.get<Hello>().rank));
+void Meeting::hang_up() {
+  hung_up_ = true;
+  for (const auto& [connection, rank] : waiting_) hub_.close(connection);
 }
 
 bool Meeting::over() const {
+  if (hung_up_) return true;
   if (!error_) return complete_ && waiting_.empty();
   return Clock::now() >= deadline_ || (largest_size_ > 0 && std::cmp_equal(arrived_.size(), largest_size_));
 }
 
 Bytes Meeting::attendance() const {
   Bytes present(static_cast<std::size_t>(largest_size_));
-  for (const std::int32_t rank : arrived_) present[static_cast<std::size_t>(rank)] = std::byte{1};
+  for (const std::int32_t rank : arrived_) {
+    if (rank < largest_size_) present[static_cast<std::size_t>(rank)] = std::byte{1};
+  }
   return present;
 }
 

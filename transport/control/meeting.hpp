@@ -14,30 +14,42 @@ namespace tutti::transport {
 /// that it has joined, it also hears from here of any that fails or dies.
 class Meeting {
  public:
-  explicit Meeting(Hub& hub);
+  /// `advice` is added to the error about ranks that did not arrive.
+  explicit Meeting(Hub& hub, std::string advice = {});
 
   void hello(ConnectionId connection, std::span<const std::byte> body);
+  /// Fails the meeting for a rank that will not say hello. `size` is 0 if unknown.
+  void give_up(std::int32_t rank, std::int32_t size, const Error& error);
   /// Returns false if the connection is not one of this meeting's.
   bool take(const Hub::Event& event);
   void check_time();
   void fail(const Error& error);
+  /// Ends it without a word, for when even an error cannot be sent.
+  void hang_up();
 
   /// Whether it still expects hellos, and has not failed.
-  [[nodiscard]] bool gathering() const { return !error_ && !complete_; }
+  [[nodiscard]] bool gathering() const { return !error_ && !complete_ && !hung_up_; }
   [[nodiscard]] bool empty() const { return cards_.empty(); }
-  /// Whether it has failed and this hello is from a rank that does not know.
-  [[nodiscard]] bool owes_news(std::span<const std::byte> hello_body) const;
+  /// Whether it has failed and this rank does not know.
+  [[nodiscard]] bool owes_news(std::int32_t rank) const { return error_ && !arrived_.contains(rank); }
   /// Whether nobody needs it any more. After a failure it stays a while, for ranks that come late.
   [[nodiscard]] bool over() const;
-  [[nodiscard]] bool found_mismatch() const { return error_ && error_->status() == TUTTI_ERROR_MISMATCH; }
+  /// Whether it failed early for a cause that ranks still on their way should hear.
+  [[nodiscard]] bool has_news() const {
+    return error_ && error_->status() != TUTTI_ERROR_TIMEOUT && error_->status() != TUTTI_ERROR_ABORTED;
+  }
   [[nodiscard]] Bytes attendance() const;
 
  private:
+  void check_in(ConnectionId connection, const Hello& hello);
   void admit(ConnectionId connection, const Hello& hello);
+  /// Gives the ranks without an address the one by which other machines reach this one, as soon as that is known.
+  void send_routes();
   void broadcast(FrameKind kind, const Bytes& body);
   [[nodiscard]] std::string missing_ranks() const;
 
   Hub& hub_;
+  std::string advice_;
   Admission admission_;
   std::uint64_t own_process_;
   std::optional<Hello> first_;
@@ -46,8 +58,13 @@ class Meeting {
   std::map<std::int32_t, Card> cards_;
   std::set<std::int32_t> arrived_;  // Refused ranks too.
   std::unordered_map<ConnectionId, std::int32_t> waiting_;
+  std::set<ConnectionId> without_address_;  // Those of waiting_ that are not admitted yet.
+  std::vector<ConnectionId> without_route_;
+  std::optional<Hello> first_with_address_;
+  std::optional<Address> route_;
   ConnectionId rank_zero_ = 0;
   bool complete_ = false;
+  bool hung_up_ = false;
   std::optional<Error> error_;
   Clock::time_point deadline_ = Clock::time_point::max();
 };

@@ -16,9 +16,10 @@ namespace {
 
 constexpr int kListenBacklog = 65535;  // The kernel lowers it to its own limit.
 
-FileDescriptor open_stream_socket(int family, int flags = SOCK_NONBLOCK) {
-  FileDescriptor socket{::socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0)};
-  if (!socket) {
+/// Gives no socket if the kernel lacks IPv6.
+FileDescriptor open_socket(int family, int type = SOCK_STREAM | SOCK_NONBLOCK) {
+  FileDescriptor socket{::socket(family, type | SOCK_CLOEXEC, 0)};
+  if (!socket && (family != AF_INET6 || errno != EAFNOSUPPORT)) {
     fail(TUTTI_ERROR_SYSTEM, "cannot open a socket ({}); raise the limit on open files (ulimit -n)",
          describe_errno(errno));
   }
@@ -35,27 +36,51 @@ socklen_t fill_local_name(sockaddr_un& address, std::uint64_t name) {
   return static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
 }
 
-}  // namespace
-
-FileDescriptor listen_at(const Address& address) {
-  FileDescriptor socket = open_stream_socket(address.family);
+/// Returns errno, or 0.
+int start_listening(FileDescriptor& socket, Address address) {
+  const bool everywhere = address.family == AF_UNSPEC;
+  if (everywhere) address.family = AF_INET6;
+  socket = open_socket(address.family);
+  if (!socket && everywhere) {
+    address.family = AF_INET;
+    socket = open_socket(AF_INET);
+  }
+  if (!socket) return EAFNOSUPPORT;
+  if (everywhere && address.family == AF_INET6) set_socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (address.port != 0) set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   // Ranks speak first, so the kernel may keep silent clients to itself.
   set_socket_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
   sockaddr_storage storage{};
   const socklen_t length = address.fill(storage);
-  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 ||
-      ::listen(socket.get(), kListenBacklog) != 0) {
-    const int error = errno;
-    fail(TUTTI_ERROR_SYSTEM, "cannot listen at {} ({}); {}", address.text(), describe_errno(error),
-         error == EADDRINUSE ? "another program or a second rank 0 has the port, so give TUTTI_ROOT a free one"
-                             : "TUTTI_ROOT must name the machine of rank 0, and TUTTI_INTERFACE one that is up");
-  }
+  const bool listens = ::bind(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) == 0 &&
+                       ::listen(socket.get(), kListenBacklog) == 0;
+  return listens ? 0 : errno;
+}
+
+[[noreturn]] void fail_to_listen(const Address& address, int error) {
+  fail(TUTTI_ERROR_SYSTEM, "cannot listen at {} ({}); {}", address.text(), describe_errno(error),
+       error == EADDRINUSE ? "another program or a second rank 0 has the port, so give TUTTI_ROOT a free one"
+                           : "TUTTI_ROOT must name the machine of rank 0, and TUTTI_INTERFACE one that is up");
+}
+
+}  // namespace
+
+FileDescriptor listen_at(const Address& address) {
+  FileDescriptor socket;
+  if (const int error = start_listening(socket, address); error != 0) fail_to_listen(address, error);
+  return socket;
+}
+
+FileDescriptor listen_if_free(const Address& address) {
+  FileDescriptor socket;
+  const int error = start_listening(socket, address);
+  if (error == EADDRINUSE || error == EADDRNOTAVAIL) return {};
+  if (error != 0) fail_to_listen(address, error);
   return socket;
 }
 
 FileDescriptor listen_locally(std::uint64_t name) {
-  FileDescriptor socket = open_stream_socket(AF_UNIX);
+  FileDescriptor socket = open_socket(AF_UNIX);
   sockaddr_un address{};
   const socklen_t length = fill_local_name(address, name);
   if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0 ||
@@ -67,7 +92,8 @@ FileDescriptor listen_locally(std::uint64_t name) {
 }
 
 Dialled dial(const Address& address) {
-  FileDescriptor socket = open_stream_socket(address.family == AF_INET6 ? AF_INET6 : AF_INET);
+  FileDescriptor socket = open_socket(address.family == AF_INET6 ? AF_INET6 : AF_INET);
+  if (!socket) return {.error = EAFNOSUPPORT};
   // The port that the kernel lends this socket may be the one that rank 0 is about to listen at.
   set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   sockaddr_storage storage{};
@@ -82,7 +108,7 @@ Dialled dial(const Address& address) {
 
 Dialled dial_locally(std::uint64_t name) {
   // A Unix socket connects at once or not at all, so only a blocking one can wait out a full backlog.
-  FileDescriptor socket = open_stream_socket(AF_UNIX, 0);
+  FileDescriptor socket = open_socket(AF_UNIX, SOCK_STREAM);
   const timeval patience{.tv_sec = 2};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   sockaddr_un address{};
@@ -97,8 +123,19 @@ Dialled dial_locally(std::uint64_t name) {
 Address local_address(const FileDescriptor& socket) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
-  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&storage), &length);
+  if (::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&storage), &length) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot read a socket's address ({}); check the process's limits and sandbox",
+         describe_errno(errno));
+  }
   return Address::from(reinterpret_cast<sockaddr*>(&storage));
+}
+
+std::optional<Address> source_towards(const Address& peer) {
+  const FileDescriptor socket = open_socket(peer.family == AF_INET6 ? AF_INET6 : AF_INET, SOCK_DGRAM);
+  sockaddr_storage storage{};
+  const socklen_t length = peer.fill(storage);
+  if (!socket || ::connect(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0) return std::nullopt;
+  return local_address(socket).at_port(0);
 }
 
 int partition_patience_ms(std::int64_t timeout_ms) {

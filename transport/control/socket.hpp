@@ -16,12 +16,16 @@ struct Dialled {
   int error = 0;
 };
 
-/// Port 0 takes any free port.
+/// Port 0 takes any free port. An address of no family stands for all of this machine's, IPv4 and IPv6.
 [[nodiscard]] FileDescriptor listen_at(const Address& address);
+/// Likewise, but gives no socket if the port is taken or the address is not usable yet.
+[[nodiscard]] FileDescriptor listen_if_free(const Address& address);
 [[nodiscard]] FileDescriptor listen_locally(std::uint64_t name);
 [[nodiscard]] Dialled dial(const Address& address);
 [[nodiscard]] Dialled dial_locally(std::uint64_t name);
 [[nodiscard]] Address local_address(const FileDescriptor& socket);
+/// The address from which this machine would call `peer`, if it has a route. Nothing is sent.
+[[nodiscard]] std::optional<Address> source_towards(const Address& peer);
 
 /// How long a connection may be cut off before it counts as broken, for a communicator's timeout.
 [[nodiscard]] int partition_patience_ms(std::int64_t timeout_ms);

@@ -2,22 +2,27 @@
 
 #include <sys/random.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 
 namespace tutti::transport {
 namespace {
 
-constexpr std::uint64_t kIdMagic = 0x3169'6974'7475'7401;
+constexpr std::uint64_t kIdMagic = 0x3169'6974'7475'7402;
 constexpr std::uint8_t kFrameMagic = 0xb7;
 constexpr std::size_t kLongestErrorText = 16384;
 
 struct IdLayout {
   std::uint64_t magic;
   Secret secret;
-  Address address;
-  std::uint16_t from_launcher;
-  std::uint16_t any_address;
+  std::uint64_t job;
+  std::uint64_t host_name;  // Its hash, or 0.
+  std::uint16_t port;
+  std::uint8_t ports;
+  std::uint8_t from_launcher;
+  std::uint8_t is_public;
+  std::array<std::uint8_t, 75> hosts;  // Each is its length, 4 or 16, and its bytes.
   std::uint64_t checksum;
 
   [[nodiscard]] std::uint64_t sum() const {
@@ -33,8 +38,35 @@ struct FrameHeader {
   std::uint32_t body_bytes;
 };
 
-static_assert(std::has_unique_object_representations_v<IdLayout> && std::has_unique_object_representations_v<Hello>,
+static_assert(sizeof(IdLayout) == sizeof(tutti_id_t));
+static_assert(std::has_unique_object_representations_v<IdLayout> && std::has_unique_object_representations_v<Knock> &&
+                  std::has_unique_object_representations_v<Hello>,
               "padding would leak stack bytes to the network");
+
+/// A host name may be longer than an id, so the process keeps it. The list only grows, and so needs no lock that a
+/// forked child could find taken.
+struct KeptName {
+  std::uint64_t hash;
+  std::string name;
+  const KeptName* next;
+};
+std::atomic<const KeptName*> kept_names{nullptr};
+
+const KeptName* find_kept_name(std::uint64_t hash) {
+  const KeptName* entry = kept_names.load();
+  while (entry != nullptr && entry->hash != hash) entry = entry->next;
+  return entry;
+}
+
+std::uint64_t keep_name(const std::string& name) {
+  const std::uint64_t hash = mix_hash(0, name) | 1U;
+  if (find_kept_name(hash) == nullptr) {
+    auto* entry = new KeptName{hash, name, kept_names.load()};
+    while (!kept_names.compare_exchange_weak(entry->next, entry)) {
+    }
+  }
+  return hash;
+}
 
 }  // namespace
 
@@ -53,7 +85,19 @@ Secret Secret::from_token(std::string_view token) {
 }
 
 tutti_id_t Invitation::encode() const {
-  IdLayout layout{kIdMagic, secret, address, from_launcher, any_address, 0};
+  IdLayout layout{kIdMagic,     secret, job,           host_name.empty() ? 0 : keep_name(host_name),
+                  address.port, ports,  from_launcher, is_public,
+                  {},           0};
+  std::span<std::uint8_t> room{layout.hosts};
+  const auto put = [&](const Address& one) {
+    const std::uint8_t length = one.family == AF_INET6 ? 16 : 4;
+    if (one.family == AF_UNSPEC || room.size() <= length) return;
+    room[0] = length;
+    std::memcpy(&room[1], one.host.data(), length);
+    room = room.subspan(length + 1U);
+  };
+  put(address);
+  for (const Address& alternative : alternatives) put(alternative);
   layout.checksum = layout.sum();
   tutti_id_t id{};
   std::memcpy(id.bytes, &layout, sizeof layout);
@@ -62,12 +106,31 @@ tutti_id_t Invitation::encode() const {
 
 Invitation Invitation::decode(const tutti_id_t& id) {
   const auto layout = Reader{std::as_bytes(std::span{id.bytes})}.get<IdLayout>();
-  if (layout.magic != kIdMagic || layout.checksum != layout.sum() ||
-      (layout.address.family != AF_INET && layout.address.family != AF_INET6)) {
+  std::vector<Address> addresses;
+  for (std::span<const std::uint8_t> rest{layout.hosts};
+       !rest.empty() && (rest[0] == 4 || rest[0] == 16) && rest.size() > rest[0]; rest = rest.subspan(rest[0] + 1U)) {
+    addresses.push_back({static_cast<std::uint16_t>(rest[0] == 4 ? AF_INET : AF_INET6), layout.port});
+    std::memcpy(addresses.back().host.data(), &rest[1], rest[0]);
+  }
+  const KeptName* name = find_kept_name(layout.host_name);
+  if (layout.magic != kIdMagic || layout.checksum != layout.sum() || layout.ports == 0 ||
+      (addresses.empty() && name == nullptr)) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT,
          "the id is damaged or not from tutti_id_create; give every rank all 128 bytes of one id");
   }
-  return {layout.address, layout.secret, layout.from_launcher != 0, layout.any_address != 0};
+  Invitation invitation{{.port = layout.port}, layout.secret, layout.from_launcher != 0,
+                        layout.is_public != 0, layout.ports,  layout.job};
+  if (name != nullptr) {
+    invitation.host_name = name->name;
+  } else {
+    invitation.address = addresses.front();
+    invitation.alternatives.assign(addresses.begin() + 1, addresses.end());
+  }
+  return invitation;
+}
+
+std::string Invitation::place() const {
+  return host_name.empty() ? address.text() : HostAndPort{host_name, address.port}.text();
 }
 
 Hello Hello::decode(std::span<const std::byte> body) {
@@ -123,6 +186,10 @@ std::optional<Frame> FrameParser::next() {
 
 Bytes encode_error(const Error& error) {
   return Writer{}.put(error.status()).put_text(std::string_view{error.what()}.substr(0, kLongestErrorText)).take();
+}
+
+Error blame_rank(std::int32_t rank, const Error& error) {
+  return {error.status(), fmt::format("rank {}: {}", rank, error.what())};
 }
 
 Error decode_error(std::span<const std::byte> body) {

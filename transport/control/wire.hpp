@@ -9,6 +9,7 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -33,13 +34,29 @@ struct Secret {
 
 /// The content of an id.
 struct Invitation {
-  Address address;
+  Address address;  ///< Only a port, if there is a host name.
   Secret secret;
   bool from_launcher = false;  ///< The meeting point may open later, and serves one meeting after another.
-  bool any_address = false;    ///< It listens at all of its machine's addresses.
+  bool is_public = false;      ///< A launcher's meeting point may listen off loopback.
+  std::uint8_t ports = 1;      ///< It is at the first free one of this many ports in a row.
+  std::uint64_t job = 0;       ///< A hash of all that the launcher names the job by.
+  /// Looked up as the ranks meet. An id with one means nothing to another process.
+  std::string host_name;
+  /// Other addresses of the meeting point, best first and at the same port. An id keeps as many as fit.
+  std::vector<Address> alternatives;
 
   [[nodiscard]] tutti_id_t encode() const;
   [[nodiscard]] static Invitation decode(const tutti_id_t& id);
+  /// As the user gave it.
+  [[nodiscard]] std::string place() const;
+};
+
+/// Asks whether a listener is the caller's meeting point. It commits to nothing, so a rank may try several at once.
+struct Knock {
+  std::uint64_t job = 0;
+  std::uint64_t place = 0;  ///< A hash of Invitation::place().
+  std::int32_t rank = 0;
+  Address meaning;  ///< What that place means to the caller. No family if it only guesses that this is the machine.
 };
 
 /// How to reach a rank, and where it thinks it is.
@@ -56,7 +73,10 @@ struct Hello {
   std::int32_t rank = 0;
   std::int32_t size = 0;
   std::int32_t patience_ms = -1;  ///< How much longer the rank waits; negative for ever.
+  /// Without an address, if the rank is on the meeting point's machine and cannot tell which one the others reach.
   Card card;
+  Address dialled;  ///< Where the rank found the meeting point.
+  std::uint32_t unused = 0;
 
   [[nodiscard]] static Hello decode(std::span<const std::byte> body);
 };
@@ -69,7 +89,7 @@ struct Admission {
 };
 
 enum class FrameKind : std::uint8_t {
-  kRefused,     ///< The secret was wrong.
+  kRefused,     ///< The secret was wrong. A meeting point may add its Invitation::job.
   kHello,       ///< A Hello, to the meeting point.
   kAdmitted,    ///< An Admission.
   kHost,        ///< The rank in whose process the meeting point is.
@@ -85,6 +105,11 @@ enum class FrameKind : std::uint8_t {
   kAttendance,  ///< A byte for each rank: whether it has arrived.
   kDirectory,   ///< A running communicator's secret and cards.
   kReport,
+  kKnock,     ///< A Knock: a rank's first frame to the meeting point, which gives one of the next two.
+  kWelcome,   ///< The rank may say hello.
+  kOtherJob,  ///< The meeting point is not the caller's.
+  kRoute,     ///< An Address for a hello that had none; the rank then says hello again. No family: any will do.
+  kGiveUp,    ///< In place of a hello: the size, and the error that keeps the rank away.
   kCount
 };
 
@@ -120,6 +145,8 @@ class FrameParser {
 };
 
 [[nodiscard]] Bytes encode_error(const Error& error);
+/// One rank's own error, as the others should read it.
+[[nodiscard]] Error blame_rank(std::int32_t rank, const Error& error);
 [[nodiscard]] Error decode_error(std::span<const std::byte> body);
 [[nodiscard]] Bytes encode_cards(std::span<const Card> cards);
 [[nodiscard]] std::vector<Card> decode_cards(std::span<const std::byte> body);

@@ -1,0 +1,221 @@
+#include "transport/control/dialer.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+namespace tutti::transport {
+namespace {
+
+using Milliseconds = std::chrono::milliseconds;
+
+constexpr Milliseconds kHeadStart{250};  // Of a candidate over the next, so that the better network wins if it works.
+constexpr Milliseconds kFirstAnswerTime{2000};
+constexpr Milliseconds kStrangerPause{1000};
+constexpr int kDialerNapMs = 20;
+constexpr int kMostHangUps = 3;
+
+bool is_hang_up(int error) { return error == 0 || error == ECONNRESET || error == EPIPE; }
+
+}  // namespace
+
+Error missing_token(const std::string& place) {
+  return {TUTTI_ERROR_INVALID_ARGUMENT,
+          fmt::format("the meeting point {} is open to other machines, so the job needs a secret; set TUTTI_TOKEN to "
+                      "the same long random text on all ranks",
+                      place)};
+}
+
+Dialer::Dialer(Hub& hub, const Ticket& ticket)
+    : hub_{hub}, invitation_{Invitation::decode(ticket.id)}, rank_{ticket.rank} {
+  const bool named = !invitation_.host_name.empty();
+  if (invitation_.is_public && ticket.hosts_meeting) {
+    // Rank 0 knows where its meeting point listens, and needs no name for that.
+    add_host(!named && is_own_address(invitation_.address) ? invitation_.address : kLoopbackAddress, false);
+    next_lookup_ = Clock::time_point::max();
+    return;
+  }
+  if (!named) add_host(invitation_.address, false);
+  for (const Address& alternative : invitation_.alternatives) add_host(alternative, false);
+  if (invitation_.is_public) add_host(kLoopbackAddress, true);
+}
+
+void Dialer::add_host(const Address& host, bool is_guess) {
+  for (int i = 0; i < invitation_.ports; ++i) {
+    const Address address = host.at_port(static_cast<std::uint16_t>(invitation_.address.port + i));
+    const auto same = [&](const Candidate& other) { return other.address == address && other.is_guess == is_guess; };
+    if (std::any_of(candidates_.begin(), candidates_.end(), same)) continue;
+    const auto worse = [&](const Candidate& other) {
+      return std::pair{other.address.port, other.is_guess} > std::pair{address.port, is_guess};
+    };
+    candidates_.insert(std::find_if(candidates_.begin(), candidates_.end(), worse), {address, is_guess});
+  }
+}
+
+/// Debian gives a machine's own name 127.0.1.1. Whichever such address a name has, the listener is at 127.0.0.1.
+Address Dialer::target_of(const Candidate& candidate) const {
+  const bool by_name = !invitation_.host_name.empty();
+  return by_name && candidate.address.is_loopback() ? kLoopbackAddress.at_port(candidate.address.port)
+                                                    : candidate.address;
+}
+
+/// The name is looked up again and again, since a record may appear or change while the job starts.
+void Dialer::follow_name() {
+  if (invitation_.host_name.empty()) return;
+  if (!lookup_.valid()) {
+    if (Clock::now() < next_lookup_) return;
+    lookup_ = HostAndPort{invitation_.host_name}.resolve_in_background();
+    if (lookups_ == 0) lookup_obstacle_ = "the name servers have not answered";
+  }
+  if (lookup_.wait_for(Milliseconds{1}) != std::future_status::ready) return;
+  next_lookup_ = Clock::now() + Milliseconds{std::min(100 * ++lookups_, 2000)};
+  std::vector<Address> hosts;
+  try {
+    hosts = lookup_.get();
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    lookup_obstacle_ = text.substr(0, text.rfind(';'));
+    return;
+  }
+  lookup_obstacle_.clear();
+  if (!invitation_.is_public) {
+    std::erase_if(hosts, [](const Address& host) { return !host.is_loopback(); });
+    if (hosts.empty()) verdict_ = missing_token(invitation_.place());
+  }
+  std::erase_if(candidates_, [&](const Candidate& candidate) {
+    const bool stale = !candidate.is_guess && std::count(hosts.begin(), hosts.end(), candidate.address.at_port(0)) == 0;
+    if (stale) hub_.close(candidate.connection);
+    return stale;
+  });
+  for (const Address& host : hosts) add_host(host, false);
+}
+
+void Dialer::dial_due_candidates() {
+  const auto now = Clock::now();
+  for (Candidate& candidate : candidates_) {
+    // The kernel repeats a dropped call ever more seldom, so a new one is quicker. An id's call is left to fail
+    // instead, since its meeting point was up before it.
+    if (candidate.connection != 0 && now >= candidate.due && (invitation_.from_launcher || hub_.delivered())) {
+      hub_.close(std::exchange(candidate.connection, 0));
+      ++candidate.silences;
+    }
+    if (candidate.connection == 0 && now >= candidate.due) {
+      Dialled dialled = dial(target_of(candidate));
+      if (dialled.socket) candidate.source = local_address(dialled.socket);
+      candidate.connection = hub_.open(std::move(dialled), invitation_.secret);
+      candidate.dialled_at = now;
+      candidate.due = now + kFirstAnswerTime * (1U << std::min(candidate.silences, 4));
+      const Knock knock{invitation_.job, mix_hash(0, invitation_.place()), rank_,
+                        candidate.is_guess ? Address{} : candidate.address.at_port(0)};
+      hub_.send(candidate.connection, frame_of(FrameKind::kKnock, knock));
+    }
+    if (candidate.connection != 0 && candidate.failures == 0 && now < candidate.dialled_at + kHeadStart) return;
+  }
+}
+
+std::optional<Dialer::Found> Dialer::step() {
+  follow_name();
+  dial_due_candidates();
+  auto nap = Milliseconds{lookup_.valid() ? 1 : kDialerNapMs};
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.connection == 0 && candidate.failures != 0) {
+      nap = std::clamp(std::chrono::ceil<Milliseconds>(candidate.due - Clock::now()), Milliseconds{1}, nap);
+    }
+  }
+  hub_.wait(static_cast<int>(nap.count()));
+  hub_.poll();
+  while (const auto event = hub_.next_event()) {
+    const auto candidate = std::find_if(candidates_.begin(), candidates_.end(),
+                                        [&](const Candidate& one) { return one.connection == event->connection; });
+    if (candidate == candidates_.end()) continue;
+    if (event->frame && event->frame->kind == FrameKind::kWelcome) {
+      const Found found{std::exchange(candidate->connection, 0), target_of(*candidate), candidate->source};
+      close_all();
+      candidate->obstacle = "it has no meeting open";  // If the search goes on, that is why.
+      return found;
+    }
+    note_failure(*candidate, *event);
+  }
+  judge();
+  return std::nullopt;
+}
+
+void Dialer::note_failure(Candidate& candidate, const Hub::Event& event) {
+  hub_.close(std::exchange(candidate.connection, 0));
+  const std::string place = candidate.address.text();
+  const FrameKind kind = event.frame ? event.frame->kind : FrameKind::kCount;
+  candidate.refusal.reset();
+  if (event.frame && kind == FrameKind::kFailure) {
+    verdict_ = decode_error(event.frame->body);
+  } else if (event.frame && kind == FrameKind::kRefused) {
+    candidate.obstacle = "it refused this rank's secret: TUTTI_TOKEN differs, or another job has the port";
+    candidate.refusal.emplace(
+        TUTTI_ERROR_MISMATCH,
+        fmt::format("the meeting point at {} refused this rank's {}", place,
+                    invitation_.from_launcher
+                        ? "token; give all ranks the same TUTTI_TOKEN, and each job its own TUTTI_ROOT"
+                        : "secret; the id is an old one, so create another"));
+    // It is this job's, so no other port will do better.
+    const bool own_job = invitation_.ports > 1 && event.frame->body == Writer{}.put(invitation_.job).take();
+    if (own_job && !candidate.is_guess) verdict_ = candidate.refusal;
+  } else if (kind == FrameKind::kOtherJob) {
+    candidate.obstacle = "another job has the port";
+    candidate.refusal.emplace(
+        TUTTI_ERROR_MISMATCH,
+        fmt::format("the meeting point at {} belongs to another job; give each "
+                    "job its own TUTTI_ROOT, or set TUTTI_RANK and TUTTI_SIZE to join several launches",
+                    place));
+  } else if (event.frame || event.error == EPROTO) {
+    candidate.obstacle = "another program has the port";
+    candidate.refusal.emplace(
+        TUTTI_ERROR_SYSTEM,
+        fmt::format("the program at {} is not a Tutti meeting point; give TUTTI_ROOT a free port", place));
+  } else if (is_hang_up(event.error)) {
+    candidate.obstacle = "it has no meeting open";
+    ++candidate.hang_ups;
+  } else {
+    candidate.obstacle = describe_errno(event.error);
+  }
+  // Thousands of ranks may wait for rank 0, so only its likeliest place is tried often.
+  const bool likely = !candidate.is_guess && candidate.address.port == invitation_.address.port;
+  const Milliseconds pause{std::min(1 + (2 * candidate.failures++), 100) * (likely ? 1 : 10)};
+  candidate.due = Clock::now() + (candidate.refusal ? kStrangerPause : pause);
+}
+
+void Dialer::judge() {
+  const auto undecided = [&](const Candidate& candidate) {
+    // A crowded meeting point may hang up on a caller that is slow to show the secret.
+    const bool only_hung_up = candidate.failures == candidate.hang_ups && candidate.hang_ups <= kMostHangUps;
+    return !candidate.is_guess && only_hung_up;
+  };
+  if (verdict_ || candidates_.empty() || invitation_.ports > 1 ||
+      std::any_of(candidates_.begin(), candidates_.end(), undecided)) {
+    return;
+  }
+  if (const Candidate& best = candidates_.front(); best.refusal && !best.is_guess) {
+    verdict_ = best.refusal;
+  } else if (!invitation_.from_launcher) {
+    verdict_.emplace(TUTTI_ERROR_PEER_LOST,
+                     fmt::format("cannot reach the meeting point at {} ({}); an id serves once and its creator must "
+                                 "still run, and TUTTI_INTERFACE there must name a network that all ranks reach",
+                                 invitation_.place(), obstacles()));
+  }
+}
+
+std::string Dialer::obstacles() const {
+  std::string text = lookup_obstacle_;
+  for (const Candidate& candidate : candidates_) {
+    if (candidate.is_guess || (candidate.address.port != invitation_.address.port && !candidate.refusal)) continue;
+    const std::string place = candidate.address.text();
+    text += (text.empty() ? "" : "; ") + (place == invitation_.place() ? "" : place + ": ") + candidate.obstacle;
+  }
+  return text;
+}
+
+void Dialer::close_all() {
+  for (Candidate& candidate : candidates_) {
+    hub_.close(std::exchange(candidate.connection, 0));
+    candidate.due = Clock::now() + Milliseconds{1};
+  }
+}
+
+}  // namespace tutti::transport
