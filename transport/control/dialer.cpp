@@ -40,7 +40,7 @@ Dialer::Dialer(Hub& hub, const Ticket& ticket)
 }
 
 void Dialer::add_host(const Address& host, bool is_guess) {
-  for (int i = 0; i < invitation_.ports; ++i) {
+  for (unsigned i = 0; i < invitation_.ports; ++i) {
     const Address address = host.at_port(static_cast<std::uint16_t>(invitation_.address.port + i));
     const auto same = [&](const Candidate& other) { return other.address == address && other.is_guess == is_guess; };
     if (std::any_of(candidates_.begin(), candidates_.end(), same)) continue;
