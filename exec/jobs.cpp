@@ -2,14 +2,22 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
+#include "exec/backoff.hpp"
 #include "exec/gpu_staging.hpp"
-#include "transport/network/proxy.hpp"
 
 namespace tutti::exec {
 namespace {
 
 using State = Job::State;
+
+/// The last stage of every call, whose own result is complete by then. So a failure or a destroy only ends the wait.
+State poll_delivery(const Runner& runner, transport::Delivery& delivery) {
+  transport::Proxy* proxy = runner.links().proxy();
+  const bool done = proxy == nullptr || proxy->has_delivered(delivery) || kit::aborted(runner.blank_call());
+  return done ? State::kDone : State::kWaiting;
+}
 
 class HostJob final : public Job {
  public:
@@ -44,7 +52,7 @@ class PolledGpuJob final : public Job {
     if (ending_) {
       if (gave_up_) throw runner_.stop_reason();
       runner_.check_outcome();
-      return State::kDone;
+      return poll_delivery(runner_, delivery_);
     }
     if (places_ == nullptr) {
       if (!launcher.order().is_clear(task_)) return State::kWaiting;
@@ -92,6 +100,7 @@ class PolledGpuJob final : public Job {
   Parcel staged_;
   std::vector<std::uint64_t> seen_;
   Clock::time_point moved_at_;
+  transport::Delivery delivery_;
   bool ending_ = false;
   bool gave_up_ = false;
 };
@@ -120,7 +129,7 @@ class GpuWaitJob final : public Job {
     }
     if (error_) throw Error{*error_};
     runner_.check_outcome();
-    return State::kDone;
+    return poll_delivery(runner_, delivery_);
   }
 
  private:
@@ -129,32 +138,34 @@ class GpuWaitJob final : public Job {
   std::vector<MarkerRef> markers_;
   IdleTimer idle_;
   std::optional<Error> error_;
+  transport::Delivery delivery_;
 };
 
 }  // namespace
 
 Job::State HostRun::poll() {
+  if (!computed_) {
+    if (const State state = compute(); state != State::kDone) return state;
+    computed_ = true;
+  }
+  if (proxy_ != nullptr && poll_delivery(runner_, delivery_) != State::kDone) return State::kWaiting;
+  if (!task_.staged.empty()) stage_out();
+  return State::kDone;
+}
+
+Job::State HostRun::compute() {
   if (!started_) {
     if (!task_.staged.empty()) stage_in();
     proxy_ = runner_.links().proxy();
     worker_.start(task_.call, task_.extents.data(), task_.program->words.data(), task_.own_steps, proxy_);
     started_ = true;
   }
+  if (proxy_ != nullptr && kit::aborted(task_.call) && !std::exchange(took_last_data_, true)) proxy_->take_last_data();
   const kit::Outcome outcome = worker_.poll();
-  // The credit for a call's last message can wait for the next call, or for the proxy's thread.
-  const bool done = outcome == kit::Outcome::kDone;
-  const bool carried = proxy_ != nullptr && (!done || worker_.has_sent()) && proxy_->progress(!done);
-  switch (outcome) {
-    case kit::Outcome::kJob:
-      return State::kBusy;
-    case kit::Outcome::kBlocked:
-      return carried ? State::kBusy : State::kWaiting;
-    case kit::Outcome::kFailed:
-      throw runner_.stop_reason();
-    default:
-      if (!task_.staged.empty()) stage_out();
-      return State::kDone;
-  }
+  if (outcome == kit::Outcome::kDone) return State::kDone;
+  if (outcome == kit::Outcome::kFailed) throw runner_.stop_reason();
+  const bool carried = proxy_ != nullptr && proxy_->progress();
+  return carried || outcome == kit::Outcome::kJob ? State::kBusy : State::kWaiting;
 }
 
 void HostRun::copy(const Piece& piece, void* to, const void* from) {
@@ -194,6 +205,11 @@ void HostRun::stage_out() {
   } catch (...) {
     runner_.fail_with_current();
   }
+}
+
+void await_delivery(Runner& runner) {
+  Backoff backoff{true};
+  for (transport::Delivery delivery; poll_delivery(runner, delivery) != State::kDone;) backoff.pause();
 }
 
 std::unique_ptr<Job> host_job(Runner& runner, Task task) { return std::make_unique<HostJob>(runner, std::move(task)); }

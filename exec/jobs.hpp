@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "exec/runner.hpp"
+#include "transport/network/proxy.hpp"
 
 namespace tutti::exec {
 
@@ -18,6 +19,7 @@ class HostRun {
   [[nodiscard]] Job::State poll();
 
  private:
+  [[nodiscard]] Job::State compute();
   void stage_in();
   void stage_out();
   void copy(const Piece& piece, void* to, const void* from);
@@ -26,9 +28,15 @@ class HostRun {
   Task& task_;
   HostWorker& worker_;
   transport::Proxy* proxy_ = nullptr;
+  transport::Delivery delivery_;
   bool started_ = false;
+  bool computed_ = false;
+  bool took_last_data_ = false;
   std::vector<std::unique_ptr<std::byte[]>> stand_ins_;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
 };
+
+/// Waits until what the rank's finished kernels wrote for other machines has left, so that the process may end.
+void await_delivery(Runner& runner);
 
 [[nodiscard]] std::unique_ptr<Job> host_job(Runner& runner, Task task);
 /// Transfers of a GPU rank that have no stream. A kernel that waited for one peer would hold up those posted later, so

@@ -8,6 +8,7 @@
 
 #include "base/bytes.hpp"
 #include "device/gpu.hpp"
+#include "transport/control/address.hpp"
 #include "transport/network/detour.hpp"
 
 namespace tutti::transport {
@@ -33,6 +34,8 @@ class Courier {
     virtual void lose_parcel(std::span<const std::byte> label, const std::string& cause) = 0;
     /// The courier is done with a detour's memory, whether or not the payload got through.
     virtual void end_detour(Detour& detour) = 0;
+    /// The route that connect() began is open. Only now may that peer send.
+    virtual void take_route(std::int32_t peer) = 0;
     virtual void lose_route(std::int32_t peer, const std::string& cause) = 0;
     virtual ~Recipient() = default;
   };
@@ -40,18 +43,20 @@ class Courier {
   struct Options {
     std::int32_t rank = 0;
     std::string library;               ///< Empty for the system's.
-    std::string interface;             ///< For TCP.
+    Interface interface;               ///< For TCP.
     std::string nic;                   ///< An RDMA port, or empty.
     std::shared_ptr<device::Gpu> gpu;  ///< Whose memory it should take if it can, or null.
   };
 
-  /// Throws if UCX is missing or finds no device.
+  /// Throws if UCX is missing, finds no device, or would run out of descriptors or threads.
   [[nodiscard]] static std::unique_ptr<Courier> over_ucx(const Options& options, Recipient& recipient);
-  /// Drops what is under way. Afterwards no payload is touched.
+  /// Drops what is under way, and waits for no peer. Afterwards no payload is touched.
   virtual ~Courier() = default;
 
   [[nodiscard]] virtual const Bytes& address() const = 0;
   [[nodiscard]] virtual bool takes_gpu_memory() const = 0;
+  /// Whether enrolling the same memory again is cheap.
+  [[nodiscard]] virtual bool caches_enrolments() const = 0;
   /// Nothing if the memory is refused. An enrolment ends with the courier at the latest.
   [[nodiscard]] virtual std::optional<Enrolment> enrol(std::span<std::byte> memory, bool on_gpu) = 0;
   virtual void withdraw(Enrolment enrolment) = 0;
@@ -63,6 +68,8 @@ class Courier {
   virtual void send_letter(std::int32_t peer, Bytes& letter) = 0;
   /// The cargo must stay until the peer has taken it, or its detour has ended.
   virtual void send_parcel(std::int32_t peer, std::span<const std::byte> label, const Cargo& cargo) = 0;
+  /// Whether something for `peer` has not been handed to the kernel or the card yet.
+  [[nodiscard]] virtual bool holds_mail_for(std::int32_t peer) const = 0;
   /// Returns whether anything happened.
   virtual bool progress() = 0;
 };

@@ -44,7 +44,8 @@ class DetourService {
   [[nodiscard]] virtual bool carries(std::int32_t peer) const = 0;
   /// Whether payloads must lie in enrolled memory.
   [[nodiscard]] virtual bool needs_enrolment() const = 0;
-  /// Nothing if the card cannot have the memory, as when it is read-only or over `ulimit -l`.
+  /// Nothing if the card cannot have the memory, as when it is read-only or over `ulimit -l`, or if a copy
+  /// would cost less.
   [[nodiscard]] virtual std::optional<Enrolment> enrol(std::span<std::byte> memory) = 0;
   virtual void withdraw(Enrolment enrolment) = 0;
   /// For a rank whose calls have failed or are cancelled. It ends all detours for good, and returns in bounded time,

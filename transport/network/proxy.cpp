@@ -7,8 +7,8 @@
 #include <mutex>
 #include <variant>
 
-#include "base/log.hpp"
 #include "base/thread.hpp"
+#include "transport/network/exit_hook.hpp"
 #include "transport/network/relay.hpp"
 
 namespace tutti::transport {
@@ -17,20 +17,27 @@ namespace {
 using std::chrono::microseconds;
 using Pass = Relay::Pass;
 
-constexpr microseconds kStandByNap{1000};   // Between looks at whether a caller still does the work.
-constexpr microseconds kQuietAfter{200};    // Then credit that was held back goes out.
+constexpr microseconds kStandByNap{1000};  // Between looks at whether a caller still does the work.
+constexpr microseconds kQuietAfter{200};   // Then credit that was held back goes out.
+constexpr microseconds kPollNap{50};
 constexpr microseconds kLongestNap{25000};  // Keeps an idle communicator far under 1% of a core.
 constexpr std::int64_t kLongestDeliveryMs = 10000;
+/// Registering memory with a card takes system calls and pins each page. Below this, a copy should cost less.
+constexpr std::size_t kShortestUncachedEnrolment = 1U << 20U;
 
 }  // namespace
 
 /// Decides which thread runs the relay, and when.
 class Proxy::Engine {
+  ExitHook exit_hook_;  // First, since it must cover the start of UCX.
+
  public:
   explicit Engine(const Site& site)
       : relay{site},
         failure_{*site.failure},
         rank_{site.mesh->rank()},
+        on_host_{site.gpu == nullptr},
+        timeout_ms_{site.settings->timeout_ms},
         delivery_ms_{site.settings->timeout_ms < 0 ? kLongestDeliveryMs
                                                    : std::min(site.settings->timeout_ms, kLongestDeliveryMs)},
         // A GPU cannot do the work or wake the thread, so its proxy keeps looking for longer.
@@ -38,7 +45,12 @@ class Proxy::Engine {
         thread_{start_thread("tutti-network", [this, place = site.topology->place(rank_)] {
           bind_thread_near(place);
           serve();
-        })} {}
+        })} {
+    exit_hook_.arm({[this] { deliver_at_exit(); }, [this] { halt(); }});
+  }
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() { close(); }
 
   struct NewEnd {
     LinkEnd end;
@@ -54,17 +66,28 @@ class Proxy::Engine {
     bell_.notify_one();
   }
 
-  bool progress(bool listens) {
-    if (!driven_.load(std::memory_order_relaxed)) driven_.store(true, std::memory_order_relaxed);
-    if (dozing_.load(std::memory_order_relaxed) && dozing_.exchange(false)) {
-      const std::lock_guard lock{desk_mutex_};
-      bell_.notify_one();
-    }
+  bool progress() {
+    take_over();
     // It waits out a pass of the thread's, which may have missed what the caller has just written.
-    return locked_pass(listens ? Pass::kExchange : Pass::kSend);
+    const std::lock_guard lock{relay_mutex_};
+    refuse_if_halted();
+    return pass(Pass::kExchange);
   }
 
-  void close() {
+  bool has_delivered(Delivery& delivery) {
+    if (on_host_) take_over();
+    const std::lock_guard lock{relay_mutex_};
+    refuse_if_halted();
+    return advance(delivery, timeout_ms_);
+  }
+
+  void take_last_data() {
+    const std::lock_guard lock{relay_mutex_};
+    for (const Deadline limit{100}; failure_.raised() && pass(Pass::kExchange) && !limit.passed();) {
+    }
+  }
+
+  void close() noexcept {
     if (!thread_.joinable()) return;
     {
       const std::lock_guard lock{desk_mutex_};
@@ -72,15 +95,15 @@ class Proxy::Engine {
     }
     bell_.notify_one();
     thread_.join();
-    const std::lock_guard lock{relay_mutex_};
-    try {
-      pass(Pass::kExchange);  // Ends that are still on the desk may hold data.
-      pass_until([this] { return relay.part(); });
-      relay.hang_up();
-    } catch (...) {
-      failure_.raise(current_error());  // A destructor calls this.
+    {
+      const std::lock_guard lock{relay_mutex_};
+      attempt([this] {
+        pass(Pass::kExchange);  // Ends that are still on the desk may hold data.
+        pass_until([this] { return relay.part(); });
+      });
+      attempt([this] { relay.hang_up(); });
     }
-    closed_ = true;
+    exit_hook_.disarm();
   }
 
   /// Calls `use` with the courier, unless that is gone.
@@ -92,23 +115,93 @@ class Proxy::Engine {
 
   void recall() {
     const std::lock_guard lock{relay_mutex_};
-    pass_until([this] { return relay.recall(); });
+    attempt([this] { pass_until([this] { return relay.recall(); }); });
     if (!relay.recall()) relay.break_off();
   }
 
   Relay relay;
 
  private:
-  bool pass(Pass kind) {
-    if (closed_ || failure_.raised()) return false;
+  /// Tells the thread that a caller does its work for now.
+  void take_over() {
+    if (!driven_.load(std::memory_order_relaxed)) driven_.store(true, std::memory_order_relaxed);
+    if (dozing_.load(std::memory_order_relaxed) && dozing_.exchange(false)) {
+      const std::lock_guard lock{desk_mutex_};
+      bell_.notify_one();
+    }
+  }
+
+  /// A rank may be lost because it finished its last call and left. The others' part of that call still needs carrying.
+  [[nodiscard]] bool is_running() const {
+    return !broken_ && relay.courier() != nullptr && (!failure_.raised() || failure_.status() == TUTTI_ERROR_PEER_LOST);
+  }
+
+  /// What `action` throws stops the proxy and fails the communicator.
+  template <typename Action>
+  void attempt(Action action) noexcept {
     try {
+      action();
+    } catch (...) {
+      broken_ = true;
+      failure_.raise(current_error());
+    }
+  }
+
+  bool pass(Pass kind) {
+    if (!is_running()) return false;
+    bool moved = false;
+    attempt([&] {
       const bool ordered = has_orders_.load(std::memory_order_relaxed);
       if (ordered) fill_orders();
-      return relay.pass(kind) || ordered;
-    } catch (...) {
-      failure_.raise(current_error());
-      return false;
-    }
+      moved = relay.pass(kind) || ordered;
+    });
+    return moved;
+  }
+
+  bool advance(Delivery& delivery, std::int64_t patience_ms) {
+    const bool first = delivery.number == 0;
+    if (first) delivery.number = relay.begin_delivery();
+    // Most calls end at the first look, which takes nothing in: that would delay the next call's first message.
+    if (pass(first ? Pass::kSend : Pass::kExchange)) delivery.limit.reset();
+    if (broken_) throw failure_.error();
+    if (!is_running()) return true;
+    const std::optional<std::int32_t> peer = relay.undelivered_peer(delivery.number);
+    if (!peer) return true;
+    if (!delivery.limit) delivery.limit.emplace(patience_ms);
+    if (!delivery.limit->passed()) return false;
+    failure_.raise({TUTTI_ERROR_TIMEOUT, fmt::format("rank {} has taken none of rank {}'s data for {} ms; check the "
+                                                     "network, and that it is not stopped",
+                                                     *peer, rank_, patience_ms)});
+    throw failure_.error();
+  }
+
+  /// The thread that exits may hold the lock already, if a signal handler has interrupted its call.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_at_exit() {
+    std::unique_lock lock{relay_mutex_, std::defer_lock};
+    for (const Deadline limit{1000}; !lock.try_lock() && !limit.passed();) std::this_thread::sleep_for(kPollNap);
+    return lock;
+  }
+
+  /// A call on a stream has ended once the GPU has written its last message, which may then still be in its queue.
+  void deliver_at_exit() noexcept {
+    const std::unique_lock lock = lock_at_exit();
+    if (!lock) return;
+    attempt([this] {
+      const Deadline limit{kLongestDeliveryMs};
+      for (Delivery last; !failure_.raised() && !advance(last, delivery_ms_) && !limit.passed();)
+        std::this_thread::sleep_for(kPollNap);
+    });
+  }
+
+  void halt() noexcept {
+    const std::unique_lock lock = lock_at_exit();
+    if (!lock) return;
+    halted_ = true;
+    relay.forsake();
+  }
+
+  void refuse_if_halted() {
+    if (halted_) attempt(ExitHook::refuse);
   }
 
   void fill_orders() {
@@ -160,24 +253,27 @@ class Proxy::Engine {
   /// Ends early if the communicator fails, as it does when time runs out.
   template <typename Condition>
   void pass_until(Condition is_done) {
-    for (const Deadline limit{delivery_ms_}; !failure_.raised() && !is_done();) {
+    for (const Deadline limit{delivery_ms_}; !halted_ && !failure_.raised() && !is_done();) {
       if (limit.passed()) {
         failure_.raise(
             {TUTTI_ERROR_TIMEOUT, fmt::format("rank {} could not deliver its last data within {} ms of destroying the "
                                               "communicator; check the network, and that no rank is stopped",
                                               rank_, delivery_ms_)});
       }
-      if (!pass(Pass::kExchange)) std::this_thread::sleep_for(microseconds{50});
+      if (!pass(Pass::kExchange)) std::this_thread::sleep_for(kPollNap);
     }
   }
 
   Failure& failure_;
   std::int32_t rank_;
+  bool on_host_;
+  std::int64_t timeout_ms_;
   std::int64_t delivery_ms_;
   microseconds spin_time_;
 
   std::mutex relay_mutex_;
-  bool closed_ = false;
+  bool broken_ = false;
+  bool halted_ = false;
 
   std::mutex desk_mutex_;  // Never held for long, so the mesh's thread does not wait for the network.
   std::condition_variable bell_;
@@ -198,18 +294,10 @@ Proxy::Proxy(const Site& site)
   site.mesh->handle(Topic::kNetwork, [engine = engine_](Message message) { engine->submit(std::move(message)); });
 }
 
-Proxy::~Proxy() {
-  try {
-    close();
-  } catch (...) {
-    log(TUTTI_LOG_WARN, -1, "closing the network links failed: {}", current_error().what());
-  }
-}
+Proxy::~Proxy() { close(); }
 
 std::byte* Proxy::carry(const LinkEnd& end, std::byte* host_queues) {
-  const bool long_slots =
-      end.shape.flagged == 0 && end.shape.slot_bytes > kit::kSlotOverhead + kit::kLongestNearPayload;
-  const bool direct = long_slots && topology_->place(end.peer).gpu_direct;
+  const bool direct = has_parcels(end.shape) && topology_->place(end.peer).gpu_direct;
   const Cargo gpu_payloads = direct ? gpu_payloads_.take(end.shape.bytes()) : Cargo{};
   engine_->submit(Engine::NewEnd{end, host_queues, gpu_payloads});
   return gpu_payloads.bytes.data();
@@ -219,7 +307,10 @@ bool Proxy::carries(std::int32_t peer) const { return topology_->place(peer).mac
 
 std::optional<Enrolment> Proxy::enrol(std::span<std::byte> memory) {
   std::optional<Enrolment> enrolment;
-  engine_->with_courier([&](Courier& courier) { enrolment = courier.enrol(memory, false); });
+  engine_->with_courier([&](Courier& courier) {
+    if (courier.caches_enrolments() || memory.size() >= kShortestUncachedEnrolment)
+      enrolment = courier.enrol(memory, false);
+  });
   return enrolment;
 }
 
@@ -229,7 +320,9 @@ void Proxy::withdraw(Enrolment enrolment) {
 
 void Proxy::recall() { engine_->recall(); }
 // A system call empties the CPU's return predictor, so each frame above it delays a short message.
-[[gnu::flatten]] bool Proxy::progress(bool listens) { return engine_->progress(listens); }
+[[gnu::flatten]] bool Proxy::progress() { return engine_->progress(); }
+[[gnu::flatten]] bool Proxy::has_delivered(Delivery& delivery) { return engine_->has_delivered(delivery); }
+void Proxy::take_last_data() { engine_->take_last_data(); }
 void Proxy::close() { engine_->close(); }
 std::uint64_t Proxy::bytes_sent() const { return engine_->relay.bytes_sent.load(std::memory_order_relaxed); }
 std::uint64_t Proxy::bytes_received() const { return engine_->relay.bytes_received.load(std::memory_order_relaxed); }

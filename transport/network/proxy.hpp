@@ -3,12 +3,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
+#include "base/deadline.hpp"
 #include "transport/memory/links.hpp"
 #include "transport/network/courier.hpp"
 #include "transport/network/gpu_payloads.hpp"
 
 namespace tutti::transport {
+
+/// The state of one wait for a finished call's data to leave.
+struct Delivery {
+  std::uint64_t number = 0;
+  std::optional<Deadline> limit;
+};
 
 /// Carries a rank's links to other machines. Its thread reads the writer's queues and fills the reader's, so the two
 /// ranks see only local memory. It takes the mesh's Topic::kNetwork.
@@ -27,9 +35,14 @@ class Proxy final : public DetourService {
   /// queues. One thread at a time may call it.
   std::byte* carry(const LinkEnd& end, std::byte* host_queues);
   /// Does the thread's work once, on the caller's, and returns whether anything moved. While calls keep coming the
-  /// thread sleeps, so a CPU that runs a plan makes one after each job and while it waits. Once the plan is done it no
-  /// longer `listens`, since what came then would delay its next call's first message. Thread-safe.
-  bool progress(bool listens);
+  /// thread sleeps, so a CPU that runs a plan makes one after each job and while it waits. Thread-safe.
+  bool progress();
+  /// Whether all that was written before the first call with `delivery` will arrive even if the process ends now. Until
+  /// then it does the thread's work. If no data moves for the timeout, it fails the communicator and throws.
+  /// Thread-safe.
+  [[nodiscard]] bool has_delivered(Delivery& delivery);
+  /// The news that a rank is lost can overtake its last data. After such news, this takes what has arrived.
+  void take_last_data();
   /// Delivers what was written, for a bounded time, and stops the thread. Call it before Mesh::stop_handlers().
   void close();
 

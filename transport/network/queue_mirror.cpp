@@ -13,9 +13,14 @@ void release_word(std::uint64_t& word, std::uint64_t value) {
 
 }  // namespace
 
-QueueMirror::QueueMirror(std::byte* queues, const Cargo& gpu_payloads, const kit::QueueShape& shape,
+QueueMirror::QueueMirror(const Cargo& queues, const Cargo& gpu_payloads, const kit::QueueShape& shape,
                          std::uint64_t counter_start)
-    : queues_{queues}, gpu_payloads_{gpu_payloads}, shape_{shape}, counter_start_{counter_start}, lanes_(shape.lanes) {}
+    : queues_{queues.bytes.data()},
+      enrolment_{queues.enrolment},
+      gpu_payloads_{gpu_payloads},
+      shape_{shape},
+      counter_start_{counter_start},
+      lanes_(shape.lanes) {}
 
 std::uint64_t* QueueMirror::credit_word(std::uint32_t lane) const {
   return &reinterpret_cast<kit::QueueControl*>(queues_ + (lane * shape_.lane_bytes()))->credit;
@@ -43,7 +48,7 @@ std::span<std::byte> QueueMirror::payload(const LaneUpdate& message) const {
 
 Cargo QueueMirror::cargo(const LaneUpdate& message) const {
   const std::span<std::byte> near = payload(message);
-  if (gpu_payloads_.bytes.empty()) return {near};
+  if (gpu_payloads_.bytes.empty()) return {near, enrolment_};
   return {gpu_payloads_.bytes.subspan(near.data() - queues_, near.size()), gpu_payloads_.enrolment, true};
 }
 

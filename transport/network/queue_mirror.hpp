@@ -17,19 +17,28 @@ namespace tutti::transport {
 
 /// One lane's message or credit, on the network. Which of them follows from the end that it is for.
 struct LaneUpdate {
+  static constexpr std::uint32_t kNoLane = ~0U;  ///< Of an update that carries only its receipt.
+
   std::uint64_t key = 0;  ///< The recipient's own random word, which shuts out strangers.
   std::uint32_t end = 0;  ///< As the recipient numbers them.
   std::uint32_t lane = 0;
   std::uint64_t count = 0;  ///< Messages before this one, or those that the reader has finished with.
   std::uint64_t header_value = 0;
   std::uint64_t header_flag = 0;
+  std::uint64_t receipt = 0;  ///< Bytes from the recipient, on all links, that have landed at the sender.
 };
+
+/// Whether a link's slots can hold a payload that is too long for a letter.
+[[nodiscard]] inline bool has_parcels(const kit::QueueShape& shape) {
+  return shape.flagged == 0 && shape.slot_bytes > kit::kSlotOverhead + kit::kLongestNearPayload;
+}
 
 /// The proxy's side of one end's queues. Not thread-safe.
 class QueueMirror {
  public:
   /// `gpu_payloads` is empty unless long payloads lie there.
-  QueueMirror(std::byte* queues, const Cargo& gpu_payloads, const kit::QueueShape& shape, std::uint64_t counter_start);
+  QueueMirror(const Cargo& queues, const Cargo& gpu_payloads, const kit::QueueShape& shape,
+              std::uint64_t counter_start);
 
   [[nodiscard]] std::uint32_t lanes() const { return shape_.lanes; }
   [[nodiscard]] bool flagged() const { return shape_.flagged != 0; }
@@ -72,6 +81,7 @@ class QueueMirror {
   [[nodiscard]] std::uint64_t number(const LaneUpdate& message) const { return counter_start_ + message.count + 1; }
 
   std::byte* queues_;
+  Enrolment enrolment_;
   Cargo gpu_payloads_;
   kit::QueueShape shape_;
   std::uint64_t counter_start_;

@@ -11,6 +11,9 @@ namespace {
 constexpr std::size_t kFullLetter = 65536;
 /// A route also breaks when its peer leaves or dies, and the mesh knows which. This is its time to say so.
 constexpr std::int64_t kBlameDelayMs = 1500;
+/// A socket takes this much at once, and its peer's first window holds it, so it arrives though the sender then exits.
+/// More could be left in the sender's kernel, which drops it if anything comes to a closed socket, as credit would.
+constexpr std::uint64_t kUnconfirmedBytes = 65536;
 
 enum class NetworkNotice : std::uint8_t { kAddress, kEndReady, kParting, kHasAll };
 
@@ -22,7 +25,8 @@ std::byte* append_update(Bytes& letter, const LaneUpdate& update, std::size_t ro
   return letter.data() + start + sizeof update;
 }
 
-void count_bytes(std::atomic<std::uint64_t>& total, std::size_t payload) {
+void count_bytes(std::atomic<std::uint64_t>& total, std::uint64_t& of_peer, std::size_t payload) {
+  of_peer += sizeof(LaneUpdate) + payload;
   total.store(total.load(std::memory_order_relaxed) + sizeof(LaneUpdate) + payload, std::memory_order_relaxed);
 }
 
@@ -32,9 +36,9 @@ Courier::Options courier_options(const Site& site) {
   const auto interfaces = list_interfaces();
   const auto own = std::find_if(interfaces.begin(), interfaces.end(),
                                 [&](const Interface& interface) { return interface.address == site.mesh->address(); });
-  return {rank, site.settings->ucx_library,
-          own != interfaces.end() ? own->name : choose_interface(interfaces, site.settings->interface).name, place.nic,
-          place.gpu_direct ? site.gpu : nullptr};
+  Interface interface = own != interfaces.end() ? *own : choose_interface(interfaces, site.settings->interface);
+  interface.name = interface.name.substr(0, interface.name.find(':'));  // An alias such as eth0:1 is no device.
+  return {rank, site.settings->ucx_library, interface, place.nic, place.gpu_direct ? site.gpu : nullptr};
 }
 
 }  // namespace
@@ -44,6 +48,7 @@ Relay::Relay(const Site& site)
       gpu_{site.gpu},
       counter_start_{site.settings->counter_start},
       key_{random_word()},
+      over_rdma_{!site.topology->place(mesh_.rank()).nic.empty()},
       courier_{Courier::over_ucx(courier_options(site), *this)} {
   if (gpu_ == nullptr || site.settings->gpu_direct != GpuDirect::kOn || courier_->takes_gpu_memory()) return;
   fail(TUTTI_ERROR_UNSUPPORTED, "TUTTI_GPU_DIRECT is on, but rank {}'s {}set TUTTI_GPU_DIRECT to auto", mesh_.rank(),
@@ -70,11 +75,26 @@ Relay::Neighbour& Relay::neighbour(std::int32_t rank) {
 void Relay::add(const LinkEnd& end, std::byte* queues, const Cargo& gpu_payloads) {
   Neighbour& peer = neighbour(end.peer);
   const auto number = static_cast<std::uint32_t>(ends_.size());
-  ends_.push_back({QueueMirror{queues, gpu_payloads, end.shape, counter_start_}, &peer, end.name, end.writes});
+  Cargo on_host{{queues, end.shape.bytes()}};
+  // Otherwise each parcel that uses its slot would be registered anew.
+  if (over_rdma_ && !courier_->caches_enrolments() && gpu_payloads.bytes.empty() && has_parcels(end.shape))
+    on_host.enrolment = courier_->enrol(on_host.bytes, false).value_or(nullptr);
+  ends_.push_back({QueueMirror{on_host, gpu_payloads, end.shape, counter_start_}, &peer, end.name, end.writes, number});
   peer.ends.push_back(&ends_.back());
   pair_ends(peer);
-  mesh_.send(end.peer, Topic::kNetwork,
-             Writer{}.put(NetworkNotice::kEndReady).put(end.name).put<std::uint8_t>(end.writes).put(number).take());
+  if (peer.route_is_open) announce(ends_.back());
+}
+
+/// Lets the peer send to the end.
+void Relay::announce(const End& end) {
+  mesh_.send(end.neighbour->rank, Topic::kNetwork,
+             Writer{}.put(NetworkNotice::kEndReady).put(end.name).put<std::uint8_t>(end.writes).put(end.number).take());
+}
+
+void Relay::take_route(std::int32_t peer) {
+  Neighbour& reached = neighbours_.at(peer);
+  reached.route_is_open = true;
+  for (const End* end : reached.ends) announce(*end);
 }
 
 void Relay::pair_ends(Neighbour& peer) {
@@ -112,11 +132,15 @@ void Relay::take_notice(const Message& message) {
 
 [[gnu::flatten]] bool Relay::pass(Pass kind) {
   bool moved = false;
-  for (auto& [rank, peer] : neighbours_) moved = serve(peer, kind == Pass::kIdle) || moved;
-  return (kind != Pass::kSend && courier_->progress()) || moved;
+  for (auto& [rank, peer] : neighbours_) moved = serve(peer) || moved;
+  if (kind == Pass::kSend) return moved;
+  moved = courier_->progress() || moved;
+  // This comes after reading: if a write finds that the peer has exited, UCX drops what is still in the socket.
+  for (auto& [rank, peer] : neighbours_) moved = acknowledge(peer, kind == Pass::kIdle) || moved;
+  return moved;
 }
 
-bool Relay::serve(Neighbour& peer, bool idle) {
+bool Relay::serve(Neighbour& peer) {
   if (peer.blame_at && !peer.has_all) {
     judge_breakage(peer);
     return false;
@@ -125,12 +149,52 @@ bool Relay::serve(Neighbour& peer, bool idle) {
   for (End* end : peer.ends) {
     if (end->writes) moved = (peer.has_all ? discard_messages(*end) : end->remote && send_messages(*end)) || moved;
   }
-  if (peer.has_all) return moved;
   // Credit rides for free on a letter that goes anyway.
-  add_credits(peer, idle || !peer.letter.empty());
-  if (peer.letter.empty()) return moved;
+  if (!peer.letter.empty()) acknowledge(peer, true);
+  return moved;
+}
+
+/// Sends the letter, with the credit and the receipt that are due.
+bool Relay::acknowledge(Neighbour& peer, bool eager) {
+  if (peer.has_all || peer.blame_at) return false;
+  add_credits(peer, eager);
+  if (peer.letter.empty()) return false;
   courier_->send_letter(peer.rank, peer.letter);
   return true;
+}
+
+bool Relay::has_unsent(const End& end) const {
+  for (LaneUpdate message; end.writes && message.lane < end.mirror.lanes(); ++message.lane) {
+    if (next_to_send(end, message)) return true;
+  }
+  return false;
+}
+
+bool Relay::is_gone(const Neighbour& peer) const {
+  return peer.has_all || mesh_.state_of(peer.rank) != PeerState::kPresent;
+}
+
+// Deliveries share rounds, so none needs memory of its own. A round ends once all that was sent before it is safe.
+std::optional<std::int32_t> Relay::undelivered_peer(std::uint64_t delivery) {
+  for (; rounds_ended_ < delivery; ++rounds_ended_) {
+    if (rounds_begun_ == rounds_ended_) {
+      for (auto& [rank, peer] : neighbours_) {
+        // The last pass has sent the messages of all other ends.
+        const auto is_held_up = [&, broken = peer.blame_at.has_value()](const End* end) {
+          return (broken || !end->remote) && has_unsent(*end);
+        };
+        if (std::ranges::any_of(peer.ends, is_held_up) && !is_gone(peer)) return rank;
+        peer.due = peer.sent;
+      }
+      ++rounds_begun_;
+    }
+    for (const auto& [rank, peer] : neighbours_) {
+      const bool safe = peer.confirmed >= peer.due ||
+                        (peer.due - peer.confirmed <= kUnconfirmedBytes && !courier_->holds_mail_for(rank));
+      if (!safe && !is_gone(peer)) return rank;
+    }
+  }
+  return std::nullopt;
 }
 
 bool Relay::next_to_send(const End& end, LaneUpdate& message) const {
@@ -145,6 +209,7 @@ bool Relay::send_messages(End& end) {
        ++message.lane) {
     while (next_to_send(end, message)) {
       const std::size_t bytes = end.mirror.travel_bytes(message);
+      message.receipt = peer.receipted = peer.landed;
       if (end.mirror.is_parcel(message)) {
         courier_->send_parcel(peer.rank, std::as_bytes(std::span{&message, 1}),
                               start_parcel(end, message, uncopied_sent_));
@@ -153,8 +218,7 @@ bool Relay::send_messages(End& end) {
         if (peer.letter.size() >= kFullLetter) courier_->send_letter(peer.rank, peer.letter);
       }
       end.mirror.mark_sent(message);
-      ++peer.sent;
-      count_bytes(bytes_sent, bytes);
+      count_bytes(bytes_sent, peer.sent, bytes);
     }
   }
   return peer.sent != before;
@@ -200,12 +264,19 @@ bool Relay::recall() {
 }
 
 void Relay::add_credits(Neighbour& peer, bool eager) {
+  const auto append = [&](LaneUpdate update) {
+    update.receipt = peer.receipted = peer.landed;
+    append_update(peer.letter, update, 0);
+  };
   for (End* end : peer.ends) {
     if (end->writes || !end->remote) continue;
     for (LaneUpdate credit{peer.key.value_or(0), *end->remote}; credit.lane < end->mirror.lanes(); ++credit.lane) {
-      if (end->mirror.next_credit(credit, eager)) append_update(peer.letter, credit, 0);
+      if (end->mirror.next_credit(credit, eager)) append(credit);
     }
   }
+  if (peer.landed - peer.receipted <= kUnconfirmedBytes) return;
+  const auto paired = std::ranges::find_if(peer.ends, [](const End* end) { return end->remote.has_value(); });
+  if (paired != peer.ends.end()) append({peer.key.value_or(0), (*paired)->remote.value_or(0), LaneUpdate::kNoLane});
 }
 
 void Relay::take_letter(std::span<const std::byte> letter) {
@@ -214,6 +285,8 @@ void Relay::take_letter(std::span<const std::byte> letter) {
     if (update.key != key_) return;
     letter = letter.subspan(sizeof update);
     End& end = ends_.at(update.end);
+    end.neighbour->confirmed = std::max(end.neighbour->confirmed, update.receipt);
+    if (update.lane == LaneUpdate::kNoLane) continue;
     if (end.writes) {
       end.mirror.take_credit(update);
       continue;
@@ -233,6 +306,7 @@ std::optional<Cargo> Relay::place_parcel(std::span<const std::byte> label, std::
   const End& end = ends_.at(message.end);
   if (end.mirror.travel_bytes(message) != bytes || !end.mirror.is_parcel(message))
     fail(TUTTI_ERROR_INTERNAL, "a network message has the wrong length; please report this");
+  end.neighbour->confirmed = std::max(end.neighbour->confirmed, message.receipt);
   return start_parcel(end, message, uncopied_received_);
 }
 
@@ -246,9 +320,8 @@ void Relay::take_parcel(std::span<const std::byte> label) {
 }
 
 void Relay::land(End& end, const LaneUpdate& message) {
-  count_bytes(bytes_received, end.mirror.travel_bytes(message));
+  count_bytes(bytes_received, end.neighbour->landed, end.mirror.travel_bytes(message));
   end.mirror.publish(message);
-  ++end.neighbour->landed;
   confirm_landing(*end.neighbour);
 }
 
@@ -278,15 +351,8 @@ void Relay::judge_breakage(const Neighbour& peer) const {
 bool Relay::part() {
   bool done = true;
   for (auto& [rank, peer] : neighbours_) {
-    if (peer.has_all || mesh_.state_of(rank) != PeerState::kPresent) continue;
-    const bool unsent = std::any_of(peer.ends.begin(), peer.ends.end(), [this](const End* end) {
-      LaneUpdate message;
-      while (end->writes && message.lane < end->mirror.lanes()) {
-        if (next_to_send(*end, message)) return true;
-        ++message.lane;
-      }
-      return false;
-    });
+    if (is_gone(peer)) continue;
+    const bool unsent = std::ranges::any_of(peer.ends, [this](const End* end) { return has_unsent(*end); });
     if (!unsent && peer.sent == 0) continue;
     done = false;
     if (!unsent && !std::exchange(peer.told_of_parting, true)) {
@@ -297,10 +363,10 @@ bool Relay::part() {
 }
 
 void Relay::hang_up() {
+  const std::unique_ptr<Courier> courier = std::move(courier_);  // It ends even if a notice throws.
   for (const auto& [rank, peer] : neighbours_) {
     mesh_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
   }
-  courier_.reset();
   log(TUTTI_LOG_INFO, mesh_.rank(), "network: sent {} bytes, {} without a copy in host memory; received {}, {} without",
       bytes_sent.load(), uncopied_sent_, bytes_received.load(), uncopied_received_);
 }

@@ -21,7 +21,7 @@ class Relay final : private Courier::Recipient {
  public:
   explicit Relay(const Site& site);
 
-  /// Null after hang_up().
+  /// Null after hang_up(), break_off() or forsake().
   [[nodiscard]] Courier* courier() const { return courier_.get(); }
 
   void add(const LinkEnd& end, std::byte* queues, const Cargo& gpu_payloads);
@@ -33,6 +33,10 @@ class Relay final : private Courier::Recipient {
   };
   /// Returns whether anything moved.
   bool pass(Pass kind);
+  /// A number for undelivered_peer(), which stands for all that has been written so far. A pass must follow.
+  [[nodiscard]] std::uint64_t begin_delivery() const { return rounds_begun_ + 1; }
+  /// A peer to which some of that would be lost if the process ended now. Later traffic does not prolong the wait.
+  [[nodiscard]] std::optional<std::int32_t> undelivered_peer(std::uint64_t delivery);
   /// Whether all that was written is in its readers' queues, or they are gone. Call it between passes, once the
   /// writing is over.
   [[nodiscard]] bool part();
@@ -42,6 +46,8 @@ class Relay final : private Courier::Recipient {
   [[nodiscard]] bool recall();
   /// Breaks off all that is under way. Only hang_up() may follow.
   void break_off() { courier_.reset(); }
+  /// Likewise at the very end of the process, when UCX may not even be told to stop.
+  void forsake() { forsaken_ = courier_.release(); }
 
   std::atomic<std::uint64_t> bytes_sent{0};
   std::atomic<std::uint64_t> bytes_received{0};
@@ -53,6 +59,7 @@ class Relay final : private Courier::Recipient {
     Neighbour* neighbour;
     std::uint32_t name;
     bool writes;
+    std::uint32_t number;
     std::optional<std::uint32_t> remote;  ///< The other end's number, once that is ready.
   };
   struct Neighbour {
@@ -61,10 +68,15 @@ class Relay final : private Courier::Recipient {
     std::map<std::pair<std::uint32_t, bool>, std::uint32_t> remote_ends;  ///< By name and whether they write.
     std::optional<std::uint64_t> key;
     bool takes_gpu_memory = false;
+    bool route_is_open = false;
     Bytes letter;
+    // These count the bytes of messages, each with its LaneUpdate.
     std::uint64_t sent = 0;
+    std::uint64_t confirmed = 0;  ///< By its receipts.
+    std::uint64_t due = 0;        ///< What had been sent when the latest round of delivery began.
     std::uint64_t landed = 0;
-    std::optional<std::uint64_t> awaited;  ///< Its last count of messages, until they have landed here.
+    std::uint64_t receipted = 0;
+    std::optional<std::uint64_t> awaited;  ///< All that it will ever send, until that has landed here.
     bool told_of_parting = false;
     bool has_all = false;  ///< Or wants no more.
     std::optional<Deadline> blame_at;
@@ -76,16 +88,21 @@ class Relay final : private Courier::Recipient {
   void take_parcel(std::span<const std::byte> label) override;
   void lose_parcel(std::span<const std::byte> label, const std::string& cause) override;
   void end_detour(Detour& detour) override;
+  void take_route(std::int32_t peer) override;
   void lose_route(std::int32_t peer, const std::string& cause) override;
 
   [[nodiscard]] Neighbour& neighbour(std::int32_t rank);
   static void pair_ends(Neighbour& peer);
-  bool serve(Neighbour& peer, bool idle);
+  void announce(const End& end);
+  bool serve(Neighbour& peer);
+  bool acknowledge(Neighbour& peer, bool eager);
+  [[nodiscard]] bool has_unsent(const End& end) const;
+  [[nodiscard]] bool is_gone(const Neighbour& peer) const;
   [[nodiscard]] bool next_to_send(const End& end, LaneUpdate& message) const;
   bool send_messages(End& end);
   static bool discard_messages(End& end);
   [[nodiscard]] Cargo start_parcel(const End& end, const LaneUpdate& message, std::uint64_t& uncopied);
-  void add_credits(Neighbour& peer, bool eager);
+  static void add_credits(Neighbour& peer, bool eager);
   void land(End& end, const LaneUpdate& message);
   void confirm_landing(Neighbour& peer);
   void judge_breakage(const Neighbour& peer) const;
@@ -94,13 +111,17 @@ class Relay final : private Courier::Recipient {
   std::shared_ptr<device::Gpu> gpu_;
   std::uint64_t counter_start_;
   std::uint64_t key_;
+  bool over_rdma_;
   bool recalled_ = false;
+  std::uint64_t rounds_begun_ = 0;
+  std::uint64_t rounds_ended_ = 0;
   std::size_t detours_under_way_ = 0;
   std::uint64_t uncopied_sent_ = 0;  // Bytes that passed through no queue in host memory.
   std::uint64_t uncopied_received_ = 0;
   std::deque<End> ends_;
   std::map<std::int32_t, Neighbour> neighbours_;
   std::unique_ptr<Courier> courier_;
+  Courier* forsaken_ = nullptr;
 };
 
 }  // namespace tutti::transport

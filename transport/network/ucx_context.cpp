@@ -1,7 +1,6 @@
 #include "transport/network/ucx_context.hpp"
 
 #include <array>
-#include <cstdlib>
 
 #include "base/log.hpp"
 
@@ -10,10 +9,6 @@ namespace {
 
 /// Holds the largest slot, so that a parcel is one write to the socket and one copy out of UCX.
 constexpr const char* kTcpSegment = "260K";
-
-bool user_sets(const std::string& name) {
-  return std::getenv(("UCX_" + name).c_str()) != nullptr;  // NOLINT(concurrency-mt-unsafe)
-}
 
 ucs_memory_type_t memory_type(bool on_gpu) { return on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST; }
 
@@ -32,7 +27,7 @@ bool has_record_of(const UcxLibrary& ucx, std::span<const std::byte> gpu_memory)
 
 }  // namespace
 
-UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_} {
+UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_}, sockets_{context.socket_rules_} {
   if (context.gpu_ == nullptr) return;
   gpu_context_.emplace(context.gpu_->context());
   relaxed_.emplace();
@@ -40,26 +35,36 @@ UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_} {
 
 UcxContext::UcxContext(const Courier::Options& options)
     : library_{UcxLibrary::load(options.library)}, rank_{options.rank}, gpu_{options.gpu} {
+  // For a peer on loopback, UCX dials the usual address whichever it was given.
+  if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) socket_rules_.only = options.interface;
   const Scope scope{*this};
   ucp_config_t* raw = nullptr;
   check(library_.ucp_config_read(nullptr, nullptr, &raw), "read its settings");
   const UcxOwner<ucp_config_t*> config{raw, library_.ucp_config_release};
   const auto prefer = [&](const std::string& name, const std::string& value) {
-    if (user_sets(name)) return;
+    if (user_sets_ucx(name)) return;
     library_.ucp_config_modify(raw, name.c_str(), value.c_str());
     // Older releases know a transport's settings without its prefix.
     if (name.starts_with("TCP_")) library_.ucp_config_modify(raw, name.substr(4).c_str(), value.c_str());
   };
   const bool rdma = !options.nic.empty();
   prefer("TLS", fmt::format("{}tcp{}", rdma ? "ib," : "", gpu_ != nullptr ? ",cuda_copy" : ""));
-  prefer("NET_DEVICES", rdma ? options.nic + "," + options.interface : options.interface);
+  prefer("NET_DEVICES", rdma ? options.nic + "," + options.interface.name : options.interface.name);
+  prefer("TCP_BRIDGE_ENABLE", "y");  // The ranks have met on the interface, whatever its kind.
+  prefer("TCP_CONN_NB", "y");        // Otherwise a partition holds connect() for minutes.
+  // The mesh finds dead ranks. UCX's own probes would also take a job that was suspended for a dead one.
+  prefer("KEEPALIVE_INTERVAL", "inf");
+  // Otherwise UCX opens files whenever an interface gains or loses its last endpoint, and aborts if it cannot.
+  if (!rdma) prefer("ADAPTIVE_PROGRESS", "n");
+  // Making a registration cache installs or tests hooks in the allocator.
+  if (!library_.has_memory_hooks || (!rdma && gpu_ == nullptr)) prefer("RCACHE_ENABLE", "n");
   prefer("TCP_TX_SEG_SIZE", kTcpSegment);
   prefer("TCP_RX_SEG_SIZE", kTcpSegment);
   // For its own staging buffers UCX frees GPU or pinned memory, which waits for the kernel that waits for UCX.
   if (gpu_ != nullptr) prefer("RNDV_FRAG_MEM_TYPES", "");
   if (!rdma) prefer("ZCOPY_THRESH", "16K");
   // Credit has already made room for a parcel, and a rendezvous over TCP costs more than the copy that it saves.
-  sends_eagerly_ = !rdma && !user_sets("RNDV_THRESH");
+  sends_eagerly_ = !rdma && !user_sets_ucx("RNDV_THRESH");
 
   // Newer releases let a peer's card read enrolled memory only if the context has the RMA feature.
   const std::uint64_t features = rdma ? UCP_FEATURE_AM | UCP_FEATURE_RMA : UCP_FEATURE_AM;
@@ -107,8 +112,7 @@ std::optional<Enrolment> UcxContext::enrol(std::span<std::byte> memory, bool on_
     if (status == UCS_OK) library_.ucp_mem_unmap(context_.get(), handle);
     log(TUTTI_LOG_WARN, rank_,
         "UCX keeps no record of GPU memory, so network links go through host memory; unset UCX_MEMTYPE_CACHE, and "
-        "check "
-        "that UCX's libucm_cuda finds the CUDA runtime");
+        "check that UCX's libucm_cuda finds the CUDA runtime");
     return std::nullopt;
   }
   if (status != UCS_OK) {

@@ -7,6 +7,7 @@
 
 #include "transport/network/courier.hpp"
 #include "transport/network/ucx_library.hpp"
+#include "transport/network/ucx_sockets.hpp"
 
 namespace tutti::transport {
 
@@ -23,6 +24,7 @@ class UcxContext {
 
    private:
     UcxLogScope log_;
+    UcxSocketRules::Scope sockets_;
     std::optional<device::ContextScope> gpu_context_;
     std::optional<device::RelaxedCapture> relaxed_;
   };
@@ -36,6 +38,9 @@ class UcxContext {
   [[nodiscard]] ucp_context_h handle() const { return context_.get(); }
   /// Null unless UCX takes this GPU's memory.
   [[nodiscard]] const device::Gpu* gpu() const { return takes_gpu_memory_ ? gpu_.get() : nullptr; }
+  [[nodiscard]] bool caches_enrolments() const { return library_.has_memory_hooks; }
+  /// See UcxSocketRules::closing.
+  void set_closing(bool closing) { socket_rules_.closing = closing; }
   /// The protocol for a parcel, as flags of an active message.
   [[nodiscard]] std::uint32_t parcel_flags(const Cargo& cargo) const;
   /// Tells UCX what it would otherwise look up.
@@ -52,6 +57,7 @@ class UcxContext {
   UcxLibrary library_;
   std::int32_t rank_;
   std::shared_ptr<device::Gpu> gpu_;
+  UcxSocketRules socket_rules_;
   bool takes_gpu_memory_ = false;
   bool sends_eagerly_ = false;
   UcxOwner<ucp_context_h> context_{nullptr, library_.ucp_cleanup};

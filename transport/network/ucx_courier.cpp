@@ -1,13 +1,19 @@
+#include <sys/eventfd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <exception>
 #include <list>
 #include <map>
+#include <vector>
 
 #include "base/copy.hpp"
 #include "base/deadline.hpp"
+#include "base/file_descriptor.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "base/thread.hpp"
 #include "transport/network/courier.hpp"
 #include "transport/network/ucx_context.hpp"
 
@@ -16,6 +22,22 @@ namespace {
 
 constexpr unsigned kLetterId = 0;
 constexpr unsigned kParcelId = 1;
+
+// What UCX opens, with room to spare. Over RDMA it opens every card as it starts.
+constexpr std::size_t kDescriptorsForTcp = 16;
+constexpr std::size_t kDescriptorsForRdma = 48;
+constexpr std::size_t kDescriptorsForRoute = 4;
+
+/// In several places UCX aborts the process if it gets no descriptor, so it is called only if there are enough.
+void require_descriptors(std::size_t count, std::int32_t rank) {
+  std::vector<FileDescriptor> held;
+  held.reserve(count);
+  while (held.size() < count) {
+    if (held.emplace_back(::eventfd(0, EFD_CLOEXEC))) continue;
+    fail(TUTTI_ERROR_SYSTEM, "UCX needs {} more file descriptors, and rank {} could open only {} ({}); raise ulimit -n",
+         count, rank, held.size() - 1, describe_errno(errno));
+  }
+}
 
 /// Letters and parcels are UCX's active messages.
 class UcxCourier final : public Courier {
@@ -40,12 +62,16 @@ class UcxCourier final : public Courier {
   UcxCourier& operator=(const UcxCourier&) = delete;
 
   ~UcxCourier() override {
-    const UcxContext::Scope scope{ucx_};
     closing_ = true;
-    for (auto& [peer, route] : routes_) close(route);
-    for (const Deadline limit{500}; !errands_.empty() && !limit.passed();) {
-      ucx_->ucp_worker_progress(worker_.get());
-      finish_errands();
+    ucx_.set_closing(true);
+    const UcxContext::Scope scope{ucx_};
+    try {
+      for (auto& [peer, route] : routes_) close(route);
+      for (const Deadline limit{500}; !errands_.empty() && !limit.passed();) {
+        ucx_->ucp_worker_progress(worker_.get());
+        finish_errands();
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch): destroying the worker ends whatever is left.
     }
     for (const Errand& errand : errands_) ucx_->ucp_request_free(errand.request);
     worker_.reset();
@@ -53,12 +79,14 @@ class UcxCourier final : public Courier {
 
   [[nodiscard]] const Bytes& address() const override { return address_; }
   [[nodiscard]] bool takes_gpu_memory() const override { return ucx_.gpu() != nullptr; }
+  [[nodiscard]] bool caches_enrolments() const override { return ucx_.caches_enrolments(); }
   std::optional<Enrolment> enrol(std::span<std::byte> memory, bool on_gpu) override {
     return ucx_.enrol(memory, on_gpu);
   }
   void withdraw(Enrolment enrolment) override { ucx_.withdraw(enrolment); }
 
   void connect(std::int32_t peer, std::span<const std::byte> address) override {
+    require_descriptors(kDescriptorsForRoute, rank_);
     const UcxContext::Scope scope{ucx_};
     Route& route = routes_.try_emplace(peer, Route{this, peer}).first->second;
     const auto on_error = [](void* argument, ucp_ep_h /*endpoint*/, ucs_status_t status) {
@@ -78,26 +106,40 @@ class UcxCourier final : public Courier {
     }
     if (log_enabled(TUTTI_LOG_INFO))
       log(TUTTI_LOG_INFO, rank_, "reaches rank {} by {}", peer, lanes_of(route.endpoint));
+    // A peer's first message makes UCX answer on this route. If the answer has to queue, and the route then ends, UCX
+    // 1.13 aborts. So the peer is told to send only once the route is open, which is when a flush ends.
+    const ucp_request_param_t plain{};
+    next_errand(Purpose::kOpen, peer);
+    start(ucx_->ucp_ep_flush_nbx(route.endpoint, &plain));
   }
 
   void abandon(std::int32_t peer) override {
     const UcxContext::Scope scope{ucx_};
     // Otherwise the route stays: a peer that is still there would take its end for a fault.
-    if (std::ranges::any_of(errands_, [&](const Errand& each) { return each.peer == peer && each.detour != nullptr; }))
-      close(routes_.at(peer));
+    if (std::ranges::none_of(errands_, [&](const Errand& each) { return each.peer == peer && each.detour != nullptr; }))
+      return;
+    close(routes_.at(peer));
+    ucx_.set_closing(true);
+    ucx_->ucp_worker_progress(worker_.get());  // This closes its socket.
+    ucx_.set_closing(false);
   }
 
   void send_letter(std::int32_t peer, Bytes& letter) override {
     const UcxContext::Scope scope{ucx_};
-    Errand& errand = next_errand(peer);
+    Errand& errand = next_errand(Purpose::kSend, peer);
     errand.bytes.swap(letter);
     start(send(peer, kLetterId, {}, {errand.bytes}, UCP_AM_SEND_FLAG_EAGER));
   }
 
   void send_parcel(std::int32_t peer, std::span<const std::byte> label, const Cargo& cargo) override {
     const UcxContext::Scope scope{ucx_};
-    Errand& errand = next_errand(peer, label, cargo.detour);
+    Errand& errand = next_errand(Purpose::kSend, peer, label, cargo.detour);
     start(send(peer, kParcelId, errand.bytes, cargo, ucx_.parcel_flags(cargo)));
+  }
+
+  [[nodiscard]] bool holds_mail_for(std::int32_t peer) const override {
+    return std::ranges::any_of(errands_,
+                               [&](const Errand& each) { return each.purpose == Purpose::kSend && each.peer == peer; });
   }
 
   bool progress() override {
@@ -109,19 +151,21 @@ class UcxCourier final : public Courier {
   }
 
  private:
-  static constexpr std::int32_t kFetch = -1;
-  static constexpr std::int32_t kClosure = -2;
+  enum class Purpose : std::uint8_t { kOpen, kSend, kFetch, kClose };
+  static constexpr std::int32_t kNoPeer = -1;
 
   struct Route {
     UcxCourier* courier;
     std::int32_t peer;
     ucp_ep_h endpoint = nullptr;
+    bool used = false;
   };
   /// A request, with the letter or label that it needs.
   struct Errand {
     void* request = nullptr;
     Bytes bytes;
-    std::int32_t peer = 0;  ///< To whom it sends; or kFetch, or kClosure.
+    Purpose purpose = Purpose::kSend;
+    std::int32_t peer = kNoPeer;  ///< Whose route fails with it.
     Detour* detour = nullptr;
   };
 
@@ -165,7 +209,7 @@ class UcxCourier final : public Courier {
   void receive_parcel(std::span<const std::byte> label, void* data, std::size_t bytes, bool announced_only) {
     const std::optional<Cargo> cargo = recipient_.place_parcel(label, bytes);
     if (!cargo) return;
-    next_errand(kFetch, label, cargo->detour);
+    next_errand(Purpose::kFetch, kNoPeer, label, cargo->detour);
     std::byte* place = cargo->bytes.data();
     if (announced_only) {
       const ucp_request_param_t parameters = UcxContext::parameters_for(*cargo);
@@ -184,28 +228,32 @@ class UcxCourier final : public Courier {
 
   ucs_status_ptr_t send(std::int32_t peer, unsigned id, std::span<const std::byte> header, const Cargo& cargo,
                         std::uint32_t flags) {
-    ucp_ep_h endpoint = routes_.at(peer).endpoint;
-    if (endpoint == nullptr) return nullptr;
+    Route& route = routes_.at(peer);
+    if (route.endpoint == nullptr) return nullptr;
+    // This makes UCX ask for that answer now, before any data can fill the socket.
+    if (!std::exchange(route.used, true)) flags |= UCP_AM_SEND_FLAG_REPLY;
     ucp_request_param_t parameters = UcxContext::parameters_for(cargo);
     parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = flags;
-    return ucx_->ucp_am_send_nbx(endpoint, id, header.data(), header.size(), cargo.bytes.data(), cargo.bytes.size(),
-                                 &parameters);
+    return ucx_->ucp_am_send_nbx(route.endpoint, id, header.data(), header.size(), cargo.bytes.data(),
+                                 cargo.bytes.size(), &parameters);
   }
 
   /// UCX then ends the route's requests.
   void close(Route& route) {
     if (route.endpoint == nullptr) return;
     const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    next_errand(kClosure);
+    next_errand(Purpose::kClose, kNoPeer);
     start(ucx_->ucp_ep_close_nbx(std::exchange(route.endpoint, nullptr), &force));
   }
 
   /// Readies the errand that start() takes. Its memory stays in place, and is used again afterwards.
-  Errand& next_errand(std::int32_t peer, std::span<const std::byte> label = {}, Detour* detour = nullptr) {
+  Errand& next_errand(Purpose purpose, std::int32_t peer, std::span<const std::byte> label = {},
+                      Detour* detour = nullptr) {
     if (spares_.empty()) spares_.emplace_back();
     Errand& errand = spares_.front();
     errand.bytes.assign(label.begin(), label.end());
+    errand.purpose = purpose;
     errand.peer = peer;
     errand.detour = detour;
     return errand;
@@ -218,10 +266,11 @@ class UcxCourier final : public Courier {
   }
 
   void finish(const Errand& errand, ucs_status_t status) {
-    if (status != UCS_OK && errand.peer >= 0) report(errand.peer, status);
+    if (status != UCS_OK && errand.peer != kNoPeer) report(errand.peer, status);
     guarded([&] {
       if (errand.detour != nullptr) recipient_.end_detour(*errand.detour);
-      if (errand.peer != kFetch) return;
+      if (errand.purpose == Purpose::kOpen && status == UCS_OK) recipient_.take_route(errand.peer);
+      if (errand.purpose != Purpose::kFetch) return;
       if (status == UCS_OK) {
         recipient_.take_parcel(errand.bytes);
       } else {
@@ -275,7 +324,20 @@ class UcxCourier final : public Courier {
 }  // namespace
 
 std::unique_ptr<Courier> Courier::over_ucx(const Options& options, Recipient& recipient) {
-  return std::make_unique<UcxCourier>(options, recipient);
+  require_descriptors(options.nic.empty() ? kDescriptorsForTcp : kDescriptorsForRdma, options.rank);
+  std::unique_ptr<Courier> courier;
+  std::exception_ptr thrown;
+  // UCX starts a thread, which inherits from this one that it takes none of the caller's signals.
+  start_thread("tutti-ucx", [&] {
+    try {
+      start_thread("tutti-ucx", [] {}).join();  // UCX aborts if there is no room for it.
+      courier = std::make_unique<UcxCourier>(options, recipient);
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+  }).join();
+  if (thrown) std::rethrow_exception(thrown);
+  return courier;
 }
 
 }  // namespace tutti::transport

@@ -7,12 +7,15 @@
 #include <csignal>
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "transport/network/ucx_hooks.hpp"
+#include "transport/network/ucx_sockets.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -30,7 +33,10 @@ ucs_log_func_rc_t take_ucx_log_line(const char* /*file*/, unsigned /*line*/, con
   std::array<char, 256> text{};
   (void)std::vsnprintf(text.data(), text.size(), format, arguments);
   if (level == UCS_LOG_LEVEL_ERROR) ucx_last_error = text;
-  log(level == UCS_LOG_LEVEL_ERROR ? TUTTI_LOG_INFO : TUTTI_LOG_DEBUG, ucx_log_rank, "UCX: {}", text.data());
+  try {
+    log(level == UCS_LOG_LEVEL_ERROR ? TUTTI_LOG_INFO : TUTTI_LOG_DEBUG, ucx_log_rank, "UCX: {}", text.data());
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a lost line is better than unwinding through UCX.
+  }
   return UCS_LOG_FUNC_RC_STOP;
 }
 
@@ -81,12 +87,13 @@ void find_ucx_function(void* library, const std::string& path, const char* name,
 
 UcxLibrary UcxLibrary::load(const std::string& path) {
   static std::mutex mutex;
-  static std::set<void*> hooked;
+  static auto& prepared = *new std::set<void*>;  // Exit handlers may come here.
   const std::lock_guard lock{mutex};
   const std::string file = path.empty() ? "libucp.so.0" : path;
   void* library = nullptr;
   {
     const SignalKeeper keeper;
+    const UcxHookGuard no_hooks;
     library = ::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (library == nullptr) {
       fail(TUTTI_ERROR_UNSUPPORTED,
@@ -109,17 +116,24 @@ UcxLibrary UcxLibrary::load(const std::string& path) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} is UCX 1.{}; set TUTTI_UCX_LIBRARY to the libucp of UCX 1.{} or later", file,
          minor, kOldestUcxMinor);
   }
-  if (hooked.insert(library).second) {
+  ucx.has_memory_hooks = UcxHookGuard::has_hooks(library);
+  if (!prepared.contains(library)) {
     log(TUTTI_LOG_INFO, -1, "loaded UCX {}.{}.{} from {}", major, minor, release, file);
-    // UCX keeps the hook for good, so this library must stay loaded too.
+    // UCX keeps pointers to our functions for good, so this library must stay loaded too.
     if (Dl_info self{}; ::dladdr(reinterpret_cast<void*>(&take_ucx_log_line), &self) != 0) {
       ::dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
     }
     decltype(&::ucs_log_push_handler) push_handler = nullptr;
     find_ucx_function(library, file, "ucs_log_push_handler", push_handler);
+    UcxSocketRules::install(library);
+    prepared.insert(library);
     push_handler(take_ucx_log_line);
   }
   return ucx;
+}
+
+bool user_sets_ucx(const std::string& name) {
+  return std::getenv(("UCX_" + name).c_str()) != nullptr;  // NOLINT(concurrency-mt-unsafe)
 }
 
 UcxLogScope::UcxLogScope(std::int32_t rank) : previous_{std::exchange(ucx_log_rank, rank)} {}

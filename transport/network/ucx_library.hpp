@@ -17,6 +17,7 @@ namespace tutti::transport {
   X(ucp_context_query)              \
   X(ucp_ep_close_nbx)               \
   X(ucp_ep_create)                  \
+  X(ucp_ep_flush_nbx)               \
   X(ucp_ep_print_info)              \
   X(ucp_get_version)                \
   X(ucp_init_version)               \
@@ -40,10 +41,15 @@ struct UcxLibrary {
 #undef TUTTI_DECLARE
   /// Null if the release has none. What it writes to `facts` grows from release to release.
   ucs_status_t (*ucs_memtype_cache_lookup)(const void* address, std::size_t bytes, void* facts) = nullptr;
+  bool has_memory_hooks = false;
 
-  /// An empty path means the system's. The library stays loaded, and the process's signal handlers stay as they were.
+  /// An empty path means the system's. The library stays loaded. The process's signal handlers and allocator stay as
+  /// they were.
   [[nodiscard]] static UcxLibrary load(const std::string& path);
 };
+
+/// Whether the environment has UCX_`name`.
+[[nodiscard]] bool user_sets_ucx(const std::string& name);
 
 /// While it lives, what UCX logs on this thread goes to our log. Other users of UCX in the process keep their output.
 class UcxLogScope {

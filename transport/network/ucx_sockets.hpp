@@ -1,0 +1,38 @@
+/// @file
+/// UCX's TCP transport has habits that no setting changes:
+/// - It listens at the first address of an interface, which other machines may not reach.
+/// - As it closes a connection it writes a goodbye, and waits without end if the socket is full.
+/// - It answers a peer's first message even on a route that it has closed. Release 1.13 aborts if that answer is still
+///   queued when the worker ends.
+///
+/// So four helper functions that libuct imports from libucs are redirected here. They behave as before, except on a
+/// thread that is inside a call of ours.
+#pragma once
+
+#include <optional>
+
+#include "transport/control/address.hpp"
+
+namespace tutti::transport {
+
+struct UcxSocketRules {
+  std::optional<Interface> only;  ///< UCX sees no other address on this interface.
+  bool closing = false;           ///< No socket is polled, and connections end without a goodbye.
+
+  /// Call it once for each loaded UCX.
+  static void install(void* libucp);
+
+  /// While it lives, the rules hold for what UCX does on this thread.
+  class Scope {
+   public:
+    explicit Scope(const UcxSocketRules& rules);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    const UcxSocketRules* previous_;
+  };
+};
+
+}  // namespace tutti::transport
