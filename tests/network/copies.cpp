@@ -237,6 +237,30 @@ TEST_CASE("a send to a stopped rank can be cut short, and what overwrites its bu
   }
 }
 
+TEST_CASE("a send that fits its link but not a socket is not done while its receiver is stopped") {
+  run_ranks(hosts_apart(2), [](const Rank& rank) {
+    const Comm comm{rank, {.timeout_ms = short_timeout_ms()}};
+    if (rank.index == 1) Freeze::offer();
+    warm_up(rank, comm);
+    Payload bytes(200'000, rank.index);
+    if (rank.index == 1) {
+      expect_ok(tutti_request_wait(start_receive(comm, bytes, 0)));
+      return expect(holds_only(bytes, 0), "the data");
+    }
+    std::atomic<bool> done = false;
+    tutti_request_t* request = nullptr;
+    {
+      const Freeze receiver;
+      request = start_send(comm, bytes, 1);
+      const auto set = [](void* flag, tutti_status_t) { *static_cast<std::atomic<bool>*>(flag) = true; };
+      expect_ok(tutti_request_notify(request, set, &done));
+      sleep_ms(100);
+      expect(!done, "no end before the receiver has the data");
+    }
+    expect_ok(tutti_request_wait(request));
+  });
+}
+
 TEST_CASE("a long send to a rank that has left fails at once and names it") {
   run_ranks(hosts_apart(2), [](const Rank& rank) {
     Comm comm{rank};

@@ -1,5 +1,5 @@
-test_network = executable('test_network', 'copies.cpp', 'gpu_direct.cpp', 'namespaces.cpp', 'ucx.cpp',
-                          dependencies: harness_dep, override_options: suite_options)
+test_network = executable('test_network', 'copies.cpp', 'early_failures.cpp', 'exits.cpp', 'gpu_direct.cpp',
+                          'namespaces.cpp', 'ucx.cpp', dependencies: harness_dep, override_options: suite_options)
 crowd = executable('crowd', 'crowd.cpp', dependencies: [tutti_dep, fmt], override_options: suite_options)
 
 if have_ucx
@@ -8,13 +8,15 @@ if have_ucx
                                 link_args: ['-Wl,--push-state,--no-as-needed', '-lucp', '-Wl,--pop-state'])
   on_fake_cuda_ucx = on_fake_gpu + ('TUTTI_UCX_LIBRARY=' + fake_cuda_ucx.full_path())
 
-  test('network on loopback', test_network, args: ['--test-suite-exclude=namespaces,rdma,gpu-direct*'],
+  test('network on loopback', test_network, args: ['--test-suite-exclude=namespaces,rdma,gpu-*'],
        depends: bundled_modules, timeout: 300)
   # As over RDMA, a sender's buffer is then read only when its receiver asks.
   test('network by rendezvous', test_network, args: ['--test-suite=copies'],
        env: ['UCX_RNDV_THRESH=8k', 'TEST_EFFORT=light'], depends: bundled_modules, timeout: 300)
   test('network on a fake GPU', test_network, args: ['--test-suite=gpu-direct,gpu-direct-tcp'], env: on_fake_cuda_ucx,
        depends: fake_gpu_needs + fake_cuda_ucx, timeout: 300)
+  test('network exits on a fake GPU', test_network, args: ['--test-suite=gpu-exits'], env: on_fake_gpu,
+       depends: fake_gpu_needs, timeout: 300)
   test('graphs with GPU-direct on a fake GPU', test_devices, args: ['--test-suite=graphs'],
        env: on_fake_cuda_ucx + ['TEST_LAUNCH=processes', 'TEST_MACHINES=2', 'FAKE_MPS=1', 'TUTTI_GPU_DIRECT=on',
                                 'TEST_EFFORT=light'],

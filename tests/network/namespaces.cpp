@@ -38,9 +38,27 @@ std::uint64_t bytes_through_eth0() {
   return bytes;
 }
 
-void switch_port(int machine, const char* change) {
-  const std::string command = fmt::format("ip -n switch link set port{} {}", machine, change);
+void run_ip(const std::string& arguments) {
+  const std::string command = "ip " + arguments;
   expect(std::system(command.c_str()) == 0, command);  // NOLINT(bugprone-command-processor): the test's own.
+}
+
+void switch_port(int machine, const char* change) {
+  run_ip(fmt::format("-n switch link set port{} {}", machine, change));
+}
+
+Comm meet_at(const Rank& rank, const char* root) {
+  const std::array<std::pair<const char*, std::string>, 4> variables{{{"TUTTI_ROOT", root},
+                                                                      {"TUTTI_TOKEN", "for this test only"},
+                                                                      {"TUTTI_RANK", std::to_string(rank.index)},
+                                                                      {"TUTTI_SIZE", std::to_string(rank.size)}}};
+  for (const auto& [name, value] : variables) setenv(name, value.c_str(), 1);
+  const tutti_comm_config_t config{.struct_size = sizeof config, .home = TUTTI_HOME_HOST, .timeout_ms = 10'000};
+  tutti_comm_t* handle = nullptr;
+  const tutti_status_t status = tutti_comm_create_from_env(&config, &handle);
+  for (const auto& [name, value] : variables) unsetenv(name);
+  expect_ok(status);
+  return Comm{handle};
 }
 
 }  // namespace
@@ -138,6 +156,50 @@ TEST_CASE("a silent partition is reported on both sides, by name, before the tim
     rank.meet();
     if (rank.index == 0) switch_port(1, "master bridge0");
     expect_error(status, TUTTI_ERROR_PEER_LOST, {fmt::format("rank {} cannot be reached", rank.next())});
+  });
+}
+
+TEST_CASE("destroy returns after a partition that has filled the sockets") {
+  run_ranks(real_machines(2), [](const Rank& rank) {
+    enter_machine(rank.index);
+    Comm comm{rank, {.timeout_ms = 3000}};
+    const std::vector<std::uint8_t> input(8U << 20U);
+    std::vector<std::uint8_t> output(input.size());
+    const auto exchange = [&](std::size_t bytes) {
+      return tutti_all_to_all(comm, input.data(), output.data(), bytes, TUTTI_U8, nullptr, nullptr);
+    };
+    expect_ok(exchange(20'000));
+    rank.meet();
+    if (rank.index == 0) switch_port(1, "nomaster");
+    rank.meet();
+    const tutti_status_t status = exchange(input.size() / 2);
+    comm.destroy();
+    rank.meet();
+    if (rank.index == 0) switch_port(1, "master bridge0");
+    expect(status != TUTTI_OK, "the call to fail");
+  });
+}
+
+TEST_CASE("data uses the address on which the ranks met, among several on an interface") {
+  run_ranks(real_machines(2), [](const Rank& rank) {
+    enter_machine(rank.index);
+    const int host = rank.index + 1;
+    // The first address of each family leads nowhere. The kernel lists the newest IPv6 address first.
+    run_ip("address flush dev eth0 scope global");
+    run_ip(fmt::format("address add 198.18.{}.1/24 dev eth0", host));
+    run_ip(fmt::format("address add 192.0.2.{}/24 dev eth0", host));
+    run_ip(fmt::format("address add 203.0.113.{}/24 dev eth0 label eth0:1", host));
+    run_ip(fmt::format("address add 2001:db8::{}/64 dev eth0 nodad", host));
+    run_ip(fmt::format("address add 2001:db8:{}::1/64 dev eth0 nodad", host));
+    for (const char* root : {"192.0.2.1:29400", "203.0.113.1:29400", "[2001:db8::1]:29400"}) {
+      note(root);
+      rank.meet();
+      const Comm comm = meet_at(rank, root);
+      Checker{rank, comm, 400'000}.check({.count = 100'000});
+    }
+    rank.meet();
+    run_ip("address flush dev eth0 scope global");
+    run_ip(fmt::format("address add 192.0.2.{}/24 dev eth0", host));
   });
 }
 

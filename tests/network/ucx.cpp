@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 #include <doctest/doctest.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <vector>
@@ -23,20 +24,39 @@ std::vector<void*> signal_handlers() {
   return handlers;
 }
 
+/// The first bytes of the functions that UCX would hook.
+std::string allocator_code() {
+  std::string code;
+  void* libc = dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);
+  for (const char* name : {"mmap", "munmap", "mremap", "madvise", "brk", "sbrk", "shmat", "shmdt"})
+    code.append(static_cast<const char*>(dlsym(libc, name)), 16);
+  return code;
+}
+
+std::vector<std::string> environment() {
+  std::vector<std::string> variables;
+  for (char** each = environ; *each != nullptr; ++each) variables.emplace_back(*each);
+  return variables;
+}
+
 bool ucx_is_loaded() { return dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD) != nullptr; }
 
 }  // namespace
 
 // The only case whose ranks are threads, so that this process has not loaded UCX before it.
-TEST_CASE("signal handlers are the same after a call over UCX as before it was loaded") {
+TEST_CASE("signal handlers, allocator and environment are the same after a call over UCX as before it loaded") {
   REQUIRE_FALSE(ucx_is_loaded());
   run_ranks({.ranks = 2, .processes = false, .machines = 2}, [](const Rank& rank) {
     const std::vector<void*> before = signal_handlers();
+    const std::string code = allocator_code();
+    const std::vector<std::string> variables = environment();
     rank.meet();
     const Comm comm{rank};
     Checker{rank, comm, 4000}.check({.count = 1000});
     expect(ucx_is_loaded() && comm.info().network_bytes_received > 0, "a call over UCX");
     expect(signal_handlers() == before, "the same handlers and alternate stack");
+    expect(allocator_code() == code, "no hook in the allocator");
+    expect(environment() == variables, "the same environment");
   });
 }
 
