@@ -37,6 +37,7 @@ UcxContext::UcxContext(const Courier::Options& options)
     : library_{UcxLibrary::load(options.library)}, rank_{options.rank}, gpu_{options.gpu} {
   // For a peer on loopback, UCX dials the usual address whichever it was given.
   if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) socket_rules_.only = options.interface;
+  socket_rules_.trusts_routes = !user_sets_ucx("NET_DEVICES");  // Among several devices, UCX must still pair them.
   const Scope scope{*this};
   ucp_config_t* raw = nullptr;
   check(library_.ucp_config_read(nullptr, nullptr, &raw), "read its settings");

@@ -20,6 +20,7 @@ std::atomic<decltype(&::ucs_netif_get_addr)> real_get_address;
 std::atomic<decltype(&::ucs_netif_is_active)> real_is_active;
 std::atomic<decltype(&::ucs_socket_send)> real_send;
 std::atomic<decltype(&::ucs_event_set_wait)> real_poll;
+std::atomic<int (*)(int, const sockaddr*)> real_is_best_route;
 
 const Address* only_address_of(const char* interface) {
   const bool ruled =
@@ -46,6 +47,10 @@ ucs_status_t get_ruled_address(const char* interface, sa_family_t family, sockad
 int has_ruled_address(const char* interface, sa_family_t family) {
   const Address* only = only_address_of(interface);
   return only == nullptr ? real_is_active.load()(interface, family) : static_cast<int>(has_family(*only, family));
+}
+
+int is_trusted_route(int interface, const sockaddr* peer) {
+  return socket_rules != nullptr && socket_rules->trusts_routes ? 1 : real_is_best_route.load()(interface, peer);
 }
 
 /// It carries only UCX's few bytes of greeting and goodbye. A greeting always finds room, in its new socket. A goodbye
@@ -85,6 +90,9 @@ void UcxSocketRules::install(void* libucp) {
   redirect_in_libuct(libucp, "ucs_netif_is_active", real_is_active, has_ruled_address);
   redirect_in_libuct(libucp, "ucs_socket_send", real_send, send_without_waiting);
   redirect_in_libuct(libucp, "ucs_event_set_wait", real_poll, poll_unless_closing);
+  constexpr const char* kRouteCheck = "ucs_netlink_is_best_route";
+  if (::dlsym(libucp, kRouteCheck) != nullptr)
+    redirect_in_libuct(libucp, kRouteCheck, real_is_best_route, is_trusted_route);
 }
 
 UcxSocketRules::Scope::Scope(const UcxSocketRules& rules) : previous_{std::exchange(socket_rules, &rules)} {}

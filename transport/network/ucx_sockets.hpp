@@ -1,11 +1,12 @@
 /// @file
 /// UCX's TCP transport has habits that no setting changes:
 /// - It listens at the first address of an interface, which other machines may not reach.
+/// - Later releases refuse a peer by a copy of the routing table that they never read again.
 /// - As it closes a connection it writes a goodbye, and waits without end if the socket is full.
 /// - It answers a peer's first message even on a route that it has closed. Release 1.13 aborts if that answer is still
 ///   queued when the worker ends.
 ///
-/// So four helper functions that libuct imports from libucs are redirected here. They behave as before, except on a
+/// So a few helper functions that libuct imports from libucs are redirected here. They behave as before, except on a
 /// thread that is inside a call of ours.
 #pragma once
 
@@ -17,6 +18,7 @@ namespace tutti::transport {
 
 struct UcxSocketRules {
   std::optional<Interface> only;  ///< UCX sees no other address on this interface.
+  bool trusts_routes = false;     ///< Every peer counts as reachable, since the ranks have met this way.
   bool closing = false;           ///< No socket is polled, and connections end without a goodbye.
 
   /// Call it once for each loaded UCX.
