@@ -160,23 +160,21 @@ TEST_CASE("a silent partition is reported on both sides, by name, before the tim
 }
 
 TEST_CASE("destroy returns after a partition that has filled the sockets") {
-  run_ranks(real_machines(2), [](const Rank& rank) {
-    enter_machine(rank.index);
-    Comm comm{rank, {.timeout_ms = 3000}};
-    const std::vector<std::uint8_t> input(8U << 20U);
-    std::vector<std::uint8_t> output(input.size());
-    const auto exchange = [&](std::size_t bytes) {
-      return tutti_all_to_all(comm, input.data(), output.data(), bytes, TUTTI_U8, nullptr, nullptr);
-    };
-    expect_ok(exchange(20'000));
-    rank.meet();
-    if (rank.index == 0) switch_port(1, "nomaster");
-    rank.meet();
-    const tutti_status_t status = exchange(input.size() / 2);
+  run_ranks(real_machines(8), [](const Rank& rank) {
+    enter_machine(rank.index / 2);
+    Comm comm{rank, {.timeout_ms = 4000}};
+    std::vector<std::uint32_t> values(20'000);
+    tutti_status_t status = TUTTI_OK;
+    for (int call = 0; status == TUTTI_OK; ++call) {
+      // From here on, what machine 1 sends to machine 0 goes to an address that nobody has.
+      if (rank.index == 2 && call == 5) run_ip("neighbour replace 192.0.2.1 lladdr 2:0:0:0:0:9 dev eth0 nud permanent");
+      status =
+          tutti_all_reduce(comm, values.data(), values.data(), values.size(), TUTTI_U32, TUTTI_SUM, nullptr, nullptr);
+    }
     comm.destroy();
     rank.meet();
-    if (rank.index == 0) switch_port(1, "master bridge0");
-    expect(status != TUTTI_OK, "the call to fail");
+    if (rank.index == 2) run_ip("neighbour delete 192.0.2.1 dev eth0");
+    expect(status == TUTTI_ERROR_PEER_LOST || status == TUTTI_ERROR_TIMEOUT, "the partition to end the calls");
   });
 }
 

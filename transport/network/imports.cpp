@@ -31,7 +31,9 @@ Elf64_Xword dynamic_entry(const link_map& library, Elf64_Sxword tag) {
 bool is_sealed(Elf64_Addr page) {
   const auto holds_page = [](dl_phdr_info* object, std::size_t /*size*/, void* argument) {
     const Elf64_Addr wanted = *static_cast<Elf64_Addr*>(argument);
-    const auto page_of = [&](Elf64_Addr offset) { return (object->dlpi_addr + offset) & -Elf64_Addr(::getpagesize()); };
+    const auto page_of = [&](Elf64_Addr offset) {
+      return (object->dlpi_addr + offset) & -static_cast<Elf64_Addr>(::getpagesize());
+    };
     for (const Elf64_Phdr& part : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
       if (part.p_type == PT_GNU_RELRO && page_of(part.p_vaddr) <= wanted &&
           wanted < page_of(part.p_vaddr + part.p_memsz))
