@@ -4,7 +4,7 @@ late_rank = executable('late_rank', 'late_rank.c', dependencies: tutti_dep)
 test('tools', executable('test_tools', 'matrix_test.cpp', 'pattern_test.cpp', 'waits_test.cpp', link_with: tools_core,
                          dependencies: [tools_dep, doctest_main_dep]), timeout: 120)
 
-foreach area : ['run', 'bench', 'inspect', 'traces']
+foreach area : ['run', 'bench', 'compare', 'inspect', 'traces']
   test('tools_' + area, find_program(area + '_test.sh'), args: meson.project_build_root(),
        env: sanitized,
        depends: [tutti_command, late_rank, faulty_sample, bundled_modules], timeout: 600)

@@ -100,12 +100,13 @@ struct Report::State {
     std::fflush(table);
   }
 
-  /// Rewriting takes time, so a long run does it at most once a second.
+  /// A run that stalls keeps only what was saved, so it saves after every case while that takes under 5% of its time.
   void save(bool now) {
     if (json_path.empty() || json_path == "-") return;
-    if (!now && std::chrono::steady_clock::now() < next_save) return;
+    const auto start = std::chrono::steady_clock::now();
+    if (!now && start < next_save) return;
     write_file(json_path, json_text(document));
-    next_save = std::chrono::steady_clock::now() + std::chrono::seconds{1};
+    next_save = start + 20 * (std::chrono::steady_clock::now() - start);
   }
 
   void print_row(const Outcome& outcome, const Figure& figure) const {
