@@ -6,7 +6,6 @@ cpp = meson.get_compiler('cpp')
 # Host and GPU ranks must get the same bits, so neither may fuse a multiply and an add.
 add_project_arguments('-ffp-contract=off', '-Wshadow', '-Wno-missing-field-initializers', language: 'cpp')
 
-fmt = dependency('fmt')
 json = dependency('nlohmann_json')
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
@@ -19,6 +18,7 @@ endif
 module_install_dir = get_option('libdir') / 'tutti' / 'modules'
 source_root = include_directories('.')
 
+subdir('runtime')
 subdir('abi')
 internal = declare_dependency(include_directories: [source_root, abi_include], dependencies: [fmt, threads, dl])
 

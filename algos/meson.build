@@ -20,7 +20,7 @@ foreach name, stems : kernel_files
                             command: embed_command + ['tutti_@0@_image'.format(image)])
   endforeach
   bundled_modules += shared_module(name, name / 'module.cpp', images, name_prefix: '',
-                                   include_directories: [source_root, abi_include],
+                                   include_directories: [source_root, abi_include], dependencies: private_runtime,
                                    link_args: '-Wl,--version-script=' + module_exports, link_depends: module_exports,
                                    gnu_symbol_visibility: 'inlineshidden', install: true,
                                    install_dir: module_install_dir)

@@ -1,7 +1,8 @@
 api_sources = files('calls.cpp', 'communicators.cpp', 'guard.cpp', 'library.cpp', 'requests.cpp')
 subdir('inspect')
 
-libtutti = shared_library('tutti', api_sources, link_whole: layers, dependencies: library_dependencies,
+libtutti = shared_library('tutti', api_sources, link_whole: layers,
+                          dependencies: [library_dependencies, private_runtime],
                           link_args: ['-Wl,--version-script=' + symbol_versions, '-Wl,-z,nodelete'],
                           link_depends: symbol_versions, gnu_symbol_visibility: 'inlineshidden',
                           version: meson.project_version(), soversion: '0', install: true)

@@ -17,6 +17,6 @@ endforeach
 # In a folder of its own, so that installing Tutti never hides the real NCCL.
 libnccl = shared_library('nccl', 'collectives.cpp', 'comm.cpp', 'creation.cpp', 'device_api.cpp', 'errors.cpp',
                          'group.cpp', 'home.cpp', 'lifecycle.cpp', 'memory.cpp', 'settings.cpp',
-                         dependencies: [internal, tutti_dep], gnu_symbol_visibility: 'inlineshidden',
+                         dependencies: [internal, tutti_dep, private_runtime], gnu_symbol_visibility: 'inlineshidden',
                          link_args: nccl_link_args, link_depends: 'libnccl.map', soversion: '2', install: true,
                          install_dir: get_option('libdir') / 'tutti' / 'nccl', install_rpath: '$ORIGIN/../..')

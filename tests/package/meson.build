@@ -5,6 +5,7 @@ test('struct sizes', test_struct_sizes, depends: bundled_modules)
 if get_option('b_sanitize') == 'none'
   test('layers', find_program('layers.sh'), suite: 'package')
   test('abi', find_program('abi.sh'), args: libtutti, suite: 'package', timeout: 120)
+  test('runtime', find_program('runtime.sh'), args: [tutti_command, libtutti, libnccl, bundled_modules], suite: 'package')
   test('install', find_program('install.sh'), args: meson.global_build_root(), suite: 'package', timeout: 180)
   test('dist', find_program('dist.sh'), suite: 'package', timeout: 1200)
 endif

@@ -1,0 +1,21 @@
+# The loader takes the first library of a name for the whole process. If Tutti needed the system's libstdc++, libgcc_s or
+# libfmt, a program that brings newer ones would fail to load whenever Tutti came first, as it does under LD_PRELOAD.
+# So each library and module holds a private copy of what it uses, which its version script hides.
+
+fmt_headers = dependency('fmt').partial_dependency(compile_args: true, includes: true)
+fmt = declare_dependency(dependencies: fmt_headers,
+                         link_with: static_library('tutti_fmt', 'fmt.cpp', dependencies: fmt_headers, pic: true))
+
+private_runtime = declare_dependency()
+static_runtime_args = ['-static-libstdc++', '-static-libgcc']
+if get_option('b_sanitize') != 'none'
+  message('A sanitized build shares the C++ runtime, since the sanitizer intercepts it')
+elif not cpp.links('#include <string>\nint main(int n, char**) { return std::stoi(std::to_string(n)); }',
+                   args: static_runtime_args, name: 'a static C++ runtime')
+  warning('libstdc++.a is missing, so Tutti will load the system\'s C++ runtime; install libstdc++-static')
+else
+  # Unloading would leak the runtime's reserve for exceptions, hence `nodelete`.
+  private_runtime = declare_dependency(
+    link_whole: static_library('tutti_runtime', 'allocation.cpp', 'unwinder.cpp', pic: true), dependencies: dl,
+    link_args: static_runtime_args + ['-Wl,--gc-sections', '-Wl,-z,defs', '-Wl,-z,nodelete'])
+endif
