@@ -1,5 +1,6 @@
 // Collectives, transfers and PreMulSum ops.
 #include <cstring>
+#include <optional>
 
 #include "bindings/nccl/group.hpp"
 
@@ -23,21 +24,30 @@ struct Request {
   int root;
   ncclComm_t comm;
   ncclStream stream;
+  const ncclCollConfig_t* config = nullptr;
 };
 
 /// The same call in Tutti's terms.
 class Call {
  public:
-  explicit Call(const Request& request) : comm{Comm::find(request.comm)}, dtype{dtype_of(request.type)} {
+  explicit Call(const Request& request) : comm{find_comm(request.comm)}, dtype{dtype_of(request.type)} {
     comm->settle();
     if (comm->phase != Comm::Phase::kOpen) refuse(ncclInvalidUsage, "the communicator is finalized or revoked");
     block_bytes_ = request.count * tutti_dtype_size(dtype);
     if (request.op) read_op(*request.op);
+    if (request.config != nullptr) hints_ = CallHints{*request.config};
+    options.max_blocks = hints_.max_blocks;
     if (comm->home.kind == TUTTI_HOME_DEVICE) {
+      // Before the launch, where NCCL too puts it on drivers that cannot mark the launch itself.
+      if (hints_.launch_event != nullptr) record_event(hints_.launch_event, request.stream);
       options.stream = request.stream;
       options.flags |= TUTTI_ON_STREAM;
     }
-    if (request.collective != nullptr) options.algorithm = comm->settings.algorithm(request.collective);
+    if (!hints_.algorithm.empty()) {
+      options.algorithm = hints_.algorithm.c_str();
+    } else if (request.collective != nullptr) {
+      options.algorithm = comm->settings.algorithm(request.collective);
+    }
     if (options.algorithm != nullptr) options.flags |= TUTTI_PREFER;
     if (Group& group = Group::of_this_thread(); group.open()) {
       options.group = group.add_call(comm, {.struct_size = sizeof(tutti_call_facts_t),
@@ -86,6 +96,7 @@ class Call {
 
   std::size_t block_bytes_ = 0;
   Factor factor_;
+  CallHints hints_;
 };
 
 template <typename Issue>
@@ -104,7 +115,12 @@ using namespace tutti::nccl;
 
 ncclResult_t ncclAllReduce(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                            ncclComm_t comm, ncclStream stream) {
-  return issue({"all_reduce", count, type, op, 0, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclAllReduceConfig(send, recv, count, type, op, comm, stream, nullptr);
+}
+
+ncclResult_t ncclAllReduceConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                 ncclComm_t comm, ncclStream stream, const ncclCollConfig_t* config) {
+  return issue({"all_reduce", count, type, op, 0, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     call.use_windows(send, 1, recv, 1);
     return tutti_all_reduce(raw, send, recv, count, call.dtype, call.op, &call.options, nullptr);
   });
@@ -112,14 +128,25 @@ ncclResult_t ncclAllReduce(const void* send, void* recv, std::size_t count, nccl
 
 ncclResult_t ncclReduce(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
                         ncclComm_t comm, ncclStream stream) {
-  return issue({"reduce", count, type, op, root, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclReduceConfig(send, recv, count, type, op, root, comm, stream, nullptr);
+}
+
+ncclResult_t ncclReduceConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                              int root, ncclComm_t comm, ncclStream stream, const ncclCollConfig_t* config) {
+  return issue({"reduce", count, type, op, root, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     return tutti_reduce(raw, send, recv, count, call.dtype, call.op, root, &call.options, nullptr);
   });
 }
 
 ncclResult_t ncclReduceScatter(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                                ncclComm_t comm, ncclStream stream) {
-  return issue({"reduce_scatter", count, type, op, 0, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclReduceScatterConfig(send, recv, count, type, op, comm, stream, nullptr);
+}
+
+ncclResult_t ncclReduceScatterConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type,
+                                     ncclRedOp_t op, ncclComm_t comm, ncclStream stream,
+                                     const ncclCollConfig_t* config) {
+  return issue({"reduce_scatter", count, type, op, 0, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     call.use_windows(send, call.comm->size, recv, 1);
     return tutti_reduce_scatter(raw, send, recv, count, call.dtype, call.op, &call.options, nullptr);
   });
@@ -127,7 +154,12 @@ ncclResult_t ncclReduceScatter(const void* send, void* recv, std::size_t count, 
 
 ncclResult_t ncclAllGather(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclComm_t comm,
                            ncclStream stream) {
-  return issue({"all_gather", count, type, {}, 0, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclAllGatherConfig(send, recv, count, type, comm, stream, nullptr);
+}
+
+ncclResult_t ncclAllGatherConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                                 ncclStream stream, const ncclCollConfig_t* config) {
+  return issue({"all_gather", count, type, {}, 0, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     call.use_windows(send, 1, recv, call.comm->size);
     return tutti_all_gather(raw, send, recv, count, call.dtype, &call.options, nullptr);
   });
@@ -135,7 +167,12 @@ ncclResult_t ncclAllGather(const void* send, void* recv, std::size_t count, nccl
 
 ncclResult_t ncclAlltoAll(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclComm_t comm,
                           ncclStream stream) {
-  return issue({"all_to_all", count, type, {}, 0, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclAlltoAllConfig(send, recv, count, type, comm, stream, nullptr);
+}
+
+ncclResult_t ncclAlltoAllConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                                ncclStream stream, const ncclCollConfig_t* config) {
+  return issue({"all_to_all", count, type, {}, 0, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     // In place, the input is copied first, and peers cannot read that copy.
     if (send != recv) call.use_windows(send, call.comm->size, recv, call.comm->size);
     return tutti_all_to_all(raw, send, recv, count, call.dtype, &call.options, nullptr);
@@ -144,7 +181,12 @@ ncclResult_t ncclAlltoAll(const void* send, void* recv, std::size_t count, ncclD
 
 ncclResult_t ncclBroadcast(const void* send, void* recv, std::size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, ncclStream stream) {
-  return issue({"broadcast", count, type, {}, root, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclBroadcastConfig(send, recv, count, type, root, comm, stream, nullptr);
+}
+
+ncclResult_t ncclBroadcastConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type, int root,
+                                 ncclComm_t comm, ncclStream stream, const ncclCollConfig_t* config) {
+  return issue({"broadcast", count, type, {}, root, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     return tutti_broadcast(raw, send, recv, count, call.dtype, root, &call.options, nullptr);
   });
 }
@@ -156,14 +198,24 @@ ncclResult_t ncclBcast(void* buffer, std::size_t count, ncclDataType_t type, int
 
 ncclResult_t ncclGather(const void* send, void* recv, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                         ncclStream stream) {
-  return issue({"gather", count, type, {}, root, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclGatherConfig(send, recv, count, type, root, comm, stream, nullptr);
+}
+
+ncclResult_t ncclGatherConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type, int root,
+                              ncclComm_t comm, ncclStream stream, const ncclCollConfig_t* config) {
+  return issue({"gather", count, type, {}, root, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     return tutti_gather(raw, send, recv, count, call.dtype, root, &call.options, nullptr);
   });
 }
 
 ncclResult_t ncclScatter(const void* send, void* recv, std::size_t count, ncclDataType_t type, int root,
                          ncclComm_t comm, ncclStream stream) {
-  return issue({"scatter", count, type, {}, root, comm, stream}, [&](Call& call, tutti_comm_t* raw) {
+  return ncclScatterConfig(send, recv, count, type, root, comm, stream, nullptr);
+}
+
+ncclResult_t ncclScatterConfig(const void* send, void* recv, std::size_t count, ncclDataType_t type, int root,
+                               ncclComm_t comm, ncclStream stream, const ncclCollConfig_t* config) {
+  return issue({"scatter", count, type, {}, root, comm, stream, config}, [&](Call& call, tutti_comm_t* raw) {
     return tutti_scatter(raw, send, recv, count, call.dtype, root, &call.options, nullptr);
   });
 }
@@ -195,14 +247,14 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
       refuse(ncclInvalidArgument, "{} is no ncclScalarResidence_t", static_cast<int>(residence));
     }
     ncclRedOp_t& made = required(op, "op");
-    made = Comm::find(comm)->add_factor(factor);
+    made = find_comm(comm)->add_factor(factor);
     return ncclSuccess;
   });
 }
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
   return guarded([&] {
-    Comm::find(comm)->remove_factor(op);
+    find_comm(comm)->remove_factor(op);
     return ncclSuccess;
   });
 }

@@ -1,56 +1,26 @@
 #include "bindings/nccl/comm.hpp"
 
-#include <algorithm>
 #include <chrono>
 #include <thread>
 
+#include "bindings/nccl/ids.hpp"
+
 namespace tutti::nccl {
-namespace {
-
-struct Handles {
-  std::mutex mutex;
-  std::map<const void*, std::shared_ptr<Comm>> live;
-};
-
-/// Never destroyed: a program may exit with communicators open, after the driver has shut down.
-Handles& handles() {
-  static auto* const all = new Handles;
-  return *all;
-}
-
-}  // namespace
-
-ncclComm_t Comm::publish() {
-  const std::lock_guard lock{handles().mutex};
-  handles().live.emplace(this, shared_from_this());
-  return reinterpret_cast<ncclComm_t>(this);
-}
-
-void Comm::withdraw() {
-  const std::lock_guard lock{handles().mutex};
-  handles().live.erase(this);
-}
-
-std::shared_ptr<Comm> Comm::find(ncclComm_t handle) {
-  const std::lock_guard lock{handles().mutex};
-  const auto found = handles().live.find(handle);
-  if (found == handles().live.end()) {
-    refuse(ncclInvalidArgument, "the communicator is {}", handle == nullptr ? "NULL" : "destroyed, or not Tutti's");
-  }
-  return found->second;
-}
 
 void Comm::run_in_background(std::function<void()> work) {
   settle();
   const std::lock_guard lock{mutex_};
   // The thread holds no share, so that it never is the one to destroy; the destructor waits for it.
   std::thread{[this, work = std::move(work)]() mutable {
-    const ncclResult_t result = guarded([&] {
+    std::exception_ptr failure;
+    try {
       std::exchange(work, nullptr)();
-      return ncclSuccess;
-    });
+    } catch (...) {
+      failure = std::current_exception();
+      static_cast<void>(remember_exception());
+    }
     const std::lock_guard finishing{mutex_};
-    if (result != ncclSuccess && !background_failure_) background_failure_.emplace(result, ncclGetLastError(nullptr));
+    if (!background_failure_) background_failure_ = std::move(failure);
     busy_ = false;
     settled_.notify_all();
   }}.detach();
@@ -66,7 +36,7 @@ ncclResult_t Comm::poll() {
   {
     const std::lock_guard lock{mutex_};
     if (busy_) return ncclInProgress;
-    if (background_failure_) throw Failure{*background_failure_};
+    if (background_failure_) std::rethrow_exception(background_failure_);
   }
   const tutti_status_t status = tutti_comm_status(raw(), nullptr, 0);
   if (status == TUTTI_IN_PROGRESS) return ncclInProgress;
@@ -87,7 +57,7 @@ Failure Comm::diagnosis(tutti_status_t status) {
   failure_reported_ = true;
   std::array<char, 2048> text{};
   tutti_comm_status(raw(), text.data(), text.size());
-  return failure_of(status, text.data());
+  return failure_of(status, naming_comm_id(text.data(), meeting_address).c_str());
 }
 
 ncclRedOp_t Comm::add_factor(const Factor& factor) {
@@ -116,24 +86,31 @@ void Comm::remove_factor(ncclRedOp_t op) {
 }
 
 ncclWindow_t Comm::add_window(const Window& window) {
+  // A number, not an address, so that the handle of a window that is gone names no later one.
+  static std::atomic<std::uintptr_t> made{0};
   const std::lock_guard lock{mutex_};
-  return reinterpret_cast<ncclWindow_t>(&windows_.emplace_back(window));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): nobody follows it.
+  return reinterpret_cast<ncclWindow_t>(windows_.emplace(++made, window).first->first);
 }
 
-Window Comm::remove_window(ncclWindow_t handle) {
+Window Comm::find_window(ncclWindow_t which) {
   const std::lock_guard lock{mutex_};
-  const auto is_it = [&](Window& window) { return reinterpret_cast<ncclWindow_t>(&window) == handle; };
-  const auto found = std::find_if(windows_.begin(), windows_.end(), is_it);
+  const auto found = windows_.find(reinterpret_cast<std::uintptr_t>(which));
   if (found == windows_.end()) refuse(ncclInvalidArgument, "the window is not registered with this communicator");
-  const Window window = *found;
-  windows_.erase(found);
+  return found->second;
+}
+
+Window Comm::remove_window(ncclWindow_t which) {
+  const Window window = find_window(which);
+  const std::lock_guard lock{mutex_};
+  windows_.erase(reinterpret_cast<std::uintptr_t>(which));
   return window;
 }
 
 tutti_window_t* Comm::window_of(const void* data, std::size_t bytes) {
   const std::lock_guard lock{mutex_};
-  for (const Window& window : windows_) {
-    const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(data) - window.first;
+  for (const auto& [number, window] : windows_) {
+    const auto offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(window.data);
     if (window.symmetric != nullptr && offset < window.bytes && bytes <= window.bytes - offset) return window.symmetric;
   }
   return nullptr;

@@ -5,12 +5,12 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <exception>
 #include <functional>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
+#include <string>
 
 #include "bindings/nccl/errors.hpp"
 #include "bindings/nccl/home.hpp"
@@ -31,15 +31,15 @@ struct Factor {
 };
 
 struct Window {
-  std::uintptr_t first = 0;
+  void* data = nullptr;
   std::size_t bytes = 0;
   tutti_window_t* symmetric = nullptr;  ///< Null if the range works as plain memory.
 };
 
 /// What an ncclComm_t stands for. Each call holds a share of it, so that another thread may abort it meanwhile.
-class Comm : public std::enable_shared_from_this<Comm> {
+class Comm {
  public:
-  enum class Phase : std::uint8_t { kOpen, kFinalized, kRevoked };
+  enum class Phase : std::uint8_t { kOpen, kFinalized, kRevoked, kAborted };
 
   Comm(OwnedComm raw, Settings given, Home where, int own_rank, int rank_count)
       : settings{std::move(given)}, home{where}, rank{own_rank}, size{rank_count}, raw_{std::move(raw)} {}
@@ -47,12 +47,10 @@ class Comm : public std::enable_shared_from_this<Comm> {
   Comm& operator=(const Comm&) = delete;
   ~Comm() { settle(); }
 
-  /// Gives the communicator a handle, which find() accepts until withdraw().
-  ncclComm_t publish();
-  void withdraw();
-  [[nodiscard]] static std::shared_ptr<Comm> find(ncclComm_t handle);
-
   [[nodiscard]] tutti_comm_t* raw() const { return raw_.get(); }
+
+  /// Does nothing if another thread has changed the phase meanwhile.
+  void change_phase(Phase from, Phase to) { phase.compare_exchange_strong(from, to); }
 
   /// Ends its calls, on all ranks, without that counting as a failure here.
   void revoke() {
@@ -76,7 +74,8 @@ class Comm : public std::enable_shared_from_this<Comm> {
   void remove_factor(ncclRedOp_t op);
 
   [[nodiscard]] ncclWindow_t add_window(const Window& window);
-  [[nodiscard]] Window remove_window(ncclWindow_t handle);
+  [[nodiscard]] Window find_window(ncclWindow_t which);
+  [[nodiscard]] Window remove_window(ncclWindow_t which);
   /// The symmetric window that holds a range, or null.
   [[nodiscard]] tutti_window_t* window_of(const void* data, std::size_t bytes);
 
@@ -85,6 +84,8 @@ class Comm : public std::enable_shared_from_this<Comm> {
   const int rank;
   const int size;
   std::atomic<Phase> phase{Phase::kOpen};
+  ncclComm_t handle = nullptr;  ///< Set by publish().
+  std::string meeting_address;  ///< Of NCCL_COMM_ID, if the ranks met there. Set before publish().
 
  private:
   [[nodiscard]] Failure diagnosis(tutti_status_t status);
@@ -94,9 +95,9 @@ class Comm : public std::enable_shared_from_this<Comm> {
   std::atomic<bool> busy_{false};
   std::mutex mutex_;
   std::condition_variable settled_;
-  std::optional<Failure> background_failure_;
+  std::exception_ptr background_failure_;
   std::map<ncclRedOp_t, Factor> factors_;
-  std::list<Window> windows_;
+  std::map<std::uintptr_t, Window> windows_;  ///< By handle, which is in order of registration.
 };
 
 }  // namespace tutti::nccl

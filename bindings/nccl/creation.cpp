@@ -3,6 +3,8 @@
 #include <cstdio>
 
 #include "bindings/nccl/group.hpp"
+#include "bindings/nccl/growth.hpp"
+#include "bindings/nccl/ids.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -15,32 +17,52 @@ void announce_once() {
                version % 100, kVersion / 10000, kVersion / 100 % 100, kVersion % 100);
 }
 
+/// An address does not say which communicator a rank comes for, so two at once could trade ranks unnoticed.
+void require_address_is_free(const std::string& address, int rank) {
+  for (const std::shared_ptr<Comm>& other : live_comms()) {
+    if (other->meeting_address != address || other->rank != rank) continue;
+    if (tutti_comm_status(other->raw(), nullptr, 0) != TUTTI_IN_PROGRESS) continue;
+    refuse(ncclInvalidUsage,
+           "rank {} is still creating another communicator at NCCL_COMM_ID; create them one after another, or unset it",
+           rank);
+  }
+}
+
 /// Creation never blocks here, so that one thread can make several ranks of a communicator.
 void begin_creation(Group& group, ncclComm_t* made, int size, const ncclUniqueId& id, int rank,
                     const ncclConfig_t* given, Home home) {
   required(made, "comm") = nullptr;
   if (rank < 0 || rank >= size) refuse(ncclInvalidArgument, "rank {} is not among {} ranks", rank, size);
   announce_once();
-  Settings settings{given};
+  const Settings settings{given};
+  Settings for_creation = settings;  // Children inherit the others.
+  const std::string address = address_in(id);
+  if (!address.empty()) {
+    require_address_is_free(address, rank);
+    for_creation.meet_at(address, rank, size);
+  }
   std::vector<tutti_param_t> storage;
-  tutti_comm_config_t config = settings.config(storage);
+  tutti_comm_config_t config = for_creation.config(storage);
   config.flags = TUTTI_NONBLOCKING;
   config.home = home.kind;
   config.device = home.device;
 
   const auto meeting = std::bit_cast<tutti_id_t>(id);
   tutti_comm_t* raw = nullptr;
-  check(tutti_comm_create(&meeting, rank, size, &config, &raw));
-  const auto comm = std::make_shared<Comm>(OwnedComm{raw}, std::move(settings), home, rank, size);
+  const tutti_status_t status = address.empty() ? tutti_comm_create(&meeting, rank, size, &config, &raw)
+                                                : tutti_comm_create_from_env(&config, &raw);
+  if (raw == nullptr) throw failure_of(status, naming_comm_id(tutti_last_error(), address).c_str());
+  const auto comm = std::make_shared<Comm>(OwnedComm{raw}, settings, home, rank, size);
+  comm->meeting_address = address;
   group.add_creation(comm, made);
-  *made = comm->publish();
+  *made = publish(comm);
 }
 
 using Derive = std::function<tutti_status_t(Comm& parent, const tutti_comm_config_t& config, tutti_comm_t** child)>;
 
 /// Has the group make a child of `handle`. A null config means the parent's.
 void add_child(Group& group, ncclComm_t handle, ncclComm_t* made, const ncclConfig_t* given, Derive derive) {
-  const std::shared_ptr<Comm> comm = Comm::find(handle);
+  const std::shared_ptr<Comm> comm = find_comm(handle);
   required(made, "newcomm") = nullptr;
   const auto job = [&parent = *comm, made, settings = given != nullptr ? Settings{given} : comm->settings,
                     derive = std::move(derive)] {
@@ -51,7 +73,7 @@ void add_child(Group& group, ncclComm_t handle, ncclComm_t* made, const ncclConf
     OwnedComm child{raw};
     tutti_comm_info_t info{.struct_size = sizeof(tutti_comm_info_t)};
     check(tutti_comm_info(raw, &info));
-    *made = std::make_shared<Comm>(std::move(child), settings, parent.home, info.rank, info.size)->publish();
+    *made = publish(std::make_shared<Comm>(std::move(child), settings, parent.home, info.rank, info.size));
   };
   group.add_job(comm, job, true);
 }
@@ -70,16 +92,13 @@ ncclResult_t ncclGetVersion(int* version) {
 
 // There is nothing to reload: each creation reads the environment afresh.
 void ncclResetDebugInit() {}
+void ncclResetDebugInitInternal() {}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return guarded([&] {
     ncclUniqueId& result = required(id, "uniqueId");
-    const Settings settings{nullptr};
-    std::vector<tutti_param_t> storage;
-    const tutti_comm_config_t config = settings.config(storage);
-    tutti_id_t made{};
-    check(tutti_id_create_with(&config, &made));
-    result = std::bit_cast<ncclUniqueId>(made);
+    const char* address = variable("NCCL_COMM_ID");
+    result = address != nullptr ? id_of_address(address) : open_meeting_point();
     return ncclSuccess;
   });
 }
@@ -105,10 +124,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t* made, int size, const int* devices) {
   return as_group([&](Group& group) {
     required(made, "comms");
     if (size < 1 || size > TUTTI_MAX_RANKS) refuse(ncclInvalidArgument, "cannot make {} ranks", size);
-    ncclUniqueId id{};
-    if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess) {
-      throw Failure{result, ncclGetLastError(nullptr)};
-    }
+    const ncclUniqueId id = open_meeting_point();
     Home home = current_home();
     for (int rank = 0; rank < size; ++rank) {
       if (home.kind == TUTTI_HOME_DEVICE) home.device = devices != nullptr ? devices[rank] : rank;
@@ -136,13 +152,39 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* made
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_t* made, ncclConfig_t* config,
                             int flags) {
   return as_group([&](Group& group) {
-    if (count < 1 || count >= Comm::find(comm)->size) refuse(ncclInvalidArgument, "cannot exclude {} ranks", count);
+    if (count < 1 || count >= find_comm(comm)->size) refuse(ncclInvalidArgument, "cannot exclude {} ranks", count);
     if ((flags & ~kShrinkAbort) != 0) refuse(ncclInvalidArgument, "the shrink flags {:#x} are unknown", flags);
     const int* first = &required(excluded, "excludeRanksList");
     const std::vector<std::int32_t> lost(first, first + count);
     add_child(group, comm, made, config, [=](Comm& parent, const tutti_comm_config_t& raw, tutti_comm_t** child) {
       if (flags == kShrinkAbort) parent.revoke();
       return tutti_comm_shrink(parent.raw(), lost.data(), count, &raw, child);
+    });
+  });
+}
+
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
+  return guarded([&] {
+    static_cast<void>(find_comm(comm));
+    ncclUniqueId& result = required(id, "uniqueId");
+    result = open_meeting_point();
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId* id, int rank, ncclComm_t* made,
+                          ncclConfig_t* config) {
+  return as_group([&](Group& group) {
+    if (comm == nullptr)
+      return begin_creation(group, made, size, required(id, "uniqueId"), rank, config, current_home());
+    if (const int old_size = find_comm(comm)->size; size <= old_size || rank != -1) {
+      refuse(ncclInvalidArgument, "an existing rank passes ncclCommGrow rank -1 and a size above {}, not {} and {}",
+             old_size, rank, size);
+    }
+    const ncclUniqueId own_id = id != nullptr ? *id : ncclUniqueId{};
+    add_child(group, comm, made, config, [=](Comm& parent, const tutti_comm_config_t& raw, tutti_comm_t** child) {
+      *child = grow(parent, own_id, size, raw).release();
+      return TUTTI_OK;
     });
   });
 }

@@ -18,29 +18,71 @@ ncclResult_t no_device_api(const char* function) {
 }  // namespace
 
 ncclResult_t ncclDevCommCreate(ncclComm_t /*comm*/, const void* /*requirements*/, void* /*made*/) {
-  return no_device_api("ncclDevCommCreate");
+  return no_device_api(__func__);
 }
 
-ncclResult_t ncclDevCommDestroy(ncclComm_t /*comm*/, const void* /*device_comm*/) {
-  return no_device_api("ncclDevCommDestroy");
-}
+ncclResult_t ncclDevCommDestroy(ncclComm_t /*comm*/, const void* /*device_comm*/) { return no_device_api(__func__); }
 
 ncclResult_t ncclLsaBarrierCreateRequirement(ncclTeam_t /*team*/, int /*barriers*/, void* /*handle*/,
                                              void* /*requirement*/) {
-  return no_device_api("ncclLsaBarrierCreateRequirement");
+  return no_device_api(__func__);
 }
 
 ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t /*comm*/, ncclTeam_t /*team*/, int /*barriers*/,
                                              void* /*handle*/, void* /*requirement*/) {
-  return no_device_api("ncclGinBarrierCreateRequirement");
+  return no_device_api(__func__);
 }
 
 ncclResult_t ncclLLA2ACreateRequirement(int /*blocks*/, int /*slots*/, void* /*handle*/, void* /*requirement*/) {
-  return no_device_api("ncclLLA2ACreateRequirement");
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGinOutboxCreateRequirement(int /*blocks*/, int /*log_bytes*/, void* /*handle*/,
+                                            void* /*requirement*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGinInboxA2ACreateRequirement(ncclTeam_t /*peers*/, int /*blocks*/, int /*log_bytes*/, void* /*handle*/,
+                                              void* /*requirement*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t /*window*/, std::size_t /*offset*/, int /*peer*/,
+                                     void** /*address*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t /*window*/, std::size_t /*offset*/, int /*peer*/,
+                                      void** /*address*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t /*window*/, std::size_t /*offset*/, void** /*address*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGetMultimemDevicePointer(ncclWindow_t /*window*/, std::size_t /*offset*/, void* /*multimem*/,
+                                          void** /*address*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGetPeerDeviceLeInfo(ncclWindow_t /*window*/, std::size_t /*offset*/, int /*peer*/, void* /*endpoint*/,
+                                     std::size_t* /*place*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGetMultimemDeviceLeInfo(ncclWindow_t /*window*/, std::size_t /*offset*/, void* /*endpoint*/,
+                                         std::size_t* /*place*/) {
+  return no_device_api(__func__);
+}
+
+ncclResult_t ncclGetCftDeviceLeInfo(ncclWindow_t /*window*/, std::size_t /*offset*/, int /*peer*/, ncclTeam_t /*team*/,
+                                    void* /*endpoint*/, std::size_t* /*place*/) {
+  return no_device_api(__func__);
 }
 
 int ncclLLA2ACalcSlots(int /*elements*/, int /*element_bytes*/) {
-  no_device_api("ncclLLA2ACalcSlots");
+  no_device_api(__func__);
   return 0;
 }
 
@@ -53,6 +95,10 @@ ncclTeam_t ncclTeamWorld(ncclComm_t comm) {
 }
 
 ncclTeam_t ncclTeamLsa(ncclComm_t /*comm*/) { return {1, 0, 1}; }
+
+ncclTeam_t ncclTeamCft(ncclComm_t comm, int /*mode*/) { return ncclTeamLsa(comm); }
+
+ncclTeam_t ncclTeamCftMultimem(ncclComm_t comm) { return ncclTeamLsa(comm); }
 
 ncclTeam_t ncclTeamRail(ncclComm_t comm) { return ncclTeamWorld(comm); }
 

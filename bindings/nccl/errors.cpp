@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include "bindings/nccl/process.hpp"
 #include "bindings/nccl/settings.hpp"
 
 namespace tutti::nccl {
@@ -10,7 +11,6 @@ namespace {
 
 // Plain arrays: they need no memory when it has run out, and no destructor while threads outlive main().
 using ErrorText = std::array<char, 4096>;
-std::mutex last_error_mutex;
 ErrorText last_error{};
 
 ncclResult_t result_of(tutti_status_t status) {
@@ -27,7 +27,7 @@ ncclResult_t result_of(tutti_status_t status) {
     case TUTTI_ERROR_DEVICE:
       return ncclUnhandledCudaError;
     case TUTTI_ERROR_PEER_LOST:
-    case TUTTI_ERROR_TIMEOUT:  // Later NCCLs have a code for this, but programs built for 2.28 do not know it.
+    case TUTTI_ERROR_TIMEOUT:  // Programs built for NCCL 2.28 do not know ncclTimeout.
     case TUTTI_ERROR_ABORTED:
       return ncclRemoteError;
     default:
@@ -36,6 +36,15 @@ ncclResult_t result_of(tutti_status_t status) {
 }
 
 }  // namespace
+
+std::string in_quotes(std::string_view text) {
+  std::string result = "\"";
+  for (const char each : text) {
+    result +=
+        each >= ' ' && each <= '~' ? std::string{each} : fmt::format("\\x{:02x}", static_cast<unsigned char>(each));
+  }
+  return result + '"';
+}
 
 Failure failure_of(tutti_status_t status, const char* text) {
   return {result_of(status), fmt::format("{}: {}", tutti_status_name(status), text)};
@@ -48,9 +57,11 @@ void check(tutti_status_t status) {
 void remember_error(const char* text) noexcept {
   ErrorText fresh{};
   std::snprintf(fresh.data(), fresh.size(), "%s", text);
-  const std::lock_guard lock{last_error_mutex};
-  if (fresh != last_error && debug_level() >= DebugLevel::kWarn) std::fprintf(stderr, "tutti (as NCCL): %s\n", text);
-  last_error = fresh;
+  {
+    const std::lock_guard lock{process_mutex()};
+    if (std::exchange(last_error, fresh) == fresh) return;
+  }
+  if (debug_level() >= DebugLevel::kWarn) std::fprintf(stderr, "tutti (as NCCL): %s\n", text);
 }
 
 ncclResult_t remember_exception() noexcept {
@@ -70,7 +81,7 @@ ncclResult_t remember_exception() noexcept {
 const char* ncclGetLastError(ncclComm_t /*comm*/) {
   using namespace tutti::nccl;
   thread_local ErrorText copy{};
-  const std::lock_guard lock{last_error_mutex};
+  const std::lock_guard lock{process_mutex()};
   copy = last_error;
   return copy.data();
 }
@@ -83,7 +94,8 @@ const char* ncclGetErrorString(ncclResult_t result) {
                               "invalid argument (ncclGetLastError names it)",
                               "invalid usage (ncclGetLastError gives the cause)",
                               "a remote rank failed or cannot be reached (ncclGetLastError names it)",
-                              "operation in progress"};
+                              "operation in progress",
+                              "timeout"};
   const auto index = static_cast<std::size_t>(result);
   return index < kTexts.size() ? kTexts[index] : "unknown result code";
 }

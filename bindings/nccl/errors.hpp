@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <tutti/tutti.h>
 
+#include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -26,6 +28,20 @@ Target& required(Target* pointer, const char* name) {
   if (pointer == nullptr) refuse(ncclInvalidArgument, "`{}` is NULL", name);
   return *pointer;
 }
+
+/// A copy of one of NCCL's size-tagged structs, which may be of an older or a newer release. Missing fields are unset.
+template <typename Struct>
+[[nodiscard]] Struct read_versioned(const Struct& given, const char* initializer) {
+  if (given.size < offsetof(Struct, version) + sizeof given.version || given.magic != kConfigMagic) {
+    refuse(ncclInvalidArgument, "the config is not initialised; start from {}", initializer);
+  }
+  Struct known;
+  std::memcpy(&known, &given, std::min(given.size, sizeof known));
+  return known;
+}
+
+/// A user's text in quotes, with anything but printable ASCII escaped.
+[[nodiscard]] std::string in_quotes(std::string_view text);
 
 [[nodiscard]] Failure failure_of(tutti_status_t status, const char* text);
 

@@ -7,6 +7,8 @@
 #include <future>
 #include <thread>
 
+#include "bindings/nccl/process.hpp"
+
 namespace tutti::nccl {
 namespace {
 
@@ -35,47 +37,67 @@ double predicted_microseconds(const Comm& comm, const tutti_call_facts_t& facts)
 }  // namespace
 
 Group& Group::of_this_thread() {
+  static_assert(std::is_trivially_destructible_v<Group>);
   thread_local Group group;
+  if (group.generation_ != fork_generation()) {  // A group that was open at a fork stays the parent's.
+    group = {};
+    group.generation_ = fork_generation();
+  }
   return group;
 }
 
 void Group::spoil(ncclResult_t result) noexcept {
-  if (open() && work_.spoiled == ncclSuccess) work_.spoiled = result;
+  if (open() && spoiled_ == ncclSuccess) spoiled_ = result;
+}
+
+Group::Work& Group::work() {
+  if (work_ == nullptr) work_ = new Work;
+  return *work_;
 }
 
 tutti_group_t* Group::add_call(std::shared_ptr<Comm> comm, const tutti_call_facts_t& facts) {
-  if (!work_.recorded) {
+  if (!work().recorded) {
     tutti_group_t* made = nullptr;
     check(tutti_group_create(&made));
-    work_.recorded.reset(made);
+    work().recorded.reset(made);
   }
-  work_.calls.push_back({std::move(comm), facts});
-  return work_.recorded.get();
+  work().calls.push_back({std::move(comm), facts});
+  return work().recorded.get();
 }
 
 void Group::add_creation(std::shared_ptr<Comm> comm, ncclComm_t* handle) {
-  work_.creations.push_back({std::move(comm), handle});
+  work().creations.push_back({std::move(comm), handle});
 }
 
 void Group::add_job(const std::shared_ptr<Comm>& comm, Job job, bool may_outlast) {
-  auto jobs = std::find_if(work_.jobs.begin(), work_.jobs.end(), [&](const Jobs& each) { return each.comm == comm; });
-  if (jobs == work_.jobs.end()) jobs = work_.jobs.insert(jobs, {comm, {}, !comm->settings.blocking()});
+  auto jobs = std::find_if(work().jobs.begin(), work().jobs.end(), [&](const Jobs& each) { return each.comm == comm; });
+  if (jobs == work().jobs.end()) jobs = work().jobs.insert(jobs, {comm, {}, !comm->settings.blocking()});
   jobs->list.push_back(std::move(job));
   jobs->may_outlast = jobs->may_outlast && may_outlast;
 }
 
+void Group::add_undo(Job undo) { work().undos.push_back(std::move(undo)); }
+
 ncclResult_t Group::end(float* microseconds) {
   if (!open()) refuse(ncclInvalidUsage, "this thread has no open group; call ncclGroupStart first");
   if (--depth_ > 0) return ncclSuccess;
-  Work work = std::exchange(work_, {});
-  if (work.spoiled != ncclSuccess || microseconds != nullptr) {
-    work.drop_creations();
-    if (work.spoiled == ncclSuccess) *microseconds = work.price();
-    return work.spoiled;
+  const std::unique_ptr<Work> ended{std::exchange(work_, nullptr)};
+  const ncclResult_t spoiled = std::exchange(spoiled_, ncclSuccess);
+  if (spoiled != ncclSuccess || microseconds != nullptr) {
+    if (ended) ended->drop();
+    if (spoiled == ncclSuccess) *microseconds = ended ? ended->price() : 0;
+    return spoiled;
   }
-  const ncclResult_t created = work.finish_creations();
-  work.submit_calls();
-  const ncclResult_t ran = work.run_jobs();
+  if (!ended) return ncclSuccess;
+  ncclResult_t created = ncclSuccess;
+  try {
+    created = ended->finish_creations();
+    ended->submit_calls();
+  } catch (...) {
+    ended->drop();
+    throw;
+  }
+  const ncclResult_t ran = ended->run_jobs();
   return created != ncclSuccess ? created : ran;
 }
 
@@ -83,13 +105,8 @@ ncclResult_t Group::Work::finish_creations() {
   // All are polled, since the failure of a later one may be why an earlier one waits.
   for (bool waiting = true; waiting;) {
     waiting = false;
-    try {
-      for (const Creation& creation : creations) {
-        if (creation.comm->settings.blocking() && creation.comm->poll() == ncclInProgress) waiting = true;
-      }
-    } catch (...) {
-      drop_creations();
-      throw;
+    for (const Creation& creation : creations) {
+      if (creation.comm->settings.blocking() && creation.comm->poll() == ncclInProgress) waiting = true;
     }
     if (waiting) std::this_thread::sleep_for(std::chrono::microseconds{500});
   }
@@ -97,10 +114,11 @@ ncclResult_t Group::Work::finish_creations() {
   return std::all_of(creations.begin(), creations.end(), blocks) ? ncclSuccess : ncclInProgress;
 }
 
-void Group::Work::drop_creations() {
+void Group::Work::drop() {
+  for (const Job& undo : undos) undo();
   for (const Creation& creation : creations) {
     tutti_comm_abort(creation.comm->raw());
-    creation.comm->withdraw();
+    withdraw(*creation.comm);
     *creation.handle = nullptr;
   }
 }
@@ -118,15 +136,22 @@ void Group::Work::submit_calls() {
 ncclResult_t Group::Work::run_jobs() {
   ncclResult_t result = ncclSuccess;
   std::vector<std::future<void>> running;
-  for (Jobs& each : jobs) {
-    auto run = [list = std::move(each.list)] { run_in_order(list); };
-    if (each.may_outlast) {
-      each.comm->run_in_background(std::move(run));
-      result = ncclInProgress;
-    } else {
-      each.comm->settle();
-      running.push_back(std::async(jobs.size() == 1 ? std::launch::deferred : std::launch::async, std::move(run)));
+  try {
+    running.reserve(jobs.size());
+    for (Jobs& each : jobs) {
+      auto run = [list = std::move(each.list)] { run_in_order(list); };
+      if (each.may_outlast) {
+        each.comm->run_in_background(std::move(run));
+        result = ncclInProgress;
+      } else {
+        each.comm->settle();
+        running.push_back(std::async(jobs.size() == 1 ? std::launch::deferred : std::launch::async, std::move(run)));
+      }
     }
+  } catch (...) {
+    // No thread or no memory. The jobs that did start, and other ranks, would wait for those that never will.
+    for (const Jobs& each : jobs) tutti_comm_abort(each.comm->raw());
+    throw;
   }
   for (std::future<void>& each : running) each.get();
   return result;

@@ -6,11 +6,12 @@
 #include <memory>
 #include <vector>
 
-#include "bindings/nccl/comm.hpp"
+#include "bindings/nccl/handles.hpp"
 
 namespace tutti::nccl {
 
-/// What one thread has asked for since its outermost ncclGroupStart().
+/// What one thread has asked for since its outermost ncclGroupStart(). It has no destructor, because exit handlers run
+/// after the thread's objects are destroyed, and they end communicators.
 class Group {
  public:
   /// Work that waits for other ranks or for the GPU.
@@ -18,6 +19,7 @@ class Group {
 
   [[nodiscard]] static Group& of_this_thread();
   [[nodiscard]] bool open() const { return depth_ > 0; }
+  [[nodiscard]] bool has_calls() const { return work_ != nullptr && !work_->calls.empty(); }
 
   void start() { ++depth_; }
   /// Closing the outermost level does the work. With `microseconds`, it prices the calls and drops everything.
@@ -32,6 +34,8 @@ class Group {
   /// One communicator's jobs run in order, and different ones' side by side: they may be ranks that wait for each
   /// other. Only `may_outlast` jobs of a non-blocking communicator go on after end(). A job holds no share of `comm`.
   void add_job(const std::shared_ptr<Comm>& comm, Job job, bool may_outlast);
+  /// `undo` runs if the group ends before its jobs start. It must not throw.
+  void add_undo(Job undo);
 
  private:
   struct Call {
@@ -55,17 +59,22 @@ class Group {
     std::unique_ptr<tutti_group_t, DiscardGroup> recorded;
     std::vector<Creation> creations;
     std::vector<Jobs> jobs;
-    ncclResult_t spoiled = ncclSuccess;
+    std::vector<Job> undos;
 
     [[nodiscard]] ncclResult_t finish_creations();
     void submit_calls();
     [[nodiscard]] ncclResult_t run_jobs();
     [[nodiscard]] float price() const;
-    void drop_creations();
+    /// Takes back what the group has begun.
+    void drop();
   };
 
+  [[nodiscard]] Work& work();
+
   int depth_ = 0;
-  Work work_;
+  ncclResult_t spoiled_ = ncclSuccess;
+  Work* work_ = nullptr;  ///< Owned. Null while there is none.
+  unsigned generation_ = 0;
 };
 
 /// Runs the body of an exported function that may be called inside a group, which its failure spoils.

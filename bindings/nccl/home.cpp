@@ -2,35 +2,52 @@
 
 #include <dlfcn.h>
 
+#include "bindings/nccl/errors.hpp"
 #include "bindings/nccl/settings.hpp"
 
 namespace tutti::nccl {
 namespace {
 
-using GetDevice = int (*)(int*);
+/// Null if there is no driver or no GPU.
+struct DriverCalls {
+  int (*current_device)(int*) = nullptr;
+  int (*record_event)(ncclEvent, ncclStream) = nullptr;
+};
 
-/// The driver's cuCtxGetDevice, or null if there is no driver or no GPU.
-GetDevice load_device_query() {
+DriverCalls load_driver_calls() {
   const char* path = variable("TUTTI_CUDA_DRIVER");
   void* driver = ::dlopen(path != nullptr ? path : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (driver == nullptr) return nullptr;
+  if (driver == nullptr) return {};
   const auto initialise = reinterpret_cast<int (*)(unsigned)>(::dlsym(driver, "cuInit"));
   constexpr int kStubLibrary = 34;
   constexpr int kNoDevice = 100;
   // Any other failure is a broken GPU, which libtutti explains. The host must not stand in for that.
   const int status = initialise != nullptr ? initialise(0) : kStubLibrary;
-  if (status == kStubLibrary || status == kNoDevice) return nullptr;
-  return reinterpret_cast<GetDevice>(::dlsym(driver, "cuCtxGetDevice"));
+  if (status == kStubLibrary || status == kNoDevice) return {};
+  return {reinterpret_cast<decltype(DriverCalls::current_device)>(::dlsym(driver, "cuCtxGetDevice")),
+          reinterpret_cast<decltype(DriverCalls::record_event)>(::dlsym(driver, "cuEventRecord"))};
+}
+
+const DriverCalls& driver_calls() {
+  static const DriverCalls calls = load_driver_calls();
+  return calls;
 }
 
 }  // namespace
 
 Home current_home() {
-  static const GetDevice get_device = load_device_query();
+  const auto get_device = driver_calls().current_device;
   if (get_device == nullptr) return {};
   int device = 0;
   // The runtime binds a context when a device is set. A thread that has none is on device 0.
   return {TUTTI_HOME_DEVICE, get_device(&device) == 0 ? device : 0};
+}
+
+void record_event(ncclEvent event, ncclStream stream) {
+  if (const int status = driver_calls().record_event(event, stream); status != 0) {
+    refuse(ncclInvalidArgument, "cannot record the config's launchCompletionEvent on the stream (CUDA error {})",
+           status);
+  }
 }
 
 }  // namespace tutti::nccl

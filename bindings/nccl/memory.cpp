@@ -22,26 +22,27 @@ ncclResult_t ncclMemFree(void* data) {
 // This registration is local, and zero-copy must be agreed by all ranks, so there is nothing to set up.
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* data, std::size_t /*bytes*/, void** handle) {
   return guarded_in_group([&] {
-    static_cast<void>(Comm::find(comm));
+    static_cast<void>(find_comm(comm));
     required(handle, "handle") = data;
     return ncclSuccess;
   });
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* /*handle*/) {
+  if (is_inherited(comm)) return ncclSuccess;
   return guarded_in_group([&] {
-    static_cast<void>(Comm::find(comm));
+    static_cast<void>(find_comm(comm));
     return ncclSuccess;
   });
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* data, std::size_t bytes, ncclWindow_t* window, int flags) {
   return as_group([&](Group& group) {
-    const std::shared_ptr<Comm> found = Comm::find(comm);
+    const std::shared_ptr<Comm> found = find_comm(comm);
     required(window, "win") = nullptr;
     if (data == nullptr || bytes == 0) refuse(ncclInvalidArgument, "a window cannot be empty");
     const auto job = [&owner = *found, data, bytes, window, flags] {
-      Window made{reinterpret_cast<std::uintptr_t>(data), bytes};
+      Window made{data, bytes};
       // Only this flag promises that all ranks' buffers are in windows whenever one rank's are.
       if ((flags & kSymmetricWindow) != 0) {
         const tutti_status_t status = tutti_window_register(owner.raw(), data, bytes, &made.symmetric);
@@ -55,9 +56,23 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* data, std::size_t byt
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
-  return guarded_in_group([&] {
-    const std::shared_ptr<Comm> found = Comm::find(comm);
-    if (window != nullptr) check(tutti_window_deregister(found->remove_window(window).symmetric));
+  if (is_inherited(comm)) return ncclSuccess;
+  return as_group([&](Group& group) {
+    const std::shared_ptr<Comm> found = find_comm(comm);
+    if (window == nullptr) return;
+    static_cast<void>(found->find_window(window));
+    // Not before the group ends, since its calls may use the window.
+    const auto job = [&owner = *found, window, after_calls = group.has_calls()] {
+      if (after_calls) tutti_comm_flush(owner.raw());
+      check(tutti_window_deregister(owner.remove_window(window).symmetric));
+    };
+    group.add_job(found, job, false);
+  });
+}
+
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void** data) {
+  return guarded([&] {
+    required(data, "outUserPtr") = find_comm(comm)->find_window(window).data;
     return ncclSuccess;
   });
 }

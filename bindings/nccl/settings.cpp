@@ -22,7 +22,9 @@ std::optional<int> number(const char* name) {
   if (text == nullptr) return std::nullopt;
   int value = 0;
   const auto [end, error] = std::from_chars(text, text + std::strlen(text), value);
-  if (error != std::errc{} || *end != '\0') refuse(ncclInvalidUsage, "{} is \"{}\"; set it to a number", name, text);
+  if (error != std::errc{} || *end != '\0') {
+    refuse(ncclInvalidUsage, "{} is {}; set it to a number", name, in_quotes(text));
+  }
   return value;
 }
 
@@ -49,6 +51,36 @@ std::string_view first_offered(std::string_view list) {
     if (!name.empty() && std::find(kNcclOnly.begin(), kNcclOnly.end(), name) == kNcclOnly.end()) return name;
   }
   return {};
+}
+
+/// In lower case, and without spaces.
+std::string folded(std::string_view text) {
+  std::string lowered = without(text, ' ');
+  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lowered;
+}
+
+/// The first of a call's selection that Tutti has. NCCL names single kernels there, such as RING_LL128, and adds more
+/// with each release, so only `module/variant` is taken for a name of Tutti's.
+std::string first_selected(std::string_view selection) {
+  const std::string lowered = folded(selection);
+  for (std::string_view list = lowered; !list.empty() && !list.starts_with('^');) {
+    std::string_view name = take_until(list, ',');
+    if (name.find('/') != std::string_view::npos) return std::string{name};
+    if (const std::string_view family = take_until(name, '_'); family == "ring" || family == "tree") {
+      return std::string{family};
+    }
+  }
+  return {};
+}
+
+/// The cap that a config sets, or 0.
+std::uint32_t block_limit(int fewest, int most) {
+  if (fewest == kUnset) fewest = 1;
+  if (fewest < 1 || (most != kUnset && most < fewest)) {
+    refuse(ncclInvalidArgument, "the config needs 1 <= minCTAs <= maxCTAs");
+  }
+  return most == kUnset ? 0 : std::min(most, kMostChannels);
 }
 
 std::string with_host_name(std::string path) {
@@ -93,35 +125,31 @@ Settings::Settings(const ncclConfig_t* config) {
 }
 
 void Settings::read_config(const ncclConfig_t& given) {
-  if (given.size < offsetof(ncclConfig_t, blocking) || given.magic != kConfigMagic) {
-    refuse(ncclInvalidArgument, "the config is not initialised; start from NCCL_CONFIG_INITIALIZER");
-  }
-  ncclConfig_t config;
+  ncclConfig_t config = read_versioned(given, "NCCL_CONFIG_INITIALIZER");
   // The size of the oldest config takes in padding where later ones have a field.
   constexpr unsigned kFirstWithCtaLimits = 21700;
-  const std::size_t known =
-      given.version < kFirstWithCtaLimits ? offsetof(ncclConfig_t, cgaClusterSize) : sizeof config;
-  std::memcpy(&config, &given, std::min(given.size, known));
+  if (config.version < kFirstWithCtaLimits) config = {.blocking = config.blocking};
 
   if (config.blocking != kUnset && config.blocking != 0 && config.blocking != 1) {
     refuse(ncclInvalidArgument, "the config's `blocking` is {}; set it to 0 or 1", config.blocking);
   }
-  const int fewest = config.minCTAs == kUnset ? 1 : config.minCTAs;
-  if (fewest < 1 || (config.maxCTAs != kUnset && config.maxCTAs < fewest)) {
-    refuse(ncclInvalidArgument, "the config needs 1 <= minCTAs <= maxCTAs");
-  }
   blocking_ = config.blocking != 0;
-  if (config.maxCTAs != kUnset) max_channels_ = std::min(config.maxCTAs, kMostChannels);
+  max_channels_ = block_limit(config.minCTAs, config.maxCTAs);
 }
 
 void Settings::read_algorithms(std::string_view text) {
-  std::string lowered = without(text, ' ');
-  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string lowered = folded(text);
   for (std::string_view rest = lowered; !rest.empty();) {
     std::string_view entry = take_until(rest, ';');
     const std::string_view collective = entry.find(':') != std::string_view::npos ? take_until(entry, ':') : "";
     algorithms_[without(collective, '_')] = first_offered(entry);
   }
+}
+
+void Settings::meet_at(const std::string& address, int rank, int size) {
+  overrides_["TUTTI_ROOT"] = address;
+  overrides_["TUTTI_RANK"] = std::to_string(rank);
+  overrides_["TUTTI_SIZE"] = std::to_string(size);
 }
 
 void Settings::translate(const char* tutti_name, std::string value) {
@@ -142,6 +170,15 @@ tutti_comm_config_t Settings::config(std::vector<tutti_param_t>& storage) const 
           .max_channels = max_channels_,
           .settings = storage.data(),
           .setting_count = storage.size()};
+}
+
+CallHints::CallHints(const ncclCollConfig_t& given) {
+  const ncclCollConfig_t config = read_versioned(given, "NCCL_COLLCONFIG_INITIALIZER");
+  max_blocks = block_limit(config.minCTAs, config.maxCTAs);
+  if (config.algSelection != nullptr && variable("TUTTI_ALGORITHM") == nullptr) {
+    algorithm = first_selected(config.algSelection);
+  }
+  launch_event = config.launchCompletionEvent;
 }
 
 }  // namespace tutti::nccl

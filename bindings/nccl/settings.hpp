@@ -27,6 +27,8 @@ class Settings {
   [[nodiscard]] bool blocking() const { return blocking_; }
   /// The algorithm that NCCL_ALGO prefers for one of Tutti's collectives, or null.
   [[nodiscard]] const char* algorithm(std::string_view collective) const;
+  /// Stands in for a launcher, for tutti_comm_create_from_env().
+  void meet_at(const std::string& address, int rank, int size);
   /// The result points into this object and into `storage`.
   [[nodiscard]] tutti_comm_config_t config(std::vector<tutti_param_t>& storage) const;
 
@@ -40,6 +42,16 @@ class Settings {
   std::map<std::string, std::string> overrides_;
   /// By collective, without underscores. The empty name stands for all others.
   std::map<std::string, std::string, std::less<>> algorithms_;
+};
+
+/// What one collective's config asks for, in Tutti's terms.
+struct CallHints {
+  CallHints() = default;
+  explicit CallHints(const ncclCollConfig_t& given);
+
+  std::string algorithm;  ///< To prefer; may be empty.
+  std::uint32_t max_blocks = 0;
+  ncclEvent launch_event = nullptr;
 };
 
 }  // namespace tutti::nccl

@@ -109,6 +109,48 @@ TEST_CASE_FIXTURE(OnHost, "a refused call spoils its group, and the communicator
   CHECK(values == Ints{3, 3});
 }
 
+TEST_CASE_FIXTURE(OnHost, "a refused group finalizes and deregisters nothing") {
+  NcclRanks ranks{1};
+  int value = 1;
+  ncclWindow_t window = nullptr;
+  REQUIRE_NCCL(ncclCommWindowRegister(ranks.comms[0], &value, sizeof value, &window, 0));
+  CHECK(ranks.grouped([&](int /*rank*/, ncclComm_t comm) {
+    ncclSend(&value, 1, ncclInt32, 5, comm, nullptr);
+    ncclCommWindowDeregister(comm, window);
+    ncclCommFinalize(comm);
+  }) == ncclInvalidArgument);
+  REQUIRE_NCCL(ncclBcast(&value, 1, ncclInt32, 0, ranks.comms[0], nullptr));
+  void* data = nullptr;
+  REQUIRE_NCCL(ncclWinGetUserPtr(ranks.comms[0], window, &data));
+  CHECK(data == &value);
+}
+
+TEST_CASE_FIXTURE(OnHost, "a call's config is a hint, and a bad one is refused") {
+  NcclRanks ranks{3};
+  Ints values(3);
+  const auto sum_with = [&](const ncclCollConfig_t& config) {
+    values = {1, 2, 3};
+    return ranks.grouped([&](int r, ncclComm_t comm) {
+      ncclAllReduceConfig(&values[r], &values[r], 1, ncclInt32, ncclSum, comm, nullptr, &config);
+    });
+  };
+  const auto module_for = [&](const char* selection) {
+    REQUIRE_NCCL(sum_with({.algSelection = selection}));
+    CHECK(values == Ints{6, 6, 6});
+    const std::string algorithm = last_algorithm(ranks.comms[0]);
+    return algorithm.substr(0, algorithm.find('/'));
+  };
+  CHECK(module_for("RING_LL128") == "ring");
+  CHECK(module_for("nvls, Tree") == "tree");
+  CHECK(module_for("SYMK_LL") == module_for(nullptr));
+  CHECK(module_for("^ring,tree") == module_for(""));
+  for (const ncclCollConfig_t& bad : {ncclCollConfig_t{.magic = 0}, ncclCollConfig_t{.minCTAs = 4, .maxCTAs = 2}}) {
+    CHECK(sum_with(bad) == ncclInvalidArgument);
+    CHECK(values == Ints{1, 2, 3});
+  }
+  REQUIRE_NCCL(sum_with({.size = offsetof(ncclCollConfig_t, minCTAs), .maxCTAs = -5}));
+}
+
 TEST_CASE_FIXTURE(OnHost, "a PreMulSum factor is read at creation or at run time, and may go before the group ends") {
   NcclRanks ranks{2};
   for (const ncclScalarResidence_t residence : {ncclScalarHostImmediate, ncclScalarDevice}) {
@@ -166,11 +208,29 @@ TEST_CASE_FIXTURE(OnHost, "different counts are invalid usage, and the text name
   }
 }
 
+TEST_CASE_FIXTURE(OnHost, "functions for features that Tutti lacks say so, and the communicator stays usable") {
+  NcclRanks ranks{1};
+  ncclComm_t comm = ranks.comms[0];
+  const auto refused = [](ncclResult_t result, const char* name) {
+    return result == ncclInvalidUsage && last_error_has(name) && last_error_has("Tutti does not offer");
+  };
+  ncclEncryptionConfig_t encryption;
+  REQUIRE_NCCL(ncclSetEncryption(&encryption));
+  encryption.mode = 1;
+  CHECK(refused(ncclSetEncryption(&encryption), "ncclSetEncryption"));
+  CHECK(refused(ncclCommSuspend(comm, 1), "ncclCommSuspend"));
+  CHECK(refused(ncclSignal(0, 0, 0, 0, comm, nullptr), "ncclSignal"));
+  CHECK(refused(ncclParamBind(nullptr, "NCCL_DEBUG"), "ncclParamBind"));
+  CHECK(refused(ncclGetPeerDevicePointer(nullptr, 0, 0, nullptr), "ncclGetPeerDevicePointer"));
+  int value = 0;
+  REQUIRE_NCCL(ncclBcast(&value, 1, ncclInt32, 0, comm, nullptr));
+}
+
 TEST_CASE_FIXTURE(OnHost, "the device API says that it is not offered") {
   NcclRanks ranks{2};
   CHECK(ncclDevCommCreate(ranks.comms[0], nullptr, nullptr) == ncclInvalidUsage);
   CHECK(last_error_has("device API"));
   const ncclTeam_t world = ncclTeamWorld(ranks.comms[1]);
   CHECK(Ints{world.nRanks, world.rank, ncclTeamRankToWorld(ranks.comms[1], world, 0)} == Ints{2, 1, 0});
-  CHECK(std::strcmp(ncclGetErrorString(static_cast<ncclResult_t>(8)), "unknown result code") == 0);
+  CHECK(std::strcmp(ncclGetErrorString(static_cast<ncclResult_t>(9)), "unknown result code") == 0);
 }

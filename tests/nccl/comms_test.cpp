@@ -137,6 +137,50 @@ TEST_CASE_FIXTURE(OnHost, "one thread splits and shrinks several ranks in a grou
   destroy_all({made[1], made[2]});
 }
 
+TEST_CASE_FIXTURE(OnHost, "a communicator grows by the ranks that hold the id of one of its own") {
+  NcclRanks ranks{2};
+  std::vector<ncclComm_t> grown(3);
+  CHECK(ranks.grouped([&](int r, ncclComm_t comm) { ncclCommGrow(comm, 3, nullptr, -1, &grown[r], nullptr); }) ==
+        ncclInvalidArgument);
+  CHECK(last_error_has("no id"));
+
+  ncclUniqueId id{};
+  REQUIRE_NCCL(ncclCommGetUniqueId(ranks.comms[1], &id));
+  std::jthread newcomer{[&] { CHECK(ncclCommGrow(nullptr, 3, &id, 2, &grown[2], nullptr) == ncclSuccess); }};
+  REQUIRE_NCCL(ranks.grouped(
+      [&](int r, ncclComm_t comm) { ncclCommGrow(comm, 3, r == 1 ? &id : nullptr, -1, &grown[r], nullptr); }));
+  newcomer.join();
+  CHECK(gathered(grown, {5, 6, 7}) == std::vector{5, 6, 7});
+  destroy_all(grown);
+}
+
+TEST_CASE_FIXTURE(OnHost, "abort ends a growth that waits for an absent rank") {
+  ncclConfig_t config{.blocking = 0};
+  ncclComm_t comm = nullptr;
+  ncclComm_t grown = nullptr;
+  CHECK(ncclCommInitRankConfig(&comm, 1, fresh_id(), 0, &config) == ncclInProgress);
+  REQUIRE_NCCL(state_after(ncclInProgress, comm));
+  const ncclUniqueId id = fresh_id();
+  CHECK(ncclCommGrow(comm, 2, &id, -1, &grown, nullptr) == ncclInProgress);
+  std::this_thread::sleep_for(std::chrono::milliseconds{50});  // Most often past its exchange of the id by then.
+  REQUIRE_NCCL(ncclCommAbort(comm));
+  CHECK(last_error_has("TUTTI_ERROR_ABORTED"));
+  CHECK(grown == nullptr);
+}
+
+TEST_CASE_FIXTURE(OnHost, "a communicator's properties fill the caller's struct to its size, and no further") {
+  NcclRanks ranks{2};
+  struct Newer {
+    ncclCommProperties_t known{.size = offsetof(Newer, after), .deviceApiSupport = true};
+    std::array<int, 2> later{1, 1};
+    int after = 1;
+  } properties;
+  REQUIRE_NCCL(ncclCommQueryProperties(ranks.comms[1], &properties.known));
+  CHECK(std::array{properties.known.rank, properties.known.nRanks} == std::array{1, 2});
+  CHECK_FALSE(properties.known.deviceApiSupport);
+  CHECK(std::array{properties.later[0], properties.later[1], properties.after} == std::array{0, 0, 1});
+}
+
 TEST_CASE_FIXTURE(OnHost, "one thread registers the windows of several ranks, on memory from any allocator") {
   constexpr std::size_t kCount = 1 << 16;
   NcclRanks ranks{2};

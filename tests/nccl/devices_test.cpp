@@ -128,6 +128,49 @@ TEST_CASE("symmetric windows allow zero-copy, but for an all-to-all in place") {
   CHECK(gpus[0].holds_only(6));
 }
 
+TEST_CASE("a call's config caps its blocks, and the memory held is reported") {
+  const std::array<GpuRank, 2> gpus{GpuRank{0, 1}, GpuRank{1, 2}};
+  NcclRanks ranks{2};
+  const auto blocks_with = [&](const ncclCollConfig_t& config) {
+    REQUIRE_NCCL(ranks.grouped([&](int r, ncclComm_t comm) {
+      const GpuRank& gpu = gpus.at(r);
+      ncclAllReduceConfig(gpu.data, gpu.data, GpuRank::kCount, ncclFloat32, ncclSum, comm, gpu.stream, &config);
+    }));
+    tutti_call_info_t call{.struct_size = sizeof call};
+    REQUIRE(tutti_comm_last_call(behind(ranks.comms[0]), &call) == TUTTI_OK);
+    return call.channels;
+  };
+  CHECK(blocks_with({}) > 1);
+  CHECK(blocks_with({.maxCTAs = 1}) == 1);
+  CHECK(gpus[0].holds_only(6));
+
+  std::uint64_t bytes = 0;
+  REQUIRE_NCCL(ncclCommMemStats(ranks.comms[0], ncclStatGpuMemTotal, &bytes));
+  CHECK(bytes > 0);
+  REQUIRE_NCCL(ncclCommMemStats(ranks.comms[0], ncclStatGpuMemSuspend, &bytes));
+  CHECK(bytes == 0);
+}
+
+TEST_CASE("a call's launch event follows the earlier work of its stream") {
+  const GpuRank gpu{0, 1};
+  NcclRanks ranks{1};
+  const CurrentDevice current{0};
+  void* event = nullptr;
+  driver_call("cuEventCreate", &event, 2U);
+  std::atomic<bool> earlier_work_done{false};
+  void (*work)(void*) = [](void* done) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
+    *static_cast<std::atomic<bool>*>(done) = true;
+  };
+  driver_call("cuLaunchHostFunc", gpu.stream, work, &earlier_work_done);
+  const ncclCollConfig_t config{.launchCompletionEvent = event};
+  REQUIRE_NCCL(ncclBroadcastConfig(gpu.data, gpu.data, 1, ncclFloat32, 0, ranks.comms[0], gpu.stream, &config));
+  driver_call("cuEventSynchronize", event);
+  CHECK(earlier_work_done);
+  driver_call("cuStreamSynchronize", gpu.stream);
+  driver_call("cuEventDestroy_v2", event);
+}
+
 TEST_CASE("a mismatch that a kernel finds is an asynchronous error whose text names both counts") {
   const std::array<GpuRank, 2> gpus{GpuRank{0, 1}, GpuRank{1, 2}};
   NcclRanks ranks{2};

@@ -1,6 +1,10 @@
-test_nccl = executable('test_nccl', 'calls_test.cpp', 'comms_test.cpp', 'settings_test.cpp', link_with: libnccl,
+test_nccl = executable('test_nccl', 'calls_test.cpp', 'comm_id_test.cpp', 'comms_test.cpp', 'process_test.cpp',
+                       'settings_test.cpp', link_with: libnccl,
                        dependencies: [internal, doctest_main_dep, tutti_dep])
 test('nccl', test_nccl, depends: bundled_modules, timeout: 120)
+test('nccl_exit', executable('test_nccl_exit', 'exit_test.cpp', link_with: libnccl, include_directories: source_root),
+     depends: bundled_modules, timeout: 120,
+     env: {'CUDA_VISIBLE_DEVICES': '-1', 'TUTTI_INTERFACE': 'lo', 'TUTTI_TIMEOUT_MS': '30000'})
 test('nccl_interface', find_program('check-interface'), args: [libnccl], suite: 'threadless', timeout: 120)
 
 # A process of its own, since the first driver that a process loads stays.

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "bindings/nccl/comm.hpp"
+#include "bindings/nccl/handles.hpp"
 
 #define REQUIRE_NCCL(call) REQUIRE_MESSAGE((call) == ncclSuccess, tutti::test::last_nccl_error())
 
@@ -23,7 +23,7 @@ inline bool last_error_has(const char* words) {
 }
 
 /// The communicator behind a handle, to ask Tutti what the shim made of a setting.
-inline tutti_comm_t* behind(ncclComm_t comm) { return reinterpret_cast<nccl::Comm*>(comm)->raw(); }
+inline tutti_comm_t* behind(ncclComm_t comm) { return comm->comm->raw(); }
 
 inline std::string last_algorithm(ncclComm_t comm) {
   tutti_call_info_t call{.struct_size = sizeof call};
