@@ -45,9 +45,10 @@ def main() -> None:
     if library == "tutti":
         report_step(None, "with no all-reduce", communicates=False)
     if library == "nccl" and DEVICE.type == "cuda":  # Its defaults are far from its best on a shared GPU.
-        options = dist.ProcessGroupNCCL.Options()
-        options.config.min_ctas = options.config.max_ctas = 128 // dist.get_world_size()
-        report_step(dist.new_group(pg_options=options), f"nccl, {options.config.max_ctas} CTAs")
+        for blocks in (8, 16, 128 // dist.get_world_size()):
+            options = dist.ProcessGroupNCCL.Options()
+            options.config.min_ctas = options.config.max_ctas = blocks
+            report_step(dist.new_group(pg_options=options), f"nccl, {blocks} CTAs")
     dist.destroy_process_group()
 
 

@@ -29,6 +29,14 @@ expect "bench lists the algorithms when one is unknown" 2 "ring" "${host[@]}" -a
 expect "bench refuses a bad size" 2 "'12Q' is not" "${host[@]}" -s 12Q
 expect "bench refuses graphs on the host" 2 "needs GPU ranks" "${host[@]}" --mode graph
 
+# The stop outlasts the 1.75 s after which a rank without progress is taken to have stalled.
+: >"$scratch/output"
+"$tutti" "${host[@]}" -n 1 -s 64K --timeout-ms 500 --time-ms 1000 --repeats 20 >"$scratch/output" 2>&1 </dev/null &
+eventually grep -q collective "$scratch/output"
+kill -STOP $! && sleep 2 && kill -CONT $!
+wait $!
+verdict "bench goes on after it was suspended" $?
+
 printf ',0,1,2\r\n0,0,70001,3\r\n1,5.0,0,0\r\n2,0,4.096e+05,9\r\n' >"$scratch/send.csv"
 printf '0;5;0\n70001;0;409600\n4;0;9\n' >"$scratch/recv.csv"
 expect "bench takes its ranks from a matrix" 0 "3 ranks.*ok send.csv" "${host[@]}" --matrix "$scratch/send.csv" \

@@ -22,6 +22,7 @@ holds "stalls and wrong results of the peer are reported" "$json" \
 verdict "a run that fails is followed by a fresh MPS daemon" $?
 MOCK_WRONG=1 expect "compare fails on a wrong result of Tutti's" 1 WRONG "${compare[@]}" --ranks 32 unordered
 expect "compare says what its budget left out" 1 "not run, for lack of time" "${compare[@]}" --budget-s 1 pair
-# shellcheck disable=SC2046  # One argument for each daemon.
-! ps -o stat= -p $(paste -s -d , "$scratch/daemons") | grep -q -v Z
-verdict "compare leaves no daemon behind" $?
+MOCK_DEAF_DAEMON=1 tutti=$here/../../scripts/mps.py expect "mps.py gives its command's exit code" 3 "" sh -c 'exit 3'
+daemons_are_gone() { ! sed 's|.*|/proc/&/status|' "$scratch/daemons" | xargs grep -s '^State:.*sleeping' | grep .; }
+eventually daemons_are_gone
+verdict "no daemon is left behind, not even one that ignores quit" $?

@@ -4,8 +4,13 @@ late_rank = executable('late_rank', 'late_rank.c', dependencies: tutti_dep)
 test('tools', executable('test_tools', 'matrix_test.cpp', 'pattern_test.cpp', 'waits_test.cpp', link_with: tools_core,
                          dependencies: [tools_dep, doctest_main_dep]), timeout: 120)
 
-foreach area : ['run', 'bench', 'compare', 'inspect', 'traces']
+foreach area : ['run', 'bench', 'inspect', 'traces']
   test('tools_' + area, find_program(area + '_test.sh'), args: meson.project_build_root(),
        env: sanitized,
        depends: [tutti_command, late_rank, faulty_sample, bundled_modules], timeout: 600)
 endforeach
+
+# It runs no compiled code.
+if get_option('b_sanitize') == 'none'
+  test('tools_compare', find_program('compare_test.sh'), args: meson.project_build_root(), timeout: 300)
+endif

@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <thread>
+#include <utility>
 
 #include "common/problem.hpp"
 
@@ -37,8 +38,14 @@ class StallGuard {
  private:
   void watch(const Team& team, std::chrono::milliseconds limit) {
     std::unique_lock lock{mutex_};
-    while (!wake_.wait_until(lock, team.last_progress() + limit, [this] { return done_; })) {
-      if (Clock::now() < team.last_progress() + limit) continue;
+    // Counted in naps and not by the clock, so that time for which the job was suspended does not count.
+    constexpr std::chrono::milliseconds kNap{100};
+    Clock::time_point progress{};
+    std::chrono::milliseconds idle{0};
+    while (!wake_.wait_for(lock, kNap, [this] { return done_; })) {
+      const Clock::time_point latest = team.last_progress();
+      idle = latest == std::exchange(progress, latest) ? idle + kNap : std::chrono::milliseconds{0};
+      if (idle < limit) continue;
       fmt::print(stderr,
                  "tutti: rank {} made no progress for {} ms while {}; if it was only slow, raise --timeout-ms\n",
                  team.rank(), limit.count(), team.activity());
