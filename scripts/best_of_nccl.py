@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Makes one table of scripts/compare: runs `tutti bench` at each setting of NCCL, and keeps NCCL's fastest in each case.
+"""Makes one table of scripts/compare: runs `tutti bench` at each setting of NCCL, and keeps its fastest times.
 
 NCCL reads its settings once in a process, so each needs a run of its own. Tutti is timed in every run, and its figure
 is the median of those. Options that are not listed here go to `tutti bench`.

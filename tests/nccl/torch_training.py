@@ -54,7 +54,7 @@ def train(model: torch.nn.Module, ranks: slice) -> list[torch.Tensor]:
 
 
 def sharded(shape: tuple[int, ...]) -> torch.nn.Module:
-    """With two dimensions, each has a communicator, and all-gather, reduce-scatter and all-reduce have a stream each."""
+    """Each dimension has a communicator, and all-gather, reduce-scatter and all-reduce have a stream each."""
     mesh = init_device_mesh(DEVICE.type, shape, mesh_dim_names=("copies", "shards")[-len(shape) :])
     model = make_model()
     for part in [*model, model]:
