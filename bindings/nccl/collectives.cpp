@@ -253,6 +253,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
 }
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
+  if (is_inherited(comm)) return ncclSuccess;
   return guarded([&] {
     find_comm(comm)->remove_factor(op);
     return ncclSuccess;

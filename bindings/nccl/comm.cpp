@@ -3,9 +3,17 @@
 #include <chrono>
 #include <thread>
 
-#include "bindings/nccl/ids.hpp"
-
 namespace tutti::nccl {
+
+void Comm::replace_creation(OwnedComm other) {
+  const std::lock_guard lock{mutex_};
+  if (tutti_comm_status(raw(), nullptr, 0) == TUTTI_IN_PROGRESS) raw_.swap(other);
+}
+
+void Comm::abort() {
+  const std::lock_guard lock{mutex_};
+  tutti_comm_abort(raw());
+}
 
 void Comm::run_in_background(std::function<void()> work) {
   settle();
@@ -57,7 +65,7 @@ Failure Comm::diagnosis(tutti_status_t status) {
   failure_reported_ = true;
   std::array<char, 2048> text{};
   tutti_comm_status(raw(), text.data(), text.size());
-  return failure_of(status, naming_comm_id(text.data(), meeting_address).c_str());
+  return failure_of(status, (text.data() + creation_advice).c_str());
 }
 
 ncclRedOp_t Comm::add_factor(const Factor& factor) {
@@ -100,6 +108,12 @@ Window Comm::find_window(ncclWindow_t which) {
   return found->second;
 }
 
+void Comm::set_retiring(ncclWindow_t which, bool retiring) noexcept {
+  const std::lock_guard lock{mutex_};
+  const auto found = windows_.find(reinterpret_cast<std::uintptr_t>(which));
+  if (found != windows_.end()) found->second.retiring = retiring;
+}
+
 Window Comm::remove_window(ncclWindow_t which) {
   const Window window = find_window(which);
   const std::lock_guard lock{mutex_};
@@ -110,8 +124,9 @@ Window Comm::remove_window(ncclWindow_t which) {
 tutti_window_t* Comm::window_of(const void* data, std::size_t bytes) {
   const std::lock_guard lock{mutex_};
   for (const auto& [number, window] : windows_) {
+    if (window.symmetric == nullptr || window.retiring) continue;
     const auto offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(window.data);
-    if (window.symmetric != nullptr && offset < window.bytes && bytes <= window.bytes - offset) return window.symmetric;
+    if (offset < window.bytes && bytes <= window.bytes - offset) return window.symmetric;
   }
   return nullptr;
 }

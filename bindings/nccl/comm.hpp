@@ -10,10 +10,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "bindings/nccl/errors.hpp"
 #include "bindings/nccl/home.hpp"
+#include "bindings/nccl/id_exchange.hpp"
 #include "bindings/nccl/settings.hpp"
 
 namespace tutti::nccl {
@@ -34,6 +36,7 @@ struct Window {
   void* data = nullptr;
   std::size_t bytes = 0;
   tutti_window_t* symmetric = nullptr;  ///< Null if the range works as plain memory.
+  bool retiring = false;                ///< An open group will deregister it, so later calls pass it over.
 };
 
 /// What an ncclComm_t stands for. Each call holds a share of it, so that another thread may abort it meanwhile.
@@ -47,7 +50,12 @@ class Comm {
   Comm& operator=(const Comm&) = delete;
   ~Comm() { settle(); }
 
+  /// Background work may replace it, so other threads call settle() first.
   [[nodiscard]] tutti_comm_t* raw() const { return raw_.get(); }
+  /// Gives up the present creation for another, unless it has ended.
+  void replace_creation(OwnedComm other);
+  /// Any thread may call it at any time.
+  void abort();
 
   /// Does nothing if another thread has changed the phase meanwhile.
   void change_phase(Phase from, Phase to) { phase.compare_exchange_strong(from, to); }
@@ -55,7 +63,7 @@ class Comm {
   /// Ends its calls, on all ranks, without that counting as a failure here.
   void revoke() {
     phase = Phase::kRevoked;
-    tutti_comm_abort(raw());
+    abort();
   }
 
   /// Runs `work` on a thread of its own, for a non-blocking communicator. poll() gives its outcome.
@@ -75,6 +83,7 @@ class Comm {
 
   [[nodiscard]] ncclWindow_t add_window(const Window& window);
   [[nodiscard]] Window find_window(ncclWindow_t which);
+  void set_retiring(ncclWindow_t which, bool retiring) noexcept;
   [[nodiscard]] Window remove_window(ncclWindow_t which);
   /// The symmetric window that holds a range, or null.
   [[nodiscard]] tutti_window_t* window_of(const void* data, std::size_t bytes);
@@ -85,7 +94,11 @@ class Comm {
   const int size;
   std::atomic<Phase> phase{Phase::kOpen};
   ncclComm_t handle = nullptr;  ///< Set by publish().
-  std::string meeting_address;  ///< Of NCCL_COMM_ID, if the ranks met there. Set before publish().
+
+  // For seek_rank_zero().
+  std::atomic<bool> seeking{false};
+  std::optional<IdExchange> id_exchange;
+  std::string creation_advice;  ///< Added to the diagnosis.
 
  private:
   [[nodiscard]] Failure diagnosis(tutti_status_t status);

@@ -1,10 +1,9 @@
 // The functions that make communicators.
-#include <bit>
 #include <cstdio>
 
 #include "bindings/nccl/group.hpp"
 #include "bindings/nccl/growth.hpp"
-#include "bindings/nccl/ids.hpp"
+#include "bindings/nccl/joining.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -17,17 +16,6 @@ void announce_once() {
                version % 100, kVersion / 10000, kVersion / 100 % 100, kVersion % 100);
 }
 
-/// An address does not say which communicator a rank comes for, so two at once could trade ranks unnoticed.
-void require_address_is_free(const std::string& address, int rank) {
-  for (const std::shared_ptr<Comm>& other : live_comms()) {
-    if (other->meeting_address != address || other->rank != rank) continue;
-    if (tutti_comm_status(other->raw(), nullptr, 0) != TUTTI_IN_PROGRESS) continue;
-    refuse(ncclInvalidUsage,
-           "rank {} is still creating another communicator at NCCL_COMM_ID; create them one after another, or unset it",
-           rank);
-  }
-}
-
 /// Creation never blocks here, so that one thread can make several ranks of a communicator.
 void begin_creation(Group& group, ncclComm_t* made, int size, const ncclUniqueId& id, int rank,
                     const ncclConfig_t* given, Home home) {
@@ -35,27 +23,12 @@ void begin_creation(Group& group, ncclComm_t* made, int size, const ncclUniqueId
   if (rank < 0 || rank >= size) refuse(ncclInvalidArgument, "rank {} is not among {} ranks", rank, size);
   announce_once();
   const Settings settings{given};
-  Settings for_creation = settings;  // Children inherit the others.
-  const std::string address = address_in(id);
-  if (!address.empty()) {
-    require_address_is_free(address, rank);
-    for_creation.meet_at(address, rank, size);
-  }
-  std::vector<tutti_param_t> storage;
-  tutti_comm_config_t config = for_creation.config(storage);
-  config.flags = TUTTI_NONBLOCKING;
-  config.home = home.kind;
-  config.device = home.device;
-
-  const auto meeting = std::bit_cast<tutti_id_t>(id);
-  tutti_comm_t* raw = nullptr;
-  const tutti_status_t status = address.empty() ? tutti_comm_create(&meeting, rank, size, &config, &raw)
-                                                : tutti_comm_create_from_env(&config, &raw);
-  if (raw == nullptr) throw failure_of(status, naming_comm_id(tutti_last_error(), address).c_str());
-  const auto comm = std::make_shared<Comm>(OwnedComm{raw}, settings, home, rank, size);
-  comm->meeting_address = address;
+  const Destination destination = destination_of(id, rank);
+  const auto comm =
+      std::make_shared<Comm>(start_joining(destination.id, rank, size, settings, home), settings, home, rank, size);
   group.add_creation(comm, made);
   *made = publish(comm);
+  if (!destination.address.empty() && size > 1) seek_rank_zero(*comm, destination);
 }
 
 using Derive = std::function<tutti_status_t(Comm& parent, const tutti_comm_config_t& config, tutti_comm_t** child)>;
@@ -97,8 +70,8 @@ void ncclResetDebugInitInternal() {}
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return guarded([&] {
     ncclUniqueId& result = required(id, "uniqueId");
-    const char* address = variable("NCCL_COMM_ID");
-    result = address != nullptr ? id_of_address(address) : open_meeting_point();
+    result = open_meeting_point();
+    if (const char* address = variable("NCCL_COMM_ID")) remember_own_id(result, address);
     return ncclSuccess;
   });
 }

@@ -92,6 +92,8 @@ ncclResult_t Group::end(float* microseconds) {
   ncclResult_t created = ncclSuccess;
   try {
     created = ended->finish_creations();
+    ended->creations.clear();  // Other ranks count on them by now, whatever becomes of the calls.
+    // Splits and registrations count among a communicator's collectives. On every rank they follow the group's calls.
     ended->submit_calls();
   } catch (...) {
     ended->drop();
@@ -117,7 +119,7 @@ ncclResult_t Group::Work::finish_creations() {
 void Group::Work::drop() {
   for (const Job& undo : undos) undo();
   for (const Creation& creation : creations) {
-    tutti_comm_abort(creation.comm->raw());
+    creation.comm->abort();
     withdraw(*creation.comm);
     *creation.handle = nullptr;
   }
@@ -150,7 +152,7 @@ ncclResult_t Group::Work::run_jobs() {
     }
   } catch (...) {
     // No thread or no memory. The jobs that did start, and other ranks, would wait for those that never will.
-    for (const Jobs& each : jobs) tutti_comm_abort(each.comm->raw());
+    for (const Jobs& each : jobs) each.comm->abort();
     throw;
   }
   for (std::future<void>& each : running) each.get();

@@ -26,6 +26,14 @@ const Handles::Entry* entry_of(ncclComm_t handle) {
   return found != handles->live.end() ? &found->second : nullptr;
 }
 
+const Handles::Entry& required_entry(ncclComm_t handle) {
+  const Handles::Entry* entry = entry_of(handle);
+  if (entry == nullptr) {
+    refuse(ncclInvalidArgument, "the communicator is {}", handle == nullptr ? "NULL" : "destroyed, or not Tutti's");
+  }
+  return *entry;
+}
+
 }  // namespace
 
 ncclComm_t publish(const std::shared_ptr<Comm>& comm) {
@@ -43,14 +51,16 @@ void withdraw(const Comm& comm) noexcept {
 
 std::shared_ptr<Comm> find_comm(ncclComm_t handle) {
   const std::lock_guard lock{process_mutex()};
-  const Handles::Entry* entry = entry_of(handle);
-  if (entry == nullptr) {
-    refuse(ncclInvalidArgument, "the communicator is {}", handle == nullptr ? "NULL" : "destroyed, or not Tutti's");
-  }
-  if (entry->generation != fork_generation()) {
+  const Handles::Entry& entry = required_entry(handle);
+  if (entry.generation != fork_generation()) {
     refuse(ncclInvalidUsage, "the communicator belongs to the process that forked this one; create another here");
   }
-  return entry->comm;
+  return entry.comm;
+}
+
+std::shared_ptr<const Comm> describe_comm(ncclComm_t handle) {
+  const std::lock_guard lock{process_mutex()};
+  return required_entry(handle).comm;
 }
 
 bool is_inherited(ncclComm_t handle) noexcept {

@@ -18,6 +18,8 @@ namespace tutti::nccl {
 /// The caller holds a share of `comm`.
 void withdraw(const Comm& comm) noexcept;
 [[nodiscard]] std::shared_ptr<Comm> find_comm(ncclComm_t handle);
+/// Also accepts the handle of a parent process. Only the constant members may be used.
+[[nodiscard]] std::shared_ptr<const Comm> describe_comm(ncclComm_t handle);
 
 /// Whether a parent process made the handle. A forked child runs its parent's exit handlers, whose ending of such a
 /// communicator must neither wait for it nor disturb it.

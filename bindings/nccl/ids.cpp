@@ -1,14 +1,26 @@
 #include "bindings/nccl/ids.hpp"
 
 #include <bit>
+#include <set>
 
 #include "bindings/nccl/errors.hpp"
+#include "bindings/nccl/process.hpp"
 #include "bindings/nccl/settings.hpp"
 
 namespace tutti::nccl {
 namespace {
 
-constexpr std::string_view kAddressMark = "COMM_ID=";
+struct OwnId {
+  std::string address;
+  unsigned generation = 0;  ///< A fork is one way to broadcast an id.
+  std::set<int> used_by;
+};
+
+/// Needs process_mutex(). Never destroyed, since exit handlers may create communicators.
+auto& own_ids() {
+  static auto* const ids = new std::map<decltype(ncclUniqueId::bytes), OwnId>;
+  return *ids;
+}
 
 }  // namespace
 
@@ -21,29 +33,19 @@ ncclUniqueId open_meeting_point() {
   return std::bit_cast<ncclUniqueId>(made);
 }
 
-ncclUniqueId id_of_address(std::string_view address) {
-  ncclUniqueId id{};
-  const std::size_t room = id.bytes.size() - kAddressMark.size();
-  if (address.size() > room || address.find(':') == std::string_view::npos) {
-    refuse(ncclInvalidArgument, "NCCL_COMM_ID is {}; set it to rank 0's host:port, in at most {} characters",
-           in_quotes(address), room);
-  }
-  address.copy(id.bytes.data() + kAddressMark.copy(id.bytes.data(), kAddressMark.size()), room);
-  return id;
+void remember_own_id(const ncclUniqueId& id, const char* address) {
+  const std::lock_guard lock{process_mutex()};
+  own_ids()[id.bytes] = {address, fork_generation(), {}};
 }
 
-std::string address_in(const ncclUniqueId& id) {
-  const std::string_view text{id.bytes.data(), ::strnlen(id.bytes.data(), id.bytes.size())};
-  return std::string{text.starts_with(kAddressMark) ? text.substr(kAddressMark.size()) : ""};
-}
-
-std::string naming_comm_id(std::string text, const std::string& address) {
-  constexpr std::string_view kOwnName = "TUTTI_ROOT";
-  if (address.empty()) return text;
-  for (std::size_t at = text.find(kOwnName); at != std::string::npos; at = text.find(kOwnName, at)) {
-    text.replace(at, kOwnName.size(), "NCCL_COMM_ID");
-  }
-  return fmt::format("{} (NCCL_COMM_ID is {})", text, in_quotes(address));
+Destination destination_of(const ncclUniqueId& id, int rank) {
+  std::unique_lock lock{process_mutex()};
+  const auto own = own_ids().find(id.bytes);
+  if (own == own_ids().end() || own->second.generation != fork_generation()) return {id, {}};
+  const bool unused = own->second.used_by.insert(rank).second;
+  std::string address = own->second.address;
+  lock.unlock();
+  return {unused ? id : open_meeting_point(), std::move(address)};
 }
 
 }  // namespace tutti::nccl

@@ -1,8 +1,7 @@
-// An ncclUniqueId holds either an id of Tutti's or the address that NCCL_COMM_ID gives.
+// Ids, and which of them the other ranks may never have seen.
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "bindings/nccl/api.hpp"
 
@@ -11,13 +10,16 @@ namespace tutti::nccl {
 /// Opens a meeting point for one communicator.
 [[nodiscard]] ncclUniqueId open_meeting_point();
 
-/// The same on every rank, so that nothing needs to be broadcast. Rank 0 will listen at the address.
-[[nodiscard]] ncclUniqueId id_of_address(std::string_view address);
+/// Notes that this process made `id` while NCCL_COMM_ID was `address`. Such a program need not broadcast its ids.
+void remember_own_id(const ncclUniqueId& id, const char* address);
 
-/// Empty unless the id is from id_of_address().
-[[nodiscard]] std::string address_in(const ncclUniqueId& id);
+/// Where a rank looks for the others.
+struct Destination {
+  ncclUniqueId id;
+  std::string address;  ///< Empty unless the others may hold different ids.
+};
 
-/// libtutti knows that address as TUTTI_ROOT. Unless it is empty, this puts the name that the user set into an error.
-[[nodiscard]] std::string naming_comm_id(std::string text, const std::string& address);
+/// NCCL's ids for NCCL_COMM_ID serve many times and Tutti's once, so a rank that uses one again gets a new one.
+[[nodiscard]] Destination destination_of(const ncclUniqueId& id, int rank);
 
 }  // namespace tutti::nccl

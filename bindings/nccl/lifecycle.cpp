@@ -5,21 +5,21 @@ using namespace tutti::nccl;
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* size) {
   return guarded([&] {
-    required(size, "count") = find_comm(comm)->size;
+    required(size, "count") = describe_comm(comm)->size;
     return ncclSuccess;
   });
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
   return guarded([&] {
-    required(rank, "rank") = find_comm(comm)->rank;
+    required(rank, "rank") = describe_comm(comm)->rank;
     return ncclSuccess;
   });
 }
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
   return guarded([&] {
-    const Home home = find_comm(comm)->home;
+    const Home home = describe_comm(comm)->home;
     required(device, "device") = home.kind == TUTTI_HOME_DEVICE ? home.device : -1;
     return ncclSuccess;
   });
@@ -104,7 +104,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     const std::shared_ptr<Comm> found = find_comm(comm);
     withdraw(*found);
     found->phase = Comm::Phase::kAborted;
-    tutti_comm_abort(found->raw());
+    found->abort();
     // Inside a group, all are aborted before any is freed: freeing GPU memory may wait for another one's kernel.
     return as_group([&](Group& group) { group.add_job(found, [] {}, false); });
   });

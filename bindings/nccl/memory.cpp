@@ -61,7 +61,9 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
     const std::shared_ptr<Comm> found = find_comm(comm);
     if (window == nullptr) return;
     static_cast<void>(found->find_window(window));
-    // Not before the group ends, since its calls may use the window.
+    group.add_undo([found, window] { found->set_retiring(window, false); });
+    found->set_retiring(window, true);
+    // Not before the group ends, since its earlier calls may use the window.
     const auto job = [&owner = *found, window, after_calls = group.has_calls()] {
       if (after_calls) tutti_comm_flush(owner.raw());
       check(tutti_window_deregister(owner.remove_window(window).symmetric));

@@ -23,8 +23,8 @@ endforeach
 
 # In a folder of its own, so that installing Tutti never hides the real NCCL.
 libnccl = shared_library('nccl', 'collectives.cpp', 'comm.cpp', 'creation.cpp', 'device_api.cpp', 'errors.cpp',
-                         'group.cpp', 'growth.cpp', 'handles.cpp', 'home.cpp', 'ids.cpp', 'lifecycle.cpp', 'memory.cpp',
-                         'not_offered.cpp', 'process.cpp', 'settings.cpp',
+                         'group.cpp', 'growth.cpp', 'handles.cpp', 'home.cpp', 'id_exchange.cpp', 'ids.cpp',
+                         'joining.cpp', 'lifecycle.cpp', 'memory.cpp', 'not_offered.cpp', 'process.cpp', 'settings.cpp',
                          dependencies: [internal, tutti_dep, private_runtime], gnu_symbol_visibility: 'inlineshidden',
                          link_args: nccl_link_args, link_depends: 'libnccl.map', soversion: '2', install: true,
                          install_dir: get_option('libdir') / 'tutti' / 'nccl', install_rpath: '$ORIGIN/../..')

@@ -2,67 +2,171 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <bit>
+
 #include "tests/nccl/ranks.hpp"
 
 using namespace tutti::test;
 
 namespace {
 
-std::string free_address() {
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t length = sizeof address;
-  const int probe = ::socket(AF_INET, SOCK_STREAM, 0);
-  REQUIRE(::bind(probe, reinterpret_cast<sockaddr*>(&address), length) == 0);
-  REQUIRE(::getsockname(probe, reinterpret_cast<sockaddr*>(&address), &length) == 0);
-  ::close(probe);
-  return "127.0.0.1:" + std::to_string(ntohs(address.sin_port));
+/// Long enough for a waiting rank to turn to the address.
+constexpr std::chrono::milliseconds kLateness{1300};
+
+/// Holds a loopback port, and never answers there.
+struct TakenPort {
+  TakenPort() {
+    sockaddr_in bound{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t length = sizeof bound;
+    REQUIRE(::bind(listener, reinterpret_cast<sockaddr*>(&bound), length) == 0);
+    REQUIRE(::listen(listener, 8) == 0);
+    REQUIRE(::getsockname(listener, reinterpret_cast<sockaddr*>(&bound), &length) == 0);
+    address = "127.0.0.1:" + std::to_string(ntohs(bound.sin_port));
+  }
+  TakenPort(const TakenPort&) = delete;
+  TakenPort& operator=(const TakenPort&) = delete;
+  ~TakenPort() { ::close(listener); }
+
+  int listener = ::socket(AF_INET, SOCK_STREAM, 0);
+  std::string address;
+};
+
+struct AtFreeAddress : OnHost {
+  ScopedVariable no_token{"TUTTI_TOKEN", ""};
+  ScopedVariable address{"NCCL_COMM_ID", TakenPort{}.address.c_str()};
+};
+
+ncclUniqueId own_id() {
+  ncclUniqueId id{};
+  REQUIRE_NCCL(ncclGetUniqueId(&id));
+  return id;
 }
 
-ncclResult_t join_with_own_id(ncclComm_t& comm, int size, int rank, ncclConfig_t config = {}) {
-  ncclUniqueId id{};
-  const ncclResult_t result = ncclGetUniqueId(&id);
-  return result != ncclSuccess ? result : ncclCommInitRankConfig(&comm, size, id, rank, &config);
+ncclComm_t begin_rank(const ncclUniqueId& id, int size, int rank) {
+  ncclConfig_t config{.blocking = 0};
+  ncclComm_t comm = nullptr;
+  REQUIRE(ncclCommInitRankConfig(&comm, size, id, rank, &config) == ncclInProgress);
+  return comm;
+}
+
+/// A group of two, whose id is broadcast. The rank that made the id begins at once.
+struct LatePair {
+  explicit LatePair(int first_rank) : maker{first_rank} {}
+
+  /// The other rank only joins the id, as one in another process does.
+  void finish(int tag) {
+    const std::jthread other{[&] {
+      const auto meeting = std::bit_cast<tutti_id_t>(id);
+      const tutti_comm_config_t config{.struct_size = sizeof config, .home = TUTTI_HOME_HOST};
+      tutti_comm_t* raw = nullptr;
+      CHECK_MESSAGE(tutti_comm_create(&meeting, 1 - maker, 2, &config, &raw) == TUTTI_OK, tutti_last_error());
+      int value = tag;
+      CHECK(tutti_all_reduce(raw, &value, &value, 1, TUTTI_I32, TUTTI_SUM, nullptr, nullptr) == TUTTI_OK);
+      tutti_comm_destroy(raw);
+    }};
+    int value = 1000 * tag;
+    CHECK_MESSAGE(ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, comm, nullptr) == ncclSuccess,
+                  last_nccl_error());
+    CHECK(value == 1001 * tag);
+    CHECK(ncclCommDestroy(comm) == ncclSuccess);
+  }
+
+  int maker;
+  ncclUniqueId id = own_id();
+  ncclComm_t comm = begin_rank(id, 2, maker);
+};
+
+/// Creates a communicator in which rank r is given `ids[r]`, and checks a sum.
+std::vector<ncclComm_t> join_and_sum(const std::vector<ncclUniqueId>& ids) {
+  const int size = static_cast<int>(ids.size());
+  std::vector<ncclComm_t> comms(size);
+  ncclGroupStart();
+  for (int r = 0; r < size; ++r) ncclCommInitRank(&comms[r], size, ids[r], r);
+  REQUIRE_NCCL(ncclGroupEnd());
+  std::vector<int> values(size, 1);
+  ncclGroupStart();
+  for (int r = 0; r < size; ++r) ncclAllReduce(&values[r], &values[r], 1, ncclInt32, ncclSum, comms[r], nullptr);
+  REQUIRE_NCCL(ncclGroupEnd());
+  CHECK(values == std::vector(size, size));
+  return comms;
+}
+
+void end_ranks(const std::vector<ncclComm_t>& comms) {
+  for (ncclComm_t comm : comms) CHECK(ncclCommDestroy(comm) == ncclSuccess);
 }
 
 }  // namespace
 
-TEST_CASE_FIXTURE(OnHost, "ranks that each make their own id meet at NCCL_COMM_ID, one communicator after another") {
-  const ScopedVariable address{"NCCL_COMM_ID", free_address().c_str()};
-  const auto run_rank = [](int rank) {
-    std::array<ncclComm_t, 4> comms{};
-    for (int round = 0; round < 4; ++round) {
-      CHECK_MESSAGE(join_with_own_id(comms.at(round), 3, rank) == ncclSuccess, last_nccl_error());
-      int value = (10 * round) + rank;
-      CHECK(ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, comms.at(round), nullptr) == ncclSuccess);
-      CHECK(value == (30 * round) + 3);
-      // The first two are gone when the next is made, and the third is not.
-      if (round < 2) CHECK(ncclCommDestroy(std::exchange(comms.at(round), nullptr)) == ncclSuccess);
-    }
-    for (ncclComm_t comm : comms) CHECK(ncclCommDestroy(comm) == ncclSuccess);
-  };
-  const std::array others{std::jthread{run_rank, 1}, std::jthread{run_rank, 2}};
-  run_rank(0);
+TEST_CASE_FIXTURE(AtFreeAddress, "ranks with different ids meet at NCCL_COMM_ID, one communicator after another") {
+  const std::vector ids{own_id(), own_id(), own_id()};
+  const std::vector<ncclComm_t> first = join_and_sum(ids);
+  end_ranks(join_and_sum(ids));  // Such an id serves again.
+  end_ranks(first);
+  // As two processes of two ranks each.
+  const std::array shared{own_id(), own_id()};
+  end_ranks(join_and_sum({shared[0], shared[0], shared[1], shared[1]}));
 }
 
-TEST_CASE_FIXTURE(OnHost, "a rank cannot create two communicators at NCCL_COMM_ID at once") {
-  const ScopedVariable address{"NCCL_COMM_ID", free_address().c_str()};
-  ncclComm_t first = nullptr;
-  ncclComm_t second = nullptr;
-  CHECK(join_with_own_id(first, 2, 0, {.blocking = 0}) == ncclInProgress);
-  CHECK(join_with_own_id(second, 2, 0, {.blocking = 0}) == ncclInvalidUsage);
-  CHECK(last_error_has("one after another"));
-  REQUIRE_NCCL(ncclCommAbort(first));
+TEST_CASE_FIXTURE(AtFreeAddress, "subgroups that broadcast their ids keep their ranks, and leave NCCL_COMM_ID usable") {
+  std::array pairs{LatePair{0}, LatePair{0}, LatePair{0}};
+  std::this_thread::sleep_for(kLateness);
+  for (int i = 2; i >= 0; --i) pairs.at(i).finish(i + 1);
+  end_ranks(join_and_sum({own_id(), own_id()}));
+
+  const std::array ids{own_id(), own_id()};
+  const std::array comms{begin_rank(ids[0], 2, 0), begin_rank(ids[1], 2, 1), begin_rank(ids[1], 2, 0),
+                         begin_rank(ids[0], 2, 1)};
+  std::array values{1, 20, 10, 2};
+  ncclGroupStart();
+  for (int i = 0; i < 4; ++i) ncclAllReduce(&values.at(i), &values.at(i), 1, ncclInt32, ncclSum, comms.at(i), nullptr);
+  REQUIRE_NCCL(ncclGroupEnd());
+  CHECK(values == std::array{3, 30, 30, 3});
+  end_ranks({comms.begin(), comms.end()});
 }
 
-TEST_CASE_FIXTURE(OnHost, "errors at NCCL_COMM_ID name it") {
-  const ScopedVariable timeout_ms{"TUTTI_TIMEOUT_MS", "100"};
-  for (const std::string& text :
-       {std::string{"no\nport"}, std::string{"127.0.0.1:port"}, std::string(200, ':'), free_address()}) {
-    const ScopedVariable address{"NCCL_COMM_ID", text.c_str()};
+TEST_CASE_FIXTURE(AtFreeAddress, "a program that broadcasts its ids needs nothing of NCCL_COMM_ID") {
+  const TakenPort taken;
+  // Without a token, nothing dials an address off loopback.
+  std::vector<std::string> addresses{"192.0.2.1:29400", taken.address};
+  const char* dead = std::getenv("DEAD_ADDRESS");
+  if (dead != nullptr) addresses = {dead};
+  const ScopedVariable token{"TUTTI_TOKEN", dead != nullptr ? "a token that only this test knows" : ""};
+  for (const std::string& text : addresses) {
+    CAPTURE(text);
+    const ScopedVariable useless{"NCCL_COMM_ID", text.c_str()};
+    std::array pairs{LatePair{0}, LatePair{1}};
+    std::this_thread::sleep_for(kLateness);
+    pairs[0].finish(1);
+    pairs[1].finish(2);
+  }
+}
+
+TEST_CASE_FIXTURE(AtFreeAddress, "a creation that waits at NCCL_COMM_ID can be aborted") {
+  const std::array comms{begin_rank(own_id(), 3, 0), begin_rank(own_id(), 3, 1)};
+  std::this_thread::sleep_for(kLateness);
+  for (ncclComm_t comm : comms) REQUIRE_NCCL(ncclCommAbort(comm));
+  end_ranks(join_and_sum({own_id(), own_id(), own_id()}));
+}
+
+TEST_CASE_FIXTURE(AtFreeAddress, "a creation that times out says what went wrong at NCCL_COMM_ID") {
+  const ScopedVariable timeout_ms{"TUTTI_TIMEOUT_MS", "2500"};
+  struct Case {
+    const char* address;
+    int rank;
+    const char* cause;
     ncclComm_t comm = nullptr;
-    CHECK(join_with_own_id(comm, 2, 0) != ncclSuccess);
+  };
+  std::array cases{Case{"192.0.2.1:29400", 0, "set TUTTI_TOKEN"}, Case{"192.0.2.1:29400", 0, "one after another"},
+                   Case{"no\nport", 1, "the last try gave"}};
+  for (Case& each : cases) {
+    const ScopedVariable useless{"NCCL_COMM_ID", each.address};
+    each.comm = begin_rank(own_id(), 2, each.rank);
+  }
+  for (const Case& each : cases) {
+    CHECK(state_after(ncclInProgress, each.comm) == ncclRemoteError);
     CHECK(last_error_has("NCCL_COMM_ID"));
-    CHECK(last_nccl_error().find("TUTTI_ROOT") == std::string::npos);
+    CHECK(last_error_has(each.cause));
     CHECK(last_nccl_error().find('\n') == std::string::npos);
+    REQUIRE_NCCL(ncclCommAbort(each.comm));
   }
 }

@@ -65,6 +65,47 @@ TEST_CASE_FIXTURE(OnHost, "a group of creations that fails leaves no communicato
   CHECK(comms == std::array<ncclComm_t, 2>{});
 }
 
+TEST_CASE_FIXTURE(OnHost, "a communicator outlives a failed call on another in the group that created it") {
+  std::vector<ncclComm_t> made(1);
+  NcclRanks unequal{2};
+  std::array<int, 4> values{};
+  CHECK(unequal.grouped([&](int r, ncclComm_t comm) {
+    if (r == 0) REQUIRE_NCCL(ncclCommInitRank(made.data(), 1, fresh_id(), 0));
+    int* own = &values.at(2 * static_cast<std::size_t>(r));
+    REQUIRE_NCCL(ncclAllReduce(own, own, r + 1, ncclInt32, ncclSum, comm, nullptr));
+  }) == ncclInvalidUsage);
+  CHECK(gathered(made, {7}) == std::vector{7});
+  destroy_all(made);
+}
+
+TEST_CASE_FIXTURE(OnHost, "ranks may place a split and a registration anywhere among a group's collectives") {
+  NcclRanks ranks{2};
+  std::array<void*, 2> memory{};
+  for (void*& data : memory) REQUIRE_NCCL(ncclMemAlloc(&data, sizeof(int)));
+  std::vector<ncclComm_t> children(2);
+  std::array<ncclWindow_t, 2> windows{};
+  std::array values{1, 2};
+  REQUIRE_NCCL(ranks.grouped([&](int r, ncclComm_t comm) {
+    if (r == 0) ncclAllReduce(&values.at(r), &values.at(r), 1, ncclInt32, ncclSum, comm, nullptr);
+    ncclCommSplit(comm, 0, r, &children[r], nullptr);
+    ncclCommWindowRegister(comm, memory.at(r), sizeof(int), &windows.at(r), kSymmetricWindow);
+    if (r == 1) ncclAllReduce(&values.at(r), &values.at(r), 1, ncclInt32, ncclSum, comm, nullptr);
+  }));
+  CHECK(values == std::array{3, 3});
+  CHECK(gathered(children, {5, 6}) == std::vector{5, 6});
+  destroy_all(children);
+
+  // A call that follows a deregistration passes the window over, whether or not they share a group.
+  REQUIRE_NCCL(ncclCommWindowDeregister(ranks.comms[0], windows[0]));
+  REQUIRE_NCCL(ranks.grouped([&](int r, ncclComm_t comm) {
+    *static_cast<int*>(memory.at(r)) = r + 1;
+    if (r == 1) ncclCommWindowDeregister(comm, windows[1]);
+    ncclAllReduce(memory.at(r), memory.at(r), 1, ncclInt32, ncclSum, comm, nullptr);
+  }));
+  CHECK(*static_cast<int*>(memory[1]) == 3);
+  for (void* data : memory) REQUIRE_NCCL(ncclMemFree(data));
+}
+
 TEST_CASE_FIXTURE(OnHost, "a non-blocking communicator is polled through creation, split and finalize") {
   const ncclUniqueId id = fresh_id();
   ncclConfig_t config{.blocking = 0};

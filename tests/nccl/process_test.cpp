@@ -33,9 +33,11 @@ TEST_CASE_FIXTURE(OnHost, "a forked child may end its parent's communicators, wh
   ncclGroupStart();
   REQUIRE_NCCL(sum(0));
   CHECK(holds_in_child([&] {
-    return ncclGroupEnd() == ncclInvalidUsage && sum(1) == ncclInvalidUsage &&
-           last_nccl_error().find("forked") != std::string::npos && ncclCommFinalize(ranks.comms[0]) == ncclSuccess &&
-           ncclCommDestroy(ranks.comms[0]) == ncclSuccess && ncclCommAbort(ranks.comms[1]) == ncclSuccess;
+    int rank = -1;
+    return ncclCommUserRank(ranks.comms[1], &rank) == ncclSuccess && rank == 1 && ncclGroupEnd() == ncclInvalidUsage &&
+           sum(1) == ncclInvalidUsage && last_nccl_error().find("forked") != std::string::npos &&
+           ncclCommFinalize(ranks.comms[0]) == ncclSuccess && ncclCommDestroy(ranks.comms[0]) == ncclSuccess &&
+           ncclCommAbort(ranks.comms[1]) == ncclSuccess;
   }));
   REQUIRE_NCCL(sum(1));
   REQUIRE_NCCL(ncclGroupEnd());

@@ -60,7 +60,8 @@ class StallGuard {
 };
 
 bool under_launcher() {
-  const auto names = {"TUTTI_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_STEP_NUM_TASKS", "RANK"};
+  const auto names = {"TUTTI_RANK",          "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID",
+                      "MV2_COMM_WORLD_RANK", "SLURM_STEP_NUM_TASKS", "RANK"};
   return std::any_of(names.begin(), names.end(), [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
