@@ -7,11 +7,12 @@ namespace tutti::nccl {
 
 void Comm::replace_creation(OwnedComm other) {
   const std::lock_guard lock{mutex_};
-  if (tutti_comm_status(raw(), nullptr, 0) == TUTTI_IN_PROGRESS) raw_.swap(other);
+  if (!aborted_ && tutti_comm_status(raw(), nullptr, 0) != TUTTI_OK) raw_.swap(other);
 }
 
 void Comm::abort() {
   const std::lock_guard lock{mutex_};
+  aborted_ = true;
   tutti_comm_abort(raw());
 }
 

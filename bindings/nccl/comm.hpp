@@ -52,7 +52,7 @@ class Comm {
 
   /// Background work may replace it, so other threads call settle() first.
   [[nodiscard]] tutti_comm_t* raw() const { return raw_.get(); }
-  /// Gives up the present creation for another, unless it has ended.
+  /// Gives up the present creation for another, unless it has succeeded or abort() was called.
   void replace_creation(OwnedComm other);
   /// Any thread may call it at any time.
   void abort();
@@ -108,6 +108,7 @@ class Comm {
   std::atomic<bool> busy_{false};
   std::mutex mutex_;
   std::condition_variable settled_;
+  bool aborted_ = false;
   std::exception_ptr background_failure_;
   std::map<ncclRedOp_t, Factor> factors_;
   std::map<std::uintptr_t, Window> windows_;  ///< By handle, which is in order of registration.

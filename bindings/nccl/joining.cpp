@@ -50,10 +50,11 @@ void follow_creations(Comm& comm, const Destination& own) {
       patience = SeekClock::now() + kUsualCreationTime;
     } else if (status == TUTTI_OK || SeekClock::now() >= patience) {
       // A failure waits: that rank 0 may be another group's, while this rank's own group is only slow.
-      comm.replace_creation(std::move(at_rank_zero));
-      return;
+      break;
     }
   }
+  // Also if the own one has failed: a rank of this process that shares the id ends it by moving first.
+  if (at_rank_zero) comm.replace_creation(std::move(at_rank_zero));
 }
 
 }  // namespace

@@ -59,7 +59,8 @@ struct LatePair {
       const auto meeting = std::bit_cast<tutti_id_t>(id);
       const tutti_comm_config_t config{.struct_size = sizeof config, .home = TUTTI_HOME_HOST};
       tutti_comm_t* raw = nullptr;
-      CHECK_MESSAGE(tutti_comm_create(&meeting, 1 - maker, 2, &config, &raw) == TUTTI_OK, tutti_last_error());
+      CHECK_MESSAGE(tutti_comm_create(&meeting, 1 - maker, 2, &config, &raw) == TUTTI_OK,
+                    std::string{tutti_last_error()});
       int value = tag;
       CHECK(tutti_all_reduce(raw, &value, &value, 1, TUTTI_I32, TUTTI_SUM, nullptr, nullptr) == TUTTI_OK);
       tutti_comm_destroy(raw);
@@ -125,19 +126,20 @@ TEST_CASE_FIXTURE(AtFreeAddress, "subgroups that broadcast their ids keep their 
 }
 
 TEST_CASE_FIXTURE(AtFreeAddress, "a program that broadcasts its ids needs nothing of NCCL_COMM_ID") {
-  const TakenPort taken;
-  // Without a token, nothing dials an address off loopback.
-  std::vector<std::string> addresses{"192.0.2.1:29400", taken.address};
-  const char* dead = std::getenv("DEAD_ADDRESS");
-  if (dead != nullptr) addresses = {dead};
-  const ScopedVariable token{"TUTTI_TOKEN", dead != nullptr ? "a token that only this test knows" : ""};
-  for (const std::string& text : addresses) {
-    CAPTURE(text);
-    const ScopedVariable useless{"NCCL_COMM_ID", text.c_str()};
-    std::array pairs{LatePair{0}, LatePair{1}};
+  const auto make_subgroups = [](const char* where, int first_maker, int second_maker) {
+    const ScopedVariable useless{"NCCL_COMM_ID", where};
+    std::array pairs{LatePair{first_maker}, LatePair{second_maker}};
     std::this_thread::sleep_for(kLateness);
     pairs[0].finish(1);
     pairs[1].finish(2);
+  };
+  if (const char* dead = std::getenv("DEAD_ADDRESS")) {
+    const ScopedVariable token{"TUTTI_TOKEN", "a token that only this test knows"};
+    make_subgroups(dead, 0, 0);
+    make_subgroups(dead, 1, 1);
+  } else {
+    make_subgroups("192.0.2.1:29400", 0, 1);  // Without a token, nothing dials an address off loopback.
+    make_subgroups(TakenPort{}.address.c_str(), 0, 1);
   }
 }
 
