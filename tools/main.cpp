@@ -151,7 +151,7 @@ int dispatch(int argc, char** argv) {
   tune.job.command_line = bench.job.command_line;
   add_tune(add_command(app, "tune", "Time every variant and write a tuning table", tune_command, tune, code), tune);
   bool info_json = false;
-  app.add_subcommand("info", "Show devices, links, modules and settings")
+  app.add_subcommand("info", "Show devices, links, modules, tuning tables, settings and warnings")
       ->callback([&] { code = info_command(info_json); })
       ->add_flag("--json", info_json, "Print JSON");
   ExplainOptions explain;
