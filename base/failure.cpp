@@ -6,7 +6,14 @@ Failure::Subscription::Subscription(Failure& failure, Listener listener)
     : failure_{failure}, listener_{std::move(listener)} {
   const std::lock_guard lock{failure_.mutex_};
   failure_.subscriptions_.push_back(this);
-  if (failure_.raised()) listener_(failure_.error());
+  if (failure_.raised()) tell();
+}
+
+void Failure::Subscription::tell() const noexcept {
+  try {
+    listener_(failure_.error_);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the other listeners must still hear, and the failure stands.
+  }
 }
 
 Failure::Subscription::~Subscription() {
@@ -14,12 +21,18 @@ Failure::Subscription::~Subscription() {
   std::erase(failure_.subscriptions_, this);
 }
 
-bool Failure::raise(const Error& error) {
+void Failure::end_creation() {
+  const std::lock_guard lock{mutex_};
+  if (is_refusal(status())) throw error();
+  created_ = true;
+}
+
+bool Failure::raise(const Error& error) noexcept {
   const std::lock_guard lock{mutex_};
   if (raised()) return false;
-  text_ = error.what();
-  status_.store(error.status(), std::memory_order_release);
-  for (const Subscription* subscription : subscriptions_) subscription->listener_(error);
+  error_ = created_ && is_refusal(error.status()) ? Error{TUTTI_ERROR_SYSTEM, error} : error;
+  status_.store(error_.status(), std::memory_order_release);
+  for (const Subscription* subscription : subscriptions_) subscription->tell();
   return true;
 }
 

@@ -26,24 +26,30 @@ class Failure {
 
    private:
     friend class Failure;
+    void tell() const noexcept;
+
     Failure& failure_;
     Listener listener_;
   };
 
   /// Returns whether this was the first. Listeners run on this thread (or at once, when they subscribe later); they
-  /// must not block, raise or subscribe.
-  bool raise(const Error& error);
+  /// must not block, and must neither raise this failure nor subscribe to it.
+  bool raise(const Error& error) noexcept;
+  /// The communicator is in its caller's hands now, and to a caller the status of a refusal says that it is still
+  /// usable. So such an error is raised as SYSTEM from here on, and one that came before is thrown.
+  void end_creation();
 
   [[nodiscard]] bool raised() const noexcept { return status() != TUTTI_OK; }
   [[nodiscard]] tutti_status_t status() const noexcept { return status_.load(std::memory_order_acquire); }
-  [[nodiscard]] Error error() const { return {status(), raised() ? text_ : std::string{}}; }
+  [[nodiscard]] Error error() const { return raised() ? error_ : Error{TUTTI_OK, ""}; }
   void throw_if_raised() const {
     if (raised()) throw error();
   }
 
  private:
   std::atomic<tutti_status_t> status_{TUTTI_OK};
-  std::string text_;  // Written once, before status_.
+  Error error_{TUTTI_OK, ""};  // Written once, before status_.
+  bool created_ = false;
   std::mutex mutex_;
   std::vector<Subscription*> subscriptions_;
 };

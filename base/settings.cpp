@@ -143,6 +143,8 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_TIMEOUT_MS", kTimeoutCodec, "Longest time without progress, or never"},
     {"TUTTI_GRAPH_ORDER", switch_codec<&Settings::graph_order>(), "Graph replays keep call order across streams"},
     {"TUTTI_PEER_ACCESS", switch_codec<&Settings::peer_access>(), "Off sends every GPU link through host memory"},
+    {"TUTTI_GPU_BLOCKS", number_codec<&Settings::gpu_blocks, 0, 65536>(),
+     "Blocks that may wait on a GPU at once, over all its processes; 0 for the default"},
     {"TUTTI_PEER_SLOTS", number_codec<&Settings::peer_slots, 0, 1024>(), "Peer connections a GPU has without NVSwitch"},
     {"TUTTI_MODULE_PATH", text_codec<&Settings::module_path>(), "Extra module files and folders, split by colons"},
     {"TUTTI_TUNING_FILE", text_codec<&Settings::tuning_file>(), "Tuning table to load"},
@@ -237,23 +239,44 @@ void assign_setting(Settings& settings, const SettingEntry& entry, std::string_v
 
 }  // namespace
 
-Settings Settings::load(std::span<const tutti_param_t> overrides) {
-  Settings settings;
-  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
-    const std::string_view text{*variable};
-    const std::size_t equals = text.find('=');
-    if (!text.starts_with(kSettingPrefix) || equals == std::string_view::npos) continue;
-    const std::string_view name = text.substr(0, equals);
-    if (const SettingEntry* entry = find_setting(name)) {
-      assign_setting(settings, *entry, text.substr(equals + 1));
-    } else if (intended_setting(name) != nullptr) {
-      refuse_setting_name(name);
-    } else {
-      settings.ignored.emplace_back(name);
-    }
+namespace {
+
+void read_variable(Settings& settings, std::string_view text) {
+  const std::size_t equals = text.find('=');
+  if (!text.starts_with(kSettingPrefix) || equals == std::string_view::npos) return;
+  const std::string_view name = text.substr(0, equals);
+  if (const SettingEntry* entry = find_setting(name)) {
+    assign_setting(settings, *entry, text.substr(equals + 1));
+  } else if (intended_setting(name) != nullptr) {
+    refuse_setting_name(name);
+  } else {
+    settings.ignored.emplace_back(name);
   }
-  settings.apply(overrides);
+}
+
+/// `attempt` is called with a function for each setting.
+template <typename Attempt>
+Settings read_settings(std::span<const tutti_param_t> overrides, Attempt attempt) {
+  Settings settings;
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
+    attempt([&] { read_variable(settings, *variable); });
+  for (const tutti_param_t& setting : overrides) attempt([&] { settings.apply({&setting, 1}); });
   return settings;
+}
+
+}  // namespace
+
+Settings Settings::load(std::span<const tutti_param_t> overrides) {
+  return read_settings(overrides, [](auto read) { read(); });
+}
+
+Settings Settings::load_the_good(std::span<const tutti_param_t> overrides) {
+  return read_settings(overrides, [](auto read) {
+    try {
+      read();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): load() has named it.
+    }
+  });
 }
 
 void Settings::apply(std::span<const tutti_param_t> overrides) {

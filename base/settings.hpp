@@ -26,6 +26,7 @@ struct Settings {
   bool graph_order = true;            ///< Graph replays keep call order across streams.
   bool peer_access = true;            ///< Off: every GPU link goes through host memory, as if refused.
   std::uint32_t peer_slots = 8;       ///< Peer connections a GPU has without NVSwitch.
+  std::uint32_t gpu_blocks = 0;       ///< Blocks that may wait on a GPU at once; 0: the default.
   GpuDirect gpu_direct = GpuDirect::kAuto;
   std::uint32_t gpu_direct_mib = 64;
   std::string module_path;
@@ -58,6 +59,8 @@ struct Settings {
 
   /// Reads the environment and then `overrides`. A bad value or a near miss of a name is refused by name.
   [[nodiscard]] static Settings load(std::span<const tutti_param_t> overrides = {});
+  /// Likewise, but passes over what load() refuses: enough to find the other ranks, and to tell them of that.
+  [[nodiscard]] static Settings load_the_good(std::span<const tutti_param_t> overrides);
   /// Applies `overrides` on top of these. Any unknown name is refused.
   void apply(std::span<const tutti_param_t> overrides);
   [[nodiscard]] std::vector<Row> rows() const;

@@ -5,6 +5,8 @@
 #include <csignal>
 #include <utility>
 
+#include "base/float_modes.hpp"
+
 namespace tutti {
 namespace {
 
@@ -32,6 +34,7 @@ std::thread start_thread(const char* name, std::function<void()> body) {
   const BlockedSignals blocked;
   return std::thread{[name, body = std::move(body)] {
     ::pthread_setname_np(::pthread_self(), name);
+    const DefaultFloatModes modes;
     body();
   }};
 }

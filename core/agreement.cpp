@@ -1,6 +1,7 @@
 #include "core/agreement.hpp"
 
 #include "base/log.hpp"
+#include "exec/block_budget.hpp"
 
 namespace tutti::core {
 namespace {
@@ -52,26 +53,31 @@ void compare_terms(Terms first, Terms other, std::size_t rank) {
 
 std::string ModuleKernels::load(const std::shared_ptr<device::Gpu>& gpu, const std::shared_ptr<const Module>& module) {
   try {
-    for (const tutti_kernel_t& kernel : module->kernels) {
-      kernels_[&kernel] =
-          images_.emplace_back(exec::KernelImage::load(gpu, kernel.image, module))->kernel(kernel.entry);
-    }
+    // Registries that load one file share its images. The caller's own table may lie where an earlier one did.
+    const std::shared_ptr<const void> owner =
+        module->library != nullptr ? module->library : std::shared_ptr<const void>{module};
+    modules_.push_back(module);
+    for (const tutti_kernel_t& kernel : module->kernels)
+      kernels_[&kernel] = images_.emplace_back(exec::KernelImage::load(gpu, kernel.image, owner))->kernel(kernel.entry);
     return {};
   } catch (const Error& error) {
+    if (error.status() == TUTTI_ERROR_OUT_OF_MEMORY) throw;
     return error.what();
   }
 }
 
 Agreement agree(transport::Mesh& mesh, const Settings& settings, const Modules& modules,
                 const std::shared_ptr<device::Gpu>& gpu, const std::string& tuning) {
-  Agreement agreement;
+  Agreement agreement{.kernels = std::make_shared<ModuleKernels>()};
   Terms refused;
   for (const auto& module : modules) {
-    const std::string reason = gpu != nullptr ? agreement.kernels.load(gpu, module) : std::string{};
+    const std::string reason = gpu != nullptr ? agreement.kernels->load(gpu, module) : std::string{};
     if (!reason.empty()) refused[module->table.name] = fmt::format("on rank {}, {}", mesh.rank(), reason);
   }
   Writer card;
-  transport::Place::discover(gpu.get(), settings).write(card);
+  transport::Place own = transport::Place::discover(gpu.get(), settings);
+  if (gpu != nullptr) own.gpu_clients = exec::BlockBudget::of(gpu)->recount();
+  own.write(card);
   card.put(settings.max_channels)
       .put_bytes(write_terms(terms_of(settings, modules, tuning)))
       .put_bytes(write_terms(refused));

@@ -20,6 +20,7 @@ class ModuleKernels {
   [[nodiscard]] const exec::Kernel& at(const tutti_kernel_t& kernel) const { return kernels_.at(&kernel); }
 
  private:
+  Modules modules_;
   std::vector<std::shared_ptr<exec::KernelImage>> images_;
   std::map<const tutti_kernel_t*, exec::Kernel> kernels_;
 };
@@ -27,7 +28,7 @@ class ModuleKernels {
 /// The facts that all ranks of a new communicator have agreed on.
 struct Agreement {
   std::shared_ptr<const Model> model;
-  ModuleKernels kernels;
+  std::shared_ptr<ModuleKernels> kernels;
   std::map<std::string, std::string> refusals;  ///< Modules that some rank's GPU cannot run, and why.
 };
 

@@ -9,6 +9,10 @@ namespace {
 /// More than any address space holds, and little enough that tile arithmetic cannot overflow.
 constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 47U;
 
+bool ranges_overlap(std::uint64_t first, std::uint64_t bytes, std::uint64_t other, std::uint64_t other_bytes) {
+  return bytes != 0 && other_bytes != 0 && first < other + other_bytes && other < first + bytes;
+}
+
 void refuse_overlapping_blocks(std::span<const kit::Extent> extents) {
   std::uint64_t end = 0;
   const auto follows = [&](const kit::Extent& extent) {
@@ -89,10 +93,15 @@ BufferRanges lay_out_buffers(const CallArguments& call, std::int32_t rank, std::
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} sends {} elements to itself and expects {}; give both the same count",
          rank, call.send.counts[rank], call.recv.counts[rank]);
   }
-  const bool overlap = ranges.bytes[0] != 0 && ranges.bytes[1] != 0 &&
-                       ranges.first[0] < ranges.first[1] + ranges.bytes[1] &&
-                       ranges.first[1] < ranges.first[0] + ranges.bytes[0];
+  const bool overlap = ranges_overlap(ranges.first[0], ranges.bytes[0], ranges.first[1], ranges.bytes[1]);
   ranges.copies_input = overlap && (exchanges || own_block[0] != own_block[1]);
+  // In place, the result replaces this rank's own block, so no other rank's block may lie there too.
+  for (std::int32_t peer = 0; overlap && call.send.counts != nullptr && peer < ranks; ++peer) {
+    const kit::Extent& block = extents[peer];
+    if (peer != rank && ranges_overlap(device::address_of(call.send.data) + block.offset, block.bytes, ranges.first[1],
+                                       ranges.bytes[1]))
+      ranges.copies_input = true;
+  }
   return ranges;
 }
 

@@ -1,91 +1,127 @@
 #include "core/communicator.hpp"
 
 #include <algorithm>
-#include <csignal>
 
 #include "base/log.hpp"
+#include "base/thread.hpp"
 #include "core/peer_budget.hpp"
 #include "exec/leftovers.hpp"
 #include "exec/profiler_range.hpp"
 
 namespace tutti::core {
 
-Communicator::Communicator(const transport::Ticket& ticket, Equipment equipment, bool in_background)
-    : equipment_{std::move(equipment)}, rank_{ticket.rank}, size_{ticket.size} {
+Communicator::Communicator(const transport::Ticket& ticket, Equipment equipment, const Communicator* split_from)
+    : ticket_{ticket},
+      equipment_{std::move(equipment)},
+      rank_{ticket.rank},
+      size_{ticket.size},
+      parent_failure_{split_from != nullptr ? split_from->failure_ : nullptr} {}
+
+void Communicator::start(bool in_background) {
   exec::free_leftovers();
-  if (!in_background) {
-    create(ticket);
-    await_creation();
-    return;
-  }
+  if (!in_background) return create();
   creating_ = true;
-  creator_ = std::thread{[this, ticket] {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    create(ticket);
+  creator_ = start_thread("tutti-create", [this] {
+    create();
     creating_ = false;
-  }};
+  });
 }
 
 transport::Site Communicator::site() {
-  return {mesh_.get(),          &failure_,
-          &equipment_.settings, agreement_.model->topology(),
-          equipment_.gpu,       &peer_budget(equipment_.settings)};
+  return {&*mesh_,
+          failure_.get(),
+          &equipment_.settings,
+          agreement_.model->topology(),
+          equipment_.gpu,
+          &peer_budget(equipment_.settings)};
 }
 
-void Communicator::create(const transport::Ticket& ticket) {
+void Communicator::join_ranks() {
+  std::optional<Failure::Subscription> watch;
+  if (parent_failure_ != nullptr) {
+    watch.emplace(*parent_failure_, [this](const Error& error) {
+      // A rank that has left the split may well abort the parent, and that is no reason to fail the child.
+      if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);
+    });
+  }
+  mesh_.emplace(ticket_, equipment_.settings, *failure_);
+}
+
+void Communicator::create() noexcept {
   try {
-    mesh_ = std::make_unique<transport::Mesh>(ticket, equipment_.settings, failure_);
+    join_ranks();
+    shrinker_.emplace(*mesh_).start();
     agreement_ = agree(*mesh_, equipment_.settings, equipment_.modules, equipment_.gpu, equipment_.tuning);
     runner_ = exec::Runner::create(site(), agreement_.model->geometry());
-    runner_->keep(std::make_shared<ModuleKernels>(agreement_.kernels));
+    runner_->keep(agreement_.kernels);
     dispatcher_ = std::make_unique<Dispatcher>(agreement_, equipment_.settings, *runner_);
     mesh_->on_report([this] { return report(); });
     log(TUTTI_LOG_INFO, rank_, "joined {} ranks on {} machines, at home on {}, with {} channels", size_,
         agreement_.model->topology()->view().machine_count,
         equipment_.gpu != nullptr ? fmt::format("GPU {}", equipment_.gpu->ordinal()) : "the host", runner_->lanes());
+    failure_->end_creation();
     created_.store(true, std::memory_order_release);
   } catch (...) {
-    failure_.raise(current_error());
+    failure_->raise(current_error());
+    const tutti_status_t status = failure_->status();
+    if (parent_failure_ != nullptr && !is_refusal(status) && status != TUTTI_ERROR_ABORTED)
+      parent_failure_->raise(failure_->error());
     if (runner_ != nullptr) runner_->close();
-    runner_.reset();
+    exec::leave_over(std::exchange(runner_, nullptr));
   }
 }
 
 void Communicator::await_creation_slowly() {
   if (creator_.joinable()) creator_.join();
-  if (!created_) throw failure_.error();
+  if (!created_) throw failure_->error();
+}
+
+std::optional<Error> Communicator::close() noexcept {
+  if (creating_) raise_abort();
+  if (creator_.joinable()) creator_.join();
+  if (!created_.exchange(false)) return std::nullopt;
+  runner_->close();
+  return runner_->untold_open_loans();
 }
 
 Communicator::~Communicator() {
-  if (creating_) abort();
-  if (creator_.joinable()) creator_.join();
-  if (runner_ != nullptr) runner_->close();
+  static_cast<void>(close());
   // The other ranks should hear that this one has left before it frees GPU memory, which may wait for their kernels.
   mesh_.reset();
   task_ = {};
   dispatcher_.reset();
   for (tutti_window& window : windows_) exec::leave_over(std::move(window.memory));
   exec::leave_over(std::move(runner_));
-  exec::leave_over(std::make_shared<Agreement>(std::move(agreement_)));
+  exec::leave_over(std::move(agreement_.kernels));
+  exec::leave_over(std::move(equipment_.budget));
+  exec::leave_over(std::move(equipment_.gpu));
   exec::free_leftovers();
 }
 
 Error Communicator::status() const {
+  origin_.require_own("communicator");
   const bool creating = creating_;
-  if (failure_.raised()) return failure_.error();
+  if (failure_->raised()) return created_ ? runner_->with_open_loans(failure_->error()) : failure_->error();
   if (creating) return {TUTTI_IN_PROGRESS, "the communicator is being created"};
-  if (std::optional<Error> suspicion = runner_->watchdog().suspicion()) return *std::move(suspicion);
+  if (std::optional<Error> suspicion = runner_->watchdog().suspicion()) return runner_->with_open_loans(*suspicion);
   return {TUTTI_OK, ""};
 }
 
 void Communicator::abort() {
-  // A fault that came first is the better explanation.
-  if (created_.load(std::memory_order_acquire) && runner_->watchdog().suspicion())
-    static_cast<void>(runner_->stop_reason());
-  failure_.raise(
-      {TUTTI_ERROR_ABORTED, fmt::format("rank {} aborted the communicator; destroy it, or shrink it to go on", rank_)});
+  origin_.require_own("communicator");
+  raise_abort();
+}
+
+void Communicator::raise_abort() noexcept {
+  try {
+    // A fault that came first is the better explanation.
+    if (created_.load(std::memory_order_acquire) && runner_->watchdog().suspicion())
+      static_cast<void>(runner_->stop_reason());
+    failure_->raise({TUTTI_ERROR_ABORTED,
+                     fmt::format("rank {} aborted the communicator; destroy it, or shrink it to go on", rank_)});
+  } catch (...) {
+    failure_->raise(current_error());  // That ends its waits just as well.
+  }
 }
 
 void Communicator::prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task) {
@@ -126,7 +162,7 @@ std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArgumen
 
 /// The short path, which allocates nothing once the call is cached.
 void Communicator::run_alone(const CallArguments& call, const tutti_options_t& options) {
-  const Clock::time_point start = runner_->log().traces() ? Clock::now() : Clock::time_point{};
+  const auto start = runner_->log().traces() ? exec::TraceClock::now() : exec::TraceClock::time_point{};
   prepare(call, options, task_);
   if (runner_->gpu() == nullptr) {
     runner_->enter(task_);
@@ -146,11 +182,14 @@ void Communicator::run_alone(const CallArguments& call, const tutti_options_t& o
 }
 
 tutti_window* Communicator::register_window(tutti_comm_t* handle, void* data, std::size_t bytes) {
-  auto memory = std::make_shared<transport::Window>(site(), data, bytes);
+  const exec::Runner::ControlCall call{*runner_, "window_register"};
+  auto memory = std::make_shared<transport::Window>(site(), data, bytes, call.occasion());
   return &windows_.emplace_back(tutti_window{handle, std::move(memory), ++window_count_});
 }
 
-void Communicator::deregister_window(const tutti_window* window) {
+void Communicator::deregister_window(tutti_window* window) {
+  if (origin_.inherited()) return;
+  exec::leave_over(std::move(window->memory));
   windows_.remove_if([&](const tutti_window& own) { return &own == window; });
   exec::free_leftovers();
 }

@@ -12,7 +12,9 @@
 #include <vector>
 
 #include "base/failure.hpp"
+#include "base/process.hpp"
 #include "core/dispatcher.hpp"
+#include "core/shrink.hpp"
 
 namespace tutti::core {
 
@@ -21,30 +23,52 @@ struct Equipment {
   Settings settings;
   Modules modules;
   std::shared_ptr<device::Gpu> gpu;  ///< Null for a host rank.
+  /// Of that GPU. Holding it from before the ranks meet makes each of them count the others' processes.
+  std::shared_ptr<exec::BlockBudget> budget;
   std::string tuning;
 };
 
 /// One rank's end of a communicator.
 class Communicator {
  public:
-  /// With `in_background` it returns at once, and a failure shows in status().
-  Communicator(const transport::Ticket& ticket, Equipment equipment, bool in_background);
+  /// `split_from` is the communicator whose split makes this one, if any: a rank that fails before it can tell this
+  /// one's ranks tells that one's.
+  Communicator(const transport::Ticket& ticket, Equipment equipment, const Communicator* split_from);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
 
+  /// Joins the other ranks. With `in_background` it returns at once. A failure shows in status(), and the other ranks
+  /// hear of it; if this throws, they have not.
+  void start(bool in_background);
+
   /// Waits for creation to end, and throws if it failed. Everything below but status() and abort() needs this first.
   void await_creation() {
+    origin_.require_own("communicator");
     if (!created_.load(std::memory_order_acquire)) await_creation_slowly();
   }
   /// Likewise, and throws the first failure.
   void require_sound() {
     await_creation();
-    failure_.throw_if_raised();
-    if (runner_->has_stopped()) throw runner_->stop_reason();
+    if (failure_->raised() || runner_->has_stopped()) throw runner_->stop_reason();
+  }
+  /// Runs this rank's part in something that other ranks wait for, if the communicator is sound. Any error but a
+  /// refusal fails the communicator, so that they wait no longer.
+  template <typename Body>
+  void take_part(Body&& body) {
+    require_sound();
+    try {
+      body();
+    } catch (...) {
+      if (is_refusal(current_error().status())) throw;
+      runner_->fail_with_current();
+    }
   }
   [[nodiscard]] Error status() const;
   void abort();
+  /// Cancels what is unfinished. Returns a warning if a stopped peer may still use the caller's buffers.
+  [[nodiscard]] std::optional<Error> close() noexcept;
+  [[nodiscard]] const Origin& origin() const { return origin_; }
 
   /// Starts a collective, or records it in `group`. Returns its request if one is wanted.
   std::shared_ptr<exec::Completion> call(std::span<const CallArguments> calls, const tutti_options_t& options,
@@ -57,7 +81,7 @@ class Communicator {
   [[nodiscard]] std::vector<std::int32_t> lost_ranks() const;
 
   [[nodiscard]] tutti_window* register_window(tutti_comm_t* handle, void* data, std::size_t bytes);
-  void deregister_window(const tutti_window* window);
+  void deregister_window(tutti_window* window);
 
   [[nodiscard]] std::int32_t rank() const { return rank_; }
   [[nodiscard]] std::int32_t size() const { return size_; }
@@ -69,25 +93,29 @@ class Communicator {
   [[nodiscard]] std::string report() const;
 
  private:
-  void create(const transport::Ticket& ticket);
+  void create() noexcept;
+  void join_ranks();
   void await_creation_slowly();
+  void raise_abort() noexcept;
   void run_alone(const CallArguments& call, const tutti_options_t& options);
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
-  [[nodiscard]] transport::Ticket gather_members(const std::vector<std::int32_t>& members, std::uint64_t occasion,
-                                                 const Settings& child_settings, bool despite_failure);
+  [[nodiscard]] tutti_id_t open_child_meeting_point(const Settings& child_settings) const;
   [[nodiscard]] transport::Site site();
 
+  transport::Ticket ticket_;
   Equipment equipment_;
   std::int32_t rank_;
   std::int32_t size_;
-  Failure failure_;
-  std::unique_ptr<transport::Mesh> mesh_;
+  Origin origin_;
+  std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();  // A child in creation may outlive this.
+  std::shared_ptr<Failure> parent_failure_;
+  std::optional<transport::Mesh> mesh_;  // In place, since only a mesh can tell the others that memory ran out.
+  std::optional<Shrinker> shrinker_;
   Agreement agreement_;
   std::shared_ptr<exec::Runner> runner_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::list<tutti_window> windows_;
   std::uint64_t window_count_ = 0;
-  std::uint64_t split_count_ = 0;
   exec::Task task_;  // Of the calls that end before the next begins, or that a launch copies.
   const char* last_algorithm_ = "";
   const char* last_kernel_ = "";

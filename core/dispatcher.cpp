@@ -14,12 +14,6 @@ constexpr std::size_t kMostChoices = 4096;
 constexpr std::uint64_t kGpuStreamingBytes = std::uint64_t{4} << 20U;
 constexpr std::uint64_t kHostStreamingBytes = std::uint64_t{12} << 20U;
 
-std::uint64_t hash_params(std::uint64_t hash, const tutti_call_facts_t& facts) {
-  for (const tutti_param_t& param : std::span{facts.params, facts.param_count})
-    hash = mix_hash(mix_hash(hash, param.key), param.value);
-  return hash;
-}
-
 exec::CallRecord record_of(const tutti_call_facts_t& facts, const Candidate& candidate) {
   const Algorithm& algorithm = *candidate.algorithm;
   const bool typed = algorithm.pattern != &kBarrier;
@@ -37,7 +31,9 @@ exec::CallRecord record_of(const tutti_call_facts_t& facts, const Candidate& can
   }
   params.copy(record.params.data(), record.params.size() - 1);
 
-  std::uint64_t hash = hash_params(mix_hash(mix_hash(0, record.collective), algorithm.name), facts);
+  std::uint64_t hash = mix_hash(mix_hash(0, record.collective), algorithm.name);
+  for (const tutti_param_t& param : std::span{facts.params, facts.param_count})
+    hash = mix_hash(mix_hash(hash, param.key), param.value);
   for (const std::uint64_t value : {facts.count, std::uint64_t{record.lanes}, static_cast<std::uint64_t>(facts.dtype),
                                     static_cast<std::uint64_t>(facts.op), static_cast<std::uint64_t>(facts.root),
                                     std::uint64_t{facts.flags & TUTTI_FACT_PRESCALE}, candidate.estimate.shape.key}) {
@@ -53,7 +49,7 @@ std::size_t Dispatcher::QuestionHash::operator()(const Question& question) const
   const std::uint64_t small = static_cast<std::uint64_t>(question.root) << 32U ^
                               static_cast<std::uint64_t>(question.op) << 24U ^
                               static_cast<std::uint64_t>(question.dtype) << 16U ^ question.flags;
-  return mix_hash(mix_hash(question.texts ^ device::address_of(question.pattern), question.count), small);
+  return mix_hash(mix_hash(mix_hash(device::address_of(question.pattern), question.texts), question.count), small);
 }
 
 Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exec::Runner& runner)
@@ -65,8 +61,8 @@ Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exe
   try {
     for (const auto& module : model_.modules()) {
       const tutti_module_t& table = module->table;
-      ModuleState made{.home_state =
-                           table.home_state_bytes != 0 ? runner.memory().allocate(table.home_state_bytes) : 0};
+      ModuleState& made = states_[module.get()];
+      if (table.home_state_bytes != 0) made.home_state = runner.memory().allocate(table.home_state_bytes);
       const char* reason =
           table.state_create == nullptr
               ? nullptr
@@ -74,7 +70,7 @@ Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exe
       if (reason != nullptr)
         fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, runner.rank(),
              reason);
-      states_[module.get()] = made;
+      made.created = true;
     }
   } catch (...) {
     destroy_states();
@@ -86,7 +82,8 @@ Dispatcher::~Dispatcher() { destroy_states(); }
 
 void Dispatcher::destroy_states() {
   for (const auto& [module, made] : states_) {
-    if (module->table.state_destroy != nullptr) module->table.state_destroy(module->table.user_data, made.state);
+    if (made.created && module->table.state_destroy != nullptr)
+      module->table.state_destroy(module->table.user_data, made.state);
   }
 }
 
@@ -143,16 +140,23 @@ const Dispatcher::Choice& Dispatcher::choose(const tutti_call_facts_t& facts, co
                                              const tutti_options_t& options) {
   const Hints hints{options.algorithm != nullptr ? options.algorithm : "", (options.flags & TUTTI_PREFER) != 0,
                     (options.flags & TUTTI_ALLOW_LOSSY) != 0};
-  std::uint64_t texts = hash_params(mix_hash(0, hints.algorithm), facts);
-  if (facts.collective != pattern.name) texts = mix_hash(texts, facts.collective);
-  const Question question{texts,
-                          &pattern,
-                          facts.count,
-                          facts.dtype,
-                          facts.op,
-                          facts.root,
-                          facts.flags | (options.flags & (TUTTI_PREFER | TUTTI_ALLOW_LOSSY)) << 8U,
-                          facts.max_blocks};
+  std::string texts = std::move(question_.texts);
+  texts.clear();
+  // Most calls have no texts at all: the pattern stands for a standard collective.
+  if (facts.collective != pattern.name || !hints.algorithm.empty() || facts.param_count != 0) {
+    const auto add = [&](std::string_view text) { texts.append(text).push_back('\0'); };
+    add(facts.collective);
+    add(hints.algorithm);
+    for (const tutti_param_t& param : std::span{facts.params, facts.param_count}) add(param.key), add(param.value);
+  }
+  const Question& question = question_ = {std::move(texts),
+                                          &pattern,
+                                          facts.count,
+                                          facts.dtype,
+                                          facts.op,
+                                          facts.root,
+                                          facts.flags | (options.flags & (TUTTI_PREFER | TUTTI_ALLOW_LOSSY)) << 8U,
+                                          facts.max_blocks};
   if (last_choice_ != nullptr && last_choice_->first == question) return last_choice_->second;
   auto found = choices_.find(question);
   if (found == choices_.end()) {
@@ -208,15 +212,15 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
 
   if (runner_.gpu() != nullptr) {
     const tutti_kernel_t* own = find_kernel(module, algorithm.variant, facts, shape.wires);
-    task.kernel = own != nullptr ? agreement_.kernels.at(*own) : runner_.launcher().generic_kernel();
+    task.kernel = own != nullptr ? agreement_.kernels->at(*own) : runner_.launcher().generic_kernel();
   }
   return choice;
 }
 
 std::shared_ptr<const exec::Program> Dispatcher::program_of(const Candidate& candidate, std::int32_t root) {
   const tutti_shape_t& shape = candidate.estimate.shape;
-  const PlanKey key{candidate.algorithm, root,     shape.parts, shape.wires, shape.max_links,
-                    shape.scratch_slots, shape.key};
+  static_assert(std::has_unique_object_representations_v<tutti_shape_t>);
+  const PlanKey key{candidate.algorithm, root, std::bit_cast<std::tuple_element_t<2, PlanKey>>(shape)};
   if (const auto found = programs_.find(key); found != programs_.end()) return found->second;
 
   const Pattern& pattern = *candidate.algorithm->pattern;
@@ -229,7 +233,7 @@ std::shared_ptr<const exec::Program> Dispatcher::program_of(const Candidate& can
     builder.add_check(topology.order[(place + topology.rank_count - 1) % topology.rank_count],
                       topology.order[(place + 1) % topology.rank_count]);
   }
-  return programs_[key] = runner_.install(builder);
+  return programs_.emplace(key, runner_.install(builder)).first->second;
 }
 
 /// Collectives run one at a time, so they share their scratch. An outgrown one stays, for the tasks that name it.

@@ -26,9 +26,9 @@ class Dispatcher {
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
 
  private:
-  /// All that selection looks at. Texts enter as a hash.
+  /// All that selection looks at.
   struct Question {
-    std::uint64_t texts = 0;
+    std::string texts;  ///< The collective, the algorithm and the parameters, each with its terminator.
     const Pattern* pattern = nullptr;
     std::uint64_t count = 0;
     tutti_dtype_t dtype = 0;
@@ -48,11 +48,12 @@ class Dispatcher {
     std::uint32_t wires = 0;
   };
   struct ModuleState {
+    bool created = false;
     void* state = nullptr;
     std::uint64_t home_state = 0;
   };
-  using PlanKey = std::tuple<const Algorithm*, std::int32_t, std::uint32_t, std::uint32_t, std::uint32_t, std::uint32_t,
-                             std::uint64_t>;
+  /// All that a module's `plan` is told: the variant, the root, and every byte of the shape.
+  using PlanKey = std::tuple<const Algorithm*, std::int32_t, std::array<std::byte, sizeof(tutti_shape_t)>>;
 
   [[nodiscard]] tutti_call_facts_t facts_of(const CallArguments& call, const tutti_options_t& options,
                                             std::uint64_t count);
@@ -74,6 +75,7 @@ class Dispatcher {
   exec::Runner& runner_;
   bool one_address_space_;
   std::map<const Module*, ModuleState> states_;
+  Question question_;  // Kept for its memory.
   std::unordered_map<Question, Choice, QuestionHash> choices_;
   const std::pair<const Question, Choice>* last_choice_ = nullptr;
   std::map<PlanKey, std::shared_ptr<const exec::Program>> programs_;

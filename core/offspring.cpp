@@ -6,36 +6,25 @@
 
 namespace tutti::core {
 
-/// The first member opens a meeting point and tells the others. `occasion` tells its message from one that an earlier,
-/// failed attempt left behind.
-transport::Ticket Communicator::gather_members(const std::vector<std::int32_t>& members, std::uint64_t occasion,
-                                               const Settings& child_settings, bool despite_failure) {
-  transport::Ticket ticket{
-      .rank = static_cast<std::int32_t>(std::find(members.begin(), members.end(), rank_) - members.begin()),
-      .size = static_cast<std::int32_t>(members.size())};
-  if (ticket.rank == 0) {
-    const bool same_network = size_ > 1 && child_settings.interface == equipment_.settings.interface;
-    ticket.id =
-        transport::open_meeting_point(child_settings, same_network ? std::optional{mesh_->address()} : std::nullopt);
-    for (const std::int32_t member : std::span{members}.subspan(1)) {
-      mesh_->send(member, transport::Topic::kOffspring, Writer{}.put(occasion).put(ticket.id).take());
-    }
-    return ticket;
-  }
-  for (const Deadline deadline{child_settings.timeout_ms};;) {
-    const transport::Message message =
-        mesh_->receive(members.front(), transport::Topic::kOffspring, deadline, despite_failure);
-    Reader reader{message.body};
-    if (reader.get<std::uint64_t>() != occasion) continue;
-    ticket.id = reader.get<tutti_id_t>();
-    return ticket;
-  }
+namespace {
+
+transport::Ticket ticket_among(const std::vector<std::int32_t>& members, std::int32_t rank) {
+  return {.rank = static_cast<std::int32_t>(std::find(members.begin(), members.end(), rank) - members.begin()),
+          .size = static_cast<std::int32_t>(members.size())};
+}
+
+}  // namespace
+
+/// The members are known to reach this rank where they do now. The machine's best-looking interface may lead nowhere.
+tutti_id_t Communicator::open_child_meeting_point(const Settings& child_settings) const {
+  const bool same_network = size_ > 1 && child_settings.interface == equipment_.settings.interface;
+  return transport::open_meeting_point(child_settings, same_network ? std::optional{mesh_->address()} : std::nullopt);
 }
 
 std::optional<transport::Ticket> Communicator::split(std::int32_t color, std::int32_t key,
                                                      const Settings& child_settings) {
-  const std::vector<Bytes> wishes = mesh_->all_gather(Writer{}.put(color).put(key).take());
-  ++split_count_;
+  const exec::Runner::ControlCall call{*runner_, "split"};
+  const std::vector<Bytes> wishes = mesh_->all_gather(Writer{}.put(color).put(key).take(), call.occasion());
   if (color == TUTTI_NO_COLOR) return std::nullopt;
   std::vector<std::pair<std::int32_t, std::int32_t>> keyed;
   for (std::int32_t rank = 0; rank < size_; ++rank) {
@@ -46,7 +35,17 @@ std::optional<transport::Ticket> Communicator::split(std::int32_t color, std::in
   std::vector<std::int32_t> members;
   members.reserve(keyed.size());
   for (const auto& entry : keyed) members.push_back(entry.second);
-  return gather_members(members, split_count_, child_settings, false);
+
+  transport::Ticket ticket = ticket_among(members, rank_);
+  if (ticket.rank == 0) {
+    ticket.id = open_child_meeting_point(child_settings);
+    for (const std::int32_t member : std::span{members}.subspan(1))
+      mesh_->send(member, transport::Topic::kOffspring, Writer{}.put(ticket.id).take());
+  } else {
+    const Deadline deadline{child_settings.timeout_ms};
+    ticket.id = Reader{mesh_->receive(members.front(), transport::Topic::kOffspring, deadline).body}.get<tutti_id_t>();
+  }
+  return ticket;
 }
 
 transport::Ticket Communicator::shrink(std::span<const std::int32_t> lost, const Settings& child_settings) {
@@ -58,20 +57,19 @@ transport::Ticket Communicator::shrink(std::span<const std::int32_t> lost, const
     }
     is_lost[rank] = true;
   }
-  std::vector<std::int32_t> members;
-  std::uint64_t occasion = mix_hash(0, "shrink");
-  for (std::int32_t rank = 0; rank < size_; ++rank) {
-    if (is_lost[rank]) continue;
-    members.push_back(rank);
-    occasion = mix_hash(occasion, static_cast<std::uint64_t>(rank));
-  }
-  return gather_members(members, occasion, child_settings, true);
+  Shrinker::Ranks sorted;
+  Shrinker::Ranks survivors;
+  for (std::int32_t rank = 0; rank < size_; ++rank) (is_lost[rank] ? sorted : survivors).push_back(rank);
+  transport::Ticket ticket = ticket_among(survivors, rank_);
+  ticket.id = shrinker_->meet(sorted, survivors, Deadline{child_settings.timeout_ms},
+                              [&] { return open_child_meeting_point(child_settings); });
+  return ticket;
 }
 
 std::vector<std::int32_t> Communicator::lost_ranks() const {
   // A peer that finds a link dead may report that before the dead rank's own connections are seen to close.
   constexpr std::int64_t kNewsMilliseconds = 1000;
-  const bool expects_one = failure_.raised() && failure_.error().status() == TUTTI_ERROR_PEER_LOST;
+  const bool expects_one = failure_->status() == TUTTI_ERROR_PEER_LOST;
   for (const Deadline deadline{kNewsMilliseconds};; std::this_thread::sleep_for(std::chrono::milliseconds{1})) {
     std::vector<std::int32_t> lost;
     for (std::int32_t rank = 0; rank < size_; ++rank) {

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <set>
 
+#include "base/process.hpp"
+
 namespace tutti::core {
 namespace {
 
@@ -53,33 +55,32 @@ class PeerLedger {
   std::map<Uuid, Account> accounts_;
 };
 
-PeerLedger& peer_ledger() {
-  static auto* const ledger = new PeerLedger;  // Never destroyed: links may outlive static objects.
-  return *ledger;
-}
-
 /// Communicators may differ in their limit; all draw on the one ledger.
 class LimitedGrants final : public transport::PeerGrants {
  public:
   explicit LimitedGrants(std::uint32_t slots) : slots_{slots} {}
   std::shared_ptr<void> acquire(const Uuid& from, const Uuid& to) override {
-    return peer_ledger().acquire(from, to, slots_);
+    return process_wide<PeerLedger>().acquire(from, to, slots_);
   }
-  void refused(const Uuid& from, const Uuid& to) override { peer_ledger().refuse(from, to); }
+  void refused(const Uuid& from, const Uuid& to) override { process_wide<PeerLedger>().refuse(from, to); }
 
  private:
   std::uint32_t slots_;
 };
 
+struct GrantsByLimit {
+  std::mutex mutex;
+  std::map<std::uint32_t, LimitedGrants> all;
+};
+
 }  // namespace
 
 transport::PeerGrants& peer_budget(const Settings& settings) {
-  static std::mutex mutex;
-  static auto* const by_limit = new std::map<std::uint32_t, LimitedGrants>;
+  auto& [mutex, by_limit] = process_wide<GrantsByLimit>();
   const std::lock_guard lock{mutex};
-  return by_limit->try_emplace(settings.peer_slots, settings.peer_slots).first->second;
+  return by_limit.try_emplace(settings.peer_slots, settings.peer_slots).first->second;
 }
 
-PeerUse peer_use(const Uuid& gpu) { return peer_ledger().use(gpu); }
+PeerUse peer_use(const Uuid& gpu) { return process_wide<PeerLedger>().use(gpu); }
 
 }  // namespace tutti::core

@@ -15,7 +15,7 @@ std::string Communicator::report() const {
                 {"waiting_for", json::array()},
                 {"recent_calls", json::array()},
                 {"links", json::array()}};
-  if (failure_.raised()) document["failure"] = failure_.error().what();
+  if (failure_->raised()) document["failure"] = failure_->error().what();
   for (const exec::CallRecord& record : runner_->log().recent(16))
     document["recent_calls"].push_back(record.describe());
   document["collectives"] = runner_->log().collectives();

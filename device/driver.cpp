@@ -16,8 +16,25 @@ static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 && off
 // All of this is trivially destructible, since handles may be freed while the process exits.
 Driver driver_table;
 std::atomic<bool> driver_found{false};
-std::once_flag driver_search;
+std::mutex driver_search;
 const std::string* driver_absence = nullptr;
+
+/// The twins of TUTTI_EDGE_FUNCTIONS before CUDA 12.3.
+struct PlainEdges {
+  Result (*add)(Graph, const GraphNode*, const GraphNode*, std::size_t);
+  Result (*remove)(Graph, const GraphNode*, const GraphNode*, std::size_t);
+  Result (*get)(GraphNode, GraphNode*, std::size_t*);
+} plain_edges;
+
+void use_plain_edges() {
+  driver_table.graph_add_edges = [](Graph graph, const GraphNode* from, const GraphNode* to, const EdgeData*,
+                                    std::size_t count) { return plain_edges.add(graph, from, to, count); };
+  driver_table.graph_remove_edges = [](Graph graph, const GraphNode* from, const GraphNode* to, const EdgeData*,
+                                       std::size_t count) { return plain_edges.remove(graph, from, to, count); };
+  driver_table.node_get_dependencies = [](GraphNode node, GraphNode* found, EdgeData*, std::size_t* count) {
+    return plain_edges.get(node, found, count);
+  };
+}
 
 /// Returns why it failed, or nothing. The library stays loaded: its threads outlive any caller.
 std::string load_driver(const std::string& path) {
@@ -30,6 +47,14 @@ std::string load_driver(const std::string& path) {
   };
 #define TUTTI_DRIVER_RESOLVE(member, symbol, parameters) resolve(driver_table.member, #symbol);
   TUTTI_DRIVER_FUNCTIONS(TUTTI_DRIVER_RESOLVE)
+  if (dlsym(library, "cuGraphAddDependencies_v2") != nullptr) {
+    TUTTI_EDGE_FUNCTIONS(TUTTI_DRIVER_RESOLVE)
+  } else {
+    resolve(plain_edges.add, "cuGraphAddDependencies");
+    resolve(plain_edges.remove, "cuGraphRemoveDependencies");
+    resolve(plain_edges.get, "cuGraphNodeGetDependencies");
+    use_plain_edges();
+  }
 #undef TUTTI_DRIVER_RESOLVE
   driver_table.context_set_flags = reinterpret_cast<Result (*)(unsigned)>(dlsym(library, "cuCtxSetFlags"));
   return missing == nullptr ? std::string{} : fmt::format("{} lacks {}", path, missing);
@@ -38,10 +63,10 @@ std::string load_driver(const std::string& path) {
 }  // namespace
 
 const Driver* find_driver(const Settings& settings) {
-  std::call_once(driver_search, [&] {
+  if (const std::lock_guard lock{driver_search}; driver_absence == nullptr) {
     driver_absence = new std::string{load_driver(settings.cuda_driver.empty() ? "libcuda.so.1" : settings.cuda_driver)};
     driver_found.store(driver_absence->empty(), std::memory_order_release);
-  });
+  }
   return driver_found.load(std::memory_order_acquire) ? &driver_table : nullptr;
 }
 

@@ -23,6 +23,7 @@ using UserObject = struct UserObjectTag*;
 using Address = std::uint64_t;
 using Allocation = std::uint64_t;
 using Uuid = std::array<std::uint8_t, 16>;
+using EdgeData = std::array<std::uint8_t, 8>;
 using HostFunction = void (*)(void*);
 
 inline constexpr Result kSuccess = 0;
@@ -76,7 +77,8 @@ struct LaunchConfig {
   X(primary_context_release, cuDevicePrimaryCtxRelease_v2, (int))                                                   \
   X(context_get_current, cuCtxGetCurrent, (Context*))                                                               \
   X(context_get_device, cuCtxGetDevice, (int*))                                                                     \
-  X(context_get_flags, cuCtxGetFlags, (unsigned*)) \
+  X(context_get_flags, cuCtxGetFlags, (unsigned*))                                                                  \
+  X(context_get_id, cuCtxGetId, (Context, std::uint64_t*))                                                          \
   X(context_push, cuCtxPushCurrent_v2, (Context))                                                                   \
   X(context_pop, cuCtxPopCurrent_v2, (Context*))                                                                    \
   X(pointer_get_attributes, cuPointerGetAttributes, (unsigned, const int*, void**, Address))                        \
@@ -105,6 +107,7 @@ struct LaunchConfig {
   X(stream_create, cuStreamCreateWithPriority, (Stream*, unsigned, int))                                            \
   X(stream_destroy, cuStreamDestroy_v2, (Stream))                                                                   \
   X(stream_synchronize, cuStreamSynchronize, (Stream))                                                              \
+  X(stream_get_id, cuStreamGetId, (Stream, std::uint64_t*))                                                         \
   X(stream_query, cuStreamQuery, (Stream))                                                                          \
   X(stream_wait_event, cuStreamWaitEvent, (Stream, Event, unsigned))                                                \
   X(stream_wait_value, cuStreamWaitValue32_v2, (Stream, Address, std::uint32_t, unsigned))                          \
@@ -127,21 +130,28 @@ struct LaunchConfig {
   X(launch_kernel, cuLaunchKernelEx, (const LaunchConfig*, Function, void**, void**))                               \
   X(launch_host_function, cuLaunchHostFunc, (Stream, HostFunction, void*))                                          \
   X(user_object_create, cuUserObjectCreate, (UserObject*, void*, HostFunction, unsigned, unsigned))                 \
+  X(user_object_release, cuUserObjectRelease, (UserObject, unsigned))                                               \
   X(graph_retain_user_object, cuGraphRetainUserObject, (Graph, UserObject, unsigned, unsigned))                     \
   X(graph_add_event_record, cuGraphAddEventRecordNode, (GraphNode*, Graph, const GraphNode*, std::size_t, Event))   \
-  X(graph_add_edges, cuGraphAddDependencies_v2, (Graph, const GraphNode*, const GraphNode*, const void*, std::size_t)) \
-  X(graph_remove_edges, cuGraphRemoveDependencies_v2,                                                               \
-    (Graph, const GraphNode*, const GraphNode*, const void*, std::size_t))                                          \
   X(graph_instantiate, cuGraphInstantiateWithFlags, (GraphExec*, Graph, std::uint64_t))                             \
   X(graph_launch, cuGraphLaunch, (GraphExec, Stream))                                                               \
   X(graph_exec_destroy, cuGraphExecDestroy, (GraphExec))                                                            \
   X(graph_destroy, cuGraphDestroy, (Graph))
+
+// CUDA 12.3 gave a graph's edges data, and these functions a second version that takes it. The first stays in use only
+// on older drivers, since it refuses to look at an edge that has data.
+#define TUTTI_EDGE_FUNCTIONS(X)                                                                                     \
+  X(graph_add_edges, cuGraphAddDependencies_v2, (Graph, const GraphNode*, const GraphNode*, const EdgeData*, std::size_t)) \
+  X(graph_remove_edges, cuGraphRemoveDependencies_v2,                                                               \
+    (Graph, const GraphNode*, const GraphNode*, const EdgeData*, std::size_t))                                      \
+  X(node_get_dependencies, cuGraphNodeGetDependencies_v2, (GraphNode, GraphNode*, EdgeData*, std::size_t*))
 // clang-format on
 
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a name and a parameter list.
 #define TUTTI_DRIVER_MEMBER(member, symbol, parameters) Result(*member) parameters = nullptr;
   TUTTI_DRIVER_FUNCTIONS(TUTTI_DRIVER_MEMBER)
+  TUTTI_EDGE_FUNCTIONS(TUTTI_DRIVER_MEMBER)
 #undef TUTTI_DRIVER_MEMBER
   Result (*context_set_flags)(unsigned) = nullptr;  ///< Null before CUDA 12.1.
 };

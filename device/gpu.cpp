@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <set>
+#include <utility>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 
 namespace tutti::device {
 namespace {
@@ -17,14 +18,9 @@ constexpr unsigned kPortableAndMapped = 3;
 
 struct OpenGpus {
   std::mutex mutex;
-  std::map<Context, std::weak_ptr<Gpu>> by_context;
-  std::set<int> kept_primaries;
+  std::map<std::uint64_t, std::weak_ptr<Gpu>> by_context;  ///< By id: a new context may get a destroyed one's handle.
+  std::map<int, bool> kept_primaries;
 };
-
-OpenGpus& open_gpus() {
-  static auto* const gpus = new OpenGpus;  // Never destroyed: handles may be freed while the process exits.
-  return *gpus;
-}
 
 int ordinal_of_thread(const Driver& cuda, Context* context) {
   int ordinal = -1;
@@ -64,25 +60,22 @@ std::shared_ptr<Gpu> Gpu::open(int ordinal, const Settings& settings) {
          ordinal, count);
   }
   const RelaxedCapture relaxed;
-  OpenGpus& gpus = open_gpus();
+  auto& gpus = process_wide<OpenGpus>();
   const std::lock_guard lock{gpus.mutex};
   Context context = nullptr;
   const bool primary = ordinal_of_thread(cuda, &context) != ordinal;
   if (primary) {
-    // One reference stays, as the CUDA runtime's does: making the context again would cost each communicator 0.3 s.
-    if (!gpus.kept_primaries.contains(ordinal)) {
-      check(cuda.primary_context_retain(&context, ordinal), "open the GPU's primary context");
-      gpus.kept_primaries.insert(ordinal);
-    }
+    // The first reference stays, as the CUDA runtime's does: making the context again would cost each communicator 0.3
+    // s.
+    bool& kept = gpus.kept_primaries[ordinal];
     check(cuda.primary_context_retain(&context, ordinal), "open the GPU's primary context");
+    if (std::exchange(kept, true)) cuda.primary_context_release(ordinal);
   }
-  std::shared_ptr<Gpu> gpu = gpus.by_context[context].lock();
-  if (gpu == nullptr) {
-    gpu = std::make_shared<Gpu>(ordinal, context, primary);
-    gpus.by_context[context] = gpu;
-  } else if (primary) {
-    cuda.primary_context_release(ordinal);
-  }
+  std::uint64_t id = 0;
+  check(cuda.context_get_id(context, &id), "identify the GPU's context");
+  std::weak_ptr<Gpu>& entry = gpus.by_context[id];
+  std::shared_ptr<Gpu> gpu = entry.lock();
+  if (gpu == nullptr) entry = gpu = std::make_shared<Gpu>(ordinal, context);
   return gpu;
 }
 
@@ -92,7 +85,7 @@ int Gpu::current_ordinal(const Settings& settings) {
   return cuda == nullptr ? -1 : ordinal_of_thread(*cuda, &context);
 }
 
-Gpu::Gpu(int ordinal, Context context, bool retained) : ordinal_{ordinal}, context_{context}, retained_{retained} {
+Gpu::Gpu(int ordinal, Context context) : ordinal_{ordinal}, context_{context} {
   try {
     const ContextScope scope{context_};
     check(driver().device_get_uuid(&uuid_, ordinal_), "read the GPU's UUID");
@@ -111,13 +104,9 @@ Gpu::~Gpu() { release(); }
 
 void Gpu::release() noexcept {
   const RelaxedCapture relaxed;
-  // This fails once the driver has shut down, and then everything is gone already.
-  if (driver().context_push(context_) != kSuccess) return;
+  const ContextScope scope{context_};
   if (service_stream_ != nullptr) driver().stream_destroy(service_stream_);
   if (pinned_ != nullptr) driver().mem_free_host(pinned_);
-  Context popped = nullptr;
-  driver().context_pop(&popped);
-  if (retained_) driver().primary_context_release(ordinal_);
 }
 
 int Gpu::attribute(int which) const {

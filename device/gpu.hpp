@@ -61,7 +61,7 @@ class Gpu {
   /// The GPU of the calling thread's context, or -1. It never initialises CUDA.
   [[nodiscard]] static int current_ordinal(const Settings& settings);
 
-  Gpu(int ordinal, Context context, bool retained);
+  Gpu(int ordinal, Context context);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
@@ -85,7 +85,6 @@ class Gpu {
 
   int ordinal_;
   Context context_;
-  bool retained_;
   Uuid uuid_{};
   Stream service_stream_ = nullptr;
   std::byte* pinned_ = nullptr;  // A piece of zeros, then a piece that copies pass through.

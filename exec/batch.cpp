@@ -8,19 +8,13 @@
 namespace tutti::exec {
 namespace {
 
-/// Transfers with one peer in one direction are ordered, and so share an engine queue.
-std::uint64_t queue_of(const Runner& runner, const Transfer& transfer) {
-  return 1 + (static_cast<std::uint64_t>(transfer.peer) * 2) +
-         (transfer.sends && transfer.peer != runner.rank() ? 1 : 0);
-}
-
 /// Calls `visit` with each run of sorted transfers that share a queue.
 template <typename Visit>
 void for_each_queue(const Runner& runner, std::span<const Transfer> transfers, Visit visit) {
   while (!transfers.empty()) {
-    const std::uint64_t queue = queue_of(runner, transfers.front());
+    const CallQueue queue = transfers.front().queue(runner.rank());
     const auto end = std::find_if(transfers.begin(), transfers.end(),
-                                  [&](const Transfer& t) { return queue_of(runner, t) != queue; });
+                                  [&](const Transfer& t) { return t.queue(runner.rank()) != queue; });
     const auto length = static_cast<std::size_t>(end - transfers.begin());
     visit(queue, transfers.first(length));
     transfers = transfers.subspan(length);
@@ -72,8 +66,9 @@ void Batch::check(Strand& strand, bool wants_request) const {
   const Runner& runner = *strand.runner;
   runner.throw_if_failed();
   check_sends_to_self(runner.rank(), strand.transfers);
-  std::stable_sort(strand.transfers.begin(), strand.transfers.end(),
-                   [&](const Transfer& a, const Transfer& b) { return queue_of(runner, a) < queue_of(runner, b); });
+  std::stable_sort(strand.transfers.begin(), strand.transfers.end(), [&](const Transfer& a, const Transfer& b) {
+    return a.queue(runner.rank()) < b.queue(runner.rank());
+  });
   if (strand.streams.empty()) return;
   if (runner.driver() == nullptr)
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "a stream was given, but there is no CUDA driver; pass none");
@@ -128,31 +123,63 @@ bool Batch::can_meet(const Strand& strand) const {
 }
 
 std::shared_ptr<Completion> Batch::submit(bool wants_request) {
-  const Clock::time_point start = Clock::now();
-  std::stable_sort(strands_.begin(), strands_.end(), [](const Strand& a, const Strand& b) {
-    return std::tuple{a.runner->identity(), a.of_transfers} < std::tuple{b.runner->identity(), b.of_transfers};
-  });
-  for (Strand& strand : strands_) check(strand, wants_request);
+  const TraceClock::time_point began = TraceClock::now();
+  bool blocks = false;
+  try {
+    std::sort(strands_.begin(), strands_.end(), [](const Strand& a, const Strand& b) {
+      return std::tuple{a.runner->identity(), a.of_transfers, a.runner->rank()} <
+             std::tuple{b.runner->identity(), b.of_transfers, b.runner->rank()};
+    });
+    for (Strand& strand : strands_) check(strand, wants_request);
+    completion_ = std::make_shared<Completion>();
+    blocks = start(wants_request);
+  } catch (...) {
+    const Error error = current_error();
+    if (completion_ == nullptr && is_refusal(error.status())) throw;
+    throw give_up(error, [](const Strand&) { return true; });
+  }
+  completion_->release();
+  try {
+    if (blocks) completion_->wait();
+  } catch (const Error& error) {
+    // The calls with no stream have ended, and those that failed have failed their communicators.
+    static_cast<void>(give_up(
+        error, [](const Strand& strand) { return strand.runner->gpu() != nullptr && !strand.streams.empty(); }));
+    throw;
+  }
+  for (Strand& strand : strands_) {
+    for (const CallRecord& record : strand.traced) strand.runner->log().trace(record, began);
+  }
+  return wants_request ? std::move(completion_) : nullptr;
+}
+
+/// The caller cannot tell which calls have started, so none may run on, and their peers must not wait for them.
+Error Batch::give_up(Error error, bool (*is_open)(const Strand&)) noexcept {
+  const Error cause = error;
+  for (const Strand& strand : strands_) {
+    if (!is_open(strand)) continue;
+    const Error failure = strand.runner->record_failure(cause);
+    if (&strand == &strands_.front()) error = failure;
+  }
+  for (const Strand& strand : strands_) {
+    if (completion_ != nullptr && is_open(strand)) strand.runner->await_quiet();
+  }
+  return error;
+}
+
+/// Returns whether the caller must wait for the completion.
+bool Batch::start(bool wants_request) {
   for (Strand& strand : strands_) strand.meets = can_meet(strand);
   const bool forks = runs_side_by_side();
-  completion_ = std::make_shared<Completion>();
-
-  // A failure of one strand must not keep the others from starting, or from leaving their buffers.
-  std::optional<Error> error;
   bool blocks = !wants_request;
   const auto each = [&](bool on_gpu, auto action) {
     for (Strand& strand : strands_) {
       if ((strand.runner->gpu() != nullptr) != on_gpu) continue;
-      try {
-        const HomeScope scope{*strand.runner};
-        action(strand);
-      } catch (...) {
-        const Error reason = strand.runner->record_failure(current_error());
-        if (!error) error = reason;
-      }
+      const HomeScope scope{*strand.runner};
+      action(strand);
     }
   };
-  each(true, [&](Strand& strand) { choose_target(strand, forks); });
+  each(true, [&](Strand& strand) { choose_target(strand, forks, wants_request); });
   each(true, [&](Strand& strand) {
     strand.of_transfers ? start_transfers(strand, wants_request) : start_collectives(strand, wants_request);
     blocks = blocks || strand.holds_caller;
@@ -169,17 +196,10 @@ std::shared_ptr<Completion> Batch::submit(bool wants_request) {
     if (meets && !strand.runner->engine()->idle()) strand.runner->engine()->run_in_background();
   }
   each(true, [&](Strand& strand) { finish_on_gpu(strand, wants_request); });
-
-  completion_->release(error);
-  if (blocks || error) {
-    completion_->wait();
-  } else {
-    for (Strand& strand : strands_) strand.runner->engine()->run_in_background();
-  }
   for (Strand& strand : strands_) {
-    for (const CallRecord& record : strand.traced) strand.runner->log().trace(record, start);
+    if (!blocks) strand.runner->engine()->run_in_background();
   }
-  return wants_request ? std::move(completion_) : nullptr;
+  return blocks;
 }
 
 void Batch::add_job(Runner& runner, std::uint64_t queue, std::unique_ptr<Job> job) {
@@ -196,24 +216,37 @@ Task& Batch::Strand::enter(Task& task) {
 void Batch::start_on_host(Strand& strand) {
   Runner& runner = *strand.runner;
   for (Task& task : strand.collectives)
-    add_job(runner, Engine::kCollectiveQueue, host_job(runner, std::move(strand.enter(task))));
+    add_job(runner, kCollectiveQueue, host_job(runner, std::move(strand.enter(task))));
   runner.connect_transfers(strand.transfers);
-  for_each_queue(runner, strand.transfers, [&](std::uint64_t queue, std::span<const Transfer> run) {
+  for_each_queue(runner, strand.transfers, [&](CallQueue queue, std::span<const Transfer> run) {
     Task task = runner.transfer_task(run);
     runner.log().count_transfers(run.front().peer, run.front().sends, run.size());
     add_job(runner, queue, host_job(runner, std::move(strand.enter(task))));
   });
 }
 
-void Batch::choose_target(Strand& strand, bool forks) const {
+/// Whether the progress thread drives the transfer, with kernels that never wait. A graph's replay could not wait for
+/// that.
+bool Batch::is_polled(const Strand& strand, const Transfer& transfer, bool wants_request) {
+  Runner& runner = *strand.runner;
+  if (transfer.peer == runner.rank() || (strand.meets && runner.meeting()->has(transfer.peer))) return false;
+  // No kernel may spin for a host rank of this process: its copies would wait behind a third thread's cudaFree.
+  if (strand.capture() == 0 && runner.is_host_mate(transfer.peer)) return true;
+  return wants_request && strand.streams.empty() &&
+         !runner.launcher().order().is_replayed(transfer.queue(runner.rank()));
+}
+
+void Batch::choose_target(Strand& strand, bool forks, bool wants_request) {
   GpuLauncher& launcher = strand.runner->launcher();
-  const bool own = forks || strand.streams.empty();
-  strand.target = own ? launcher.stream(strand.of_transfers ? GpuLauncher::kTransfers : GpuLauncher::kCollectives)
-                      : strand.streams.front();
-  if (own && !strand.streams.empty()) {
-    // Waiting for a captured point brings the library's stream into that capture.
-    strand.target.capture = strand.capture();
-    strand.target.graph = strand.streams.front().graph;
+  if (!strand.streams.empty()) {
+    strand.on_side_stream = forks;
+    strand.target = forks ? launcher.side_streams().take(strand.streams.front()) : strand.streams.front();
+  } else if (std::ranges::all_of(strand.transfers,
+                                 [&](const Transfer& t) { return is_polled(strand, t, wants_request); })) {
+    strand.target = launcher.stream(strand.of_transfers ? GpuLauncher::kTransfers : GpuLauncher::kCollectives);
+  } else {
+    strand.on_side_stream = true;
+    strand.target = launcher.side_streams().take({});
   }
   for (const StreamState& stream : strand.streams) {
     if (stream.stream != strand.target.stream) launcher.pools().mark(stream)->precede(strand.target);
@@ -243,17 +276,14 @@ void Batch::start_collectives(Strand& strand, bool wants_request) const {
 
 void Batch::start_transfers(Strand& strand, bool wants_request) {
   Runner& runner = *strand.runner;
-  const bool polled = wants_request && strand.streams.empty();
-  // No kernel may spin for a host rank of this process: its copies would wait behind a third thread's cudaFree.
-  const auto is_host_mate = [&](const Transfer& t) { return strand.capture() == 0 && runner.is_host_mate(t.peer); };
-  const bool has_host_mate = std::any_of(strand.transfers.begin(), strand.transfers.end(), is_host_mate);
-  strand.holds_caller = has_host_mate && !strand.streams.empty();
-  const MarkerRef ready =
-      strand.meets || polled || has_host_mate ? runner.launcher().pools().mark(strand.target) : nullptr;
+  const bool any_polled =
+      std::ranges::any_of(strand.transfers, [&](const Transfer& t) { return is_polled(strand, t, wants_request); });
+  strand.holds_caller = any_polled && !strand.streams.empty();
+  const MarkerRef ready = strand.meets || any_polled ? runner.launcher().pools().mark(strand.target) : nullptr;
   std::vector<Transfer> launched;
   Task awaited;
   if (!strand.meets) runner.connect_transfers(strand.transfers);
-  for_each_queue(runner, strand.transfers, [&](std::uint64_t queue, std::span<const Transfer> run) {
+  for_each_queue(runner, strand.transfers, [&](CallQueue queue, std::span<const Transfer> run) {
     const std::int32_t peer = run.front().peer;
     runner.log().count_transfers(peer, run.front().sends, run.size());
     if (peer != runner.rank() && strand.meets && runner.meeting()->has(peer)) {
@@ -268,11 +298,12 @@ void Batch::start_transfers(Strand& strand, bool wants_request) {
         std::tie(deposit.runner, deposit.task, deposit.transfer, deposit.ready) =
             std::tie(strand.runner, awaited, transfer, ready);
       }
-    } else if (peer != runner.rank() && (polled || is_host_mate(run.front()))) {
+    } else if (is_polled(strand, run.front(), wants_request)) {
       Task task = runner.transfer_task(run);
       add_job(runner, queue, polled_gpu_job(runner, std::move(strand.enter(task)), ready));
     } else {
       runner.engine()->drain(queue);
+      runner.check_outcome();  // These must not take the place of one that failed.
       launched.insert(launched.end(), run.begin(), run.end());
     }
   });
@@ -294,11 +325,15 @@ void Batch::finish_on_gpu(Strand& strand, bool wants_request) {
       if (deposit->done.get() != followed) deposit->done->precede(strand.target);
       followed = deposit->done.get();
     }
-    const bool others = strand.streams.size() > 1 || strand.streams.front().stream != strand.target.stream;
+    const bool others = strand.streams.size() > 1 || strand.on_side_stream;
     if (!others && !wants_request && !strand.has_streamless) return;
     strand.deposits.clear();
     strand.end = runner.launcher().pools().mark(strand.target);
     for (const StreamState& stream : strand.streams) strand.end->precede(stream);
+  }
+  if (strand.on_side_stream) {
+    const StreamState& joined = strand.streams.empty() ? strand.target : strand.streams.front();
+    runner.launcher().side_streams().give_back(strand.target, runner.launcher().pools().mark(joined));
   }
   if (!wants_request && !strand.has_streamless) return;
   std::vector<MarkerRef> markers;

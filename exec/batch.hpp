@@ -19,6 +19,8 @@ class Batch {
   [[nodiscard]] std::size_t size() const { return size_; }
 
   /// Starts everything. With `wants_request` it returns the request; otherwise it waits for the calls with no stream.
+  /// If it refuses the batch, nothing has started. After any other error nothing still runs, and every communicator
+  /// whose calls did not all end well has failed.
   [[nodiscard]] std::shared_ptr<Completion> submit(bool wants_request);
 
  private:
@@ -32,6 +34,7 @@ class Batch {
     bool has_streamless = false;
 
     StreamState target;
+    bool on_side_stream = false;
     bool meets = false;
     bool holds_caller = false;  ///< It has stream calls that no stream can wait for.
     std::vector<DepositRef> deposits;
@@ -46,8 +49,11 @@ class Batch {
   void check(Strand& strand, bool wants_request) const;
   [[nodiscard]] bool runs_side_by_side() const;
   [[nodiscard]] bool can_meet(const Strand& strand) const;
+  [[nodiscard]] bool start(bool wants_request);
+  [[nodiscard]] Error give_up(Error error, bool (*is_open)(const Strand&)) noexcept;
   void start_on_host(Strand& strand);
-  void choose_target(Strand& strand, bool forks) const;
+  [[nodiscard]] static bool is_polled(const Strand& strand, const Transfer& transfer, bool wants_request);
+  static void choose_target(Strand& strand, bool forks, bool wants_request);
   void start_collectives(Strand& strand, bool wants_request) const;
   void start_transfers(Strand& strand, bool wants_request);
   void finish_on_gpu(Strand& strand, bool wants_request);

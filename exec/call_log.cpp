@@ -1,5 +1,6 @@
 #include "exec/call_log.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,8 +19,11 @@ std::string trace_path(std::string path, std::int32_t rank) {
   for (const auto& [mark, value] : {std::pair{"%r", rank}, std::pair{"%p", getpid()}}) {
     for (std::size_t at = 0; (at = path.find(mark)) != std::string::npos;) path.replace(at, 2, std::to_string(value));
   }
-  static std::mutex mutex;
-  static std::map<std::string, int> uses;
+  struct TraceNames {
+    std::mutex mutex;
+    std::map<std::string, int> uses;
+  };
+  auto& [mutex, uses] = process_wide<TraceNames>();
   const std::lock_guard lock{mutex};
   const int earlier = uses[path]++;
   return earlier == 0 ? path : fmt::format("{}.{}", path, earlier);
@@ -29,6 +33,7 @@ std::string trace_path(std::string path, std::int32_t rank) {
 
 std::string CallRecord::describe() const {
   if (sequence == 0) return count == 1 ? collective : fmt::format("a group of {} transfers", count);
+  if (*algorithm == '\0') return fmt::format("{} #{}", collective, sequence);
   std::string text = fmt::format("{} #{} (", collective, sequence);
   if (count != 0 || op >= 0) text += fmt::format("count {}, ", count);
   if (dtype >= 0) text += fmt::format("{}, ", kTypes[dtype].name);
@@ -44,12 +49,22 @@ CallLog::CallLog(const Settings& settings, std::int32_t rank) : rank_{rank} {
   ring_.reserve(kCapacity);
   if (settings.trace.empty()) return;
   const std::string path = trace_path(settings.trace, rank);
-  trace_.reset(std::fopen(path.c_str(), "we"));
-  if (trace_ == nullptr) {
+  trace_ = FileDescriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
+  if (!trace_) {
     fail(TUTTI_ERROR_SYSTEM, "cannot write the trace {} ({}); correct TUTTI_TRACE", path, describe_errno(errno));
   }
-  fmt::print(trace_.get(),
-             R"({{"traceEvents":[{{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank);
+  extend_trace(fmt::format(
+      R"({{"traceEvents":[{{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank));
+}
+
+/// Nothing is buffered, and the file is a whole document after each write: the process may end at any moment, and a
+/// forked child would write a buffer out a second time.
+void CallLog::extend_trace(std::string text) {
+  const auto length = static_cast<off_t>(text.size());
+  text += "]}\n";
+  const std::lock_guard lock{mutex_};
+  // A full disk must not fail the job.
+  if (::pwrite(trace_.get(), text.data(), text.size(), trace_end_) == std::ssize(text)) trace_end_ += length;
 }
 
 void CallLog::add(CallRecord& record, bool is_collective) {
@@ -124,20 +139,14 @@ std::vector<CallRecord> CallLog::recent(std::size_t most) const {
   return records;
 }
 
-void CallLog::trace(const CallRecord& record, Clock::time_point start) {
+void CallLog::trace(const CallRecord& record, TraceClock::time_point start) noexcept try {
   using Microseconds = std::chrono::duration<double, std::micro>;
-  const std::string event = fmt::format(
+  // The names are of letters, digits and underscores, or the module was refused.
+  extend_trace(fmt::format(
       R"(,{}{{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{"sequence":{},"count":{},"algorithm":"{}"}}}})",
       '\n', record.collective, rank_, record.sequence == 0 ? 1 : 0, Microseconds{start.time_since_epoch()}.count(),
-      Microseconds{Clock::now() - start}.count(), record.sequence, record.count, record.algorithm);
-  const std::lock_guard lock{mutex_};
-  static_cast<void>(std::fputs(event.c_str(), trace_.get()));  // A full disk must not fail the job.
-}
-
-void CallLog::close_trace() {
-  const std::lock_guard lock{mutex_};
-  if (trace_ != nullptr) static_cast<void>(std::fputs("]}\n", trace_.get()));
-  trace_.reset();
+      Microseconds{TraceClock::now() - start}.count(), record.sequence, record.count, record.algorithm));
+} catch (...) {  // NOLINT(bugprone-empty-catch): a lost event must not fail a call that has started.
 }
 
 }  // namespace tutti::exec

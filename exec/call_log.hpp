@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <cstdio>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -11,17 +10,21 @@
 #include <vector>
 
 #include "base/deadline.hpp"
+#include "base/file_descriptor.hpp"
 #include "base/settings.hpp"
 
 namespace tutti::exec {
 
+/// All of a machine's processes share it, so their traces line up.
+using TraceClock = std::chrono::steady_clock;
+
 /// What a rank remembers of a call. Its names live as long as the communicator.
 struct CallRecord {
   std::uint64_t id = 0;
-  std::uint64_t sequence = 0;  ///< Among the rank's collectives, from 1; 0 for transfers.
+  std::uint64_t sequence = 0;  ///< Among the rank's collectives, splits and windows, from 1; 0 for transfers.
   const char* collective = "";
-  const char* algorithm = "";
-  std::uint64_t count = 0;  ///< Elements; for transfers, how many there are.
+  const char* algorithm = "";  ///< Empty for what the control plane runs.
+  std::uint64_t count = 0;     ///< Elements; for transfers, how many there are.
   std::uint32_t stamp = 0;
   std::uint32_t lanes = 0;
   std::int32_t root = -1;
@@ -57,12 +60,12 @@ class CallLog {
   [[nodiscard]] std::uint64_t collectives() const;
   [[nodiscard]] std::uint64_t transfers(std::int32_t peer, bool sends) const;
 
-  [[nodiscard]] bool traces() const { return trace_ != nullptr; }
+  [[nodiscard]] bool traces() const { return static_cast<bool>(trace_); }
   /// Writes the time from `start` until now to the trace.
-  void trace(const CallRecord& record, Clock::time_point start);
-  void close_trace();
+  void trace(const CallRecord& record, TraceClock::time_point start) noexcept;
 
  private:
+  void extend_trace(std::string text);
   template <typename Matches>
   [[nodiscard]] std::optional<CallRecord> find(Matches matches) const;
 
@@ -77,7 +80,8 @@ class CallLog {
   std::uint64_t calls_ = 0;
   std::uint64_t collectives_ = 0;
   bool ever_captured_ = false;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> trace_{nullptr, &std::fclose};
+  FileDescriptor trace_;
+  off_t trace_end_ = 0;  // Before the closing brackets.
 };
 
 }  // namespace tutti::exec

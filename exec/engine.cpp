@@ -1,11 +1,21 @@
 #include "exec/engine.hpp"
 
 #include <algorithm>
-#include <csignal>
 
+#include "base/thread.hpp"
 #include "exec/backoff.hpp"
 
 namespace tutti::exec {
+namespace {
+
+template <typename Queues>
+void append_jobs(Queues& to, Queues& from) {
+  to.merge(from);
+  for (auto& [queue, jobs] : from) to[queue].splice(to[queue].end(), jobs);
+  from.clear();
+}
+
+}  // namespace
 
 void Completion::release(const std::optional<Error>& error) {
   std::unique_lock lock{mutex_};
@@ -43,30 +53,33 @@ void Completion::notify(tutti_notify_fn callback, void* user_data) {
   callback(user_data, status);
 }
 
-Engine::Engine(bool crowded, std::function<void()> prepare_thread)
-    : crowded_{crowded}, prepare_thread_{std::move(prepare_thread)} {}
+Engine::Engine(bool crowded, std::function<void()> prepare_thread, std::function<Error(const Error&)> on_error)
+    : crowded_{crowded}, prepare_thread_{std::move(prepare_thread)}, on_error_{std::move(on_error)} {}
 
 Engine::~Engine() { stop(); }
 
 void Engine::add(std::uint64_t queue, std::unique_ptr<Job> job, std::shared_ptr<Completion> completion) {
+  std::map<std::uint64_t, std::list<Entry>> alone;
+  Completion& held = *alone[queue].emplace_back(Entry{std::move(job), std::move(completion)}).completion;
   const std::lock_guard lock{mutex_};
-  ++lengths_[queue];
-  arrivals_.emplace_back(queue, Entry{std::move(job), std::move(completion)}).second.completion->hold();
+  ++lengths_[queue];  // The last step that can throw.
+  held.hold();
+  append_jobs(arrivals_, alone);
   ++job_count_;
 }
 
 void Engine::run_in_background() {
   const std::lock_guard lock{mutex_};
   wanted_ = true;
-  if (!thread_.joinable()) thread_ = std::thread{[this] { serve(); }};
+  if (!thread_.joinable()) thread_ = start_thread("tutti-progress", [this] { serve(); });
   wake_.notify_one();
 }
 
 void Engine::serve() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);  // The caller's signals are for the caller's threads.
-  prepare_thread_();
+  try {
+    prepare_thread_();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): only speed depends on it.
+  }
   for (std::unique_lock lock{mutex_}; !stopping_;) {
     wake_.wait(lock, [this] { return wanted_ || stopping_; });
     wanted_ = false;
@@ -83,8 +96,7 @@ bool Engine::advance() {
   if (!running) return false;
   {
     const std::lock_guard lock{mutex_};
-    for (auto& [queue, entry] : arrivals_) queues_[queue].push_back(std::move(entry));
-    arrivals_.clear();
+    append_jobs(queues_, arrivals_);
   }
   bool progressed = false;
   for (auto queue = queues_.begin(); queue != queues_.end();) {
@@ -93,7 +105,7 @@ bool Engine::advance() {
     try {
       state = queue->second.front().job->poll();
     } catch (...) {
-      error = current_error();
+      error = on_error_(current_error());
     }
     progressed = progressed || state != Job::State::kWaiting;
     if (state == Job::State::kDone) {

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -59,10 +59,9 @@ class Job {
 /// a progress thread does if asked to. Thread-safe.
 class Engine {
  public:
-  static constexpr std::uint64_t kCollectiveQueue = 0;
-
-  /// `prepare_thread` runs first on the progress thread.
-  Engine(bool crowded, std::function<void()> prepare_thread);
+  /// `prepare_thread` runs first on the progress thread. `on_error` hears what a job threw, before the next one starts,
+  /// and returns what its request is told; it must not throw.
+  Engine(bool crowded, std::function<void()> prepare_thread, std::function<Error(const Error&)> on_error);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -72,7 +71,8 @@ class Engine {
   void add(std::uint64_t queue, std::unique_ptr<Job> job, std::shared_ptr<Completion> completion);
   /// Makes the jobs progress with nobody waiting.
   void run_in_background();
-  /// Polls the head of each queue, unless another thread is at it. Returns whether any got on.
+  /// Polls the head of each queue, unless another thread is at it. Returns whether any got on. It allocates
+  /// nothing itself, so it cannot lose a job.
   bool advance();
   void drain(std::uint64_t queue);
   void drain_all();
@@ -91,14 +91,15 @@ class Engine {
 
   bool crowded_;
   std::function<void()> prepare_thread_;
+  std::function<Error(const Error&)> on_error_;
   std::atomic<std::uint64_t> queue_count_ = 0;
   std::atomic<std::size_t> job_count_ = 0;
 
   std::mutex run_mutex_;  // Held while polling, so that adding never waits for a job.
-  std::map<std::uint64_t, std::deque<Entry>> queues_;
+  std::map<std::uint64_t, std::list<Entry>> queues_;
 
   std::mutex mutex_;
-  std::vector<std::pair<std::uint64_t, Entry>> arrivals_;
+  std::map<std::uint64_t, std::list<Entry>> arrivals_;
   std::map<std::uint64_t, std::size_t> lengths_;
   std::condition_variable wake_;
   bool wanted_ = false;

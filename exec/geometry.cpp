@@ -1,30 +1,47 @@
 #include "exec/geometry.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "base/bytes.hpp"
 #include "device/kit/layout.hpp"
+#include "exec/block_budget.hpp"
 
 namespace tutti::exec {
 namespace {
 
 constexpr std::uint32_t kKibi = 1024;
 constexpr std::uint32_t kMebi = kKibi * kKibi;
-constexpr std::uint32_t kLanesOnOwnGpu = 32;
-/// More would leave no multiprocessor to the kernels of a rank that the others wait for.
+/// By default, this many communicators of a rank with its own GPU run side by side at full width.
+constexpr std::uint32_t kCommunicatorsOnOwnGpu = 4;
+constexpr std::uint32_t kFewestLanesOnOwnGpu = 8;
+constexpr std::uint32_t kMostLanesOnOwnGpu = 32;
 constexpr std::uint32_t kMostLanes = 64;
 constexpr std::uint32_t kLargestTile = 2 * kMebi;
 static_assert(kit::header_wire_bytes(kit::header_value(0, kLargestTile)) == kLargestTile);
 constexpr std::uint32_t kLongShare = 16 * kKibi;
 constexpr std::uint32_t kMostWideLinks = 4;
 
-/// Splits a link's memory among its lanes and slots.
+/// Splits a link's memory among its lanes and slots. Slots round up, since a part that just misses its slots takes two
+/// passes, and parts are mostly powers of two.
 kit::QueueShape queue_within(std::uint64_t link_bytes, std::uint32_t lanes, std::uint32_t depth, std::uint32_t least,
                              std::uint32_t most) {
-  const auto payload = std::clamp<std::uint64_t>(link_bytes / lanes / depth / kKibi * kKibi, least, most);
+  const auto payload = std::clamp<std::uint64_t>(round_up(link_bytes / lanes / depth, kKibi), least, most);
   return {lanes, depth, static_cast<std::uint32_t>(payload) + kit::kSlotOverhead, 0};
+}
+
+/// A rank's part of its GPU's budget, if only its own communicator runs.
+std::uint32_t blocks_of_rank(const transport::Topology& topology, std::int32_t rank) {
+  const transport::Place& place = topology.place(rank);
+  const auto mates = topology.gpu_mates(rank);
+  const auto in_context = static_cast<std::uint32_t>(std::ranges::count_if(mates, [&](std::int32_t mate) {
+    return topology.place(mate).process == place.process && topology.place(mate).context == place.context;
+  }));
+  // Contexts that take turns have the whole GPU. But a launch in phases cannot be narrowed, so two must fit.
+  const std::uint32_t parts = topology.sharing(rank) == TUTTI_SHARING_PHASES
+                                  ? 2 * in_context
+                                  : std::max(static_cast<std::uint32_t>(mates.size()), place.gpu_clients * in_context);
+  return std::max(block_budget(place.multiprocessors, place.gpu_blocks) / parts, 1U);
 }
 
 }  // namespace
@@ -34,18 +51,19 @@ Geometry::Geometry(const transport::Topology& topology, std::uint32_t max_channe
       on_gpu_{topology.view().gpu_rank_count != 0},
       networked_{topology.view().machine_count > 1} {
   if (!on_gpu_) return;
-  lanes_ = quick_lanes_ = kMostLanes;
+  lanes_ = quick_lanes_ = transfer_lanes_ = kMostLanes;
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
     const transport::Place& place = topology.place(rank);
     if (!place.on_gpu) continue;
     const auto mates = static_cast<std::uint32_t>(topology.gpu_mates(rank).size());
     const bool phases = topology.sharing(rank) == TUTTI_SHARING_PHASES;
-    // All ranks' blocks must be resident at once, unless the ranks take turns.
-    std::uint32_t room = static_cast<std::uint32_t>(place.multiprocessors) * kit::kBlocksPerMultiprocessor;
-    if (!phases) room /= mates;
-    quick_lanes_ = std::min(quick_lanes_, std::bit_floor(std::max(room / kit::kBlocksPerMultiprocessor, 1U)));
-    if (mates == 1 && max_channels == 0) room = std::min(room, kLanesOnOwnGpu);
-    lanes_ = std::min(lanes_, std::bit_floor(std::max(room, 1U)));
+    const std::uint32_t room = blocks_of_rank(topology, rank);
+    lanes_ = std::min(lanes_, room);
+    if (mates == 1 && place.gpu_clients == 1 && max_channels == 0)
+      lanes_ = std::min(lanes_, std::clamp(room / kCommunicatorsOnOwnGpu, kFewestLanesOnOwnGpu, kMostLanesOnOwnGpu));
+    quick_lanes_ = std::min(quick_lanes_, std::max(place.multiprocessors / (phases ? 1 : mates), 1U));
+    // A group of transfers cannot be narrowed, so it leaves room for a collective.
+    transfer_lanes_ = std::min(transfer_lanes_, phases ? room : (room + 1) / 2);
     time_sliced_ = time_sliced_ || phases;
   }
   // A CPU thread serves every lane of a host rank or a network link.
@@ -54,6 +72,7 @@ Geometry::Geometry(const transport::Topology& topology, std::uint32_t max_channe
   }
   if (max_channels != 0) lanes_ = std::min(lanes_, max_channels);
   quick_lanes_ = std::min(quick_lanes_, lanes_);
+  transfer_lanes_ = std::min(transfer_lanes_, lanes_);
 }
 
 kit::QueueShape Geometry::queue(Family family) const {
@@ -85,8 +104,10 @@ kit::QueueShape Geometry::queue(Family family) const {
   if (wide)
     return queue_within(std::uint64_t{4} * kMebi * scale, lanes_, 2, 4 * kKibi,
                         std::min(256 * kKibi * scale, kLargestTile));
-  const std::uint32_t all_links = (family == Family::kTransfer ? 7 : 14) * kMebi;
-  return queue_within(std::uint64_t{all_links} * scale / peers, lanes_, 2, 4 * kKibi, 256 * kKibi);
+  const bool transfers = family == Family::kTransfer;
+  const std::uint32_t all_links = (transfers ? 7 : 14) * kMebi;
+  return queue_within(std::uint64_t{all_links} * scale / peers, transfers ? transfer_lanes_ : lanes_, 2, 4 * kKibi,
+                      256 * kKibi);
 }
 
 Family Geometry::family(const tutti_shape_t& shape, tutti_wire wire) {

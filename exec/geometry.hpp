@@ -35,6 +35,7 @@ class Geometry {
   std::uint32_t ranks_;
   std::uint32_t lanes_ = 1;
   std::uint32_t quick_lanes_ = 1;  ///< So few that each has a multiprocessor to itself.
+  std::uint32_t transfer_lanes_ = 1;
   bool on_gpu_;
   bool time_sliced_ = false;
   bool networked_;

@@ -6,12 +6,14 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "device/images.hpp"
-#include "device/kit/ordering.hpp"
+#include "device/kit/lane.hpp"
 #include "exec/gpu_staging.hpp"
 #include "exec/leftovers.hpp"
 
 namespace tutti::exec {
 namespace {
+
+constexpr std::uint64_t kNever = ~std::uint64_t{0};
 
 std::uint32_t words_of(const kit::Call& call) {
   return kit::kCallWords + (2 * (call.extent_counts[0] + call.extent_counts[1])) +
@@ -46,6 +48,7 @@ void write_calls(std::span<const Launched> tasks, std::uint64_t* words) {
     const std::uint64_t count = words_of(task.call);
     words[i] = next | count << 32U;
     std::memcpy(&words[next], &task.call, sizeof task.call);
+    words[next + (offsetof(kit::Call, timeout_nanoseconds) / 8)] = kNever;  // KernelTimer ends a kernel's wait.
     std::copy(task.extents.begin(), task.extents.end(), reinterpret_cast<kit::Extent*>(&words[next + kit::kCallWords]));
     next += count;
     if (task.call.program == 0)
@@ -59,12 +62,26 @@ bool can_sprint(const Launched& launched) {
          call.part_bytes <= std::uint64_t{call.lanes} * call.tile_bytes;
 }
 
+std::uint64_t longest_part(const Task& task) {
+  std::uint64_t longest = task.call.part_bytes;
+  for (const kit::Extent& extent : task.extents) longest = std::max(longest, extent.bytes);
+  return longest;
+}
+
+/// The lanes that may have a tile, which are the first. The others end at once.
+std::uint32_t busy_lanes(const Task& task) {
+  const kit::Call& call = task.call;
+  if ((call.flags & (kit::kUneven | kit::kDynamic)) != kit::kUneven) return call.lanes;
+  const std::uint64_t tile = std::min<std::uint64_t>(kit::kSmallestUnevenTile, call.tile_bytes);
+  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>((longest_part(task) + tile - 1) / tile, 1, call.lanes));
+}
+
 /// Enough for the task to end without spinning. Only speed depends on it: the last phase waits for whatever is left.
 std::uint32_t phases_for(const Task& task) {
   const kit::Call& call = task.call;
-  std::uint64_t longest = call.part_bytes;
-  for (const kit::Extent& extent : task.extents) longest = std::max(longest, extent.bytes);
-  if ((call.flags & kit::kDynamic) != 0) longest = call.capacities[1] * call.element_bytes / call.rank_count;
+  const std::uint64_t longest = (call.flags & kit::kDynamic) != 0
+                                    ? call.capacities[1] * call.element_bytes / call.rank_count
+                                    : longest_part(task);
   const std::uint64_t tiles =
       1 + ((std::max<std::uint64_t>(longest, 1) - 1) / (std::uint64_t{call.lanes} * call.tile_bytes));
   const std::uint64_t messages =
@@ -97,26 +114,16 @@ struct GpuLauncher::GraphHold {
   }
 };
 
-GpuLauncher::Streams::Streams(const device::Gpu& gpu) {
-  constexpr unsigned kNonBlocking = 1;
-  const device::ContextScope scope{gpu.context()};
-  for (device::Stream& stream : all)
-    device::check(device::driver().stream_create(&stream, kNonBlocking, 0), "create a stream");
-}
-
-GpuLauncher::Streams::~Streams() {
-  for (const device::Stream stream : all) device::driver().stream_destroy(stream);  // NOLINT(misc-misplaced-const)
-}
-
 GpuLauncher::GpuLauncher(std::shared_ptr<device::Gpu> gpu, const Settings& settings, CallLog& log)
     : gpu_{std::move(gpu)},
       log_{log},
       images_{KernelImage::load(gpu_, device::generic_image()), KernelImage::load(gpu_, device::transfer_image())},
       generic_{images_[0]->kernel("tutti_generic")},
       transfer_{images_[1]->kernel("tutti_transfer_copy")},
-      streams_{*gpu_},
       pools_{gpu_},
-      order_{gpu_, streams_.all[kSpare], settings.graph_order} {}
+      budget_{BlockBudget::of(gpu_)},
+      gpu_budget_{block_budget(gpu_->multiprocessors(), settings.gpu_blocks)},
+      order_{gpu_, settings.graph_order} {}
 
 GpuLauncher::~GpuLauncher() = default;
 
@@ -149,35 +156,77 @@ GpuLauncher::GraphHold& GpuLauncher::hold_of(const StreamState& stream) {
   device::UserObject object = nullptr;
   device::check(device::driver().user_object_create(&object, hold.get(), GraphHold::release, 1, kNoDestructorSync),
                 "tie memory to a graph");
-  hold_ = hold.release();
+  GraphHold* const held = hold.release();
+  if (const device::Result result = device::driver().graph_retain_user_object(stream.graph, object, 1, kMove);
+      result != device::kSuccess) {
+    device::driver().user_object_release(object, 1);
+    device::throw_driver_error(result, "tie memory to a graph");
+  }
   held_capture_ = stream.capture;
-  device::check(device::driver().graph_retain_user_object(stream.graph, object, 1, kMove), "tie memory to a graph");
-  return *hold_;
+  return *(hold_ = held);
 }
 
 MarkerRef GpuLauncher::launch(std::span<const Launched> tasks, const StreamState& stream) {
   Held held;
+  try {
+    return launch_in_order(tasks, stream, held);
+  } catch (...) {
+    // Part of the launch may be on the stream, with no marker after it.
+    for (const auto& [launcher, task] : tasks) kit::report_stop(task->call);
+    ring_doorbells();
+    const device::RelaxedCapture relaxed;
+    if (stream.capture == 0) device::driver().stream_synchronize(stream.stream);
+    throw;
+  }
+}
+
+MarkerRef GpuLauncher::launch_in_order(std::span<const Launched> tasks, const StreamState& stream, Held& held) {
   std::vector<GpuStaging> stagings;
-  for (const auto& [launcher, task] : tasks) launcher->order_.before(*task, stream);
+  std::uint32_t busy = 1;
+  for (const auto& [launcher, task] : tasks) {
+    launcher->join_graph(stream);
+    launcher->order_.before(task->queues(), stream);
+    busy = std::max(busy, busy_lanes(*task));
+  }
   for (const auto& [launcher, task] : tasks) {
     if (!task->staged.empty()) stagings.emplace_back(*task, pools_, stream.stream);
   }
+
   Task& first = *tasks.front().task;
   const std::uint32_t* doorbell = doorbells_[first.is_transfer() ? 1 : 0];
-  const bool in_phases = doorbell != nullptr && first.call.port_count != 0;
+  const bool may_wait = first.call.port_count != 0;
+  const bool in_phases = doorbell != nullptr && may_wait;
+  const auto ranks = static_cast<std::uint32_t>(tasks.size());
+  // A peer may wait for all of one transfer before it posts the next, so the lanes of several must run together.
+  const bool divisible = !in_phases && (!first.is_transfer() || first.extents.size() == 1);
+  const BlockBudget::Demand demand{tasks.front().launcher, first.is_transfer(), stream,
+                                   busy * ranks,           divisible,           gpu_budget_};
+  const std::uint32_t width = may_wait ? std::max(budget_->take(demand) / ranks, 1U) : busy;
   if (in_phases) {
     first.call.doorbell = device::address_of(doorbell);
     first.call.resume = first.program->resume;
     if (first.call.resume == 0) held.push_back(prepare_phases(first));
   }
-  run_kernels(tasks, stream.stream, in_phases ? phases_for(first) : 1, 0, held);
+  if (width < busy) {
+    run_in_slices(tasks, stream.stream, busy, width, held);
+  } else {
+    run_kernels(tasks, stream.stream, {first.call.lanes, in_phases ? phases_for(first) : 1}, held);
+  }
   for (GpuStaging& staging : stagings) held.push_back(staging.finish(stream.stream));
 
-  MarkerRef marker = pools_.mark(stream);
-  for (const auto& [launcher, task] : tasks) launcher->order_.after(*task, stream, marker);
+  MarkerRef end = pools_.mark(stream);
+  if (may_wait) budget_->launched(demand, end);
+  for (const auto& [launcher, task] : tasks) launcher->order_.after(task->queues(), stream, end);
+  keep_for(tasks, stream, end, held);
+  return end;
+}
+
+/// Keeps what a launch uses until it has ended, or for as long as its graph lives.
+void GpuLauncher::keep_for(std::span<const Launched> tasks, const StreamState& stream, const MarkerRef& end,
+                           Held& held) {
   if (stream.capture == 0) {
-    for (auto& thing : held) pools_.hold_until(marker, std::move(thing));
-    return marker;
+    for (auto& thing : held) pools_.hold_until(end, std::move(thing));
+    return;
   }
   Held& parcels = hold_of(stream).parcels;
   parcels.insert(parcels.end(), held.begin(), held.end());
@@ -187,20 +236,43 @@ MarkerRef GpuLauncher::launch(std::span<const Launched> tasks, const StreamState
     hold.calls.push_back(task->record.id);
     hold.windows.insert(hold.windows.end(), task->windows.begin(), task->windows.end());
   }
-  return marker;
+}
+
+/// Runs the lanes in rising order, at most `width` at a time. A lane deals only with the same lane of its peers, so
+/// they need not know: whatever their own slices are, the lowest lane that has not ended is running on every rank.
+///
+/// A kernel's lane is its block's number. So each later slice resumes the call, with the lanes before it marked as
+/// ended and all cursors at the start. A window that slides over a run of ones and then zeros says just that.
+void GpuLauncher::run_in_slices(std::span<const Launched> tasks, device::Stream stream, std::uint32_t busy,
+                                std::uint32_t width, Held& held) {
+  const std::uint32_t lanes = tasks.front().task->call.lanes;
+  std::size_t zeros = 0;
+  for (const auto& [launcher, task] : tasks) zeros = std::max(zeros, resume_bytes(lanes, task->call.channel_count));
+  const Parcel parcel = pools_.parcel((std::size_t{8} * lanes) + zeros);
+  held.push_back(parcel);
+  std::uint64_t* const first_zero = std::fill_n(kit::at<std::uint64_t>(device::address_of(parcel.get())), lanes, 1);
+  std::memset(first_zero, 0, zeros);
+
+  const std::uint32_t slices = (busy + width - 1) / width;
+  for (std::uint32_t slice = 0; slice < slices; ++slice) {
+    for (const auto& [launcher, task] : tasks)
+      task->call.resume = device::address_of(first_zero - (busy * slice / slices));
+    const std::uint32_t end = slice + 1 == slices ? lanes : busy * (slice + 1) / slices;
+    run_kernels(tasks, stream, {.lanes = end, .first_phase = slice == 0 ? 0U : kit::kResumes}, held);
+  }
 }
 
 MarkerRef GpuLauncher::launch_phase(Task& task, std::uint32_t phase) {
   Held held;
   const Launched alone{this, &task};
-  run_kernels({&alone, 1}, streams_.all[kPolled], 1, phase, held);
-  MarkerRef marker = pools_.mark(stream(kPolled));
-  for (auto& thing : held) pools_.hold_until(marker, std::move(thing));
-  return marker;
+  run_kernels({&alone, 1}, stream(kPolled).stream, {.lanes = task.call.lanes, .first_phase = phase}, held);
+  MarkerRef end = pools_.mark(stream(kPolled));
+  keep_for({&alone, 1}, stream(kPolled), end, held);
+  return end;
 }
 
-void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream stream, std::uint32_t phases,
-                              std::uint32_t first_phase, Held& held) {
+void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream stream, const Pass& pass, Held& held) {
+  const auto [lanes, phases, first_phase] = pass;
   constexpr int kProgrammaticSerialization = 6;
   constexpr unsigned kEqual = 1;
   const device::Driver& driver = device::driver();
@@ -239,7 +311,7 @@ void GpuLauncher::run_kernels(std::span<const Launched> tasks, device::Stream st
   const Kernel& kernel = oversized ? generic_ : first.kernel;
   device::LaunchAttribute early{.id = kProgrammaticSerialization, .value = {1}};
   const device::LaunchConfig config{
-      .grid = {first.call.lanes, static_cast<unsigned>(tasks.size()), 1},
+      .grid = {lanes, static_cast<unsigned>(tasks.size()), 1},
       .block = {kit::kBlockThreads, 1, 1},
       .shared_bytes = static_cast<unsigned>(shared_bytes),
       .stream = stream,

@@ -6,9 +6,11 @@
 #include <span>
 #include <vector>
 
+#include "exec/block_budget.hpp"
 #include "exec/call_log.hpp"
 #include "exec/gpu_pools.hpp"
 #include "exec/kernel_image.hpp"
+#include "exec/side_streams.hpp"
 #include "exec/stream_order.hpp"
 #include "exec/task.hpp"
 
@@ -24,8 +26,9 @@ struct Launched {
 /// Puts a GPU rank's tasks on streams. The GPU's context must be current.
 class GpuLauncher {
  public:
-  /// The library's streams: for calls that bring none, and for the kernels that the progress thread launches.
-  enum Purpose : std::uint8_t { kCollectives, kTransfers, kPolled, kSpare };
+  /// The library's streams: for collectives that bring none, for the start of transfers that the progress thread
+  /// drives, and for the kernels that it launches.
+  enum Purpose : std::uint8_t { kCollectives, kTransfers, kPolled, kPurposes };
 
   GpuLauncher(std::shared_ptr<device::Gpu> gpu, const Settings& settings, CallLog& log);
   GpuLauncher(const GpuLauncher&) = delete;
@@ -41,8 +44,13 @@ class GpuLauncher {
   /// Ends any sleep between phases.
   void ring_doorbells() const;
 
-  /// Runs the tasks of one or more ranks of this GPU in one launch, and returns the point after them.
+  /// Runs the tasks of one or more ranks of this GPU in one launch, and returns the point after them. If it throws,
+  /// the ranks have stopped, and nothing of the launch still runs.
   [[nodiscard]] MarkerRef launch(std::span<const Launched> tasks, const StreamState& stream);
+  /// Makes the graph that `stream` captures, if any, keep the rank alive.
+  void join_graph(const StreamState& stream) {
+    if (stream.capture != 0) static_cast<void>(hold_of(stream));
+  }
   /// Runs one phase of a task whose `resume` is set.
   [[nodiscard]] MarkerRef launch_phase(Task& task, std::uint32_t phase);
   /// Gives the task memory in which its lanes keep their places between phases.
@@ -50,25 +58,29 @@ class GpuLauncher {
   /// Makes `stream` wait for CUDA's default stream, which may still be filling the buffers of a call with no stream.
   void follow_default_stream(const StreamState& stream);
 
-  [[nodiscard]] StreamState stream(Purpose purpose) const { return {streams_.all[purpose]}; }
+  [[nodiscard]] StreamState stream(Purpose purpose) const { return streams_[purpose].state(); }
+  [[nodiscard]] SideStreams& side_streams() { return side_streams_; }
+  [[nodiscard]] BlockBudget& budget() { return *budget_; }
   [[nodiscard]] GpuPools& pools() { return pools_; }
   [[nodiscard]] StreamOrder& order() { return order_; }
   [[nodiscard]] const Kernel& generic_kernel() const { return generic_; }
   [[nodiscard]] const Kernel& transfer_kernel() const { return transfer_; }
 
  private:
-  struct Streams {
-    explicit Streams(const device::Gpu& gpu);
-    Streams(const Streams&) = delete;
-    Streams& operator=(const Streams&) = delete;
-    ~Streams();
-    std::array<device::Stream, 4> all{};
-  };
   struct GraphHold;
   using Held = std::vector<std::shared_ptr<const void>>;
 
-  void run_kernels(std::span<const Launched> tasks, device::Stream stream, std::uint32_t phases,
-                   std::uint32_t first_phase, Held& held);
+  struct Pass {
+    std::uint32_t lanes = 0;  ///< From lane 0 on.
+    std::uint32_t phases = 1;
+    std::uint32_t first_phase = 0;
+  };
+
+  [[nodiscard]] MarkerRef launch_in_order(std::span<const Launched> tasks, const StreamState& stream, Held& held);
+  void run_in_slices(std::span<const Launched> tasks, device::Stream stream, std::uint32_t busy, std::uint32_t width,
+                     Held& held);
+  void run_kernels(std::span<const Launched> tasks, device::Stream stream, const Pass& pass, Held& held);
+  void keep_for(std::span<const Launched> tasks, const StreamState& stream, const MarkerRef& end, Held& held);
   [[nodiscard]] GraphHold& hold_of(const StreamState& stream);
 
   std::shared_ptr<device::Gpu> gpu_;
@@ -77,8 +89,11 @@ class GpuLauncher {
   std::array<std::shared_ptr<KernelImage>, 2> images_;
   Kernel generic_;
   Kernel transfer_;
-  Streams streams_;
+  std::array<OwnStream, kPurposes> streams_;
   GpuPools pools_;
+  SideStreams side_streams_;
+  std::shared_ptr<BlockBudget> budget_;
+  std::uint32_t gpu_budget_;
   StreamOrder order_;
   std::array<std::uint32_t*, 2> doorbells_{};
   std::uint64_t held_capture_ = 0;

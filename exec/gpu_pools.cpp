@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "base/error.hpp"
 
@@ -10,6 +11,38 @@ namespace tutti::exec {
 using device::check;
 using device::driver;
 
+namespace {
+
+/// The nodes that a capturing stream's next one will depend on.
+std::vector<device::GraphNode> frontier_of(const StreamState& stream) {
+  int status = 0;
+  const device::GraphNode* first = nullptr;
+  std::size_t count = 0;
+  check(driver().stream_get_capture_info(stream.stream, &status, nullptr, nullptr, &first, &count),
+        "examine the capture");
+  return {first, first + count};
+}
+
+/// Whether all of `wanted` are among `nodes` or their ancestors. The search is by breadth, since they are mostly near.
+bool descend_from(std::vector<device::GraphNode> nodes, std::span<const device::GraphNode> wanted) {
+  std::set<device::GraphNode> seen{nodes.begin(), nodes.end()};
+  const auto is_seen = [&](device::GraphNode node) { return seen.contains(node); };
+  for (std::size_t next = 0; !std::ranges::all_of(wanted, is_seen); ++next) {
+    if (next == nodes.size()) return false;
+    std::size_t count = 0;
+    check(driver().node_get_dependencies(nodes[next], nullptr, nullptr, &count), "examine the capture");
+    if (count == 0) continue;
+    std::vector<device::GraphNode> parents(count);
+    std::vector<device::EdgeData> edges(count);
+    check(driver().node_get_dependencies(nodes[next], parents.data(), edges.data(), &count), "examine the capture");
+    std::ranges::copy_if(parents, std::back_inserter(nodes),
+                         [&](device::GraphNode parent) { return seen.insert(parent).second; });
+  }
+  return true;
+}
+
+}  // namespace
+
 StreamState StreamState::of(device::Stream stream) {
   constexpr int kActive = 1;
   int status = 0;
@@ -17,7 +50,10 @@ StreamState StreamState::of(device::Stream stream) {
   check(driver().stream_get_capture_info(stream, &status, &state.capture, &state.graph, nullptr, nullptr),
         "use the call's stream");
   if (status > kActive) fail(TUTTI_ERROR_INVALID_ARGUMENT, "the stream's capture has failed; end it and start another");
-  return status == kActive ? state : StreamState{stream};
+  if (status == kActive) return state;
+  std::uint64_t id = 0;
+  check(driver().stream_get_id(stream, &id), "use the call's stream");
+  return {.stream = stream, .id = id + 1};
 }
 
 Marker::Marker(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {
@@ -31,14 +67,19 @@ void Marker::record(const StreamState& stream) {
   check(driver().event_record(event_, stream.stream),
         "record an event on the call's stream, which must belong to the rank's GPU");
   recorded_on_ = stream;
+  nodes_ = stream.capture != 0 ? frontier_of(stream) : std::vector<device::GraphNode>{};
 }
 
+// An equal handle proves nothing: a new stream may get a destroyed one's, even within a capture.
+bool Marker::precedes(const StreamState& stream) const {
+  if (stream.capture != recorded_on_.capture) return false;
+  if (stream.capture == 0) return stream.id != 0 && stream.id == recorded_on_.id;
+  return stream.stream == recorded_on_.stream && descend_from(frontier_of(stream), nodes_);
+}
+
+// A needless wait would give a graph a further edge, and the driver replays only a straight line quickly.
 void Marker::precede(const StreamState& stream) const {
-  // The per-thread stream has one handle for all threads.
-  constexpr std::uintptr_t kPerThread = 2;
-  const bool same =
-      stream.stream == recorded_on_.stream && reinterpret_cast<std::uintptr_t>(stream.stream) != kPerThread;
-  if (same || stream.capture != recorded_on_.capture) return;
+  if (stream.capture != recorded_on_.capture || precedes(stream)) return;
   check(driver().stream_wait_event(stream.stream, event_, 0), "order the call's stream");
 }
 
@@ -61,7 +102,9 @@ GpuPools::~GpuPools() {
   const device::ContextScope scope{gpu_->context()};
   const device::RelaxedCapture relaxed;
   markers_.clear();
-  for (void* slab : slabs_) driver().mem_free_host(slab);
+  for (void* slab : slabs_) {
+    if (slab != nullptr) driver().mem_free_host(slab);
+  }
 }
 
 MarkerRef GpuPools::mark(const StreamState& stream) {
@@ -85,20 +128,22 @@ Parcel GpuPools::parcel(std::size_t bytes) {
   constexpr unsigned kPortableAndMapped = 3;
   release_passed();
   const std::size_t size = std::bit_ceil(std::max(bytes, kSmallest));
-  const std::lock_guard lock{parcel_mutex_};
+  std::unique_lock lock{parcel_mutex_};
   std::vector<std::byte*>& free = free_parcels_[size];
   if (free.empty()) {
     const std::size_t slab_bytes = std::max(size, kSlab);
     const device::RelaxedCapture relaxed;
-    void* slab = nullptr;
+    // There is room for every parcel to come back, which happens in a destructor.
+    free.reserve(free.capacity() + (slab_bytes / size));
+    void*& slab = slabs_.emplace_back();
     check(driver().mem_host_alloc(&slab, slab_bytes, kPortableAndMapped), "allocate pinned memory to stage a call");
-    slabs_.push_back(slab);
     pinned_bytes_ += slab_bytes;
     for (std::size_t offset = 0; offset < slab_bytes; offset += size)
       free.push_back(static_cast<std::byte*>(slab) + offset);
   }
   std::byte* memory = free.back();
   free.pop_back();
+  lock.unlock();  // If the handle cannot be made, the memory comes back at once.
   return {memory, [this, &free](std::byte* returned) {
             const std::lock_guard returning{parcel_mutex_};
             free.push_back(returned);

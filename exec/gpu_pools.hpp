@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "device/gpu.hpp"
@@ -17,6 +18,8 @@ struct StreamState {
   device::Stream stream = nullptr;
   std::uint64_t capture = 0;  ///< 0 if it is not capturing.
   device::Graph graph = nullptr;
+  /// Unlike the handle, no other stream ever gets it. 0 if unknown: asking a capturing stream would spoil its capture.
+  std::uint64_t id = 0;
 
   /// The stream's context must be current.
   [[nodiscard]] static StreamState of(device::Stream stream);
@@ -31,17 +34,22 @@ class Marker {
   ~Marker();
 
   void record(const StreamState& stream);
+  /// Whether later work on `stream` is known to come after this point already.
+  [[nodiscard]] bool precedes(const StreamState& stream) const;
   /// Makes later work on `stream` wait for this point. Nothing orders a capture against work outside it.
   void precede(const StreamState& stream) const;
   /// A point in a graph counts as reached.
   [[nodiscard]] bool reached() const;
   void await() const;
   [[nodiscard]] device::Event event() const { return event_; }
+  /// Of a point in a graph: the nodes just before it.
+  [[nodiscard]] std::span<const device::GraphNode> nodes() const { return nodes_; }
 
  private:
   std::shared_ptr<device::Gpu> gpu_;
   device::Event event_ = nullptr;
   StreamState recorded_on_;
+  std::vector<device::GraphNode> nodes_;
 };
 
 using MarkerRef = std::shared_ptr<const Marker>;

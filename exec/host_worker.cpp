@@ -32,6 +32,7 @@ void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const 
     sound_ = kit::settle_dynamic_extents(call, dynamic_extents_.data(), true);
     lane_.extents = dynamic_extents_.data();
   }
+  running_ = true;
   // A module's own steps need not put the buffers' bytes on the wire.
   detours_.start(sound_ && module == nullptr ? network : nullptr, lane_);
   for (std::uint32_t index = 0; detours_.active() && index < call.lanes; ++index) {
@@ -79,7 +80,6 @@ Outcome HostWorker::step(std::uint32_t which) {
   for (const kit::Seat& seat : seats) {
     const kit::Notice notice = lane_.take(seat);
     if (notice.role == kit::kNoLink) continue;
-    has_sent_ = has_sent_ || notice.role < kit::kReadsBulk;
     lane_.post(notice, true);
     lane_.wake_peer(notice);
   }
@@ -90,7 +90,6 @@ Outcome HostWorker::step(std::uint32_t which) {
 
 Outcome HostWorker::poll() {
   if (!sound_) return give_up();
-  has_sent_ = false;
   const kit::Call& call = *lane_.call;
   std::uint32_t open_lane = call.lanes;
   bool progressed = detours_.active() && detours_.collect();
@@ -106,6 +105,7 @@ Outcome HostWorker::poll() {
   }
   if (open_lane == call.lanes && detours_.awaited() == nullptr) {
     if (sequence_ != 0) kit::at<kit::LaneState>(call.lane_states)->collectives = sequence_;
+    running_ = false;
     return Outcome::kDone;
   }
   if (progressed) {
@@ -126,13 +126,23 @@ bool HostWorker::keep_waiting(std::uint32_t open_lane) {
                          : lane_.keep_waiting(lane_seats_, lane_.call->seat_count, idle, patience_);
 }
 
+void HostWorker::end() {
+  if (running_) give_up();  // An exception has ended the call.
+  detours_.end();
+}
+
 Outcome HostWorker::give_up() {
   kit::report_stop(*lane_.call);
-  const Deadline deadline{kit::kRevokeNanoseconds / 1'000'000};
+  // A peer in this process cannot have died or stopped alone, so it is only slow, and will return its loan.
+  const bool same_process = lane_.call->buffers[0].stride == 0;
+  const std::uint64_t patience = std::max(kit::kRevokeNanoseconds, same_process ? lane_.call->timeout_nanoseconds : 0);
+  idle_.reset();
   for (std::uint32_t index = 0; sound_ && index < lane_.call->lanes; ++index) {
     enter_lane(index);
-    while (!lane_.revoke_loans() && !deadline.passed()) sched_yield();
+    for (Backoff backoff{true}; !lane_.revoke_loans() && idle_.tick() < patience;) backoff.pause();
+    lane_.report_open_loans();
   }
+  running_ = false;
   sound_ = false;
   return Outcome::kFailed;
 }

@@ -21,12 +21,10 @@ class HostWorker {
   /// With a `network`, long tiles go round the queues of the links that it carries.
   void start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
              const tutti_module_t* module = nullptr, transport::DetourService* network = nullptr);
-  /// Must follow a start() with a `network`, however the call went, before its buffers go back to the caller.
-  void end() { detours_.end(); }
+  /// Must follow start(), however the call went, before its buffers go back to the caller.
+  void end();
   /// Does what can be done without waiting. kJob means that it got on, and is not done.
   [[nodiscard]] kit::Outcome poll();
-  /// Whether the last poll() wrote to a link.
-  [[nodiscard]] bool has_sent() const { return has_sent_; }
   /// All lanes' cursors: everything that a later start() of the same call needs in order to resume.
   [[nodiscard]] std::span<kit::Cursor> cursors() { return cursors_; }
 
@@ -43,7 +41,7 @@ class HostWorker {
   const tutti_module_t* module_ = nullptr;
   std::uint32_t sequence_ = 0;
   bool sound_ = true;
-  bool has_sent_ = false;
+  bool running_ = false;
   Detours detours_;
   IdleTimer idle_;
   kit::Patience patience_{};

@@ -55,6 +55,7 @@ class PolledGpuJob final : public Job {
       return poll_delivery(runner_, delivery_);
     }
     if (places_ == nullptr) {
+      runner_.check_outcome();  // It must not take the place of one that failed.
       if (!launcher.order().is_clear(task_)) return State::kWaiting;
       if (!task_.staged.empty()) staging_.emplace(task_, launcher.pools(), stream.stream);
       places_ = launcher.prepare_phases(task_);

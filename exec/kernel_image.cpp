@@ -2,19 +2,25 @@
 
 #include <map>
 #include <mutex>
+#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 
 namespace tutti::exec {
 
 std::shared_ptr<KernelImage> KernelImage::load(const std::shared_ptr<device::Gpu>& gpu, const void* image,
                                                std::shared_ptr<const void> owner) {
-  static std::mutex mutex;
-  static std::map<std::pair<device::Context, const void*>, std::weak_ptr<KernelImage>> loaded;
+  // An image keeps its GPU and its owner alive, so no other can have their addresses while it is found here.
+  struct Loaded {
+    std::mutex mutex;
+    std::map<std::tuple<const device::Gpu*, const void*, const void*>, std::weak_ptr<KernelImage>> images;
+  };
+  auto& [mutex, loaded] = process_wide<Loaded>();
   const std::lock_guard lock{mutex};
   std::erase_if(loaded, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<KernelImage>& entry = loaded[{gpu->context(), image}];
+  std::weak_ptr<KernelImage>& entry = loaded[{gpu.get(), owner.get(), image}];
   std::shared_ptr<KernelImage> found = entry.lock();
   if (found == nullptr) entry = found = std::make_shared<KernelImage>(gpu, image, std::move(owner));
   return found;

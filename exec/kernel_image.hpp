@@ -10,7 +10,7 @@ namespace tutti::exec {
 /// A kernel image in one context. The process's communicators share it, since loading waits for running kernels.
 class KernelImage {
  public:
-  /// `owner` keeps `image` in memory. Throws if the image has no code for this GPU.
+  /// `image` must stay what it is for as long as `owner` lives. Throws if the image has no code for this GPU.
   [[nodiscard]] static std::shared_ptr<KernelImage> load(const std::shared_ptr<device::Gpu>& gpu, const void* image,
                                                          std::shared_ptr<const void> owner = {});
 

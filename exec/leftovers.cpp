@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/process.hpp"
 #include "exec/stream_order.hpp"
 
 namespace tutti::exec {
@@ -15,30 +16,28 @@ struct Leftovers {
   std::vector<std::shared_ptr<const void>> all;
 };
 
-Leftovers& leftovers() {
-  static auto* const instance = new Leftovers;  // CUDA may destroy graphs after static destructors.
-  return *instance;
-}
-
 }  // namespace
 
-void leave_over(std::shared_ptr<const void> thing) {
-  const std::lock_guard lock{leftovers().mutex};
-  auto& all = leftovers().all;
+void leave_over(std::shared_ptr<const void> thing) noexcept try {
+  auto& [mutex, all] = process_wide<Leftovers>();
+  const std::lock_guard lock{mutex};
   if (thing != nullptr && std::find(all.begin(), all.end(), thing) == all.end()) all.push_back(std::move(thing));
   thing.reset();  // Under the lock, so that this is never its last owner.
+} catch (...) {   // NOLINT(bugprone-empty-catch): with no memory to keep it, it goes now.
 }
 
-void free_leftovers() {
+void free_leftovers() noexcept try {
   constexpr std::int64_t kStuckMilliseconds = 100;
-  std::unique_lock lock{leftovers().mutex};
-  if (leftovers().all.empty()) return;
+  auto& [mutex, all] = process_wide<Leftovers>();
+  std::unique_lock lock{mutex};
+  if (all.empty()) return;
   lock.unlock();
   if (!StreamOrder::all_launches_end(Deadline{kStuckMilliseconds})) return;
   lock.lock();
-  std::vector<std::shared_ptr<const void>> freed = std::exchange(leftovers().all, {});
+  std::vector<std::shared_ptr<const void>> freed = std::exchange(all, {});
   lock.unlock();
   for (auto& thing : freed) thing.reset();
+} catch (...) {  // NOLINT(bugprone-empty-catch): they stay for the next time.
 }
 
 }  // namespace tutti::exec

@@ -7,9 +7,9 @@
 namespace tutti::exec {
 
 /// Keeps `thing` until free_leftovers() can drop it. Things are dropped in the order that they came in.
-void leave_over(std::shared_ptr<const void> thing);
+void leave_over(std::shared_ptr<const void> thing) noexcept;
 
 /// Does nothing while a call of some communicator is stuck on the GPU, since it might wait for that for ever.
-void free_leftovers();
+void free_leftovers() noexcept;
 
 }  // namespace tutti::exec

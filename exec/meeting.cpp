@@ -9,8 +9,11 @@ namespace tutti::exec {
 
 std::shared_ptr<Meeting> Meeting::of(std::uint64_t communicator, device::Context context,
                                      std::span<const std::int32_t> members) {
-  static std::mutex mutex;
-  static std::map<std::tuple<std::uint64_t, device::Context, std::int32_t>, std::weak_ptr<Meeting>> open;
+  struct Open {
+    std::mutex mutex;
+    std::map<std::tuple<std::uint64_t, device::Context, std::int32_t>, std::weak_ptr<Meeting>> meetings;
+  };
+  auto& [mutex, open] = process_wide<Open>();
   const std::lock_guard lock{mutex};
   std::erase_if(open, [](const auto& entry) { return entry.second.expired(); });
   // Pretend machines can share a context, and still meet apart.
@@ -39,8 +42,8 @@ void Meeting::add_collective(const DepositRef& deposit, const StreamState& strea
   }
   for (const DepositRef& other : all) {
     if (other->task.record.stamp != deposit->task.record.stamp) {
-      throw different_calls(deposit->runner->rank(), deposit->task.record.describe(), other->runner->rank(),
-                            other->task.record.describe());
+      throw transport::different_calls(deposit->runner->rank(), deposit->task.record.describe(), other->runner->rank(),
+                                       other->task.record.describe());
     }
     other->ready->precede(stream);
   }
@@ -71,19 +74,29 @@ void Meeting::add_transfers(std::span<const DepositRef> deposits, const StreamSt
     if (send.bytes != receive.bytes)
       throw different_sizes(pair.first, send.bytes, pair.second, receive.bytes, "a transfer");
     if (matched.empty() || matched.back()->ready != other->ready) other->ready->precede(stream);
-    if (const MarkerRef earlier = std::exchange(last_copies_[pair], nullptr)) earlier->precede(stream);
     copies.insert(copies.end(), {{runner.rank(), true, send.address, send.bytes},
                                  {runner.rank(), false, receive.address, receive.bytes}});
     matched.insert(matched.end(), {deposit, other});
   }
   if (matched.empty()) return;
 
+  // Each copy stands in the queues of its send and its receive, not in that of this rank's copies to itself.
+  std::map<GpuLauncher*, std::vector<CallQueue>> queues;
+  for (const DepositRef& deposit : matched) {
+    std::vector<CallQueue>& own = queues[&deposit->runner->launcher()];
+    const CallQueue queue = deposit->transfer.queue(deposit->runner->rank());
+    if (std::find(own.begin(), own.end(), queue) == own.end()) own.push_back(queue);
+  }
   Task task = runner.transfer_task(copies);
+  task.transfer_queues.clear();
+  for (const auto& [launcher, own] : queues) {
+    launcher->join_graph(stream);
+    launcher->order().before(own, stream);
+  }
   const Launched alone{&runner.launcher(), &task};
   const MarkerRef done = runner.launcher().launch({&alone, 1}, stream);
+  for (const auto& [launcher, own] : queues) launcher->order().after(own, stream, done);
   for (const DepositRef& deposit : matched) {
-    if (deposit->transfer.sends) last_copies_[{deposit->runner->rank(), deposit->transfer.peer}] = done;
-    deposit->runner->launcher().order().note_copy(deposit->transfer, stream, done);
     deposit->done = done;
     deposit->launched.store(true, std::memory_order_release);
   }
@@ -100,7 +113,9 @@ bool Meeting::poll(const Deposit& deposit, std::uint64_t idle_nanoseconds) {
     if (!deposit.task.is_transfer()) {
       const auto absent = std::find_if(collectives_.begin(), collectives_.end(),
                                        [](const auto& entry) { return entry.second.empty(); });
-      awaited = {.peer = absent->first, .bytes = deposit.task.call.block_bytes};
+      // Nobody is absent if the launch has failed.
+      awaited = {.peer = absent != collectives_.end() ? absent->first : runner.rank(),
+                 .bytes = deposit.task.call.block_bytes};
     }
     if (note_host_wait(deposit.task.call, awaited.peer, awaited.sends, awaited.bytes, idle_nanoseconds)) return false;
   }

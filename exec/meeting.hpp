@@ -53,8 +53,6 @@ class Meeting {
   std::map<std::int32_t, Queue> collectives_;
   /// By sender and receiver. A queue holds sends or receives, never both.
   std::map<std::pair<std::int32_t, std::int32_t>, Queue> transfers_;
-  /// The last copy of each pair: one posted later must not overtake it.
-  std::map<std::pair<std::int32_t, std::int32_t>, MarkerRef> last_copies_;
 };
 
 }  // namespace tutti::exec

@@ -30,8 +30,9 @@ Runner::Runner(const transport::Site& site, const Geometry& geometry)
       driver_{device::find_driver(*site.settings)},
       log_{*site.settings, rank_},
       memory_{site.gpu},
-      engine_{std::make_shared<Engine>(site.topology->crowded(rank_),
-                                       [place = site.topology->place(rank_)] { transport::bind_thread_near(place); })} {
+      engine_{std::make_shared<Engine>(
+          site.topology->crowded(rank_), [place = site.topology->place(rank_)] { transport::bind_thread_near(place); },
+          [this](const Error& error) { return fail_work(error); })} {
   const HomeScope scope{*this};
   if (site.gpu != nullptr) {
     launcher_ = std::make_unique<GpuLauncher>(site.gpu, *site.settings, log_);
@@ -53,7 +54,17 @@ Runner::Runner(const transport::Site& site, const Geometry& geometry)
 void Runner::start() {
   links_ = std::make_unique<transport::Links>(site_);
   ports_ = std::make_unique<Ports>(site_, geometry_, *links_, memory_);
-  watchdog_ = std::make_unique<Watchdog>(site_, *status_, log_);
+  watchdog_ = std::make_unique<Watchdog>(site_, *status_, log_, [this] { return next_in_lanes(); });
+  watchdog_->start();
+  if (launcher_ != nullptr) {
+    if (site_.settings->timeout_ms >= 0) kernel_timer_.emplace(*status_, blank_call_.timeout_nanoseconds);
+    // Processes come and go on a GPU, and change this one's part of its blocks.
+    site_.mesh->on_tick([this, due = Deadline{0}]() mutable {
+      if (!due.passed()) return;
+      due = Deadline{1000};
+      launcher_->budget().recount();
+    });
+  }
   if (sharing_ == TUTTI_SHARING_ONE_LAUNCH)
     meeting_ = Meeting::of(identity_, site_.gpu->context(), site_.topology->gpu_mates(rank_));
   if (sharing_ == TUTTI_SHARING_PHASES) {
@@ -108,6 +119,7 @@ Task Runner::transfer_task(std::span<const Transfer> transfers) {
       const Transfer& transfer = transfers[i];
       task.extents[transfer.sends ? next[1]++ : sends + next[0]++] = {transfer.address, transfer.bytes};
     }
+    task.transfer_queues.push_back(head.queue(rank_));
     const std::size_t side = head.sends ? 1 : 0;
     if (head.peer == rank_) {
       builder.add_copies(first[1], first[0], next[1] - first[1]);
@@ -119,8 +131,9 @@ Task Runner::transfer_task(std::span<const Transfer> transfers) {
 
   const bool linked = task.program->port_count != 0;
   call.flags = kit::kUneven | kit::kTransfer;
-  call.tile_bytes = linked ? geometry_.queue(Family::kTransfer).slot_bytes - kit::kSlotOverhead : 1U << 20U;
-  call.lanes = geometry_.lanes();
+  const kit::QueueShape queue = geometry_.queue(Family::kTransfer);
+  call.tile_bytes = linked ? queue.slot_bytes - kit::kSlotOverhead : 1U << 20U;
+  call.lanes = linked ? queue.lanes : geometry_.lanes();
   call.lane_reciprocal = kit::reciprocal_of(call.lanes);
   call.op = TUTTI_NO_OP;
   call.element_bytes = 1;
@@ -148,8 +161,29 @@ void Runner::enter(Task& task) {
   if (log_enabled(TUTTI_LOG_DEBUG)) tutti::log(TUTTI_LOG_DEBUG, rank_, "{}", task.record.describe());
 }
 
+Runner::ControlCall::ControlCall(Runner& runner, const char* name) : runner_{runner} {
+  CallRecord record{.collective = name, .stamp = static_cast<std::uint32_t>(mix_hash(0, name))};
+  runner.log_.add(record, true);
+  occasion_ = {name, runner.log_.by_sequence(record.sequence) ? record.sequence : 0};
+  runner.watchdog_->set_in_control_call(true);
+}
+
+/// The caller is in a control call, so once the collectives have ended no other can start.
+std::uint64_t Runner::next_in_lanes() {
+  if (!engine_->idle()) return 0;
+  kit::LaneState state{};
+  if (launcher_ == nullptr) {
+    state = *kit::at<kit::LaneState>(blank_call_.lane_states);
+  } else {
+    const HomeScope scope{*this};
+    if (!site_.settings->graph_order || !launcher_->order().is_clear({&kCollectiveQueue, 1})) return 0;
+    gpu()->copy(&state, device::pointer_to(blank_call_.lane_states), sizeof state);
+  }
+  return static_cast<std::uint32_t>(state.collectives + 1);
+}
+
 void Runner::run_on_host(Task& task) {
-  engine_->drain(Engine::kCollectiveQueue);
+  engine_->drain(kCollectiveQueue);
   HostRun run{*this, task, worker_};
   Backoff backoff{engine_->crowded()};
   for (Job::State state = run.poll(); state != Job::State::kDone; state = run.poll()) {
@@ -171,8 +205,9 @@ void Runner::run_on_gpu(Task& task) {
     const StreamState stream = launcher_->stream(GpuLauncher::kCollectives);
     launcher_->follow_default_stream(stream);
     enqueue(task, stream)->await();
+    await_delivery(*this);
   } catch (...) {
-    fail_with_current();
+    throw fail_work(current_error());
   }
   check_outcome();
 }
@@ -183,15 +218,70 @@ void Runner::check_outcome() {
 
 Error Runner::stop_reason() {
   if (closing_ && !site_.failure->raised()) {
-    return {TUTTI_ERROR_ABORTED, "the communicator was destroyed before the call ended; wait for calls first"};
+    return with_open_loans(
+        {TUTTI_ERROR_ABORTED, "the communicator was destroyed before the call ended; wait for calls first"});
   }
-  return watchdog_->settle();
+  return with_open_loans(watchdog_->settle());
 }
 
-Error Runner::record_failure(const Error& error) {
+std::string Runner::open_loans() const {
+  const std::uint64_t borrower = kit::load_acquire(device::address_of(&status_->borrower));
+  if (borrower == 0) return {};
+  const auto peer = static_cast<std::int32_t>(borrower - 1);
+  const bool several = kit::load_acquire(device::address_of(&status_->several_borrowers)) != 0;
+  if (!several && site_.mesh->state_of(peer) == transport::PeerState::kLost) return {};
+  return fmt::format(
+      "rank {}{} stopped in the middle of using rank {}'s buffers, and may still read or write them if it goes on; do "
+      "not use them again until its process has ended",
+      peer, several ? ", among others," : "", rank_);
+}
+
+Error Runner::with_open_loans(const Error& error) noexcept try {
+  const std::string warning = open_loans();
+  if (warning.empty()) return error;
+  Error told{error.status(), fmt::format("{}. Beware: {}", error.what(), warning)};
+  told_of_loans_ = true;
+  return told;
+} catch (...) {
+  return error;
+}
+
+std::optional<Error> Runner::untold_open_loans() noexcept try {
+  const std::string warning = told_of_loans_ ? std::string{} : open_loans();
+  return warning.empty() ? std::nullopt : std::optional{Error{TUTTI_ERROR_TIMEOUT, warning}};
+} catch (...) {
+  return current_error();
+}
+
+Error Runner::record_failure(const Error& error) noexcept {
   if (closing_) return error;
   site_.failure->raise(error);
-  return site_.failure->error();
+  // This rank has missed a call. One that is queued behind it must not take its place in the peers' eyes.
+  kit::report_stop(blank_call_);
+  return with_open_loans(site_.failure->error());
+}
+
+Error Runner::fail_work(const Error& error) noexcept {
+  const Error failure = record_failure(error);
+  // Work that ends on a local error has not waited for its kernels.
+  if (error.status() == TUTTI_ERROR_OUT_OF_MEMORY || error.status() == TUTTI_ERROR_DEVICE) await_launches();
+  return failure;
+}
+
+void Runner::await_launches() noexcept try {
+  if (launcher_ == nullptr) return;
+  const HomeScope scope{*this};
+  if (meeting_ != nullptr) meeting_->leave(rank_);
+  launcher_->order().await_all();
+  const device::RelaxedCapture relaxed;
+  device::check(device::driver().stream_synchronize(launcher_->stream(GpuLauncher::kPolled).stream), "end a transfer");
+} catch (...) {
+  tutti::log(TUTTI_LOG_WARN, rank_, "{}", current_error().what());  // A broken context runs nothing any more.
+}
+
+void Runner::await_quiet() noexcept {
+  engine_->drain_all();
+  await_launches();
 }
 
 void Runner::fail_with_current() { throw record_failure(current_error()); }
@@ -228,30 +318,43 @@ void Runner::flush() {
   engine_->drain_all();
   if (launcher_ != nullptr) {
     const HomeScope scope{*this};
-    launcher_->order().await_all();
+    try {
+      launcher_->order().await_all();
+    } catch (...) {
+      throw fail_work(current_error());
+    }
+    await_delivery(*this);
   }
   check_outcome();
 }
 
-void Runner::close() {
+void Runner::close() noexcept {
+  // Each part must happen, whatever became of those before it.
+  const auto attempt = [this](auto part) {
+    try {
+      part();
+    } catch (...) {
+      site_.failure->raise(current_error());
+    }
+  };
   // A fault that nobody has explained yet must still reach the other ranks.
-  if (watchdog_ != nullptr && watchdog_->suspicion()) static_cast<void>(watchdog_->settle());
+  attempt([&] {
+    if (watchdog_ != nullptr && watchdog_->suspicion()) static_cast<void>(watchdog_->settle());
+  });
   closing_ = true;
   stop_lanes();
   if (meeting_ != nullptr) meeting_->leave(rank_);
   engine_->stop();
-  try {
-    const HomeScope scope{*this};
-    if (launcher_ != nullptr) launcher_->order().await_all();
-  } catch (const Error& error) {
-    tutti::log(TUTTI_LOG_WARN, rank_, "{}", error.what());  // A broken context runs nothing any more.
-  }
+  await_launches();
+  if (launcher_ != nullptr) launcher_->budget().forget(launcher_.get());
+  kernel_timer_.reset();
   on_failure_.reset();
-  if (links_ != nullptr) links_->close();
+  attempt([&] {
+    if (links_ != nullptr) links_->close();
+  });
   site_.mesh->stop_handlers();
   watchdog_.reset();
   meeting_.reset();
-  log_.close_trace();
 }
 
 }  // namespace tutti::exec

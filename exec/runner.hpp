@@ -12,6 +12,7 @@
 #include "exec/gpu_launcher.hpp"
 #include "exec/home_memory.hpp"
 #include "exec/host_worker.hpp"
+#include "exec/kernel_timer.hpp"
 #include "exec/meeting.hpp"
 #include "exec/ports.hpp"
 #include "exec/staging.hpp"
@@ -39,6 +40,22 @@ class Runner {
   /// Gives the task its number, and its place in the log.
   void enter(Task& task);
 
+  /// A collective that the control plane runs, such as a split. It has its place in the rank's sequence of collectives,
+  /// and is checked against the other ranks' calls like any of them.
+  class ControlCall {
+   public:
+    ControlCall(Runner& runner, const char* name);
+    ControlCall(const ControlCall&) = delete;
+    ControlCall& operator=(const ControlCall&) = delete;
+    ~ControlCall() { runner_.watchdog_->set_in_control_call(false); }
+
+    [[nodiscard]] const transport::Occasion& occasion() const { return occasion_; }
+
+   private:
+    Runner& runner_;
+    transport::Occasion occasion_;
+  };
+
   /// Runs a collective of a host rank on this thread.
   void run_on_host(Task& task);
   /// Puts a collective on a stream, for a GPU rank that meets nobody. The context must be current.
@@ -53,14 +70,20 @@ class Runner {
   /// Fails the communicator with the exception in flight, since peers may have started the call, and rethrows.
   [[noreturn]] void fail_with_current();
   /// Likewise, and returns what the caller should hear.
-  [[nodiscard]] Error record_failure(const Error& error);
+  [[nodiscard]] Error record_failure(const Error& error) noexcept;
+  /// After a failure: waits until nothing that the rank has started still runs.
+  void await_quiet() noexcept;
+  /// Adds to `error` which stopped rank may still use this one's buffers, if any.
+  [[nodiscard]] Error with_open_loans(const Error& error) noexcept;
+  /// That warning by itself, unless an error has given it.
+  [[nodiscard]] std::optional<Error> untold_open_loans() noexcept;
   void throw_if_failed() const { site_.failure->throw_if_raised(); }
   /// Waits for all that was started.
   void flush();
   /// Ties `thing` to the rank's life, which a graph prolongs.
   void keep(std::shared_ptr<const void> thing) { kept_ = std::move(thing); }
   /// Cancels what is unfinished, and waits until nothing touches the caller's buffers.
-  void close();
+  void close() noexcept;
 
   [[nodiscard]] std::int32_t rank() const { return rank_; }
   [[nodiscard]] std::uint64_t identity() const { return identity_; }
@@ -89,6 +112,10 @@ class Runner {
  private:
   void start();
   void stop_lanes();
+  void await_launches() noexcept;
+  [[nodiscard]] Error fail_work(const Error& error) noexcept;
+  [[nodiscard]] std::uint64_t next_in_lanes();
+  [[nodiscard]] std::string open_loans() const;
 
   std::shared_ptr<const void> kept_;
   transport::Site site_;
@@ -104,12 +131,14 @@ class Runner {
   std::unique_ptr<transport::Links> links_;
   std::unique_ptr<Ports> ports_;
   std::unique_ptr<Watchdog> watchdog_;
+  std::optional<KernelTimer> kernel_timer_;
   std::shared_ptr<Meeting> meeting_;
   std::shared_ptr<Engine> engine_;
   std::optional<Failure::Subscription> on_failure_;
   kit::Call blank_call_{};
   HostWorker worker_;
   std::atomic<bool> closing_ = false;
+  std::atomic<bool> told_of_loans_ = false;
   std::mutex foreign_mutex_;
   std::map<int, std::shared_ptr<device::Gpu>> foreign_gpus_;
 };

@@ -11,10 +11,12 @@ MemoryKind ask_memory_kind(const device::Driver* driver, std::uint64_t address) 
   unsigned managed = 0;
   MemoryKind found;
   std::array<void*, 4> values{&type, &managed, &found.gpu, &found.device_address};
-  // It fails only if nobody has initialised CUDA, and then no memory is CUDA's.
-  if (driver->pointer_get_attributes(kAttributes.size(), kAttributes.data(), values.data(), address) !=
-      device::kSuccess)
+  const device::Result result =
+      driver->pointer_get_attributes(kAttributes.size(), kAttributes.data(), values.data(), address);
+  // If nobody has initialised CUDA, no memory is CUDA's. Otherwise a guess could make the CPU touch a GPU's memory.
+  if (device::Context any = nullptr; result != device::kSuccess && driver->context_get_current(&any) != device::kSuccess)
     return {};
+  device::check(result, "ask for a buffer's kind");
   if (type == 0) return {};
   found.kind = managed != 0 ? MemoryKind::kManaged : (type == 1 ? MemoryKind::kPinned : MemoryKind::kDevice);
   if (found.kind == MemoryKind::kPinned) found.gpu = -1;

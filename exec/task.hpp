@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "device/driver.hpp"
@@ -29,6 +30,10 @@ struct Piece {
   std::int32_t gpu = -1;     ///< The GPU whose memory it is, or -1 for the host's.
 };
 
+/// Names calls that run one after another: a rank's collectives, or its transfers with one peer in one direction.
+using CallQueue = std::uint64_t;
+inline constexpr CallQueue kCollectiveQueue = 0;
+
 /// One rank's part in a collective or in a set of transfers, ready to run.
 struct Task {
   kit::Call call{};
@@ -40,7 +45,11 @@ struct Task {
   CallRecord record;
   std::vector<Piece> staged;
   std::array<std::shared_ptr<const void>, 2> windows;
+  std::vector<CallQueue> transfer_queues;
 
+  [[nodiscard]] std::span<const CallQueue> queues() const {
+    return is_transfer() ? std::span{transfer_queues} : std::span{&kCollectiveQueue, 1};
+  }
   [[nodiscard]] bool is_transfer() const { return (call.flags & kit::kTransfer) != 0; }
   /// Whether the piece must be copied to its stand-in before the task runs.
   [[nodiscard]] bool fills(const Piece& piece) const {
@@ -58,6 +67,11 @@ struct Transfer {
   bool sends = false;
   std::uint64_t address = 0;
   std::uint64_t bytes = 0;
+
+  /// Sends to self and their receives share a queue.
+  [[nodiscard]] CallQueue queue(std::int32_t own_rank) const {
+    return 1 + (static_cast<CallQueue>(peer) * 2) + (sends && peer != own_rank ? 1 : 0);
+  }
 };
 
 }  // namespace tutti::exec

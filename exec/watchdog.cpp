@@ -11,6 +11,7 @@ namespace tutti::exec {
 namespace {
 
 using namespace std::chrono_literals;
+using transport::different_calls;
 using transport::Topic;
 
 constexpr std::int64_t kInquiryMilliseconds = 500;
@@ -22,18 +23,7 @@ struct Watchdogs {
   std::mutex mutex;
   std::set<const Watchdog*> all;
 };
-Watchdogs& watchdogs() {
-  static auto* const instance = new Watchdogs;  // Service threads may outlive static destructors.
-  return *instance;
-}
-
-kit::Note read_note(const kit::Note& shared) {
-  const auto read = [](const std::uint64_t& field) { return kit::load_acquire(device::address_of(&field)); };
-  return {read(shared.serial),          read(shared.kind),       read(shared.call),
-          read(shared.sequence),        read(shared.peer),       read(shared.sends),
-          read(shared.own_bytes),       read(shared.seen_bytes), read(shared.stamp_difference),
-          read(shared.idle_nanoseconds)};
-}
+Watchdogs& watchdogs() { return process_wide<Watchdogs>(); }
 
 void write_wait(Writer& writer, const Wait& wait) {
   writer.put(wait.peer).put<std::uint8_t>(wait.sends ? 1 : 0).put(wait.bytes).put(wait.milliseconds);
@@ -54,10 +44,12 @@ std::string Wait::describe(std::int32_t rank) const {
   return fmt::format("in {}, rank {} waits for {} bytes from rank {}", call, rank, bytes, peer);
 }
 
-Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer, const std::string& peer_call) {
-  return {TUTTI_ERROR_MISMATCH,
-          fmt::format("rank {} called {}, but rank {} called {}; all ranks must make the same calls in the same order",
-                      rank, call, peer, peer_call)};
+kit::Note read_note(const kit::Note& shared) {
+  const auto read = [](const std::uint64_t& field) { return kit::load_acquire(device::address_of(&field)); };
+  return {read(shared.serial),          read(shared.kind),       read(shared.call),
+          read(shared.sequence),        read(shared.peer),       read(shared.sends),
+          read(shared.own_bytes),       read(shared.seen_bytes), read(shared.stamp_difference),
+          read(shared.idle_nanoseconds)};
 }
 
 Error different_sizes(std::int32_t sender, std::uint64_t sent, std::int32_t receiver, std::uint64_t expected,
@@ -83,13 +75,27 @@ bool note_host_wait(const kit::Call& call, std::int32_t peer, bool sends, std::u
   return true;
 }
 
-Watchdog::Watchdog(const transport::Site& site, const kit::Status& status, const CallLog& log)
-    : site_{site}, rank_{site.mesh->rank()}, identity_{site.mesh->identity()}, status_{status}, log_{log} {
-  site.mesh->handle(Topic::kQuestion, [this](const transport::Message& message) { answer(message); });
-  site.mesh->handle(Topic::kAnswer, [this](const transport::Message& message) { hear(message); });
-  site.mesh->on_tick([this] { tick(); });
+Watchdog::Watchdog(const transport::Site& site, const kit::Status& status, const CallLog& log,
+                   std::function<std::uint64_t()> next_in_lanes)
+    : site_{site},
+      rank_{site.mesh->rank()},
+      identity_{site.mesh->identity()},
+      status_{status},
+      log_{log},
+      next_in_lanes_{std::move(next_in_lanes)} {
   const std::lock_guard lock{watchdogs().mutex};
   watchdogs().all.insert(this);
+}
+
+void Watchdog::start() {
+  site_.mesh->handle(Topic::kQuestion, [this](const transport::Message& message) { answer(message); });
+  site_.mesh->handle(Topic::kAnswer, [this](const transport::Message& message) { hear(message); });
+  site_.mesh->on_tick([this] { tick(); });
+}
+
+void Watchdog::set_in_control_call(bool inside) {
+  const std::lock_guard lock{control_mutex_};
+  in_control_call_ = inside;
 }
 
 Watchdog::~Watchdog() {
@@ -98,7 +104,8 @@ Watchdog::~Watchdog() {
 }
 
 Error Watchdog::settle() {
-  if (!site_.failure->raised()) site_.mesh->post([this] { tick(); });
+  if (site_.failure->raised()) return site_.failure->error();
+  site_.mesh->post([this] { tick(); });
   const Deadline deadline{2 * kInquiryMilliseconds};
   while (!site_.failure->raised() && !deadline.passed()) std::this_thread::sleep_for(200us);
   site_.failure->raise(suspicion().value_or(Error{TUTTI_ERROR_ABORTED, "the call was cancelled"}));
@@ -193,7 +200,7 @@ void Watchdog::tick() {
       if (now - left_.try_emplace(wait.peer, now).first->second < 300ms || wait.milliseconds < 300) continue;
       site_.failure->raise(
           {TUTTI_ERROR_PEER_LOST,
-           fmt::format("{}, which has destroyed its communicator; every rank must make its calls first",
+           fmt::format("{}, which has destroyed its communicator or exited; every rank must make its calls first",
                        wait.describe(rank_))});
     } else if (asks && !wait.is_transfer && wait.milliseconds >= 100) {
       const std::optional<CallRecord> record = log_.by_id(note.call);
@@ -240,7 +247,10 @@ void Watchdog::answer(const transport::Message& message) {
   const std::optional<CallRecord> same_sequence = log_.by_sequence(reader.get<std::uint64_t>());
   const std::optional<CallRecord> same_stamp = log_.by_stamp(reader.get<std::uint32_t>());
   const auto waiter = reader.get<std::int32_t>();
+  std::unique_lock control_lock{control_mutex_};
   const std::vector<CallRecord> latest = log_.recent(1);
+  const std::uint64_t control_call_in_lanes = in_control_call_ ? next_in_lanes_() : 0;
+  control_lock.unlock();
   std::vector<Wait> own = waits();
   if (const kit::Note fault = read_note(status_.fault); fault.serial != 0 && fault.kind <= kit::kTimeoutNote) {
     own.insert(own.begin(), wait_of(fault));
@@ -251,6 +261,7 @@ void Watchdog::answer(const transport::Message& message) {
       .put_text(same_sequence ? same_sequence->describe() : "");
   writer.put_text(same_stamp ? same_stamp->describe() : "").put_text(latest.empty() ? "" : latest[0].describe());
   writer.put_text(waits_elsewhere()).put(log_.transfers(waiter, true)).put(log_.transfers(waiter, false));
+  writer.put(control_call_in_lanes);
   for (const Wait& wait : own) write_wait(writer, wait);
   site_.mesh->send(message.from, Topic::kAnswer, writer.take());
 }
@@ -265,6 +276,7 @@ void Watchdog::hear(const transport::Message& message) {
   heard.elsewhere = reader.get_text();
   heard.sends_posted = reader.get<std::uint64_t>();
   heard.receives_posted = reader.get<std::uint64_t>();
+  heard.control_call_in_lanes = reader.get<std::uint64_t>();
   while (!reader.empty()) heard.waits.push_back(read_wait(reader));
 
   if (heard.question != kInquiryQuestion) {
@@ -283,7 +295,10 @@ void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
   if (answer.same_sequence && answer.same_sequence->first != own->stamp && log_.by_sequence(own->sequence)) {
     site_.failure->raise(different_calls(rank_, own->describe(), peer, answer.same_sequence->second));
   }
+  // Replays are counted only by the lanes.
   const kit::Note& note = notes_[0];
+  if (note.call == own->id && note.sequence != 0 && note.sequence == answer.control_call_in_lanes)
+    site_.failure->raise(different_calls(rank_, own->describe(), peer, answer.latest));
   for (const Wait& wait : answer.waits) {
     if (note.call == own->id && note.sequence != 0 && wait.lane_sequence == note.sequence && !wait.is_transfer &&
         wait.stamp != own->stamp) {

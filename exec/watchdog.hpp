@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -33,16 +34,22 @@ struct Wait {
 /// the mesh's service thread.
 class Watchdog {
  public:
-  Watchdog(const transport::Site& site, const kit::Status& status, const CallLog& log);
+  /// `next_in_lanes` gives the number that the lanes will give their next collective, or 0 if that is not known.
+  Watchdog(const transport::Site& site, const kit::Status& status, const CallLog& log,
+           std::function<std::uint64_t()> next_in_lanes);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
+  /// Gives the mesh its handlers, so it must live until those are stopped, even if this throws.
+  void start();
   /// After a lane has stopped: waits a bounded time for the explanation, and returns the communicator's failure.
   [[nodiscard]] Error settle();
   /// What this rank alone can say of a lane's fault, if there is one. It never blocks.
   [[nodiscard]] std::optional<Error> suspicion() const;
   [[nodiscard]] std::vector<Wait> waits() const;
+  /// Says that the rank is in a collective of the control plane, or no longer.
+  void set_in_control_call(bool inside);
   /// Holds a GPU rank's collective back until the host ranks of its process have made it too, or the rank has failed.
   /// Until then they may free GPU memory, which would wait for a kernel that waits for them.
   void await_host_mates(const kit::Call& call, std::uint64_t sequence) const;
@@ -57,6 +64,7 @@ class Watchdog {
     std::string elsewhere;
     std::uint64_t sends_posted = 0;
     std::uint64_t receives_posted = 0;
+    std::uint64_t control_call_in_lanes = 0;  ///< If `latest` is a control call, the collective that it stands in for.
     std::vector<Wait> waits;
   };
 
@@ -86,6 +94,9 @@ class Watchdog {
   std::uint64_t identity_;
   const kit::Status& status_;
   const CallLog& log_;
+  std::function<std::uint64_t()> next_in_lanes_;
+  std::mutex control_mutex_;
+  bool in_control_call_ = false;
   std::optional<Inquiry> inquiry_;
   std::array<kit::Note, 2> notes_{};
   std::array<Clock::time_point, 2> noted_at_{};
@@ -96,8 +107,9 @@ class Watchdog {
   std::vector<Wait> waits_;
 };
 
-[[nodiscard]] Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer,
-                                    const std::string& peer_call);
+/// Copies a note that a lane may be writing.
+[[nodiscard]] kit::Note read_note(const kit::Note& shared);
+
 [[nodiscard]] Error different_sizes(std::int32_t sender, std::uint64_t sent, std::int32_t receiver,
                                     std::uint64_t expected, const std::string& call);
 

@@ -6,6 +6,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "commands.hpp"
+#include "inspect/printable.hpp"
 
 namespace tutti::tools {
 namespace {
@@ -195,7 +196,7 @@ int main(int argc, char** argv) {
     return tutti::tools::dispatch(argc, argv);
   } catch (const std::exception& error) {
     std::fflush(stdout);
-    std::fprintf(stderr, "tutti: %s\n", error.what());
+    std::fprintf(stderr, "tutti: %s\n", tutti::tools::printable(error.what()).c_str());
     return tutti::tools::kCannotRun;
   }
 }

@@ -5,7 +5,9 @@
  *  only at their end. A non-zero field that this library does not know is refused.
  *  @par Threads  Handles may move between threads. Calls on one communicator are serialised by the caller, except
  *  tutti_comm_abort() and tutti_comm_status().
- *  @par Errors  tutti_last_error() gives the cause and remedy of any status but #TUTTI_OK and #TUTTI_IN_PROGRESS. */
+ *  @par Errors  tutti_last_error() gives the cause and remedy of any status but #TUTTI_OK and #TUTTI_IN_PROGRESS.
+ *  @par Forks  A forked child cannot use its parent's handles: destroying a communicator or a window does nothing
+ *  there, and anything else is refused. */
 #ifndef TUTTI_TUTTI_H
 #define TUTTI_TUTTI_H
 
@@ -255,7 +257,8 @@ TUTTI_API tutti_status_t tutti_id_create(tutti_id_t* id);
 /** As tutti_id_create(), with the settings of `config` in place of the environment's. */
 TUTTI_API tutti_status_t tutti_id_create_with(const tutti_comm_config_t* config, tutti_id_t* id);
 
-/** Joins the `size` ranks that hold `id`. `config` may be NULL. On failure `*comm` is NULL.
+/** Joins the `size` ranks that hold `id`. `config` may be NULL. On failure `*comm` is NULL, and unless an
+ *  argument was refused, the other ranks fail too and the id is spent.
  *  @retval TUTTI_ERROR_MISMATCH  Ranks disagree on the size, a setting or the modules, or two claim one rank.
  *  @retval TUTTI_ERROR_TIMEOUT   A rank did not arrive; the text names it. */
 TUTTI_API tutti_status_t tutti_comm_create(const tutti_id_t* id, int32_t rank, int32_t size,
@@ -266,12 +269,15 @@ TUTTI_API tutti_status_t tutti_comm_create(const tutti_id_t* id, int32_t rank, i
 TUTTI_API tutti_status_t tutti_comm_create_from_env(const tutti_comm_config_t* config, tutti_comm_t** comm);
 
 /** Collective: ranks with one `color` form a new communicator, ordered by `key` and then by rank. With
- *  #TUTTI_NO_COLOR, `*child` is NULL. What `config` leaves at zero is inherited. */
+ *  #TUTTI_NO_COLOR, `*child` is NULL. What `config` leaves at zero is inherited. It has its place in the order of
+ *  `comm`'s collectives, and their statuses. */
 TUTTI_API tutti_status_t tutti_comm_split(tutti_comm_t* comm, int32_t color, int32_t key,
                                           const tutti_comm_config_t* config, tutti_comm_t** child);
 
 /** Makes a communicator of all ranks but `lost`, in their old order. Every survivor calls it with the same list.
- *  `comm` may have failed, and must still be destroyed. */
+ *  `comm` may have failed, and must still be destroyed.
+ *  @retval TUTTI_ERROR_MISMATCH   Two survivors gave different lists. They may try again.
+ *  @retval TUTTI_ERROR_PEER_LOST  One of the survivors is gone too. */
 TUTTI_API tutti_status_t tutti_comm_shrink(tutti_comm_t* comm, const int32_t* lost, int32_t lost_count,
                                            const tutti_comm_config_t* config, tutti_comm_t** child);
 
@@ -292,7 +298,8 @@ TUTTI_API tutti_status_t tutti_comm_abort(tutti_comm_t* comm);
 TUTTI_API tutti_status_t tutti_comm_flush(tutti_comm_t* comm);
 
 /** Frees the communicator and its windows. It delivers what was reported as sent, cancels the rest, and needs no
- *  other rank. Afterwards nobody touches the calls' buffers. Requests must still be waited for. NULL is ignored. */
+ *  other rank. Afterwards nobody touches the calls' buffers. Requests must still be waited for. NULL is ignored.
+ *  @retval TUTTI_ERROR_TIMEOUT  It is freed, but the stopped rank that the text names may still use those buffers. */
 TUTTI_API tutti_status_t tutti_comm_destroy(tutti_comm_t* comm);
 
 /** Describes the communicator. */
@@ -306,8 +313,10 @@ TUTTI_API tutti_status_t tutti_comm_last_call(tutti_comm_t* comm, tutti_call_inf
  *  Every rank makes the matching call, in the same order. Counts and offsets are in elements. Buffers may be
  *  pageable, pinned, device or managed memory; they stay the caller's and must live until the call completes.
  *  `options` and `request` may be NULL. Besides #TUTTI_OK, each returns:
- *  - #TUTTI_ERROR_INVALID_ARGUMENT or #TUTTI_ERROR_UNSUPPORTED: nothing was sent, and `comm` stays usable;
- *  - any other error: `comm` has failed. A failure after the call returned shows in tutti_comm_status().
+ *  - #TUTTI_ERROR_INVALID_ARGUMENT, #TUTTI_ERROR_UNSUPPORTED or #TUTTI_ERROR_MODULE: nothing was sent, and `comm`
+ *    stays usable;
+ *  - any other error: `comm` has failed, and nothing of the call runs any more. A failure after the call returned shows
+ *    in tutti_comm_status().
  *  @{ */
 
 /** Gives every rank the element-wise reduction of all ranks' `send`. In place: `send == recv`. */
@@ -422,7 +431,8 @@ TUTTI_API tutti_status_t tutti_request_notify(tutti_request_t* request, tutti_no
 TUTTI_API tutti_status_t tutti_group_create(tutti_group_t** group);
 
 /** Starts the group's calls together and frees it, also on failure. Transfers progress in any posting order; each
- *  communicator's collectives run in theirs. Without `request`, it waits for the calls that have no stream. */
+ *  communicator's collectives run in theirs. Without `request`, it waits for the calls that have no stream.
+ *  Its statuses are those of the collectives, for each communicator whose calls did not all end well. */
 TUTTI_API tutti_status_t tutti_group_submit(tutti_group_t* group, tutti_request_t** request);
 
 /** Frees a group without starting its calls. NULL is ignored. */
@@ -439,10 +449,12 @@ TUTTI_API tutti_status_t tutti_mem_alloc(tutti_home_t home, int32_t device, size
 TUTTI_API tutti_status_t tutti_mem_free(void* data);
 
 /** Collective and blocking: every rank names a range of memory from tutti_mem_alloc(). Sizes, and the offsets of a
- *  call's buffers, may differ among ranks. Where ranks cannot map each other, the window works as plain memory. */
+ *  call's buffers, may differ among ranks. Where ranks cannot map each other, the window works as plain memory.
+ *  It has its place in the order of `comm`'s collectives, and their statuses. A bad range is refused on all ranks. */
 TUTTI_API tutti_status_t tutti_window_register(tutti_comm_t* comm, void* data, size_t bytes, tutti_window_t** window);
 
-/** Frees a window whose calls have completed. It needs no other rank. NULL is ignored. */
+/** Frees a window whose calls have completed. It needs no other rank, and waits for no kernel that does. NULL is
+ *  ignored. */
 TUTTI_API tutti_status_t tutti_window_deregister(tutti_window_t* window);
 
 /** @} */

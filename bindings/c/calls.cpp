@@ -9,6 +9,18 @@ namespace {
 
 using core::CallArguments;
 
+/// Runs `start`, which returns a completion if its argument says that one is wanted, and hands that to the caller.
+template <typename Start>
+void with_request(tutti_request_t** request, Start&& start) {
+  if (request == nullptr) {
+    start(false);
+    return;
+  }
+  auto handle = std::make_unique<tutti_request>();
+  handle->completion = start(true);
+  *request = handle.release();
+}
+
 void check_type(tutti_dtype_t dtype) {
   if (!is_type(dtype))
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no type; pass a `dtype` from TUTTI_I8 to TUTTI_F8E5M2", dtype);
@@ -86,16 +98,16 @@ void start_calls(tutti_comm_t& comm, std::span<CallArguments> calls, const tutti
   });
 }
 
-tutti_comm_t& sound(tutti_comm_t* comm, tutti_request_t** request) {
+/// Runs the body of a function that starts or records a call.
+template <typename Body>
+tutti_status_t guard_call(const char* function, tutti_comm_t* comm, tutti_request_t** request, Body&& body) {
   if (request != nullptr) *request = nullptr;
-  require(comm, "comm").require_sound();
-  return *comm;
+  return guard(function, [&] { require(comm, "comm").take_part(body); });
 }
 
 tutti_status_t collective(const char* function, tutti_comm_t* comm, CallArguments call, const tutti_options_t* options,
                           tutti_request_t** request) {
-  return guard(function, [&] {
-    sound(comm, request);
+  return guard_call(function, comm, request, [&] {
     if (call.pattern->uneven) {
       if (call.pattern->input == Blocks::kPerRank)
         require(call.send.counts, call.pattern == &kAllToAllV ? "send_counts" : "counts");
@@ -110,9 +122,9 @@ tutti_status_t collective(const char* function, tutti_comm_t* comm, CallArgument
 tutti_status_t transfer(const char* function, tutti_comm_t* comm, const void* data, std::size_t count,
                         tutti_dtype_t dtype, std::int32_t peer, bool sends, const tutti_options_t* given,
                         tutti_request_t** request) {
-  return guard(function, [&] {
+  return guard_call(function, comm, request, [&] {
     const exec::ProfilerRange range{sends ? "send" : "recv"};
-    const tutti_options_t options = checked_options(sound(comm, request), given, request != nullptr);
+    const tutti_options_t options = checked_options(*comm, given, request != nullptr);
     check_type(dtype);
     check_rank(*comm, peer, "peer");
     const exec::Transfer posted{peer, sends, device::address_of(data),
@@ -204,8 +216,7 @@ tutti_status_t tutti_all_to_all_v_dynamic(tutti_comm_t* comm, const void* send, 
                                           size_t recv_capacity, uint64_t* recv_counts, uint64_t* recv_offsets,
                                           tutti_dtype_t dtype, const tutti_options_t* options,
                                           tutti_request_t** request) {
-  return guard(__func__, [&] {
-    sound(comm, request);
+  return guard_call(__func__, comm, request, [&] {
     const core::DynamicBlocks blocks{{&require(send_counts, "send_counts"), &require(recv_counts, "recv_counts")},
                                      {send_offsets, &require(recv_offsets, "recv_offsets")},
                                      {send_capacity, recv_capacity}};
@@ -228,8 +239,8 @@ tutti_status_t tutti_barrier(tutti_comm_t* comm, const tutti_options_t* options,
 tutti_status_t tutti_call(tutti_comm_t* comm, const char* collective, const void* send, void* recv, size_t count,
                           tutti_dtype_t dtype, tutti_op_t op, int32_t root, const tutti_options_t* options,
                           tutti_request_t** request) {
-  return guard(__func__, [&] {
-    const Pattern& pattern = sound(comm, request).model()->pattern(&require(collective, "collective"));
+  return guard_call(__func__, comm, request, [&] {
+    const Pattern& pattern = comm->model()->pattern(&require(collective, "collective"));
     if (pattern.uneven)
       fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} needs a count for each rank; call tutti_{}", collective, pattern.name);
     CallArguments call{&pattern, collective, {send}, {recv}, count, dtype, op, root};

@@ -1,27 +1,35 @@
 #include "bindings/c/guard.hpp"
 
+#include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 #include <string>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 
 namespace tutti::api {
 namespace {
-thread_local std::string last_error_text;
+/// It has no destructor, which would run before the exit handlers that may still call us.
+thread_local std::array<char, 8192> last_error_text;
+
+void keep_error_text(const char* function, const char* text) noexcept {
+  static_cast<void>(std::snprintf(last_error_text.data(), last_error_text.size(), "%s: %s", function, text));
 }
 
+}  // namespace
+
 tutti_status_t remember_current_error(const char* function) noexcept {
+  const Error error = current_error();
   try {
-    const Error error = current_error();
-    last_error_text = fmt::format("{}: {}", function, error.what());
-    log(TUTTI_LOG_ERROR, -1, "{}", last_error_text);
-    return error.status();
+    keep_error_text(function, printable(error.what()).c_str());
   } catch (...) {
-    last_error_text = "out of memory";  // Short enough to need no allocation.
-    return TUTTI_ERROR_OUT_OF_MEMORY;
+    keep_error_text(function, current_error().what());
   }
+  log(TUTTI_LOG_ERROR, -1, "{}", last_error_text.data());
+  return error.status();
 }
 
 Settings settings_of(const tutti_comm_config_t& config) {
@@ -40,4 +48,4 @@ char* export_text(std::string_view text) {
 
 }  // namespace tutti::api
 
-const char* tutti_last_error(void) { return tutti::api::last_error_text.c_str(); }
+const char* tutti_last_error(void) { return tutti::api::last_error_text.data(); }

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "base/float_modes.hpp"
 #include "base/settings.hpp"
 
 namespace tutti::api {
@@ -15,6 +16,7 @@ tutti_status_t remember_current_error(const char* function) noexcept;
 /// Runs the body of an exported function, so that no exception crosses the C ABI.
 template <typename Body>
 tutti_status_t guard(const char* function, Body&& body) noexcept {
+  const DefaultFloatModes modes;
   try {
     body();
     return TUTTI_OK;

@@ -7,25 +7,11 @@
 
 struct tutti_request {
   std::shared_ptr<tutti::exec::Completion> completion;
+  tutti::Origin origin;
 };
 
 struct tutti_group {
   tutti::exec::Batch batch;
+  std::unique_ptr<tutti_request> request = std::make_unique<tutti_request>();
+  tutti::Origin origin;
 };
-
-namespace tutti::api {
-
-/// Runs `start`, which returns a completion if its argument says that one is wanted, and hands that to the caller.
-template <typename Start>
-void with_request(tutti_request_t** request, Start&& start) {
-  if (request == nullptr) {
-    start(false);
-    return;
-  }
-  *request = nullptr;
-  auto handle = std::make_unique<tutti_request>();
-  handle->completion = start(true);
-  *request = handle.release();
-}
-
-}  // namespace tutti::api

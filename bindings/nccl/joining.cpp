@@ -38,7 +38,7 @@ void follow_creations(Comm& comm, const Destination& own) {
     const std::optional<ncclUniqueId> id = comm.id_exchange ? comm.id_exchange->id() : std::nullopt;
     if (!id) {
       // Only the timeout can prove that the id was not broadcast, and that is far off.
-      if (SeekClock::now() < patience || std::exchange(warned, true)) continue;
+      if (debug_level() < DebugLevel::kWarn || SeekClock::now() < patience || std::exchange(warned, true)) continue;
       std::fprintf(stderr, "tutti (as NCCL): rank %d still waits for the others; %s\n", comm.rank,
                    account_of(comm, own.address).c_str());
     } else if (!at_rank_zero) {

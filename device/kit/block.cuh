@@ -128,6 +128,7 @@ __device__ __forceinline__ void stop_lane(const Lane<kWires>& lane, bool has_run
   const std::uint64_t start = nanoseconds();
   while (has_run && !lane.revoke_loans() && nanoseconds() - start < kRevokeNanoseconds) {
   }
+  if (has_run) lane.report_open_loans();
 }
 
 template <std::uint32_t kWires>

@@ -14,6 +14,9 @@ namespace tutti::kit {
 
 enum class Outcome : std::uint8_t { kBlocked, kJob, kDone, kFailed };
 
+/// Where blocks differ in length, a lane gets a tile only if the lanes before it have this many bytes each.
+inline constexpr std::uint64_t kSmallestUnevenTile = 4096;
+
 /// A step's current tile.
 struct Span {
   std::uint64_t part_bytes;
@@ -283,10 +286,19 @@ struct Lane {
     return settled;
   }
 
+  /// Follows a revoke_loans() that did not succeed in time, so that the caller hears who may still use its buffers.
+  TUTTI_HOST_DEVICE void report_open_loans() const {
+    for (std::uint32_t i = 0; kLoans && i < call->port_count; ++i) {
+      if (ports[i].wire < TUTTI_WIRE_PULL || ports[i].writes == 0 || state(i).credit != kRevoked) continue;
+      const std::uint64_t borrower = static_cast<std::uint64_t>(ports[i].peer) + 1;
+      const std::uint64_t other = exchange(call->status + offsetof(Status, borrower), borrower);
+      if (other != 0 && other != borrower) store_release(call->status + offsetof(Status, several_borrowers), 1);
+    }
+  }
+
  private:
   static constexpr std::uint64_t kMismatched = 1;
   static constexpr std::uint64_t kRevoked = std::uint64_t{1} << 63U;
-  static constexpr std::uint64_t kSmallestUnevenTile = 4096;
 
   [[nodiscard]] TUTTI_HOST_DEVICE const Extent& extent(std::uint32_t buffer, std::uint32_t block) const {
     return extents[(buffer == TUTTI_OPERAND_INPUT ? 0 : call->extent_counts[0]) + block];

@@ -238,7 +238,9 @@ struct Status {
   std::uint64_t stopped;  ///< A lane gave up, so its call is incomplete.
   std::uint64_t fault_taken;
   Note fault;
-  alignas(64) Note waits[2];  ///< Of a collective and of a transfer.
+  std::uint64_t borrower;           ///< 1 + a rank that still had a loan when a failed lane ended; or 0.
+  std::uint64_t several_borrowers;  ///< It is not the only one.
+  alignas(64) Note waits[2];        ///< Of a collective and of a transfer.
 };
 
 enum CallFlag : std::uint32_t {

@@ -1,6 +1,4 @@
 // Jobs that share a machine, and ranks that fail before they have joined theirs.
-#include <poll.h>
-
 #include "tests/control/job.hpp"
 #include "transport/control/arrival.hpp"
 #include "transport/control/launcher.hpp"
@@ -49,20 +47,15 @@ TEST_CASE("a rank of another job is turned away from a TUTTI_ROOT, and does that
   });
 }
 
-TEST_CASE("a wrong token at a derived port is final if the meeting point says that it is this job's") {
+TEST_CASE("a wrong token is refused at once at a derived port too") {
   const std::string root = free_root();
-  const Ticket ticket = ticket_of_job("a", root, true, 1);
-  const FileDescriptor listener = transport::listen_at(transport::HostAndPort::parse(root).resolve());
-  FileDescriptor caller;
-  const std::jthread meeting_point{[&] {
-    pollfd waiting{.fd = listener.get(), .events = POLLIN};
-    CHECK(::poll(&waiting, 1, 20000) == 1);
-    caller = FileDescriptor{::accept(listener.get(), nullptr, nullptr)};
-    const Bytes refusal =
-        transport::frame_of(transport::FrameKind::kRefused, transport::Invitation::decode(ticket.id).job).encode();
-    CHECK(::send(caller.get(), refusal.data(), refusal.size(), MSG_NOSIGNAL) > 0);
-  }};
-  check_error(error_of_joining(ticket), TUTTI_ERROR_MISMATCH, "TUTTI_TOKEN");
+  on_threads(2, [&](int rank) {
+    Settings wrong = loopback_settings();
+    wrong.token = "another token";
+    const Ticket ticket = transport::ticket_for({"a launcher", 1, 2, root, true, "a"}, wrong);
+    if (rank == 1) check_error(error_of_joining(ticket), TUTTI_ERROR_MISMATCH, "TUTTI_TOKEN");
+    CHECK(error_of_joining(ticket_of_job("a", root, true, rank)).status() == TUTTI_OK);
+  });
 }
 
 TEST_CASE("a rank that fails before it can join fails the others, whichever comes first") {

@@ -1,7 +1,7 @@
 /// A stand-in for the CUDA driver, to be named in TUTTI_CUDA_DRIVER. cuInit() reads its machine from the environment:
 ///
 ///   FAKE_GPUS             GPUs (1), of which CUDA_VISIBLE_DEVICES may list some by number
-///   FAKE_MULTIPROCESSORS  in each (4)
+///   FAKE_MULTIPROCESSORS  in each (10)
 ///   FAKE_LINK             pcie (the default), nvswitch, pairs (NVLink in pairs, else PCIe) or none
 ///   FAKE_MPS              1 to report MPS
 ///   FAKE_RDMA_ORDERING    0 for a GPU that does not order a network card's writes (100)
@@ -23,6 +23,7 @@ using device::Address;
 using device::Allocation;
 using device::AllocationProperties;
 using device::Context;
+using device::EdgeData;
 using device::Event;
 using device::Function;
 using device::Graph;
@@ -42,7 +43,11 @@ using device::Uuid;
 extern "C" {
 #define TUTTI_FAKE_DECLARE(member, symbol, parameters) Result symbol parameters;
 TUTTI_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
+TUTTI_EDGE_FUNCTIONS(TUTTI_FAKE_DECLARE)
 #undef TUTTI_FAKE_DECLARE
+Result cuGraphAddDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count);
+Result cuGraphRemoveDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count);
+Result cuGraphNodeGetDependencies(GraphNode node, GraphNode* found, std::size_t* count);
 Result cuCtxSynchronize();
 Result cuCtxSetFlags(unsigned flags);
 
@@ -57,6 +62,8 @@ int fake_peer_refusals();
 std::size_t fake_bytes_in_use();
 /// Launches so far of kernels with this entry name.
 int fake_launches(const char* entry);
+/// Blocks of this process that run a lane now.
+int fake_running_blocks();
 }
 
 inline constexpr Result kInvalidValue = 1;

@@ -59,7 +59,7 @@ void spoil_captures() {
 Result capture_node(StreamState& stream, Node node) {
   if (stream.capture->spoilt) return kCaptureInvalidated;
   node.after = stream.frontier;
-  node.branch = &stream;
+  node.branch = device::pointer_to(stream.id + 1);
   stream.frontier = {&stream.capture->graph->nodes.emplace_back(std::move(node))};
   return kSuccess;
 }
@@ -127,14 +127,20 @@ Result cuUserObjectCreate(UserObject* object, void* data, HostFunction destroy, 
   return kSuccess;
 }
 
-Result cuGraphRetainUserObject(Graph graph, UserObject object, unsigned count, unsigned move) {
+Result cuUserObjectRelease(UserObject object, unsigned count) {
   const std::lock_guard lock{the<Timeline>().mutex};
   auto* state = reinterpret_cast<UserObjectState*>(object);
-  graph_state(graph).user_objects.push_back(state->life);
-  if (move == 0) return kSuccess;
   state->references -= count;
   if (state->references == 0) delete state;
   return kSuccess;
+}
+
+Result cuGraphRetainUserObject(Graph graph, UserObject object, unsigned count, unsigned move) {
+  {
+    const std::lock_guard lock{the<Timeline>().mutex};
+    graph_state(graph).user_objects.push_back(reinterpret_cast<UserObjectState*>(object)->life);
+  }
+  return move == 0 ? kSuccess : cuUserObjectRelease(object, count);
 }
 
 Result cuGraphAddEventRecordNode(GraphNode* added, Graph graph, const GraphNode* after, std::size_t count,
@@ -148,7 +154,7 @@ Result cuGraphAddEventRecordNode(GraphNode* added, Graph graph, const GraphNode*
   return kSuccess;
 }
 
-Result cuGraphAddDependencies_v2(Graph graph, const GraphNode* from, const GraphNode* to, const void* /*data*/,
+Result cuGraphAddDependencies_v2(Graph graph, const GraphNode* from, const GraphNode* to, const EdgeData* /*data*/,
                                  std::size_t count) {
   const std::lock_guard lock{the<Timeline>().mutex};
   std::list<Node>& nodes = graph_state(graph).nodes;
@@ -164,14 +170,35 @@ Result cuGraphAddDependencies_v2(Graph graph, const GraphNode* from, const Graph
   return kSuccess;
 }
 
-Result cuGraphRemoveDependencies_v2(Graph /*graph*/, const GraphNode* from, const GraphNode* to, const void* /*data*/,
-                                    std::size_t count) {
+Result cuGraphRemoveDependencies_v2(Graph /*graph*/, const GraphNode* from, const GraphNode* to,
+                                    const EdgeData* /*data*/, std::size_t count) {
   const std::lock_guard lock{the<Timeline>().mutex};
   for (std::size_t index = 0; index < count; ++index) {
     if (std::erase(reinterpret_cast<Node*>(to[index])->after, reinterpret_cast<const Node*>(from[index])) == 0)
       return kInvalidValue;
   }
   return kSuccess;
+}
+
+Result cuGraphNodeGetDependencies_v2(GraphNode node, GraphNode* found, EdgeData* /*data*/, std::size_t* count) {
+  const std::lock_guard lock{the<Timeline>().mutex};
+  const std::vector<const Node*>& after = reinterpret_cast<Node*>(node)->after;
+  *count = found != nullptr ? std::min(*count, after.size()) : after.size();
+  for (std::size_t i = 0; found != nullptr && i < *count; ++i)
+    found[i] = reinterpret_cast<GraphNode>(const_cast<Node*>(after[i]));
+  return kSuccess;
+}
+
+Result cuGraphAddDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count) {
+  return cuGraphAddDependencies_v2(graph, from, to, nullptr, count);
+}
+
+Result cuGraphRemoveDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count) {
+  return cuGraphRemoveDependencies_v2(graph, from, to, nullptr, count);
+}
+
+Result cuGraphNodeGetDependencies(GraphNode node, GraphNode* found, std::size_t* count) {
+  return cuGraphNodeGetDependencies_v2(node, found, nullptr, count);
 }
 
 Result cuGraphInstantiateWithFlags(GraphExec* instance, Graph graph, std::uint64_t /*flags*/) {

@@ -18,6 +18,8 @@ struct LoadedModule {
   std::list<Kernel> kernels;
 };
 
+std::atomic<int> running_blocks = 0;
+
 struct LaunchCounts {
   std::mutex mutex;
   std::map<std::string, int> by_entry;
@@ -42,6 +44,8 @@ std::shared_ptr<const kit::Launch> copy_parameter(void** parameters, void** extr
 }
 
 }  // namespace
+
+int fake_running_blocks() { return running_blocks; }
 
 int fake_launches(const char* entry) {
   const std::lock_guard lock{the<LaunchCounts>().mutex};
@@ -89,7 +93,8 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** pa
     ++the<LaunchCounts>().by_entry[kernel.entry];
   }
   return enqueue(
-      config->stream, [launch, calls = config->grid[1]] { test::run_launch(*launch, calls); }, kernel.ordinal);
+      config->stream, [launch, grid = config->grid] { test::run_launch(*launch, grid[0], grid[1], running_blocks); },
+      kernel.ordinal);
 }
 
 }  // namespace tutti::fake

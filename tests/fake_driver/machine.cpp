@@ -1,9 +1,11 @@
 // GPUs, their contexts and their peer slots.
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -22,7 +24,7 @@ std::string variable(const char* name, const char* fallback) {
 
 struct Machine {
   int gpus = std::min(std::stoi(variable("FAKE_GPUS", "1")), kMostGpus);
-  int multiprocessors = std::stoi(variable("FAKE_MULTIPROCESSORS", "4"));
+  int multiprocessors = std::stoi(variable("FAKE_MULTIPROCESSORS", "10"));
   std::string link = variable("FAKE_LINK", "pcie");
   bool mps = variable("FAKE_MPS", "0") == "1";
   int rdma_ordering = std::stoi(variable("FAKE_RDMA_ORDERING", "100"));
@@ -170,8 +172,11 @@ Result cuDeviceGetName(char* name, int capacity, int ordinal) {
 }
 
 Result cuDeviceGetUuid_v2(Uuid* uuid, int ordinal) {
-  // As with real ones, their order says nothing.
-  return answer(ordinal, uuid, Uuid{static_cast<std::uint8_t>((gpu_of(ordinal) * 101) + 7), 'f', 'a', 'k', 'e'});
+  // As with real ones, their order says nothing. Tests in different sessions have different GPUs to share.
+  Uuid made{static_cast<std::uint8_t>((gpu_of(ordinal) * 101) + 7), 'f', 'a', 'k', 'e'};
+  const pid_t session = getsid(0);
+  std::memcpy(&made.at(8), &session, sizeof session);
+  return answer(ordinal, uuid, made);
 }
 
 Result cuDeviceGetPCIBusId(char* text, int capacity, int ordinal) {
@@ -231,6 +236,11 @@ Result cuCtxGetCurrent(Context* context) {
 
 Result cuCtxGetDevice(int* ordinal) {
   return current_ordinal() < 0 ? kInvalidContext : answer(current_ordinal(), ordinal, current_ordinal());
+}
+
+Result cuCtxGetId(Context context, std::uint64_t* id) {
+  *id = device::address_of(context);  // These contexts are never destroyed.
+  return context != nullptr ? kSuccess : kInvalidContext;
 }
 
 Result cuCtxGetFlags(unsigned* flags) {

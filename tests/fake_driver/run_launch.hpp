@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <vector>
 
@@ -8,29 +9,45 @@
 
 namespace tutti::test {
 
-/// Does on the calling thread what a kernel does with its one parameter. `calls` is the grid's height.
-inline void run_launch(const kit::Launch& launch, std::uint32_t calls) {
+/// Does on the calling thread what a kernel does with its one parameter. The grid is `lanes` wide and `calls` high.
+/// `running` counts the blocks that have a lane to run.
+inline void run_launch(const kit::Launch& launch, std::uint32_t lanes, std::uint32_t calls, std::atomic<int>& running) {
   struct Rank {
     const kit::Call* call = nullptr;
     exec::HostWorker worker;
     kit::Outcome outcome = kit::Outcome::kJob;
+    bool counts = true;  ///< Only lane 0 counts a collective, whereas the worker always does.
+    std::uint64_t collectives = 0;
+    [[nodiscard]] kit::LaneState& first_lane() const { return *kit::at<kit::LaneState>(call->lane_states); }
     [[nodiscard]] bool ended() const { return outcome == kit::Outcome::kDone || outcome == kit::Outcome::kFailed; }
     [[nodiscard]] std::uint64_t* kept() const { return kit::at<std::uint64_t>(call->resume); }
   };
   const std::uint64_t* words = launch.spill != 0 ? kit::at<std::uint64_t>(launch.spill) : launch.words;
   std::vector<Rank> ranks(calls);
+  int blocks = 0;
   for (std::uint32_t y = 0; y < calls; ++y) {
     Rank& rank = ranks[y];
     const std::uint64_t* first = words + static_cast<std::uint32_t>(words[y]);
     rank.call = reinterpret_cast<const kit::Call*>(first);
     const std::uint64_t* inline_program = first + (words[y] >> 32U) - rank.call->program_words;
-    rank.worker.start(*rank.call, reinterpret_cast<const kit::Extent*>(first + kit::kCallWords),
-                      rank.call->program != 0 ? kit::at<std::uint64_t>(rank.call->program) : inline_program);
-    if ((launch.phase & kit::kResumes) == 0) continue;
-    if (rank.kept()[0] != 0) rank.outcome = kit::Outcome::kDone;
-    std::memcpy(rank.worker.cursors().data(), rank.kept() + rank.call->lanes, rank.worker.cursors().size_bytes());
+    const std::uint64_t* program =
+        rank.call->program != 0 ? kit::at<std::uint64_t>(rank.call->program) : inline_program;
+    rank.worker.start(*rank.call, reinterpret_cast<const kit::Extent*>(first + kit::kCallWords), program);
+    if ((rank.call->flags & kit::kTransfer) == 0) rank.collectives = rank.first_lane().collectives;
+    const bool resumes = (launch.phase & kit::kResumes) != 0;
+    const std::span<kit::Cursor> cursors = rank.worker.cursors();
+    if (resumes) std::memcpy(cursors.data(), rank.kept() + rank.call->lanes, cursors.size_bytes());
+    for (std::uint32_t lane = 0; lane < rank.call->lanes; ++lane) {
+      const bool runs = lane < lanes && (!resumes || rank.kept()[lane] == 0);
+      if (lane == 0) rank.counts = runs;
+      blocks += runs ? 1 : 0;
+      for (std::uint32_t which = 0; !runs && which < rank.call->channel_count; ++which)
+        cursors[(lane * rank.call->channel_count) + which].message =
+            reinterpret_cast<const kit::Channel*>(program)[which].messages;
+    }
   }
 
+  running += blocks;
   const bool yields = (launch.phase & kit::kYields) != 0;
   exec::Backoff backoff{true};
   while (!std::all_of(ranks.begin(), ranks.end(), [](const Rank& rank) { return rank.ended(); })) {
@@ -44,7 +61,10 @@ inline void run_launch(const kit::Launch& launch, std::uint32_t calls) {
     progressed ? backoff.reset() : backoff.pause();
   }
 
+  running -= blocks;
+
   for (Rank& rank : ranks) {
+    if (!rank.counts && (rank.call->flags & kit::kTransfer) == 0) rank.first_lane().collectives = rank.collectives;
     if (!yields) continue;
     std::memcpy(rank.kept() + rank.call->lanes, rank.worker.cursors().data(), rank.worker.cursors().size_bytes());
     std::fill_n(rank.kept(), rank.call->lanes, rank.ended() ? 1 : 0);

@@ -52,7 +52,10 @@ Result settle(Handle handle, bool wait) {
 }  // namespace
 
 StreamState* Timeline::create(int ordinal, bool blocking) {
-  const auto state = std::make_shared<StreamState>(StreamState{ordinal, blocking});
+  if (destroyed_streams.empty()) destroyed_streams.push_back(std::make_shared<StreamState>());
+  const std::shared_ptr<StreamState> state = std::move(destroyed_streams.back());
+  destroyed_streams.pop_back();
+  *state = {ordinal, blocking, stream_count++};
   streams[state.get()] = state;
   return state.get();
 }
@@ -101,7 +104,21 @@ Result cuStreamCreateWithPriority(Stream* stream, unsigned flags, int /*priority
 
 Result cuStreamDestroy_v2(Stream stream) {
   const std::lock_guard lock{the<Timeline>().mutex};
-  return the<Timeline>().streams.erase(stream) == 1 ? kSuccess : kInvalidHandle;
+  auto entry = the<Timeline>().streams.extract(stream);
+  if (entry.empty()) return kInvalidHandle;
+  entry.mapped()->capture = nullptr;
+  the<Timeline>().destroyed_streams.push_back(std::move(entry.mapped()));
+  return kSuccess;
+}
+
+// On an H200 this spoils the stream's capture, whatever its mode.
+Result cuStreamGetId(Stream stream, std::uint64_t* id) {
+  const std::lock_guard lock{the<Timeline>().mutex};
+  const StreamState* state = the<Timeline>().find(stream);
+  if (state == nullptr) return kInvalidHandle;
+  if (state->capture != nullptr) return spoil(*state->capture, kCaptureUnsupported);
+  *id = state->id;
+  return kSuccess;
 }
 
 Result cuStreamSynchronize(Stream stream) { return settle(stream, true); }

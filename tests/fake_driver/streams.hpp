@@ -29,6 +29,7 @@ struct GraphState {
 struct StreamState {
   int ordinal = 0;
   bool blocking = true;
+  std::uint64_t id = 0;
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
   std::shared_ptr<Capture> capture;
   std::vector<const Node*> frontier;
@@ -56,6 +57,9 @@ struct Timeline {
   std::map<std::pair<std::thread::id, int>, StreamState*> thread_streams;
   std::map<const void*, std::shared_ptr<EventState>> events;
   std::set<std::shared_ptr<Capture>> captures;
+  /// As in the driver, a new stream gets the handle of the last one that was destroyed.
+  std::vector<std::shared_ptr<StreamState>> destroyed_streams;
+  std::uint64_t stream_count = 0;
   std::uint64_t capture_count = 0;
 
   /// Null for a bad handle, and for a default stream on a thread with no context.

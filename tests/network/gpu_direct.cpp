@@ -38,10 +38,10 @@ void expect_direct(const Traffic& traffic, bool direct, Where where = Where::cur
 
 void expect_refusal(const Rank& rank, const CommOptions& options, std::initializer_list<std::string_view> words) {
   tutti_comm_t* handle = nullptr;
-  tutti_status_t status = Comm::create(Comm::share_id(rank), rank, options, &handle);
+  const tutti_status_t status = Comm::create(Comm::share_id(rank), rank, options, &handle);
   const Comm comm{handle};
-  if (status == TUTTI_OK) status = tutti_barrier(comm, nullptr, nullptr);
-  expect_error(status, TUTTI_ERROR_UNSUPPORTED, words);
+  if (status != TUTTI_OK) return expect_error(status, TUTTI_ERROR_UNSUPPORTED, words);
+  expect_error(tutti_barrier(comm, nullptr, nullptr), TUTTI_ERROR_SYSTEM, words);
 }
 
 }  // namespace

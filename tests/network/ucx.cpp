@@ -67,7 +67,7 @@ TEST_CASE("a missing UCX is an error on every rank that says what to install") {
     tutti_status_t status = Comm::create(Comm::share_id(rank), rank, options, &handle);
     const Comm comm{handle};
     if (status == TUTTI_OK) status = tutti_barrier(comm, nullptr, nullptr);
-    expect_error(status, TUTTI_ERROR_UNSUPPORTED, {"need UCX", "/nowhere/libucp.so.0", "TUTTI_UCX_LIBRARY"});
+    expect_error(status, TUTTI_ERROR_SYSTEM, {"need UCX", "/nowhere/libucp.so.0", "TUTTI_UCX_LIBRARY"});
   });
 }
 

@@ -15,6 +15,8 @@ constexpr int kDialerNapMs = 20;
 constexpr int kMostHangUps = 3;
 
 bool is_hang_up(int error) { return error == 0 || error == ECONNRESET || error == EPIPE; }
+/// Of ports or buffers on this machine. It says nothing about the other end, and may pass.
+bool is_local_lack(int error) { return error == EADDRNOTAVAIL || error == ENOBUFS || error == EAGAIN; }
 
 }  // namespace
 
@@ -174,6 +176,7 @@ void Dialer::note_failure(Candidate& candidate, const Hub::Event& event) {
     ++candidate.hang_ups;
   } else {
     candidate.obstacle = describe_errno(event.error);
+    if (is_local_lack(event.error)) ++candidate.hang_ups;
   }
   // Thousands of ranks may wait for rank 0, so only its likeliest place is tried often.
   const bool likely = !candidate.is_guess && candidate.address.port == invitation_.address.port;

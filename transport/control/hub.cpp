@@ -56,6 +56,9 @@ ssize_t receive_into(int socket, FrameParser& parser) {
   return received;
 }
 
+/// Whether a read that failed says nothing about the connection.
+bool may_retry(int error) { return error == EAGAIN || error == EINTR || error == ENOMEM; }
+
 void watch_descriptor(const FileDescriptor& epoll, int operation, const FileDescriptor& file, ConnectionId id,
                       std::uint32_t events) {
   epoll_event event{.events = events, .data = {.u64 = id}};
@@ -84,6 +87,7 @@ Hub::~Hub() {
 
 ConnectionId Hub::add(FileDescriptor socket) {
   const ConnectionId id = ++last_id_;
+  socket.keep_from_children();
   watch_descriptor(epoll_, EPOLL_CTL_ADD, socket, id, EPOLLIN);
   const bool is_tcp = local_address(socket).family != AF_UNIX;
   if (is_tcp) tune_connection(socket, patience_ms_);
@@ -212,7 +216,7 @@ void Hub::check_secret(ConnectionId id, Connection& connection) {
   const auto rest = std::as_writable_bytes(std::span{connection.shown.words}).subspan(connection.shown_bytes);
   const ssize_t received = ::recv(connection.socket.get(), rest.data(), rest.size(), 0);
   if (received <= 0) {
-    if (received == 0 || (errno != EAGAIN && errno != EINTR)) close(id);
+    if (received == 0 || !may_retry(errno)) close(id);
     return;
   }
   connection.shown_bytes += static_cast<std::size_t>(received);
@@ -221,7 +225,7 @@ void Hub::check_secret(ConnectionId id, Connection& connection) {
     strangers_.erase(id);
     read_frames(id, connection);
   } else {
-    send(id, {.kind = FrameKind::kRefused});
+    send(id, {.kind = FrameKind::kRefused, .body = refusal_});
     close(id);
   }
 }
@@ -229,7 +233,7 @@ void Hub::check_secret(ConnectionId id, Connection& connection) {
 void Hub::read_frames(ConnectionId id, Connection& connection) {
   for (int turn = 0; turn < kBurst; ++turn) {
     const ssize_t received = receive_into(connection.socket.get(), connection.parser);
-    if (received < 0 && (errno == EAGAIN || errno == EINTR)) return;
+    if (received < 0 && may_retry(errno)) return;
     if (received <= 0) return end(id, received == 0 ? connection.write_error : errno);
     while (auto frame = connection.parser.next()) events_.push_back({id, std::move(frame)});
     if (connection.parser.broken()) return end(id, EPROTO);
@@ -247,7 +251,7 @@ void Hub::write_outbox(ConnectionId id, Connection& connection) {
       if (first.sent == first.bytes.size()) connection.outbox.pop_front();
     } else if (errno == EAGAIN) {
       break;
-    } else if (errno == ETOOMANYREFS || errno == ENOBUFS) {
+    } else if (errno == ETOOMANYREFS || errno == ENOBUFS || errno == ENOMEM) {
       throttled_.insert(id);
       break;
     } else if (errno != EINTR) {

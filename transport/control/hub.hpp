@@ -34,6 +34,8 @@ class Hub {
 
   /// Admits callers that know `secret`.
   ConnectionId listen(FileDescriptor listener, const Secret& secret);
+  /// The body of the answer to callers that lack the secret.
+  void set_refusal(Bytes body) { refusal_ = std::move(body); }
   /// Takes over a connection and presents `secret` on it. A failed dial becomes an event.
   ConnectionId open(Dialled dialled, const Secret& secret);
   /// Queues what the socket cannot take now. Does nothing on a connection that has ended.
@@ -79,12 +81,14 @@ class Hub {
 
   int patience_ms_;
   std::size_t largest_body_;
+  Bytes refusal_;
   FileDescriptor epoll_;
   FileDescriptor bell_;
   ConnectionId last_id_ = 0;
   std::unordered_map<ConnectionId, Connection> connections_;
   std::set<ConnectionId> strangers_;  // Oldest first.
-  std::set<ConnectionId> throttled_;  // Too many descriptors are in flight; tried again on each poll.
+  std::set<ConnectionId>
+      throttled_;  // The kernel lacks memory, or too many descriptors are in flight; tried again on each poll.
   std::deque<Event> events_;
 };
 

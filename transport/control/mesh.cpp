@@ -25,17 +25,26 @@ std::vector<std::int32_t> number_cards(const std::vector<Card>& cards, KeyOf key
   return result;
 }
 
-Ticket checked_ticket(const Ticket& ticket) {
+void check_ticket(const Ticket& ticket) {
   if (ticket.size < 1 || ticket.size > TUTTI_MAX_RANKS) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "size is {}; give 1 to {} ranks", ticket.size, int{TUTTI_MAX_RANKS});
   }
   if (ticket.rank < 0 || ticket.rank >= ticket.size) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank is {}; give 0 to {}", ticket.rank, ticket.size - 1);
   }
-  return ticket;
+}
+
+std::string describe_occasion(const Occasion& occasion) {
+  return occasion.number == 0 ? occasion.name : fmt::format("{} #{}", occasion.name, occasion.number);
 }
 
 }  // namespace
+
+Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer, const std::string& peer_call) {
+  return {TUTTI_ERROR_MISMATCH,
+          fmt::format("rank {} called {}, but rank {} called {}; all ranks must make the same calls in the same order",
+                      rank, call, peer, peer_call)};
+}
 
 /// The steps that all ranks take together, on their callers' threads.
 class Mesh::Service {
@@ -46,7 +55,9 @@ class Mesh::Service {
         board{ticket, settings, failure},
         failure_{failure},
         timeout_ms_{settings.timeout_ms},
-        children_{tree_children(rank, size)} {
+        children_{tree_children(rank, size)} {}
+
+  void start(const Ticket& ticket, const Settings& settings) {
     try {
       join(ticket, settings);
     } catch (...) {
@@ -54,10 +65,10 @@ class Mesh::Service {
     }
   }
 
-  std::vector<Bytes> all_gather(const Bytes& mine) {
+  std::vector<Bytes> all_gather(const Bytes& mine, const Occasion& occasion = {}) {
     Bytes table;
     try {
-      table = gather_and_fetch(mine);
+      table = gather_and_fetch(mine, occasion);
     } catch (...) {
       const Error error = raised(current_error());
       send_down(kGatherTopic, {});
@@ -132,19 +143,26 @@ class Mesh::Service {
     return confirmed;
   }
 
-  Bytes gather_and_fetch(const Bytes& mine) {
+  Bytes gather_and_fetch(const Bytes& mine, const Occasion& occasion) {
     failure_.throw_if_raised();
     const Deadline gathered = deadline(kLevelSlackMs * std::max(tree_height(rank, size) - 1, 0));
     const Deadline fetched = deadline(kLevelSlackMs * (tree_height(0, size) + depth()));
     Bytes table = Writer{}.put(rank).put_bytes(mine).take();
     for (const std::int32_t child : children_) {
-      const Bytes part = await(child, gathered);
+      const Bytes body = await(child, gathered, occasion);
+      Reader reader{body};
+      const Occasion theirs{reader.get_text(), reader.get<std::uint64_t>()};
+      if (theirs.name != occasion.name ||
+          (theirs.number != occasion.number && theirs.number != 0 && occasion.number != 0))
+        throw different_calls(rank, describe_occasion(occasion), child, describe_occasion(theirs));
+      const auto part = reader.get_bytes();
       table.insert(table.end(), part.begin(), part.end());
     }
     if (rank == 0) return table;
-    board.send(tree_parent(rank), kGatherTopic, std::move(table));
+    board.send(tree_parent(rank), kGatherTopic,
+               Writer{}.put_text(occasion.name).put(occasion.number).put_bytes(table).take());
     try {
-      table = await(tree_parent(rank), fetched);
+      table = await(tree_parent(rank), fetched, occasion);
     } catch (const Error& error) {
       // A rank that got the result early may fail at once, and that news can overtake the result.
       failure_.raise(error);
@@ -162,13 +180,13 @@ class Mesh::Service {
     return levels;
   }
 
-  Bytes await(std::int32_t peer, Deadline limit) {
+  Bytes await(std::int32_t peer, Deadline limit, const Occasion& occasion) {
     auto message = board.receive(peer, kGatherTopic, limit, false);
     if (!message) {
       fail(TUTTI_ERROR_TIMEOUT,
-           "rank {} did not take part in a collective step (create, split or window) within {} ms; every rank must "
-           "make the same calls, or raise TUTTI_TIMEOUT_MS",
-           peer, timeout_ms_);
+           "rank {} did not take part in {} within {} ms; every rank must make the same calls, or raise "
+           "TUTTI_TIMEOUT_MS",
+           peer, describe_occasion(occasion), timeout_ms_);
     }
     return std::move(message->body);
   }
@@ -178,8 +196,17 @@ class Mesh::Service {
   std::vector<std::int32_t> children_;
 };
 
-Mesh::Mesh(const Ticket& ticket, const Settings& settings, Failure& failure)
-    : service_{std::make_unique<Service>(checked_ticket(ticket), settings, failure)} {}
+Mesh::Mesh(const Ticket& ticket, const Settings& settings, Failure& failure) {
+  check_ticket(ticket);
+  try {
+    service_ = std::make_unique<Service>(ticket, settings, failure);
+  } catch (...) {
+    report_failed_join(ticket, settings, current_error());
+    throw;
+  }
+  service_->start(ticket, settings);
+}
+
 Mesh::~Mesh() = default;
 
 std::int32_t Mesh::rank() const { return service_->rank; }
@@ -215,7 +242,9 @@ Message Mesh::receive(std::int32_t peer, Topic topic, Deadline deadline, bool de
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): callers hand over what a Writer built.
-std::vector<Bytes> Mesh::all_gather(Bytes mine) { return service_->all_gather(mine); }
+std::vector<Bytes> Mesh::all_gather(Bytes mine, const Occasion& occasion) {
+  return service_->all_gather(mine, occasion);
+}
 
 void Mesh::handle(Topic topic, std::function<void(Message)> handler) {
   service_->board.handle(topic, std::move(handler));

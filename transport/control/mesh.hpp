@@ -35,7 +35,7 @@ struct Ticket {
 [[nodiscard]] std::vector<std::optional<std::string>> ask_job(const std::string& address, const std::string& token,
                                                               std::int32_t timeout_ms);
 
-enum class Topic : std::uint8_t { kLinks, kNetwork, kWindows, kQuestion, kAnswer, kOffspring, kCount };
+enum class Topic : std::uint8_t { kLinks, kNetwork, kWindows, kQuestion, kAnswer, kOffspring, kShrink, kCount };
 
 struct Message {
   std::int32_t from = 0;
@@ -43,12 +43,22 @@ struct Message {
   FileDescriptor file;
 };
 
+/// What a rank is doing when it gathers.
+struct Occasion {
+  std::string name = "create";
+  std::uint64_t number = 0;  ///< Among the rank's collectives; 0 if the ranks may count those differently.
+};
+
+[[nodiscard]] Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer,
+                                    const std::string& peer_call);
+
 enum class PeerState : std::uint8_t { kPresent, kLeft, kLost };
 
 /// A communicator's control plane: bootstrap, messages between any two ranks, and news of failures. One service thread
 /// runs all handlers, which must not wait for another rank; what they throw is raised on `failure`.
 ///
-/// The first failure goes to every rank, and a rank that vanishes without leaving is one. Messages still flow after a
+/// The first failure goes to every rank, and a rank that vanishes without leaving is one. A process that exits with
+/// status 0 leaves, but counts as lost once there is a failure. Messages still flow after a
 /// failure. All functions are thread-safe.
 class Mesh {
  public:
@@ -78,8 +88,8 @@ class Mesh {
   void handle(Topic topic, std::function<void(Message)> handler);
   /// For topics with no handler. Throws if `peer` is gone or time is up; and on a failure, unless told not to.
   [[nodiscard]] Message receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure = false);
-  /// Collective and blocking; one at a time. Throws on a failure or after the timeout.
-  [[nodiscard]] std::vector<Bytes> all_gather(Bytes mine);
+  /// Collective and blocking; one at a time. Throws on a failure, after the timeout, or if the ranks' occasions differ.
+  [[nodiscard]] std::vector<Bytes> all_gather(Bytes mine, const Occasion& occasion = {});
 
   /// Runs `task` on the service thread.
   void post(std::function<void()> task);

@@ -24,12 +24,6 @@ struct ReceptionTable {
   std::map<std::string, SharedReception> by_key;
 };
 
-/// Never destroyed, since a process may exit with communicators alive.
-ReceptionTable& reception_table() {
-  static auto* const table = new ReceptionTable;
-  return *table;
-}
-
 /// A name may lead other machines to any address of this one, and so may an address that is not its own, such as a
 /// Kubernetes Service's.
 std::unique_ptr<Reception> open_launcher_reception(const Invitation& invitation, const Settings& settings) {
@@ -79,6 +73,7 @@ Reception::Reception(std::vector<FileDescriptor> listeners, const Invitation& in
       advice_{std::move(advice)},
       unused_until_{settings.timeout_ms < 0 ? -1 : std::max(settings.timeout_ms, Settings{}.timeout_ms)} {
   if (invitation.host_name.empty()) meanings_ = {invitation.address.at_port(0)};
+  hub_.set_refusal(Writer{}.put(invitation.job).take());
   for (FileDescriptor& listener : listeners) hub_.listen(std::move(listener), invitation.secret);
 }
 
@@ -266,8 +261,8 @@ void MeetingHost::announce_failure(const Invitation& invitation, const Settings&
 }
 
 void MeetingHost::hold(const Invitation& invitation, const Settings& settings) {
-  key_ = fmt::format("{} {} {} {}", ::getpid(), invitation.place(), invitation.secret.words[0], invitation.job);
-  ReceptionTable& table = reception_table();
+  key_ = fmt::format("{} {} {}", invitation.place(), invitation.secret.words[0], invitation.job);
+  auto& table = process_wide<ReceptionTable>();
   const std::lock_guard lock{table.mutex};
   // The entry comes first, since nothing may fail once the thread runs.
   SharedReception& shared = table.by_key[key_];
@@ -288,7 +283,7 @@ void MeetingHost::hold(const Invitation& invitation, const Settings& settings) {
 MeetingHost::~MeetingHost() {
   if (reception_ == nullptr) return;
   reception_->withdraw(this);
-  ReceptionTable& table = reception_table();
+  auto& table = process_wide<ReceptionTable>();
   const std::lock_guard lock{table.mutex};
   const auto found = table.by_key.find(key_);
   if (--found->second.holders > 0) return;

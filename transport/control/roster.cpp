@@ -1,6 +1,7 @@
 #include "transport/control/roster.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "base/log.hpp"
@@ -108,8 +109,8 @@ void Roster::take_news(ConnectionId connection, std::int32_t from, const Frame& 
     mark_left(read_rank(reader));
   } else if (frame.kind == FrameKind::kGoodbye) {
     drop_line(connection);
-    mark_left(from);
     const bool had_the_messages = reader.get<std::uint8_t>() != 0;
+    reader.get<std::uint8_t>() != 0 ? mark_exited(from) : mark_left(from);
     if (had_the_messages && peer(from).state == PeerState::kPresent) peer(from).state = PeerState::kLeft;
   }
 }
@@ -146,6 +147,11 @@ void Roster::mark_left(std::int32_t rank) {
   leavers_.push_back(rank);
 }
 
+void Roster::mark_exited(std::int32_t rank) {
+  peer(rank).exited = true;
+  failed_ ? mark_lost(rank, death_notice(rank)) : mark_gone(rank);
+}
+
 void Roster::mark_lost(std::int32_t rank, const std::string& text) {
   Peer& lost = peer(rank);
   if (rank == rank_ || lost.state == PeerState::kLost || lost.said_goodbye || parted_) return;
@@ -161,7 +167,7 @@ void Roster::mark_lost(std::int32_t rank, const std::string& text) {
 
 /// A rank that leaves tells its neighbours, who pass it on. If they were lost, nobody saw whether it went with them.
 bool Roster::probably_died(std::int32_t rank) const {
-  if (peer(rank).said_goodbye) return false;
+  if (peer(rank).said_goodbye || peer(rank).exited) return false;
   const auto neighbours = tree_neighbours(rank, size());
   return std::any_of(neighbours.begin(), neighbours.end(), [&](std::int32_t neighbour) {
     return neighbour == rank_ ? !peer(rank).met && !failed_ : peer(neighbour).state == PeerState::kLost;
@@ -195,6 +201,9 @@ void Roster::sound_alarm(FrameKind kind, const Bytes& body) {
 void Roster::spread(const Error& failure) {
   if (std::exchange(failed_, true) || parted_) return;
   sound_alarm(FrameKind::kFailure, encode_error(failure));
+  for (std::int32_t rank = 0; rank < size(); ++rank) {
+    if (peer(rank).exited) mark_lost(rank, death_notice(rank));
+  }
   keep_watch();
 }
 
@@ -227,11 +236,12 @@ bool Roster::news_is_out() const {
   });
 }
 
-void Roster::say_goodbye() {
+void Roster::say_goodbye(bool exits) {
   parted_ = true;
   for (const auto& [connection, line] : lines_) {
     const auto had_the_messages = static_cast<std::uint8_t>(peer(line.rank).outbound == connection);
-    hub_.send(connection, frame_of(FrameKind::kGoodbye, had_the_messages));
+    hub_.send(connection,
+              frame_of(FrameKind::kGoodbye, std::array{had_the_messages, static_cast<std::uint8_t>(exits)}));
   }
 }
 

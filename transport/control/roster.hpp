@@ -39,7 +39,8 @@ class Roster {
   void spread(const Error& failure);
   /// Whether every watched rank knows of the failure, if there is one, so that this rank may leave.
   [[nodiscard]] bool news_is_out() const;
-  void say_goodbye();
+  /// `exits` says that the process ends without having destroyed the communicator.
+  void say_goodbye(bool exits);
 
  private:
   struct Peer {
@@ -49,6 +50,8 @@ class Roster {
     bool met = false;
     bool gone = false;  ///< Set before `state`, which waits for messages on their way.
     bool said_goodbye = false;
+    bool exited =
+        false;  ///< Its goodbye came as its process ended. That fails nothing, but it is lost after a failure.
     bool knows_failure = false;
     bool bridged = false;  ///< Its neighbours are watched in its place.
   };
@@ -69,6 +72,7 @@ class Roster {
   void drop_line(ConnectionId connection);
   void mark_gone(std::int32_t rank);
   void mark_left(std::int32_t rank);
+  void mark_exited(std::int32_t rank);
   void mark_lost(std::int32_t rank, const std::string& text);
   void sound_alarm(FrameKind kind, const Bytes& body);
   void note_failure(const Error& error);

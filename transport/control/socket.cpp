@@ -116,7 +116,10 @@ Dialled dial_locally(std::uint64_t name) {
   while (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
     if (errno != EINTR) return {.error = errno};
   }
-  ::fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  if (::fcntl(socket.get(), F_SETFL, O_NONBLOCK) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot make a socket non-blocking ({}); allow fcntl in this sandbox",
+         describe_errno(errno));
+  }
   return {std::move(socket)};
 }
 

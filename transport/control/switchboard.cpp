@@ -1,6 +1,8 @@
 #include "transport/control/switchboard.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <set>
 
 #include "base/log.hpp"
 #include "base/thread.hpp"
@@ -11,16 +13,59 @@ namespace {
 constexpr auto kTickPeriod = std::chrono::milliseconds{50};
 constexpr int kLeaveStepMs = 1000;
 
+struct RunningBoards {
+  std::mutex mutex;
+  std::set<Switchboard*> all;
+};
+
+std::atomic<bool> exits_cleanly = false;
+
+/// A library's destructor runs after the program's exit handlers, which may still make calls. Any other status than 0
+/// means that the program has failed, and its peers should hear so at once.
+[[gnu::destructor]] void leave_at_exit() {
+  if (exits_cleanly) Switchboard::leave_all();
+}
+
 }  // namespace
+
+void Switchboard::leave_all() {
+  RunningBoards* boards = nullptr;
+  try {
+    boards = &process_wide<RunningBoards>();
+  } catch (const std::bad_alloc&) {
+    return;  // Then there was none.
+  }
+  const std::lock_guard boards_lock{boards->mutex};
+  for (Switchboard* board : boards->all) {
+    const Lock lock{board->mutex_};
+    board->leaving_ = board->exiting_ = true;
+    board->hub_.wake();
+  }
+  // Bounded, since exit() may have been called on a service thread, by a signal handler or a callback.
+  const Deadline deadline{3 * kLeaveStepMs};
+  for (Switchboard* board : boards->all) {
+    Lock lock{board->mutex_};
+    while (!board->has_left_ && !deadline.passed()) board->changed_.wait_for(lock, deadline.nap());
+  }
+}
 
 Switchboard::Switchboard(const Ticket& ticket, const Settings& settings, Failure& failure)
     : rank_{ticket.rank},
       failure_{failure},
       hub_{partition_patience_ms(settings.timeout_ms), kLargestFrame},
-      roster_{hub_, ticket.rank, ticket.size} {}
+      roster_{hub_, ticket.rank, ticket.size} {
+  const bool has_id =
+      std::any_of(std::begin(ticket.id.bytes), std::end(ticket.id.bytes), [](auto b) { return b != 0; });
+  if (ticket.size != 1 || has_id) invitation_ = Invitation::decode(ticket.id);
+}
 
 Switchboard::~Switchboard() {
   if (!thread_.joinable()) return;
+  {
+    auto& boards = process_wide<RunningBoards>();
+    const std::lock_guard lock{boards.mutex};
+    boards.all.erase(this);
+  }
   stop_handlers();
   {
     const Lock lock{mutex_};
@@ -31,15 +76,12 @@ Switchboard::~Switchboard() {
 }
 
 void Switchboard::start(const Ticket& ticket, const Settings& settings, Deadline deadline) {
-  const bool has_id =
-      std::any_of(std::begin(ticket.id.bytes), std::end(ticket.id.bytes), [](auto b) { return b != 0; });
-  if (ticket.size == 1 && !has_id) {
+  if (!invitation_) {
     admission_.identity = random_word();
     deliver(kCardsTopic, {0, Writer{}.put(Card{}).take()});
   } else {
-    const Invitation invitation = Invitation::decode(ticket.id);
-    answers_questions_ = invitation.from_launcher;
-    if (ticket.hosts_meeting) host_.emplace(invitation, settings);
+    answers_questions_ = invitation_->from_launcher;
+    if (ticket.hosts_meeting) host_.emplace(*invitation_, settings);
     Arrival arrival = arrive(hub_, ticket, settings, failure_, deadline);
     admission_ = arrival.admission;
     address_ = arrival.address;
@@ -49,8 +91,12 @@ void Switchboard::start(const Ticket& ticket, const Settings& settings, Deadline
     hub_.listen(std::move(arrival.local_listener), admission_.secret);
   }
   subscription_.emplace(failure_, [this](const Error& error) { tell_of_failure(error); });
+  [[maybe_unused]] static const int once = ::on_exit([](int status, void*) { exits_cleanly = status == 0; }, nullptr);
+  auto& boards = process_wide<RunningBoards>();
+  const std::lock_guard boards_lock{boards.mutex};
   const Lock lock{mutex_};
   thread_ = start_thread("tutti-control", [this] { serve(); });
+  boards.all.insert(this);
 }
 
 void Switchboard::set_cards(std::vector<Card> cards) {
@@ -137,7 +183,7 @@ std::optional<Message> Switchboard::receive(std::int32_t peer, Topic topic, Dead
     if (deadline.passed()) return std::nullopt;
     // The tree may be in pieces, if ranks have left; a connection shows at first hand whether the peer is there.
     if (peer != rank_ && topic < Topic::kCount) roster_.connect(peer);
-    changed_.wait_until(lock, std::min(deadline.end(), Clock::now() + std::chrono::hours{1}));
+    changed_.wait_for(lock, deadline.nap());
   }
 }
 
@@ -177,12 +223,14 @@ void Switchboard::serve() {
     turn(lock, callbacks_.jobs.empty() ? static_cast<int>(std::max<std::int64_t>(until_tick, 0)) : 0);
   }
   leave(lock);
+  has_left_ = true;
+  changed_.notify_all();
 }
 
 void Switchboard::leave(Lock& lock) {
   for (const Deadline limit{kLeaveStepMs}; !roster_.news_is_out() && !limit.passed();) turn(lock, 10);
   try {
-    roster_.say_goodbye();
+    roster_.say_goodbye(exiting_);
   } catch (...) {
     log(TUTTI_LOG_WARN, rank_, "cannot say goodbye: {}", current_error().what());
   }

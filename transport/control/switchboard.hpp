@@ -3,6 +3,7 @@
 #include <array>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -45,6 +46,10 @@ class Switchboard {
   void on_report(std::function<std::string()> report);
   void stop_handlers();
 
+  /// Makes all of the process's ranks leave, as it exits. Their peers may still be finishing calls that these have
+  /// finished, and must not take the end of the process for a death.
+  static void leave_all();
+
  private:
   /// A task, or else a message for its topic's handler.
   struct Job {
@@ -56,7 +61,7 @@ class Switchboard {
     std::array<std::shared_ptr<std::function<void(Message)>>, kAllTopics> handlers;
     std::vector<std::function<void()>> ticks;
     std::function<std::string()> report;
-    std::deque<Job> jobs;
+    std::list<Job> jobs;  // An empty list, unlike a deque, needs no memory, and stop_handlers() must not fail.
   };
   using Lock = std::unique_lock<std::mutex>;
 
@@ -72,6 +77,7 @@ class Switchboard {
 
   std::int32_t rank_;
   Failure& failure_;
+  std::optional<Invitation> invitation_;  // None for a rank that is alone and has no id.
   std::optional<MeetingHost> host_;
   Admission admission_;
   Address address_;
@@ -92,6 +98,8 @@ class Switchboard {
   bool job_running_ = false;
   bool handlers_stopped_ = false;
   bool leaving_ = false;
+  bool exiting_ = false;
+  bool has_left_ = false;
 
   std::optional<Failure::Subscription> subscription_;
   std::thread thread_;

@@ -35,6 +35,10 @@ class Links::State {
  public:
   explicit State(Site site) : site_{std::move(site)}, rank_{site_.mesh->rank()}, gpu_arena_{site_.gpu} {
     prepare_gpu_direct();
+  }
+
+  /// Gives the mesh its handlers, so it must live until those are stopped, even if this throws.
+  void serve() {
     site_.mesh->handle(Topic::kLinks, [this](Message message) { receive(std::move(message)); });
     site_.mesh->on_tick([this] { notice_departures(); });
   }
@@ -202,7 +206,7 @@ void Links::State::await(const std::vector<Link*>& links) {
              "rank {} did not answer rank {} within {} ms; check that it runs, or raise timeout_ms", link->key.peer,
              rank_, site_.settings->timeout_ms);
       }
-      changed_.wait_until(lock, deadline.end());
+      changed_.wait_for(lock, deadline.nap());
     }
   }
 }
@@ -407,7 +411,16 @@ std::vector<LinkEnd> Links::State::connected() const {
   return ends;
 }
 
-Links::Links(const Site& site) : state_{std::make_unique<State>(site)} {}
+Links::Links(const Site& site) : state_{std::make_unique<State>(site)} {
+  try {
+    state_->serve();
+  } catch (...) {
+    site.mesh->stop_handlers();
+    state_->close();
+    throw;
+  }
+}
+
 Links::~Links() = default;
 
 void Links::connect(std::span<LinkEnd> ends) { state_->connect(ends, 0); }

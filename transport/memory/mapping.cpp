@@ -153,6 +153,7 @@ void AddressRange::map(std::size_t offset, const Backing& memory) {
   }
   const MemoryScope scope{*gpu_};
   const std::lock_guard lock{mapping_mutex};
+  gpu_mappings_.reserve(gpu_mappings_.size() + 1);
   device::check(device::driver().mem_map(device::address_of(base_ + offset), memory.bytes_, 0, memory.allocation_, 0),
                 "map GPU memory");
   gpu_mappings_.emplace_back(offset, memory.bytes_);

@@ -19,11 +19,6 @@ struct RegionTable {
   std::map<std::uint64_t, std::weak_ptr<Region>> by_id;
 };
 
-RegionTable& region_table() {
-  static auto* const table = new RegionTable;  // Never destroyed: links may outlive static objects.
-  return *table;
-}
-
 }  // namespace
 
 std::shared_ptr<Region> Region::create(const std::shared_ptr<device::Gpu>& gpu, std::size_t bytes) {
@@ -35,7 +30,7 @@ std::shared_ptr<Region> Region::create(const std::shared_ptr<device::Gpu>& gpu, 
 }
 
 std::shared_ptr<Region> Region::attach(const std::shared_ptr<device::Gpu>& gpu, Name name) {
-  RegionTable& table = region_table();
+  auto& table = process_wide<RegionTable>();
   const std::lock_guard lock{table.mutex};
   std::erase_if(table.by_id, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<Region> region = table.by_id[name.id].lock();
@@ -44,7 +39,7 @@ std::shared_ptr<Region> Region::attach(const std::shared_ptr<device::Gpu>& gpu, 
 }
 
 std::shared_ptr<Region> Region::find(std::uint64_t id) {
-  RegionTable& table = region_table();
+  auto& table = process_wide<RegionTable>();
   const std::lock_guard lock{table.mutex};
   const auto found = table.by_id.find(id);
   return found == table.by_id.end() ? nullptr : found->second.lock();
@@ -108,8 +103,9 @@ std::byte* Region::pin(std::size_t offset, std::size_t bytes, const std::shared_
   const device::ContextScope scope{user->context()};
   const device::RelaxedCapture relaxed;
   if (!pinned_.contains(offset)) {
+    decltype(pinned_) entry{{offset, user}};  // Made first, so that nothing can fail once the memory is pinned.
     device::check(device::driver().mem_host_register(base() + offset, bytes, kPortableAndMapped), "pin host queues");
-    pinned_[offset] = user;
+    pinned_.merge(entry);
   }
   device::Address address = 0;
   device::check(device::driver().mem_host_get_device_pointer(&address, base() + offset, 0), "map host queues");

@@ -64,9 +64,9 @@ struct WindowShare {
 };
 
 template <typename T>
-std::vector<T> gather_values(Mesh& mesh, const T& own) {
+std::vector<T> gather_values(Mesh& mesh, const T& own, const Occasion& occasion) {
   std::vector<T> values;
-  for (const Bytes& body : mesh.all_gather(Writer{}.put(own).take())) values.push_back(Reader{body}.get<T>());
+  for (const Bytes& body : mesh.all_gather(Writer{}.put(own).take(), occasion)) values.push_back(Reader{body}.get<T>());
   return values;
 }
 
@@ -90,8 +90,8 @@ void* allocate_shareable(const std::shared_ptr<device::Gpu>& gpu, std::size_t by
   return data;
 }
 
-void free_shareable(void* data) {
-  if (data == nullptr) return;
+std::shared_ptr<const void> free_shareable(void* data) {
+  if (data == nullptr) return nullptr;
   ShareableTable& table = shareable_table();
   std::unique_lock lock{table.mutex};
   const auto entry = table.by_address.extract(device::address_of(data));
@@ -100,6 +100,7 @@ void free_shareable(void* data) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "{:#x} is not from tutti_mem_alloc, or is free already; free each pointer once",
          device::address_of(data));
   }
+  return entry.mapped();
 }
 
 struct Window::State {
@@ -159,7 +160,8 @@ bool Window::State::map_all(const Site& site, const std::vector<WindowShare>& sh
   return mapped;
 }
 
-Window::Window(const Site& site, void* data, std::size_t bytes) : state_{std::make_unique<State>()} {
+Window::Window(const Site& site, void* data, std::size_t bytes, const Occasion& occasion)
+    : state_{std::make_unique<State>()} {
   State& state = *state_;
   state.data = device::address_of(data);
   state.bytes = bytes;
@@ -168,7 +170,7 @@ Window::Window(const Site& site, void* data, std::size_t bytes) : state_{std::ma
   if (state.own != nullptr) {
     own = {device::address_of(origin()), state.own->memory.bytes(), bytes, window_is_mappable(site, state.own->memory)};
   }
-  const std::vector<WindowShare> shares = gather_values(*site.mesh, own);
+  const std::vector<WindowShare> shares = gather_values(*site.mesh, own, occasion);
   bool mappable = true;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     if (shares[rank].origin == 0) {
@@ -182,7 +184,7 @@ Window::Window(const Site& site, void* data, std::size_t bytes) : state_{std::ma
     state.stride = std::max<std::size_t>(state.stride, shares[rank].mapped_bytes);
   }
   if (!mappable) return;
-  const auto outcomes = gather_values<std::uint8_t>(*site.mesh, state.map_all(site, shares) ? 1 : 0);
+  const auto outcomes = gather_values<std::uint8_t>(*site.mesh, state.map_all(site, shares) ? 1 : 0, occasion);
   if (std::find(outcomes.begin(), outcomes.end(), 0) != outcomes.end()) {
     state.view.reset();
     state.grants.clear();

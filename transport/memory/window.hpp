@@ -9,13 +9,14 @@ namespace tutti::transport {
 
 /// Memory that other processes can map: on `gpu`, or on the host if that is null. Process-wide and thread-safe.
 [[nodiscard]] void* allocate_shareable(const std::shared_ptr<device::Gpu>& gpu, std::size_t bytes);
-void free_shareable(void* data);
+/// The memory goes with the result, and with the last window on it. Unmapping it waits for the GPU's kernels.
+std::shared_ptr<const void> free_shareable(void* data);
 
 /// All ranks' registered ranges, mapped side by side for this rank's home.
 class Window {
  public:
   /// Collective and blocking. A bad range on one rank is an error on all, and leaves the communicator usable.
-  Window(const Site& site, void* data, std::size_t bytes);
+  Window(const Site& site, void* data, std::size_t bytes, const Occasion& occasion = {});
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
   /// Needs no other rank, and touches nothing of the site but the GPU.

@@ -1,31 +1,19 @@
 #include "transport/network/exit_hook.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <atomic>
 #include <condition_variable>
 #include <cstdlib>
-#include <memory>
 #include <mutex>
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/process.hpp"
 
 namespace tutti::transport {
 
-/// The hooks of one process. It is never freed, since it is used while static objects are destroyed.
+/// The hooks of one process.
 class ExitHook::List {
  public:
-  static List& own() {
-    for (List* list = newest_;;) {
-      if (list != nullptr && list->process_ == ::getpid()) return *list;
-      auto fresh = std::make_unique<List>();
-      fresh->inherited_ = list;
-      if (newest_.compare_exchange_strong(list, fresh.get())) return *fresh.release();
-    }
-  }
-
   void add(ExitHook& hook) {
     const std::lock_guard lock{mutex_};
     if (halted_) refuse();
@@ -57,18 +45,14 @@ class ExitHook::List {
     }
   }
 
-  /// A forked child leaves its parent's list alone, whose lock a thread that the child lacks may hold.
-  static void run(void (List::*step)()) noexcept {
-    if (List* list = newest_; list != nullptr && list->process_ == ::getpid()) (list->*step)();
+  static void run(void (List::*step)()) noexcept try {
+    (process_wide<List>().*step)();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the process is ending, and nobody is left to tell.
   }
 
  private:
   static bool is_armed(const ExitHook* hook) { return hook->steps_.halt != nullptr; }
 
-  static inline std::atomic<List*> newest_{nullptr};
-
-  pid_t process_ = ::getpid();
-  List* inherited_ = nullptr;  // Keeps it from counting as a leak.
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<ExitHook*> hooks_;
@@ -83,7 +67,7 @@ namespace {
 
 }  // namespace
 
-ExitHook::ExitHook() : list_{List::own()} { list_.add(*this); }
+ExitHook::ExitHook() : list_{process_wide<List>()} { list_.add(*this); }
 
 void ExitHook::refuse() {
   fail(TUTTI_ERROR_ABORTED,

@@ -126,8 +126,10 @@ std::shared_ptr<const Hardware> Hardware::from_xml(const std::string& path, cons
   [[maybe_unused]] static hwloc_topology* const volatile keeps_plugins = start_hwloc(false).release();
   const HwlocTree tree = start_hwloc(true);
   if (hwloc_topology_set_xml(tree.get(), path.c_str()) != 0 || hwloc_topology_load(tree.get()) != 0) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} '{}' is not an hwloc XML file; make one with 'lstopo --of xml'", origin,
-         path);
+    fail(TUTTI_ERROR_INVALID_ARGUMENT,
+         "{} '{}' is not an hwloc XML file; make one with 'lstopo --of xml', and keep it in UTF-8 with LF line ends "
+         "and no byte order mark",
+         origin, path);
   }
   return read_hardware(tree.get());
 }

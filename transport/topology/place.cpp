@@ -125,6 +125,7 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
   place.context = device::address_of(gpu->context());
   place.under_mps = gpu->under_mps();
   place.multiprocessors = gpu->multiprocessors();
+  place.gpu_blocks = settings.gpu_blocks;
   place.peer_access = settings.peer_access;
   place.peer_slots = settings.peer_slots;
   if (settings.peer_access) place.peers = find_peer_gpus(*gpu);
@@ -136,6 +137,7 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
 
 void Place::write(Writer& writer) const {
   writer.put(machine).put(process).put(on_gpu).put(gpu).put(context).put(under_mps).put(multiprocessors);
+  writer.put(gpu_clients).put(gpu_blocks);
   writer.put(numa_node)
       .put(cores)
       .put(cpus)
@@ -157,7 +159,7 @@ Place Place::read(Reader& reader) {
      ...);
   };
   get(place.machine, place.process, place.on_gpu, place.gpu, place.context, place.under_mps, place.multiprocessors);
-  get(place.numa_node, place.cores, place.cpus);
+  get(place.gpu_clients, place.gpu_blocks, place.numa_node, place.cores, place.cpus);
   place.nic = reader.get_text();
   get(place.nic_gigabits, place.gpu_direct, place.package, place.pci_switch, place.pci_address);
   get(place.peer_access, place.peer_slots, place.nvswitch);

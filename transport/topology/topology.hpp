@@ -32,6 +32,8 @@ struct Place {
   std::uint64_t context = 0;  ///< Tells contexts apart within a process.
   bool under_mps = false;
   std::int32_t multiprocessors = 0;
+  std::uint32_t gpu_clients = 1;  ///< As GpuCensus counts them.
+  std::uint32_t gpu_blocks = 0;   ///< TUTTI_GPU_BLOCKS.
   std::int32_t numa_node = -1;
   std::int32_t cores = 1;  ///< CPUs that the machine's ranks have among them, as far as this rank can tell.
   std::string nic;         ///< The nearest active RDMA port, such as "mlx5_0:1"; or empty.

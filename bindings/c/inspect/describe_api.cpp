@@ -150,6 +150,8 @@ Document system_document(const Settings& settings, const core::Registry& registr
   for (const auto& module : registry.modules()) system["modules"].push_back(module_document(*module));
   for (std::size_t i = 0; registry.refusal(i) != nullptr; ++i) system["refused_modules"].push_back(registry.refusal(i));
   for (const std::string& warning : registry.warnings()) system["warnings"].push_back(warning);
+  for (const std::string& name : settings.ignored)
+    system["warnings"].push_back(fmt::format("{} is not one of Tutti's settings, and is ignored", name));
   if (!settings.algorithm.empty() && !is_loaded(settings.algorithm, registry.modules())) {
     system["warnings"].push_back(fmt::format(
         "TUTTI_ALGORITHM is \"{}\", which no loaded module has, so no job would start; mend it or load the module",

@@ -1,0 +1,53 @@
+/// @file
+/// What outlives `main`, and what a forked child inherits. A child has copies of its parent's handles, but not the
+/// threads behind them, and it shares their sockets and queues with the parent.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+namespace tutti {
+
+/// Remembers the process that made an object.
+class Origin {
+ public:
+  /// Whether this process has the object only because it was forked from that one.
+  [[nodiscard]] bool inherited() const noexcept { return forks_ != forks_so_far.load(std::memory_order_relaxed); }
+  /// Refuses the use of an inherited handle. `what` names its kind.
+  void require_own(const char* what) const {
+    if (inherited()) refuse(what);
+  }
+
+  /// Forks between the process that loaded the library and this one.
+  static std::atomic<std::uint32_t> forks_so_far;
+
+ private:
+  [[noreturn]] static void refuse(const char* what);
+
+  std::uint32_t forks_ = forks_so_far.load(std::memory_order_relaxed);
+};
+
+/// The process's one `T`. It is never destroyed, since exit handlers and the library's threads may still need it. A
+/// forked child gets a new one: the parent's may be locked, and describes the parent's communicators.
+template <typename T>
+[[nodiscard]] T& process_wide() {
+  struct Slot {
+    T value{};
+    Origin origin;
+    Slot* of_parent = nullptr;  // Keeps leak checkers quiet.
+  };
+  static std::atomic<Slot*> latest = nullptr;
+  Slot* slot = latest.load(std::memory_order_acquire);
+  while (slot == nullptr || slot->origin.inherited()) {
+    auto fresh = std::make_unique<Slot>();
+    fresh->of_parent = slot;
+    if (latest.compare_exchange_strong(slot, fresh.get())) slot = fresh.release();
+  }
+  return slot->value;
+}
+
+/// Makes forked children close their copy of a descriptor, or no longer.
+void close_in_children(int descriptor, bool closes) noexcept;
+
+}  // namespace tutti

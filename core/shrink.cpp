@@ -1,0 +1,119 @@
+#include "core/shrink.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "transport/control/wire.hpp"
+
+namespace tutti::core {
+namespace {
+
+std::string describe_lost(const Shrinker::Ranks& lost) {
+  constexpr std::size_t kMostShown = 32;
+  const std::span shown{lost.data(), std::min(lost.size(), kMostShown)};
+  return fmt::format("[{}{}]", fmt::join(shown, ", "), shown.size() < lost.size() ? ", ..." : "");
+}
+
+}  // namespace
+
+void Shrinker::start() {
+  mesh_.handle(transport::Topic::kShrink, [this](const transport::Message& message) { receive(message); });
+}
+
+void Shrinker::send(std::int32_t peer, Kind kind, const Proposal& about, const Bytes& body) {
+  Writer writer;
+  writer.put(kind).put(about.attempt).put_bytes(body);
+  for (const std::int32_t rank : about.lost) writer.put(rank);
+  mesh_.send(peer, transport::Topic::kShrink, writer.take());
+}
+
+void Shrinker::receive(const transport::Message& message) {
+  const std::lock_guard lock{mutex_};
+  changed_.notify_all();
+  try {
+    Reader reader{message.body};
+    const auto kind = reader.get<Kind>();
+    Proposal about{reader.get<std::uint32_t>()};
+    const auto body = reader.get_bytes();
+    while (!reader.empty()) about.lost.push_back(reader.get<std::int32_t>());
+
+    if (kind == Kind::kProposal) return judge(message.from, proposals_[message.from] = std::move(about));
+    // An answer names the list that it is about, which tells it from one to an earlier shrink.
+    const bool is_current = waiting_ && about.lost == own_.lost;
+    if (kind == Kind::kInvitation) {
+      if (is_current) invitation_ = Reader{body}.get<tutti_id_t>();
+      return;
+    }
+    const auto theirs = proposals_.find(message.from);
+    if (theirs != proposals_.end() && theirs->second.lost == about.lost) proposals_.erase(theirs);
+    if (is_current && about.attempt >= own_.attempt && !error_) error_ = transport::decode_error(body);
+  } catch (...) {
+    if (!error_) error_ = current_error();  // The communicator may have failed already, so nobody would hear it there.
+    throw;
+  }
+}
+
+void Shrinker::judge(std::int32_t peer, const Proposal& theirs) {
+  if (own_.attempt == 0 || theirs.lost == own_.lost) return;
+  const bool is_left_out = std::ranges::binary_search(own_.lost, peer);
+  // This rank's next shrink may well agree.
+  if (theirs.attempt > own_.attempt || (!waiting_ && !is_left_out)) return;
+  const Error error{TUTTI_ERROR_MISMATCH,
+                    fmt::format("rank {} shrinks without the ranks {}, but rank {} without {}; give every survivor the "
+                                "same list",
+                                mesh_.rank(), describe_lost(own_.lost), peer, describe_lost(theirs.lost))};
+  send(peer, Kind::kFailure, theirs, transport::encode_error(error));
+  // The survivors can do without a rank that they have left out, whatever it thinks.
+  if (!is_left_out && theirs.attempt == own_.attempt && !error_) error_ = error;
+}
+
+void Shrinker::await(std::unique_lock<std::mutex>& lock, std::int32_t peer, const Deadline& deadline,
+                     const std::function<bool()>& has_answered) {
+  while (!has_answered()) {
+    if (error_) throw Error{*error_};
+    if (mesh_.state_of(peer) != transport::PeerState::kPresent) {
+      fail(TUTTI_ERROR_PEER_LOST, "rank {} is gone too, so it cannot join the shrink; shrink again without it", peer);
+    }
+    if (deadline.passed()) {
+      fail(TUTTI_ERROR_TIMEOUT,
+           "rank {} did not join the shrink in time; call it on every survivor, or name that rank as lost too", peer);
+    }
+    changed_.wait_for(lock, std::min<Clock::duration>(deadline.nap(), std::chrono::milliseconds{20}));
+  }
+}
+
+tutti_id_t Shrinker::meet(const Ranks& lost, const Ranks& survivors, const Deadline& deadline,
+                          const std::function<tutti_id_t()>& open) {
+  const bool leads = survivors.front() == mesh_.rank();
+  const std::span partners = leads ? std::span{survivors}.subspan(1) : std::span{survivors}.first(1);
+  std::unique_lock lock{mutex_};
+  own_ = {own_.attempt + 1, lost};
+  invitation_.reset();
+  error_.reset();
+  waiting_ = true;
+  try {
+    for (const std::int32_t partner : partners) send(partner, Kind::kProposal, own_);
+    for (const auto& [peer, theirs] : proposals_) judge(peer, theirs);
+    for (const std::int32_t partner : partners) {
+      await(lock, partner, deadline, [&] {
+        const auto theirs = proposals_.find(partner);
+        return leads ? theirs != proposals_.end() && theirs->second.lost == lost : invitation_.has_value();
+      });
+    }
+    const tutti_id_t id = invitation_ ? *invitation_ : open();
+    for (const std::int32_t partner : partners) {
+      proposals_.erase(partner);
+      if (leads) send(partner, Kind::kInvitation, own_, Writer{}.put(id).take());
+    }
+    waiting_ = false;
+    return id;
+  } catch (...) {
+    waiting_ = false;
+    const Bytes error = transport::encode_error(current_error());
+    for (const std::int32_t partner : partners) send(partner, Kind::kFailure, own_, error);
+    throw;
+  }
+}
+
+}  // namespace tutti::core
