@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include <numeric>
+
 #include "tests/support/exchange.hpp"
 
 using namespace tutti::test;
@@ -134,6 +136,24 @@ TEST_CASE("a group refuses the call after its limit" * doctest::test_suite("larg
       expect_ok(tutti_send(comm, nullptr, 0, TUTTI_U8, 0, &options, nullptr));
     expect_error(tutti_send(comm, nullptr, 0, TUTTI_U8, 0, &options, nullptr), kInvalid, {"1048576"});
     expect_ok(tutti_group_discard(options.group));
+  });
+}
+
+TEST_CASE("an in-place reduce-scatter-v is right when its send blocks overlap") {
+  run_ranks({2}, [](const Rank& rank) {
+    constexpr std::size_t kCount = 400'000;
+    constexpr std::array kCounts{kCount, kCount};
+    constexpr std::array kOffsets{std::size_t{0}, kCount / 2};
+    const Comm comm{rank};
+    Buffer buffer{home_memory(rank.world), 8 * kCount};
+    std::vector<std::uint32_t> values(2 * kCount);
+    std::iota(values.begin(), values.end(), 1);
+    buffer.store(values);
+    const std::size_t own = kOffsets.at(rank.index);
+    expect_ok(tutti_reduce_scatter_v(comm, buffer.data(), kCounts.data(), kOffsets.data(), buffer.data() + (4 * own),
+                                     TUTTI_U32, TUTTI_SUM, nullptr, nullptr));
+    for (std::size_t i = own; i < own + kCount; ++i) values[i] *= 2;
+    expect(buffer.load<std::uint32_t>(values.size()) == values, "the sums of the blocks as they were given");
   });
 }
 

@@ -1,4 +1,4 @@
-test_collectives = executable('test_collectives', 'all_reduce.cpp', 'arguments.cpp', 'arithmetic.cpp',
+test_collectives = executable('test_collectives', 'all_reduce.cpp', 'arguments.cpp', 'arithmetic.cpp', 'caches.cpp',
                               'communicators.cpp', 'groups.cpp', 'matrices.cpp', 'modules.cpp', 'property.cpp',
                               'requests.cpp', dependencies: harness_dep, override_options: suite_options)
 

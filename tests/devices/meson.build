@@ -1,5 +1,6 @@
-test_devices = executable('test_devices', 'dispatch.cpp', 'dynamic.cpp', 'graphs.cpp', 'links.cpp', 'memory_kinds.cpp',
-                          'sharing.cpp', 'streams.cpp', dependencies: harness_dep, override_options: suite_options)
+test_devices = executable('test_devices', 'blocks.cpp', 'dispatch.cpp', 'dynamic.cpp', 'graphs.cpp', 'links.cpp',
+                          'memory_kinds.cpp', 'order.cpp', 'sharing.cpp', 'streams.cpp',
+                          dependencies: harness_dep, override_options: suite_options)
 test_late_load = executable('test_late_load', 'late_load.cpp', dependencies: [doctest_main_dep, internal],
                             override_options: suite_options)
 
@@ -10,7 +11,10 @@ test('late load', test_late_load, depends: [libtutti, bundled_modules])
 in_processes = on_fake_gpu + 'TEST_LAUNCH=processes'
 test('devices on a fake GPU', test_devices, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu)
 test('devices under fake MPS', test_devices, depends: fake_gpu_needs, timeout: 600, env: in_processes + 'FAKE_MPS=1',
-     args: ['--test-suite=streams,graphs,sharing'])
+     args: ['--test-suite=streams,graphs,sharing,order,blocks'])
 test('devices in phases on a fake GPU', test_devices, depends: fake_gpu_needs, timeout: 600, env: in_processes,
      args: ['--test-suite=streams,graphs'])
+test('graphs on a fake driver from before CUDA 12.3', test_devices, depends: bundled_modules + old_fake_driver,
+     timeout: 600, env: ['TEST_HOME=gpu', 'TUTTI_CUDA_DRIVER=' + old_fake_driver.full_path()],
+     args: ['--test-suite=graphs,order'])
 test('late load on a fake GPU', test_late_load, depends: fake_gpu_needs + libtutti, env: on_fake_gpu)

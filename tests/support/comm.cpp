@@ -30,9 +30,11 @@ Comm::~Comm() {
   if (tutti_comm_destroy(handle_) != TUTTI_OK) record_failure(tutti_last_error());
 }
 
-void Comm::destroy() {
+void Comm::destroy() { expect_ok(tutti_comm_destroy(release())); }
+
+tutti_comm_t* Comm::release() {
   std::erase(live_comms, handle_);
-  expect_ok(tutti_comm_destroy(std::exchange(handle_, nullptr)));
+  return std::exchange(handle_, nullptr);
 }
 
 tutti_id_t Comm::share_id(const Rank& rank) {

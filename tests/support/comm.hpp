@@ -42,6 +42,8 @@ class Comm {
   [[nodiscard]] tutti_call_info_t last_call() const;
   [[nodiscard]] std::string failure_text() const;
   void destroy();
+  /// Gives up the handle, for a test that destroys it elsewhere or never.
+  [[nodiscard]] tutti_comm_t* release();
 
  private:
   tutti_comm_t* handle_ = nullptr;

@@ -45,7 +45,10 @@ struct Order {
 
 [[noreturn]] void serve_jobs(int socket) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (Job job{}; take(socket, job); put(socket, true)) run_job(job);
+  for (Job job{}; take(socket, job); put(socket, true)) {
+    run_job(job);
+    if (job.rank.world.exits) break;
+  }
   std::exit(EXIT_SUCCESS);  // Not _exit: the sanitizers report here.
 }
 
@@ -175,9 +178,8 @@ void Workers::await(const World& world) {
         blame(rank, fmt::format("it hangs after {} s", world.seconds));
       } else if (!take(running[rank].fd, done)) {
         const int status = reap(workers_[rank]);
-        if (rank != world.mortal || !WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL) {
-          blame(rank, describe_end(status));
-        }
+        const bool killed = rank == world.mortal && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+        if (!killed && (!world.exits || status != 0)) blame(rank, describe_end(status));
         board().seats[rank].gone = true;
       }
       running[rank].fd = -1;
