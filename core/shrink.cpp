@@ -38,39 +38,54 @@ void Shrinker::receive(const transport::Message& message) {
     const auto body = reader.get_bytes();
     while (!reader.empty()) about.lost.push_back(reader.get<std::int32_t>());
 
-    if (kind == Kind::kProposal) return judge(message.from, proposals_[message.from] = std::move(about));
-    // An answer names the list that it is about, which tells it from one to an earlier shrink.
-    const bool is_current = waiting_ && about.lost == own_.lost;
-    if (kind == Kind::kInvitation) {
-      if (is_current) invitation_ = Reader{body}.get<tutti_id_t>();
+    if (kind == Kind::kProposal) {
+      if (answer(message.from, proposals_[message.from] = std::move(about))) proposals_.erase(message.from);
       return;
     }
+    // The list and the number tell an answer from one to an earlier shrink.
+    const bool is_current = waiting_ && !error_ && about.lost == own_.lost;
+    if (kind == Kind::kAcceptance && is_current && about.attempt == own_.attempt) accepted_.insert(message.from);
+    if (kind == Kind::kInvitation && is_current) invitation_ = Reader{body}.get<tutti_id_t>();
+    if (kind != Kind::kFailure) return;
     const auto theirs = proposals_.find(message.from);
     if (theirs != proposals_.end() && theirs->second.lost == about.lost) proposals_.erase(theirs);
-    if (is_current && about.attempt >= own_.attempt && !error_) error_ = transport::decode_error(body);
+    if (is_current && about.attempt >= own_.attempt) error_ = transport::decode_error(body);
   } catch (...) {
     if (!error_) error_ = current_error();  // The communicator may have failed already, so nobody would hear it there.
     throw;
   }
 }
 
-void Shrinker::judge(std::int32_t peer, const Proposal& theirs) {
-  if (own_.attempt == 0 || theirs.lost == own_.lost) return;
-  const bool is_left_out = std::ranges::binary_search(own_.lost, peer);
+bool Shrinker::answer(std::int32_t peer, const Proposal& theirs) {
+  const bool leads = leader_ == mesh_.rank();
+  const bool is_open = waiting_ && !error_;
+  if (is_open && theirs.lost == own_.lost) {
+    if (leads) return true;
+    own_.attempt = theirs.attempt;  // Ranks may have tried different numbers of times.
+    send(peer, Kind::kAcceptance, theirs);
+    return true;
+  }
   // This rank's next shrink may well agree.
-  if (theirs.attempt > own_.attempt || (!waiting_ && !is_left_out)) return;
+  if (theirs.attempt > own_.attempt) return false;
+  if (theirs.lost == own_.lost) {
+    if (leads && error_) send(peer, Kind::kFailure, theirs, transport::encode_error(*error_));  // It has come late.
+    return leads && error_;
+  }
+  const bool is_left_out = std::ranges::binary_search(own_.lost, peer);
+  if (invitation_ && !is_left_out) return false;
   const Error error{TUTTI_ERROR_MISMATCH,
                     fmt::format("rank {} shrinks without the ranks {}, but rank {} without {}; give every survivor the "
                                 "same list",
                                 mesh_.rank(), describe_lost(own_.lost), peer, describe_lost(theirs.lost))};
   send(peer, Kind::kFailure, theirs, transport::encode_error(error));
   // The survivors can do without a rank that they have left out, whatever it thinks.
-  if (!is_left_out && theirs.attempt == own_.attempt && !error_) error_ = error;
+  if (leads && is_open && !is_left_out && theirs.attempt == own_.attempt) error_ = error;
+  return true;
 }
 
 void Shrinker::await(std::unique_lock<std::mutex>& lock, std::int32_t peer, const Deadline& deadline,
                      const std::function<bool()>& has_answered) {
-  while (!has_answered()) {
+  while (error_ || !has_answered()) {
     if (error_) throw Error{*error_};
     if (mesh_.state_of(peer) != transport::PeerState::kPresent) {
       fail(TUTTI_ERROR_PEER_LOST, "rank {} is gone too, so it cannot join the shrink; shrink again without it", peer);
@@ -89,29 +104,29 @@ tutti_id_t Shrinker::meet(const Ranks& lost, const Ranks& survivors, const Deadl
   const std::span partners = leads ? std::span{survivors}.subspan(1) : std::span{survivors}.first(1);
   std::unique_lock lock{mutex_};
   own_ = {own_.attempt + 1, lost};
+  leader_ = survivors.front();
+  accepted_.clear();
   invitation_.reset();
   error_.reset();
   waiting_ = true;
   try {
     for (const std::int32_t partner : partners) send(partner, Kind::kProposal, own_);
-    for (const auto& [peer, theirs] : proposals_) judge(peer, theirs);
+    std::erase_if(proposals_, [&](const auto& entry) { return answer(entry.first, entry.second); });
+    for (const std::int32_t partner : partners)
+      await(lock, partner, deadline, [&] { return leads ? accepted_.contains(partner) : invitation_.has_value(); });
+    if (!invitation_) invitation_ = open();
     for (const std::int32_t partner : partners) {
-      await(lock, partner, deadline, [&] {
-        const auto theirs = proposals_.find(partner);
-        return leads ? theirs != proposals_.end() && theirs->second.lost == lost : invitation_.has_value();
-      });
-    }
-    const tutti_id_t id = invitation_ ? *invitation_ : open();
-    for (const std::int32_t partner : partners) {
-      proposals_.erase(partner);
-      if (leads) send(partner, Kind::kInvitation, own_, Writer{}.put(id).take());
+      if (leads) send(partner, Kind::kInvitation, own_, Writer{}.put(*invitation_).take());
     }
     waiting_ = false;
-    return id;
+    return *invitation_;
   } catch (...) {
     waiting_ = false;
-    const Bytes error = transport::encode_error(current_error());
-    for (const std::int32_t partner : partners) send(partner, Kind::kFailure, own_, error);
+    const bool is_news = leads || !error_;
+    const Bytes error = transport::encode_error(error_.emplace(current_error()));
+    for (const std::int32_t partner : partners) {
+      if (is_news) send(partner, Kind::kFailure, own_, error);
+    }
     throw;
   }
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "transport/control/mesh.hpp"
@@ -15,9 +16,9 @@ namespace tutti::core {
 /// Brings the survivors of a shrink together, and checks that they all name the same ranks as lost. It stands apart
 /// from the sequence of collectives, of which the survivors may have finished different numbers.
 ///
-/// The lowest survivor leads. It sends its list to the others and each sends its own to it; when all are alike, it
-/// hands out a new id. A rank that is shown another list than its own objects, so two ranks that disagree on who leads
-/// hear of it too.
+/// The lowest survivor leads. It proposes its list to the others, and hands out a new id once all have accepted. They
+/// show it their own lists too. A rank that is shown another list than its own objects, so ranks that disagree on who
+/// leads hear of it as well. Only the leader ends a shrink that way, so it never counts on a rank that has given up.
 class Shrinker {
  public:
   using Ranks = std::vector<std::int32_t>;
@@ -31,14 +32,15 @@ class Shrinker {
                                 const std::function<tutti_id_t()>& open);
 
  private:
-  enum class Kind : std::uint8_t { kProposal, kInvitation, kFailure };
+  enum class Kind : std::uint8_t { kProposal, kAcceptance, kInvitation, kFailure };
   struct Proposal {
     std::uint32_t attempt = 0;  ///< Counts the sender's shrinks. A later one may have learnt of further losses.
     Ranks lost;
   };
 
   void receive(const transport::Message& message);
-  void judge(std::int32_t peer, const Proposal& theirs);
+  /// Returns whether the proposal is dealt with.
+  [[nodiscard]] bool answer(std::int32_t peer, const Proposal& theirs);
   void send(std::int32_t peer, Kind kind, const Proposal& about, const Bytes& body = {});
   void await(std::unique_lock<std::mutex>& lock, std::int32_t peer, const Deadline& deadline,
              const std::function<bool()>& has_answered);
@@ -47,8 +49,10 @@ class Shrinker {
   std::mutex mutex_;
   std::condition_variable changed_;
   Proposal own_;  ///< The latest.
+  std::int32_t leader_ = -1;
   bool waiting_ = false;
-  std::map<std::int32_t, Proposal> proposals_;  ///< Each rank's latest, until it is used or withdrawn.
+  std::map<std::int32_t, Proposal> proposals_;  ///< Each rank's latest, until it is answered or withdrawn.
+  std::set<std::int32_t> accepted_;
   std::optional<tutti_id_t> invitation_;
   std::optional<Error> error_;
 };

@@ -162,11 +162,37 @@ TEST_CASE("survivors that name different ranks as lost are told both lists and c
         expect_error(shrink_without(comm, rank.index == 1 ? std::vector{3, also_lost} : std::vector{3}, &child),
                      TUTTI_ERROR_MISMATCH, {"rank 1", "[3]", "[" + std::to_string(also_lost) + ", 3]"});
         expect(now_ms() - start <= kPromptMs, "a prompt report");
-        expect_working_shrink(rank, comm, {3});
       }
+      rank.meet();
+      if (rank.index != 3) expect_working_shrink(rank, comm, {3});
       rank.meet();
     });
   }
+}
+
+TEST_CASE("survivors that correct their lists at their own pace come together") {
+  run_ranks({.ranks = 5, .gpu = false}, [](const Rank& rank) {
+    const Comm comm{rank};
+    for (int round = 0; round < scaled(5, 30, 300) && rank.index != 4; ++round) {
+      // One rank starts with one more in its list, and all try the right list until it works.
+      Random shared{static_cast<std::uint64_t>(round)};
+      const int mistaken = shared.below(4);
+      std::vector<std::int32_t> lost{4};
+      if (rank.index == mistaken) lost.push_back((mistaken + 1 + shared.below(3)) % 4);
+      Random own{(10U * round) + rank.index};
+      tutti_comm_t* handle = nullptr;
+      for (int attempt = 0; handle == nullptr; ++attempt, lost = {4}) {
+        sleep_ms(own.one_in(2) ? 0 : own.below(3));
+        const tutti_status_t status = shrink_without(comm, lost, &handle);
+        if (status != TUTTI_OK) expect_error(status, TUTTI_ERROR_MISMATCH, {"the same list"});
+        expect(attempt < 5, "few attempts");
+      }
+      const Comm child{handle};
+      expect(child.info().size == 4, "all four survivors");
+      expect_ok(tutti_barrier(child, nullptr, nullptr));
+    }
+    rank.meet();
+  });
 }
 
 TEST_CASE("a rank that the survivors have left out cannot fail their shrink and is told so") {
