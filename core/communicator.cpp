@@ -10,12 +10,11 @@
 
 namespace tutti::core {
 
-Communicator::Communicator(const transport::Ticket& ticket, Equipment equipment, const Communicator* split_from)
-    : ticket_{ticket},
+Communicator::Communicator(Entry entry, Equipment equipment)
+    : entry_{std::move(entry)},
       equipment_{std::move(equipment)},
-      rank_{ticket.rank},
-      size_{ticket.size},
-      parent_failure_{split_from != nullptr ? split_from->failure_ : nullptr} {}
+      rank_{entry_.ticket.rank},
+      size_{entry_.ticket.size} {}
 
 void Communicator::start(bool in_background) {
   exec::free_leftovers();
@@ -37,20 +36,23 @@ transport::Site Communicator::site() {
 }
 
 void Communicator::join_ranks() {
-  std::optional<Failure::Subscription> watch;
-  if (parent_failure_ != nullptr) {
-    watch.emplace(*parent_failure_, [this](const Error& error) {
-      // A rank that has left the split may well abort the parent, and that is no reason to fail the child.
-      if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);
+  const std::shared_ptr<Failure> stranded = std::move(entry_.stranded);
+  std::optional<Failure::Subscription> on_stranded;
+  std::optional<Failure::Subscription> on_parent_failure;
+  if (stranded != nullptr) on_stranded.emplace(*stranded, [this](const Error& error) { failure_->raise(error); });
+  if (entry_.parent_failure != nullptr) {
+    on_parent_failure.emplace(*entry_.parent_failure, [this](const Error& error) {
+      if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);  // An abort has kSplitGraceMs.
     });
   }
-  mesh_.emplace(ticket_, equipment_.settings, *failure_);
+  mesh_.emplace(entry_.ticket, equipment_.settings, *failure_);
 }
 
 void Communicator::create() noexcept {
   try {
     join_ranks();
-    shrinker_.emplace(*mesh_).start();
+    shrinker_.emplace(*mesh_, *failure_).start();
+    join_watch_.emplace(*mesh_, *failure_).start();
     agreement_ = agree(*mesh_, equipment_.settings, equipment_.modules, equipment_.gpu, equipment_.tuning);
     runner_ = exec::Runner::create(site(), agreement_.model->geometry());
     runner_->keep(agreement_.kernels);
@@ -64,8 +66,8 @@ void Communicator::create() noexcept {
   } catch (...) {
     failure_->raise(current_error());
     const tutti_status_t status = failure_->status();
-    if (parent_failure_ != nullptr && !is_refusal(status) && status != TUTTI_ERROR_ABORTED)
-      parent_failure_->raise(failure_->error());
+    if (entry_.parent_failure != nullptr && !is_refusal(status) && status != TUTTI_ERROR_ABORTED)
+      entry_.parent_failure->raise(failure_->error());
     if (runner_ != nullptr) runner_->close();
     exec::leave_over(std::exchange(runner_, nullptr));
   }

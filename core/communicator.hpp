@@ -14,6 +14,7 @@
 #include "base/failure.hpp"
 #include "base/process.hpp"
 #include "core/dispatcher.hpp"
+#include "core/join_watch.hpp"
 #include "core/shrink.hpp"
 
 namespace tutti::core {
@@ -28,12 +29,18 @@ struct Equipment {
   std::string tuning;
 };
 
+/// How a rank comes into a communicator.
+struct Entry {
+  transport::Ticket ticket;
+  /// In a split, the parent's failure: a rank that fails before it can tell the child's ranks tells the parent's.
+  std::shared_ptr<Failure> parent_failure;
+  std::shared_ptr<Failure> stranded;  ///< From the parent's JoinWatch, if there is a parent.
+};
+
 /// One rank's end of a communicator.
 class Communicator {
  public:
-  /// `split_from` is the communicator whose split makes this one, if any: a rank that fails before it can tell this
-  /// one's ranks tells that one's.
-  Communicator(const transport::Ticket& ticket, Equipment equipment, const Communicator* split_from);
+  Communicator(Entry entry, Equipment equipment);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -74,10 +81,9 @@ class Communicator {
   std::shared_ptr<exec::Completion> call(std::span<const CallArguments> calls, const tutti_options_t& options,
                                          exec::Batch* group, bool wants_request);
 
-  /// Collective: the ticket to the child that this rank joins, if any.
-  [[nodiscard]] std::optional<transport::Ticket> split(std::int32_t color, std::int32_t key,
-                                                       const Settings& child_settings);
-  [[nodiscard]] transport::Ticket shrink(std::span<const std::int32_t> lost, const Settings& child_settings);
+  /// Collective: the way into the child that this rank joins, if any.
+  [[nodiscard]] std::optional<Entry> split(std::int32_t color, std::int32_t key, const Settings& child_settings);
+  [[nodiscard]] Entry shrink(std::span<const std::int32_t> lost, const Settings& child_settings);
   [[nodiscard]] std::vector<std::int32_t> lost_ranks() const;
 
   [[nodiscard]] tutti_window* register_window(tutti_comm_t* handle, void* data, std::size_t bytes);
@@ -100,17 +106,18 @@ class Communicator {
   void run_alone(const CallArguments& call, const tutti_options_t& options);
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
   [[nodiscard]] tutti_id_t open_child_meeting_point(const Settings& child_settings) const;
+  [[nodiscard]] tutti_id_t receive_child_id(std::int32_t leader, const Deadline& deadline);
   [[nodiscard]] transport::Site site();
 
-  transport::Ticket ticket_;
+  Entry entry_;
   Equipment equipment_;
   std::int32_t rank_;
   std::int32_t size_;
   Origin origin_;
   std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();  // A child in creation may outlive this.
-  std::shared_ptr<Failure> parent_failure_;
   std::optional<transport::Mesh> mesh_;  // In place, since only a mesh can tell the others that memory ran out.
   std::optional<Shrinker> shrinker_;
+  std::optional<JoinWatch> join_watch_;
   Agreement agreement_;
   std::shared_ptr<exec::Runner> runner_;
   std::unique_ptr<Dispatcher> dispatcher_;

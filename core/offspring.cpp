@@ -21,8 +21,22 @@ tutti_id_t Communicator::open_child_meeting_point(const Settings& child_settings
   return transport::open_meeting_point(child_settings, same_network ? std::optional{mesh_->address()} : std::nullopt);
 }
 
-std::optional<transport::Ticket> Communicator::split(std::int32_t color, std::int32_t key,
-                                                     const Settings& child_settings) {
+tutti_id_t Communicator::receive_child_id(std::int32_t leader, const Deadline& deadline) {
+  transport::Message message;
+  try {
+    message = mesh_->receive(leader, transport::Topic::kOffspring, deadline);
+  } catch (const Error& error) {
+    if (error.status() != TUTTI_ERROR_ABORTED) throw;
+    try {
+      message = mesh_->receive(leader, transport::Topic::kOffspring, Deadline{kSplitGraceMs}, true);
+    } catch (const Error&) {
+      throw failure_->error();
+    }
+  }
+  return Reader{message.body}.get<tutti_id_t>();
+}
+
+std::optional<Entry> Communicator::split(std::int32_t color, std::int32_t key, const Settings& child_settings) {
   const exec::Runner::ControlCall call{*runner_, "split"};
   const std::vector<Bytes> wishes = mesh_->all_gather(Writer{}.put(color).put(key).take(), call.occasion());
   if (color == TUTTI_NO_COLOR) return std::nullopt;
@@ -42,13 +56,12 @@ std::optional<transport::Ticket> Communicator::split(std::int32_t color, std::in
     for (const std::int32_t member : std::span{members}.subspan(1))
       mesh_->send(member, transport::Topic::kOffspring, Writer{}.put(ticket.id).take());
   } else {
-    const Deadline deadline{child_settings.timeout_ms};
-    ticket.id = Reader{mesh_->receive(members.front(), transport::Topic::kOffspring, deadline).body}.get<tutti_id_t>();
+    ticket.id = receive_child_id(members.front(), Deadline{child_settings.timeout_ms});
   }
-  return ticket;
+  return Entry{ticket, failure_, join_watch_->watch(std::move(members), true)};
 }
 
-transport::Ticket Communicator::shrink(std::span<const std::int32_t> lost, const Settings& child_settings) {
+Entry Communicator::shrink(std::span<const std::int32_t> lost, const Settings& child_settings) {
   std::vector<bool> is_lost(static_cast<std::size_t>(size_));
   for (const std::int32_t rank : lost) {
     if (rank < 0 || rank >= size_ || rank == rank_) {
@@ -60,10 +73,10 @@ transport::Ticket Communicator::shrink(std::span<const std::int32_t> lost, const
   Shrinker::Ranks sorted;
   Shrinker::Ranks survivors;
   for (std::int32_t rank = 0; rank < size_; ++rank) (is_lost[rank] ? sorted : survivors).push_back(rank);
-  transport::Ticket ticket = ticket_among(survivors, rank_);
-  ticket.id = shrinker_->meet(sorted, survivors, Deadline{child_settings.timeout_ms},
-                              [&] { return open_child_meeting_point(child_settings); });
-  return ticket;
+  Entry entry{.ticket = ticket_among(survivors, rank_), .stranded = join_watch_->watch(survivors, false)};
+  entry.ticket.id = shrinker_->meet(sorted, survivors, Deadline{child_settings.timeout_ms},
+                                    [&] { return open_child_meeting_point(child_settings); });
+  return entry;
 }
 
 std::vector<std::int32_t> Communicator::lost_ranks() const {

@@ -73,6 +73,8 @@ bool Shrinker::answer(std::int32_t peer, const Proposal& theirs) {
   }
   const bool is_left_out = std::ranges::binary_search(own_.lost, peer);
   if (invitation_ && !is_left_out) return false;
+  // A sound communicator may be shrunk several times, and that rank may be early for the next, to which it belongs.
+  if (is_left_out && !error_ && !failure_.raised()) return false;
   const Error error{TUTTI_ERROR_MISMATCH,
                     fmt::format("rank {} shrinks without the ranks {}, but rank {} without {}; give every survivor the "
                                 "same list",
@@ -81,6 +83,10 @@ bool Shrinker::answer(std::int32_t peer, const Proposal& theirs) {
   // The survivors can do without a rank that they have left out, whatever it thinks.
   if (leads && is_open && !is_left_out && theirs.attempt == own_.attempt) error_ = error;
   return true;
+}
+
+void Shrinker::answer_waiting_proposals() {
+  std::erase_if(proposals_, [&](const auto& entry) { return answer(entry.first, entry.second); });
 }
 
 void Shrinker::await(std::unique_lock<std::mutex>& lock, std::int32_t peer, const Deadline& deadline,
@@ -111,7 +117,7 @@ tutti_id_t Shrinker::meet(const Ranks& lost, const Ranks& survivors, const Deadl
   waiting_ = true;
   try {
     for (const std::int32_t partner : partners) send(partner, Kind::kProposal, own_);
-    std::erase_if(proposals_, [&](const auto& entry) { return answer(entry.first, entry.second); });
+    answer_waiting_proposals();
     for (const std::int32_t partner : partners)
       await(lock, partner, deadline, [&] { return leads ? accepted_.contains(partner) : invitation_.has_value(); });
     if (!invitation_) invitation_ = open();
@@ -127,6 +133,7 @@ tutti_id_t Shrinker::meet(const Ranks& lost, const Ranks& survivors, const Deadl
     for (const std::int32_t partner : partners) {
       if (is_news) send(partner, Kind::kFailure, own_, error);
     }
+    answer_waiting_proposals();
     throw;
   }
 }

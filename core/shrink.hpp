@@ -24,7 +24,7 @@ class Shrinker {
   using Ranks = std::vector<std::int32_t>;
 
   /// It must live until the mesh's handlers are stopped.
-  explicit Shrinker(transport::Mesh& mesh) : mesh_{mesh} {}
+  Shrinker(transport::Mesh& mesh, const Failure& failure) : mesh_{mesh}, failure_{failure} {}
   void start();
 
   /// `lost` is sorted, and `survivors` are all other ranks. The leader calls `open` for the id.
@@ -41,11 +41,13 @@ class Shrinker {
   void receive(const transport::Message& message);
   /// Returns whether the proposal is dealt with.
   [[nodiscard]] bool answer(std::int32_t peer, const Proposal& theirs);
+  void answer_waiting_proposals();
   void send(std::int32_t peer, Kind kind, const Proposal& about, const Bytes& body = {});
   void await(std::unique_lock<std::mutex>& lock, std::int32_t peer, const Deadline& deadline,
              const std::function<bool()>& has_answered);
 
   transport::Mesh& mesh_;
+  const Failure& failure_;
   std::mutex mutex_;
   std::condition_variable changed_;
   Proposal own_;  ///< The latest.

@@ -1,5 +1,7 @@
 #include "exec/kernel_timer.hpp"
 
+#include <algorithm>
+
 #include "base/thread.hpp"
 #include "device/kit/notes.hpp"
 #include "exec/watchdog.hpp"
@@ -36,18 +38,22 @@ void KernelTimer::serve() {
       const kit::Note note = read_note(status_.waits[i]);
       const Clock::time_point now = Clock::now();
       const Clock::duration before = std::exchange(skipped, Clock::skipped());
-      for (Watch& watch : watches) watch.excused += skipped - before;
+      if (skipped != before) {
+        for (Watch& watch : watches) watch.excused += skipped - before, watch.reviewed_at = now;
+      }
       look(watches[i], note, now);
     }
   }
 }
 
 void KernelTimer::look(Watch& watch, const kit::Note& note, Clock::time_point now) {
-  if (std::exchange(watch.serial, note.serial) == note.serial) {
-    if (now - watch.noted_at > kNoteLasts) watch.excused = {};
-    return;
+  if (now - watch.reviewed_at > kNoteLasts) {
+    // A stop excuses only the waits that it fell into.
+    watch.excused = std::min(watch.excused, std::exchange(watch.longest, {}));
+    watch.reviewed_at = now;
   }
-  watch.noted_at = now;
+  if (std::exchange(watch.serial, note.serial) == note.serial) return;
+  watch.longest = std::max<Clock::duration>(watch.longest, std::chrono::nanoseconds{note.idle_nanoseconds});
   if (note.sends == 0) watch.for_data = note, watch.for_data_at = now;
   if (note.idle_nanoseconds < timeout_nanoseconds_ + static_cast<std::uint64_t>(watch.excused.count())) return;
   const kit::Note& told =

@@ -25,8 +25,9 @@ class KernelTimer {
   /// What is known of the waits that share one of the status's notes.
   struct Watch {
     std::uint64_t serial = 0;
-    Clock::time_point noted_at;
-    Clock::duration excused{};  ///< For which the process was stopped since the notes began.
+    Clock::duration excused{};  ///< For which the process was stopped during these waits.
+    Clock::time_point reviewed_at;
+    Clock::duration longest{};  ///< Of the waits noted since then.
     kit::Note for_data{};       ///< The latest of a lane that waits for data, which tells more than one for room.
     Clock::time_point for_data_at;
   };

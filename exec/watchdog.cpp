@@ -96,6 +96,7 @@ void Watchdog::start() {
 void Watchdog::set_in_control_call(bool inside) {
   const std::lock_guard lock{control_mutex_};
   in_control_call_ = inside;
+  if (inside) ++control_calls_;
 }
 
 Watchdog::~Watchdog() {
@@ -250,6 +251,7 @@ void Watchdog::answer(const transport::Message& message) {
   std::unique_lock control_lock{control_mutex_};
   const std::vector<CallRecord> latest = log_.recent(1);
   const std::uint64_t control_call_in_lanes = in_control_call_ ? next_in_lanes_() : 0;
+  const std::uint64_t control_calls = control_calls_;
   control_lock.unlock();
   std::vector<Wait> own = waits();
   if (const kit::Note fault = read_note(status_.fault); fault.serial != 0 && fault.kind <= kit::kTimeoutNote) {
@@ -261,7 +263,7 @@ void Watchdog::answer(const transport::Message& message) {
       .put_text(same_sequence ? same_sequence->describe() : "");
   writer.put_text(same_stamp ? same_stamp->describe() : "").put_text(latest.empty() ? "" : latest[0].describe());
   writer.put_text(waits_elsewhere()).put(log_.transfers(waiter, true)).put(log_.transfers(waiter, false));
-  writer.put(control_call_in_lanes);
+  writer.put(control_call_in_lanes).put(control_calls);
   for (const Wait& wait : own) write_wait(writer, wait);
   site_.mesh->send(message.from, Topic::kAnswer, writer.take());
 }
@@ -277,6 +279,7 @@ void Watchdog::hear(const transport::Message& message) {
   heard.sends_posted = reader.get<std::uint64_t>();
   heard.receives_posted = reader.get<std::uint64_t>();
   heard.control_call_in_lanes = reader.get<std::uint64_t>();
+  heard.control_calls = reader.get<std::uint64_t>();
   while (!reader.empty()) heard.waits.push_back(read_wait(reader));
 
   if (heard.question != kInquiryQuestion) {
@@ -295,9 +298,10 @@ void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
   if (answer.same_sequence && answer.same_sequence->first != own->stamp && log_.by_sequence(own->sequence)) {
     site_.failure->raise(different_calls(rank_, own->describe(), peer, answer.same_sequence->second));
   }
-  // Replays are counted only by the lanes.
+  // Replays are counted only by the lanes. The peer may be slow to end a control call that this rank has made too.
   const kit::Note& note = notes_[0];
-  if (note.call == own->id && note.sequence != 0 && note.sequence == answer.control_call_in_lanes)
+  if (note.call == own->id && note.sequence != 0 && note.sequence == answer.control_call_in_lanes &&
+      answer.control_calls > control_calls_)
     site_.failure->raise(different_calls(rank_, own->describe(), peer, answer.latest));
   for (const Wait& wait : answer.waits) {
     if (note.call == own->id && note.sequence != 0 && wait.lane_sequence == note.sequence && !wait.is_transfer &&

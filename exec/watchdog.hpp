@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -65,6 +66,7 @@ class Watchdog {
     std::uint64_t sends_posted = 0;
     std::uint64_t receives_posted = 0;
     std::uint64_t control_call_in_lanes = 0;  ///< If `latest` is a control call, the collective that it stands in for.
+    std::uint64_t control_calls = 0;
     std::vector<Wait> waits;
   };
 
@@ -97,6 +99,7 @@ class Watchdog {
   std::function<std::uint64_t()> next_in_lanes_;
   std::mutex control_mutex_;
   bool in_control_call_ = false;
+  std::atomic<std::uint64_t> control_calls_ = 0;  ///< That the rank has begun.
   std::optional<Inquiry> inquiry_;
   std::array<kit::Note, 2> notes_{};
   std::array<Clock::time_point, 2> noted_at_{};

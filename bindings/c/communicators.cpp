@@ -67,9 +67,8 @@ core::Equipment equipment_of(const tutti_comm_config_t& config, const core::Equi
 using OwnedComm = std::unique_ptr<tutti_comm_t>;
 
 /// If this throws, the other ranks have not heard of it.
-OwnedComm start_joining(const transport::Ticket& ticket, core::Equipment equipment, const tutti_comm_config_t& config,
-                        const tutti_comm_t* split_from = nullptr) {
-  auto comm = std::make_unique<tutti_comm_t>(ticket, std::move(equipment), split_from);
+OwnedComm start_joining(core::Entry entry, core::Equipment equipment, const tutti_comm_config_t& config) {
+  auto comm = std::make_unique<tutti_comm_t>(std::move(entry), std::move(equipment));
   comm->start((config.flags & TUTTI_NONBLOCKING) != 0);
   return comm;
 }
@@ -88,7 +87,7 @@ tutti_comm_t* create_comm(const tutti_comm_config_t* given, TicketOf ticket_of) 
   try {
     core::Equipment equipment = equipment_of(config, nullptr);
     const transport::Ticket ticket = ticket_of(equipment.settings);
-    comm = start_joining(ticket, std::move(equipment), config);
+    comm = start_joining({ticket}, std::move(equipment), config);
   } catch (...) {
     try {
       const Settings settings = Settings::load_the_good({config.settings, config.setting_count});
@@ -149,8 +148,8 @@ tutti_status_t tutti_comm_split(tutti_comm_t* comm, int32_t color, int32_t key, 
         fail(TUTTI_ERROR_INVALID_ARGUMENT, "color is {}; pass 0 or more, or TUTTI_NO_COLOR", color);
       const tutti_comm_config_t checked = checked_config(config);
       core::Equipment equipment = equipment_of(checked, &comm->equipment());
-      if (const auto ticket = comm->split(color, key, equipment.settings))
-        *child = hand_over(start_joining(*ticket, std::move(equipment), checked, comm), checked);
+      if (const auto entry = comm->split(color, key, equipment.settings))
+        *child = hand_over(start_joining(*entry, std::move(equipment), checked), checked);
     });
   });
 }
@@ -170,15 +169,15 @@ tutti_status_t tutti_comm_shrink(tutti_comm_t* comm, const int32_t* lost, int32_
     } catch (...) {
       const Error error = current_error();
       if (!is_refusal(error.status()))
-        transport::report_failed_join(comm->shrink(ranks, parents.settings), parents.settings, error);
+        transport::report_failed_join(comm->shrink(ranks, parents.settings).ticket, parents.settings, error);
       throw;
     }
-    const transport::Ticket ticket = comm->shrink(ranks, equipment.settings);
+    const core::Entry entry = comm->shrink(ranks, equipment.settings);
     OwnedComm made;
     try {
-      made = start_joining(ticket, std::move(equipment), checked);
+      made = start_joining(entry, std::move(equipment), checked);
     } catch (...) {
-      transport::report_failed_join(ticket, parents.settings, current_error());
+      transport::report_failed_join(entry.ticket, parents.settings, current_error());
       throw;
     }
     *child = hand_over(std::move(made), checked);
@@ -268,6 +267,7 @@ tutti_status_t tutti_model_of_comm(tutti_comm_t* comm, tutti_model_t** model) {
 tutti_status_t tutti_mem_alloc(tutti_home_t home, int32_t device, size_t bytes, void** data) {
   return guard(__func__, [&] {
     require(data, "data") = nullptr;
+    exec::free_leftovers();
     *data = transport::allocate_shareable(open_home(home, device, settings_of({})),
                                           core::checked_bytes(bytes, 1, "`bytes`"));
   });

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "tests/failures/failure_checks.hpp"
 
@@ -38,6 +39,20 @@ void expect_working_shrink(const Rank& rank, const Comm& comm, const std::vector
   expect(child.info().size == rank.size - std::ssize(lost), "a child of the survivors");
   Checker{rank, child, 4096}.check({.count = 100});
 }
+
+/// While it lives, a rank of this process that leads a split or a shrink is slow to hand out the child's id.
+class SlowLeader {
+ public:
+  SlowLeader() {
+    const auto dawdle = [](void* /*context*/, std::int32_t /*level*/, std::int32_t /*rank*/, const char* text) {
+      if (std::string_view{text}.starts_with("meeting point at")) sleep_ms(600);
+    };
+    expect_ok(tutti_log_set_callback(TUTTI_LOG_INFO, dawdle, nullptr));
+  }
+  SlowLeader(const SlowLeader&) = delete;
+  SlowLeader& operator=(const SlowLeader&) = delete;
+  ~SlowLeader() { tutti_log_set_callback(TUTTI_LOG_OFF, nullptr, nullptr); }
+};
 
 }  // namespace
 
@@ -89,6 +104,25 @@ TEST_CASE("a split that meets a replayed collective is named") {
     expect_sticky_failure(comm, start, TUTTI_ERROR_MISMATCH, {"split", "all_reduce"});
     rank.meet();
   });
+}
+
+TEST_CASE("a rank that is through with a split may call or abort the parent before the others are") {
+  for (const bool aborts : {false, true}) {
+    run_ranks({.ranks = 3, .processes = true}, [aborts](const Rank& rank) {
+      const Comm comm{rank};
+      const SlowLeader slow;
+      tutti_comm_t* handle = nullptr;
+      expect_ok(tutti_comm_split(comm, rank.index == 2 ? TUTTI_NO_COLOR : 0, 0, nullptr, &handle));
+      const Comm child{handle};
+      if (!aborts) expect_ok(tutti_barrier(comm, nullptr, nullptr));
+      if (aborts && rank.index == 2) {
+        sleep_ms(200);
+        expect_ok(tutti_comm_abort(comm));
+      }
+      if (rank.index != 2) expect_ok(tutti_barrier(child, nullptr, nullptr));
+      rank.meet();
+    });
+  }
 }
 
 TEST_CASE("a refused split or window leaves the ranks in step") {
@@ -199,10 +233,45 @@ TEST_CASE("a rank that the survivors have left out cannot fail their shrink and 
   run_ranks({3}, [](const Rank& rank) {
     const Comm comm{rank};
     tutti_comm_t* child = nullptr;
+    if (rank.index == 0) expect_ok(tutti_comm_abort(comm));
+    while (tutti_comm_status(comm, nullptr, 0) == TUTTI_OK) sleep_ms(1);
     if (rank.index != 2) expect_working_shrink(rank, comm, {2});
     rank.meet();
     if (rank.index == 2) expect_error(shrink_without(comm, {}, &child), TUTTI_ERROR_MISMATCH, {"[2]", "[]"});
     rank.meet();
+  });
+}
+
+TEST_CASE("a sound communicator can be shrunk several times with different lists") {
+  run_ranks({.ranks = 4, .gpu = false}, [](const Rank& rank) {
+    const Comm comm{rank};
+    for (const int left_out : {0, 3, 1, 1, 2, 0, 0, 2}) {
+      if (rank.index == left_out) continue;
+      tutti_comm_t* handle = nullptr;
+      expect_ok(shrink_without(comm, {left_out}, &handle));
+      const Comm child{handle};
+      expect(child.info().rank == rank.index - (rank.index > left_out ? 1 : 0), "the old order");
+      expect_ok(tutti_barrier(child, nullptr, nullptr));
+    }
+    rank.meet();
+  });
+}
+
+TEST_CASE("a survivor that dies after it has agreed to a shrink is named at once") {
+  run_ranks({.ranks = 4, .gpu = false, .processes = true, .mortal = 1}, [](const Rank& rank) {
+    const Comm comm{rank};
+    rank.meet();
+    if (rank.index == 3) return;
+    const SlowLeader slow;
+    const std::jthread killer{[&] {
+      sleep_ms(200);
+      if (rank.index == rank.world.mortal) kill(getpid(), SIGKILL);
+    }};
+    const std::int64_t start = now_ms();
+    tutti_comm_t* child = nullptr;
+    expect_error(shrink_without(comm, {3}, &child), TUTTI_ERROR_PEER_LOST, {"rank 1"});
+    expect(now_ms() - start <= kPromptMs, "a prompt report");
+    expect_working_shrink(rank, comm, {1, 3});
   });
 }
 

@@ -35,17 +35,24 @@ void Switchboard::leave_all() {
   } catch (const std::bad_alloc&) {
     return;  // Then there was none.
   }
-  const std::lock_guard boards_lock{boards->mutex};
+  // Every wait is bounded, since a signal handler or a callback may have called exit() on a thread that holds a lock.
+  const Deadline deadline{3 * kLeaveStepMs};
+  const auto lock_in_time = [&](std::mutex& mutex) {
+    Lock lock{mutex, std::try_to_lock};
+    while (!lock && !deadline.passed() && !lock.try_lock()) std::this_thread::sleep_for(std::chrono::microseconds{100});
+    return lock;
+  };
+  const Lock boards_lock = lock_in_time(boards->mutex);
+  if (!boards_lock) return;
   for (Switchboard* board : boards->all) {
-    const Lock lock{board->mutex_};
+    const Lock lock = lock_in_time(board->mutex_);
+    if (!lock) continue;
     board->leaving_ = board->exiting_ = true;
     board->hub_.wake();
   }
-  // Bounded, since exit() may have been called on a service thread, by a signal handler or a callback.
-  const Deadline deadline{3 * kLeaveStepMs};
   for (Switchboard* board : boards->all) {
-    Lock lock{board->mutex_};
-    while (!board->has_left_ && !deadline.passed()) board->changed_.wait_for(lock, deadline.nap());
+    Lock lock = lock_in_time(board->mutex_);
+    while (lock && !board->has_left_ && !deadline.passed()) board->changed_.wait_for(lock, deadline.nap());
   }
 }
 
