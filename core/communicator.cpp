@@ -27,7 +27,7 @@ void Communicator::start(bool in_background) {
 }
 
 transport::Site Communicator::site() {
-  return {&*mesh_,
+  return {mesh_,
           failure_.get(),
           &equipment_.settings,
           agreement_.model->topology(),
@@ -45,14 +45,16 @@ void Communicator::join_ranks() {
       if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);  // An abort has kSplitGraceMs.
     });
   }
-  mesh_.emplace(entry_.ticket, equipment_.settings, *failure_);
+  mesh_ = &mesh_storage_.emplace(entry_.ticket, equipment_.settings, *failure_);
 }
 
 void Communicator::create() noexcept {
   try {
     join_ranks();
-    shrinker_.emplace(*mesh_, *failure_).start();
-    join_watch_.emplace(*mesh_, *failure_).start();
+    shrinker_ = std::make_unique<Shrinker>(*mesh_, *failure_);
+    shrinker_->start();
+    join_watch_ = std::make_unique<JoinWatch>(*mesh_, *failure_);
+    join_watch_->start();
     agreement_ = agree(*mesh_, equipment_.settings, equipment_.modules, equipment_.gpu, equipment_.tuning);
     runner_ = exec::Runner::create(site(), agreement_.model->geometry());
     runner_->keep(agreement_.kernels);
@@ -89,7 +91,7 @@ std::optional<Error> Communicator::close() noexcept {
 Communicator::~Communicator() {
   static_cast<void>(close());
   // The other ranks should hear that this one has left before it frees GPU memory, which may wait for their kernels.
-  mesh_.reset();
+  mesh_storage_.reset();
   task_ = {};
   dispatcher_.reset();
   for (tutti_window& window : windows_) exec::leave_over(std::move(window.memory));

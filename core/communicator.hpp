@@ -115,9 +115,11 @@ class Communicator {
   std::int32_t size_;
   Origin origin_;
   std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();  // A child in creation may outlive this.
-  std::optional<transport::Mesh> mesh_;  // In place, since only a mesh can tell the others that memory ran out.
-  std::optional<Shrinker> shrinker_;
-  std::optional<JoinWatch> join_watch_;
+  // In place, since only a mesh can tell the others that memory ran out.
+  std::optional<transport::Mesh> mesh_storage_;
+  transport::Mesh* mesh_ = nullptr;
+  std::unique_ptr<Shrinker> shrinker_;
+  std::unique_ptr<JoinWatch> join_watch_;
   Agreement agreement_;
   std::shared_ptr<exec::Runner> runner_;
   std::unique_ptr<Dispatcher> dispatcher_;

@@ -39,7 +39,8 @@ void Shrinker::receive(const transport::Message& message) {
     while (!reader.empty()) about.lost.push_back(reader.get<std::int32_t>());
 
     if (kind == Kind::kProposal) {
-      if (answer(message.from, proposals_[message.from] = std::move(about))) proposals_.erase(message.from);
+      proposals_[message.from] = about;
+      if (answer(message.from, about)) proposals_.erase(message.from);
       return;
     }
     // The list and the number tell an answer from one to an earlier shrink.
@@ -120,12 +121,12 @@ tutti_id_t Shrinker::meet(const Ranks& lost, const Ranks& survivors, const Deadl
     answer_waiting_proposals();
     for (const std::int32_t partner : partners)
       await(lock, partner, deadline, [&] { return leads ? accepted_.contains(partner) : invitation_.has_value(); });
-    if (!invitation_) invitation_ = open();
+    const tutti_id_t id = invitation_ ? *invitation_ : invitation_.emplace(open());
     for (const std::int32_t partner : partners) {
-      if (leads) send(partner, Kind::kInvitation, own_, Writer{}.put(*invitation_).take());
+      if (leads) send(partner, Kind::kInvitation, own_, Writer{}.put(id).take());
     }
     waiting_ = false;
-    return *invitation_;
+    return id;
   } catch (...) {
     waiting_ = false;
     const bool is_news = leads || !error_;

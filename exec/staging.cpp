@@ -14,7 +14,8 @@ MemoryKind ask_memory_kind(const device::Driver* driver, std::uint64_t address) 
   const device::Result result =
       driver->pointer_get_attributes(kAttributes.size(), kAttributes.data(), values.data(), address);
   // If nobody has initialised CUDA, no memory is CUDA's. Otherwise a guess could make the CPU touch a GPU's memory.
-  if (device::Context any = nullptr; result != device::kSuccess && driver->context_get_current(&any) != device::kSuccess)
+  if (device::Context any = nullptr;
+      result != device::kSuccess && driver->context_get_current(&any) != device::kSuccess)
     return {};
   device::check(result, "ask for a buffer's kind");
   if (type == 0) return {};

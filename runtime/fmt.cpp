@@ -10,8 +10,3 @@
 // The one function of the library that lacks the mark, until it ceased to be a template.
 [[gnu::used]] static const auto kFormatToBuffer = &fmt::detail::vformat_to<char>;
 #endif
-
-#if FMT_VERSION < 100000
-// Clang emits only those forms of an inline destructor that this file calls.
-[[gnu::used]] static void destroy_format_error() { const fmt::format_error error{""}; }
-#endif

@@ -3,8 +3,11 @@
 # So each library and module holds a private copy of what it uses, which its version script hides.
 
 fmt_headers = dependency('fmt').partial_dependency(compile_args: true, includes: true)
+# Clang would emit only one of the two forms of an inline destructor, and other files call the other.
+fmt_arguments = cpp.get_id() == 'clang' ? ['-Xclang', '-mno-constructor-aliases'] : []
 fmt = declare_dependency(dependencies: fmt_headers,
-                         link_with: static_library('tutti_fmt', 'fmt.cpp', dependencies: fmt_headers, pic: true))
+                         link_with: static_library('tutti_fmt', 'fmt.cpp', dependencies: fmt_headers,
+                                                   cpp_args: fmt_arguments, pic: true))
 
 private_runtime = declare_dependency()
 static_runtime_args = ['-static-libstdc++', '-static-libgcc']

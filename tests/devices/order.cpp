@@ -11,7 +11,7 @@ namespace device = tutti::device;
 
 namespace {
 
-const World kGpuProcesses{.ranks = 2, .gpu = true, .processes = true, .machines = 1};
+World gpu_processes() { return {.ranks = 2, .gpu = true, .processes = true, .machines = 1}; }
 constexpr std::size_t kOrderCount = 4096;
 
 tutti_options_t on_stream(const Stream& stream, tutti_group_t* group = nullptr) {
@@ -35,8 +35,8 @@ struct Numbers : Buffer {
   [[nodiscard]] bool are(int value) { return load<int>(kOrderCount) == std::vector(kOrderCount, value); }
 };
 
-/// The second call reads what the first writes, and runs on a new stream that gets the first one's handle. With `origin`,
-/// both streams fork from its capture and join it.
+/// The second call reads what the first writes, and runs on a new stream that gets the first one's handle. With
+/// `origin`, both streams fork from its capture and join it.
 void sum_twice(const Rank& rank, const Comm& comm, std::array<Numbers, 3>& data, const Stream* origin) {
   const Stream start;
   if (origin != nullptr) follow(start, *origin);
@@ -45,12 +45,14 @@ void sum_twice(const Rank& rank, const Comm& comm, std::array<Numbers, 3>& data,
     if (origin != nullptr) follow(stream, start);
     if (call == 0 && rank.index == 0) delay(stream);
     const tutti_options_t options = on_stream(stream);
-    expect_ok(tutti_all_reduce(comm, data.at(call).data(), data.at(call + 1).data(), kOrderCount, TUTTI_I32, TUTTI_SUM, &options, nullptr));
+    expect_ok(tutti_all_reduce(comm, data.at(call).data(), data.at(call + 1).data(), kOrderCount, TUTTI_I32, TUTTI_SUM,
+                               &options, nullptr));
     if (origin != nullptr) follow(*origin, stream);
   }
 }
 
-tutti_status_t send_numbers(const Comm& comm, const Numbers& numbers, int peer, const tutti_options_t* options, tutti_request_t** request = nullptr) {
+tutti_status_t send_numbers(const Comm& comm, const Numbers& numbers, int peer, const tutti_options_t* options,
+                            tutti_request_t** request = nullptr) {
   return tutti_send(comm, numbers.data(), kOrderCount, TUTTI_I32, peer, options, request);
 }
 
@@ -64,7 +66,7 @@ TEST_SUITE_BEGIN("order");
 
 TEST_CASE("call order survives a destroyed stream whose handle is used again") {
   for (const bool captured : {false, true}) {
-    run_ranks(kGpuProcesses, [captured](const Rank& rank) {
+    run_ranks(gpu_processes(), [captured](const Rank& rank) {
       const Comm comm{rank};
       std::array data{Numbers{1}, Numbers{0}, Numbers{0}};
       const Stream origin;
@@ -80,19 +82,21 @@ TEST_CASE("call order survives a destroyed stream whose handle is used again") {
 
 TEST_CASE("a replayed transfer keeps its place before eager ones and a flush waits for it") {
   for (const bool with_request : {false, true}) {
-    run_ranks(kGpuProcesses, [with_request](const Rank& rank) {
+    run_ranks(gpu_processes(), [with_request](const Rank& rank) {
       const Comm comm{rank};
       std::array data{Numbers{rank.index == 0 ? 1 : 0}, Numbers{rank.index == 0 ? 2 : 0}};
       const std::array<Stream, 2> streams;
       const std::array options{on_stream(streams[0]), on_stream(streams[1])};
       const Graph graph{streams[0], false, [&] {
-                          expect_ok(rank.index == 0 ? send_numbers(comm, data[0], 1, options.data()) : recv_numbers(comm, data[0], 0, options.data()));
+                          expect_ok(rank.index == 0 ? send_numbers(comm, data[0], 1, options.data())
+                                                    : recv_numbers(comm, data[0], 0, options.data()));
                         }};
       if (rank.index == 0) delay(streams[0]);
       graph.launch(streams[0]);
       if (rank.index == 0) {
         tutti_request_t* request = nullptr;
-        expect_ok(with_request ? send_numbers(comm, data[1], 1, nullptr, &request) : send_numbers(comm, data[1], 1, &options[1]));
+        expect_ok(with_request ? send_numbers(comm, data[1], 1, nullptr, &request)
+                               : send_numbers(comm, data[1], 1, &options[1]));
         if (with_request) expect_ok(tutti_request_wait(request));
       } else {
         expect_ok(tutti_comm_flush(comm));
@@ -121,7 +125,7 @@ TEST_CASE("a flush waits for a send to self") {
 }
 
 TEST_CASE("a group's send does not wait behind another group's receive on another stream") {
-  run_ranks(kGpuProcesses, [](const Rank& rank) {
+  run_ranks(gpu_processes(), [](const Rank& rank) {
     const Comm comm{rank, {.max_channels = 2}};
     if (comm.info().sharing == TUTTI_SHARING_PHASES) skip_world("phases run a group's parts one after another");
     std::array data{Numbers{rank.index + 1}, Numbers{0}};
@@ -145,7 +149,7 @@ TEST_CASE("a group's send does not wait behind another group's receive on anothe
 }
 
 TEST_CASE("a window goes while a kernel of the process waits for a peer") {
-  run_ranks(kGpuProcesses, [](const Rank& rank) {
+  run_ranks(gpu_processes(), [](const Rank& rank) {
     const Comm comm{rank};
     void* memory = nullptr;
     tutti_window_t* window = nullptr;

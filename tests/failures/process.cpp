@@ -20,7 +20,7 @@ using namespace tutti::test;
 
 namespace {
 
-const World kHostProcesses{.ranks = 2, .gpu = false, .processes = true, .machines = 1};
+World host_processes() { return {.ranks = 2, .gpu = false, .processes = true, .machines = 1}; }
 
 /// Of a communicator that an exit handler destroys, or nobody.
 tutti_comm_t* lasting_comm = nullptr;
@@ -68,7 +68,8 @@ TEST_CASE("a rank's float modes change no result and stay as they were") {
     for (const bool with_request : {false, true}) {
       expect(reduce_bits(comm, pick(0x100, 0x200), TUTTI_SUM, with_request) == 0x300, "the sum of subnormals");
       expect(reduce_bits(comm, 0x00c00000, TUTTI_AVG, with_request) == 0x00c00000, "an average by way of subnormals");
-      expect(reduce_bits(comm, pick(0x3f800000, 0x30800000), TUTTI_SUM, with_request) == 0x3f800000, "1 + 2^-30 to be 1");
+      expect(reduce_bits(comm, pick(0x3f800000, 0x30800000), TUTTI_SUM, with_request) == 0x3f800000,
+             "1 + 2^-30 to be 1");
       expect((reduce_bits(comm, pick(0x7f800000, 0xff800000), TUTTI_SUM, with_request) & 0x7fffffffU) > 0x7f800000,
              "NaN from opposite infinities, and no trap");
     }
@@ -77,14 +78,16 @@ TEST_CASE("a rank's float modes change no result and stay as they were") {
 }
 
 TEST_CASE("an exit handler may make calls and destroy the communicator after an error") {
-  World world = kHostProcesses;
+  World world = host_processes();
   world.exits = true;
   run_ranks(world, [](const Rank& rank) {
     const auto clean_up = [] {
       int value = 0;
-      const bool refused = tutti_send(lasting_comm, &value, 1, TUTTI_I32, 99, nullptr, nullptr) == TUTTI_ERROR_INVALID_ARGUMENT &&
-                           std::string_view{tutti_last_error()}.find("peer is 99") != std::string_view::npos;
-      if (!refused || tutti_barrier(lasting_comm, nullptr, nullptr) != TUTTI_OK || tutti_comm_destroy(lasting_comm) != TUTTI_OK)
+      const bool refused =
+          tutti_send(lasting_comm, &value, 1, TUTTI_I32, 99, nullptr, nullptr) == TUTTI_ERROR_INVALID_ARGUMENT &&
+          std::string_view{tutti_last_error()}.find("peer is 99") != std::string_view::npos;
+      if (!refused || tutti_barrier(lasting_comm, nullptr, nullptr) != TUTTI_OK ||
+          tutti_comm_destroy(lasting_comm) != TUTTI_OK)
         _exit(3);
     };
     expect(std::atexit(clean_up) == 0, "an exit handler");
@@ -119,7 +122,7 @@ TEST_CASE("a rank that exits after its last call fails no peer's call") {
 }
 
 TEST_CASE("a forked child cannot use or harm its parent's communicator and trace") {
-  run_ranks(kHostProcesses, [](const Rank& rank) {
+  run_ranks(host_processes(), [](const Rank& rank) {
     const std::string path = std::filesystem::temp_directory_path() / ("tutti-fork-" + std::to_string(getpid()));
     const std::string pattern = path + "-%r";
     Comm comm{rank, {.settings = {{"TUTTI_TRACE", pattern.c_str()}}}};
@@ -145,7 +148,7 @@ TEST_CASE("a forked child cannot use or harm its parent's communicator and trace
 }
 
 TEST_CASE("a forked child that lives on does not hide its parent's death") {
-  World world = kHostProcesses;
+  World world = host_processes();
   world.mortal = 1;
   run_ranks(world, [](const Rank& rank) {
     const Comm comm{rank};

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "device/driver.hpp"
 
@@ -170,7 +171,8 @@ class Life {
                                   .recv_window = window};
     const tutti_status_t status =
         tutti_all_reduce(comm_, memory_, memory_, kLifeCount, TUTTI_I32, TUTTI_SUM, &options, nullptr);
-    require(status != TUTTI_OK || std::ranges::count(values, 1 + 2 + 3) == kLifeCount, "the sum is wrong");
+    require(status != TUTTI_OK || std::cmp_equal(std::ranges::count(values, 1 + 2 + 3), kLifeCount),
+            "the sum is wrong");
     const bool goes_on = ended_well(status, comm_);
     require(tutti_window_deregister(window) == TUTTI_OK, "the window cannot go");
     return goes_on;

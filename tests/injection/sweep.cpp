@@ -35,7 +35,8 @@ class Run {
     constexpr unsigned kHangSeconds = 90;
     std::fflush(nullptr);
     for (int rank = 0; rank < kLifeRanks; ++rank) {
-      if ((processes_.at(rank) = fork()) != 0) continue;
+      processes_.at(rank) = fork();
+      if (processes_.at(rank) != 0) continue;
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       for (const int number : {SIGILL, SIGFPE, SIGTERM, SIGABRT, SIGSEGV}) std::signal(number, SIG_DFL);  // doctest's.
       alarm(kHangSeconds);

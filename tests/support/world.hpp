@@ -35,7 +35,7 @@ struct World {
   bool gpu = gpu_by_default();
   bool processes = processes_by_default();
   int machines = machines_by_default();
-  int mortal = -1;  ///< The rank whose process may be killed.
+  int mortal = -1;     ///< The rank whose process may be killed.
   bool exits = false;  ///< Each rank's process calls exit(0) after the body, and must end with that status.
   int seconds = long_run() ? 900 : 90;
 };
