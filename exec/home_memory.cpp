@@ -17,7 +17,8 @@ std::uint64_t HomeMemory::allocate(std::size_t bytes) {
     if (gpu_ == nullptr) {
       void* memory = std::aligned_alloc(kAlignment, chunk_bytes);
       if (memory == nullptr) throw std::bad_alloc{};
-      chunks_.emplace_back(std::memset(memory, 0, chunk_bytes), std::free);
+      std::shared_ptr<void> owned{std::memset(memory, 0, chunk_bytes), std::free};
+      chunks_.push_back(std::move(owned));
     } else {
       chunks_.emplace_back(gpu_->allocate(chunk_bytes, "allocate GPU memory for plans and counters"));
       gpu_->zero(chunks_.back().get(), chunk_bytes);

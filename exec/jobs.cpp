@@ -188,7 +188,8 @@ void HostRun::copy(const Piece& piece, void* to, const void* from) {
 void HostRun::stage_in() {
   try {
     for (const Piece& piece : task_.staged) {
-      std::byte* stand_in = stand_ins_.emplace_back(new std::byte[piece.bytes]).get();
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+      std::byte* stand_in = stand_ins_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(piece.bytes)).get();
       task_.redirect(piece, device::address_of(stand_in));
       if (task_.fills(piece)) copy(piece, stand_in, device::pointer_to(piece.address));
     }
