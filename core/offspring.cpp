@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "core/communicator.hpp"
+#include "transport/control/arrival.hpp"
 
 namespace tutti::core {
 
@@ -50,15 +51,20 @@ std::optional<Entry> Communicator::split(std::int32_t color, std::int32_t key, c
   members.reserve(keyed.size());
   for (const auto& entry : keyed) members.push_back(entry.second);
 
-  transport::Ticket ticket = ticket_among(members, rank_);
-  if (ticket.rank == 0) {
-    ticket.id = open_child_meeting_point(child_settings);
-    for (const std::int32_t member : std::span{members}.subspan(1))
-      mesh_->send(member, transport::Topic::kOffspring, Writer{}.put(ticket.id).take());
-  } else {
-    ticket.id = receive_child_id(members.front(), Deadline{child_settings.timeout_ms});
+  Entry entry{ticket_among(members, rank_), failure_, join_watch_->watch(members, true)};
+  if (entry.ticket.rank != 0) {
+    entry.ticket.id = receive_child_id(members.front(), Deadline{child_settings.timeout_ms});
+    return entry;
   }
-  return Entry{ticket, failure_, join_watch_->watch(std::move(members), true)};
+  entry.ticket.id = open_child_meeting_point(child_settings);
+  try {
+    for (const std::int32_t member : std::span{members}.subspan(1))
+      mesh_->send(member, transport::Topic::kOffspring, Writer{}.put(entry.ticket.id).take());
+  } catch (...) {
+    transport::report_failed_join(entry.ticket, child_settings, current_error());  // Or the meeting point would stay.
+    throw;
+  }
+  return entry;
 }
 
 Entry Communicator::shrink(std::span<const std::int32_t> lost, const Settings& child_settings) {

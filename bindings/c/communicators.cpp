@@ -78,6 +78,18 @@ tutti_comm_t* hand_over(OwnedComm comm, const tutti_comm_config_t& config) {
   return comm.release();
 }
 
+tutti_comm_t* join_child(const core::Entry& entry, core::Equipment equipment, const tutti_comm_config_t& config,
+                         const Settings& parents) {
+  OwnedComm comm;
+  try {
+    comm = start_joining(entry, std::move(equipment), config);
+  } catch (...) {
+    transport::report_failed_join(entry.ticket, parents, current_error());
+    throw;
+  }
+  return hand_over(std::move(comm), config);
+}
+
 /// Makes a communicator that has no parent. What stops this rank, such as a setting, a file or a GPU that its machine
 /// lacks, must not leave the others waiting for it.
 template <typename TicketOf>
@@ -149,7 +161,7 @@ tutti_status_t tutti_comm_split(tutti_comm_t* comm, int32_t color, int32_t key, 
       const tutti_comm_config_t checked = checked_config(config);
       core::Equipment equipment = equipment_of(checked, &comm->equipment());
       if (const auto entry = comm->split(color, key, equipment.settings))
-        *child = hand_over(start_joining(*entry, std::move(equipment), checked), checked);
+        *child = join_child(*entry, std::move(equipment), checked, comm->equipment().settings);
     });
   });
 }
@@ -173,14 +185,7 @@ tutti_status_t tutti_comm_shrink(tutti_comm_t* comm, const int32_t* lost, int32_
       throw;
     }
     const core::Entry entry = comm->shrink(ranks, equipment.settings);
-    OwnedComm made;
-    try {
-      made = start_joining(entry, std::move(equipment), checked);
-    } catch (...) {
-      transport::report_failed_join(entry.ticket, parents.settings, current_error());
-      throw;
-    }
-    *child = hand_over(std::move(made), checked);
+    *child = join_child(entry, std::move(equipment), checked, parents.settings);
   });
 }
 

@@ -55,8 +55,9 @@ class UcxCourier final : public Courier {
     ucp_address_t* address = nullptr;
     std::size_t length = 0;
     ucx_.check(ucx_->ucp_worker_get_address(worker, &address, &length), "give its address");
+    const auto release = [&](ucp_address_t* own) { ucx_->ucp_worker_release_address(worker, own); };
+    const std::unique_ptr<ucp_address_t, decltype(release)> owned{address, release};
     address_.assign(reinterpret_cast<std::byte*>(address), reinterpret_cast<std::byte*>(address) + length);
-    ucx_->ucp_worker_release_address(worker, address);
   }
   UcxCourier(const UcxCourier&) = delete;
   UcxCourier& operator=(const UcxCourier&) = delete;
