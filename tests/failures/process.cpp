@@ -15,6 +15,7 @@
 #endif
 
 #include "tests/failures/failure_checks.hpp"
+#include "tests/support/leaks.hpp"
 
 using namespace tutti::test;
 
@@ -105,6 +106,7 @@ TEST_CASE("a rank that exits after its last call fails no peer's call") {
         Rank::shared(0) = getpid();
         expect_ok(tutti_send(comm, data.data(), data.size(), TUTTI_I32, 1, nullptr, nullptr));
         lasting_comm = comm.release();
+        if (rank.world.machines > 1) excuse_leaks_at_exit();
         return;
       }
       while (Rank::shared(0) == 0 || kill(static_cast<pid_t>(Rank::shared(0)), 0) == 0) sleep_ms(1);

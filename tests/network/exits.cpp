@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "tests/support/exchange.hpp"
+#include "tests/support/leaks.hpp"
 
 using namespace tutti::test;
 
@@ -113,6 +114,7 @@ TEST_CASE("a send on a stream arrives although its process exits once the stream
         rank.meet();
         expect_ok(tutti_send(lasting_comm, sent.data(), bytes, TUTTI_U8, 1, &options, nullptr));
         stream.synchronize();
+        excuse_leaks_at_exit();
         std::exit(EXIT_SUCCESS);
       });
     });

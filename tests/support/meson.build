@@ -6,7 +6,7 @@ doctest_main_dep = declare_dependency(link_with: doctest_main, compile_args: doc
 
 # Runs ranks against the public API, in the world that the environment names; see world.hpp.
 harness = static_library('harness', 'buffer.cpp', 'call.cpp', 'checker.cpp', 'comm.cpp', 'cuda.cpp', 'exchange.cpp',
-                         'expect.cpp', 'image.cpp', 'inputs.cpp', 'reference.cpp', 'trial.cpp', 'workers.cpp',
+                         'expect.cpp', 'image.cpp', 'inputs.cpp', 'reference.cpp', 'trial.cpp', 'leaks.cpp', 'workers.cpp',
                          'world.cpp', cpp_args: doctest_args, dependencies: [doctest, internal])
 harness_dep = declare_dependency(link_with: harness, dependencies: [doctest_main_dep, internal, tutti_dep])
 
