@@ -66,13 +66,13 @@ std::string ModuleKernels::load(const std::shared_ptr<device::Gpu>& gpu, const s
   }
 }
 
-Agreement agree(transport::Mesh& mesh, const Settings& settings, const Modules& modules,
+Agreement agree(transport::ControlPlane& control, const Settings& settings, const Modules& modules,
                 const std::shared_ptr<device::Gpu>& gpu, const std::string& tuning) {
   Agreement agreement{.kernels = std::make_shared<ModuleKernels>()};
   Terms refused;
   for (const auto& module : modules) {
     const std::string reason = gpu != nullptr ? agreement.kernels->load(gpu, module) : std::string{};
-    if (!reason.empty()) refused[module->table.name] = fmt::format("on rank {}, {}", mesh.rank(), reason);
+    if (!reason.empty()) refused[module->table.name] = fmt::format("on rank {}, {}", control.rank(), reason);
   }
   Writer card;
   transport::Place own = transport::Place::discover(gpu.get(), settings);
@@ -82,7 +82,7 @@ Agreement agree(transport::Mesh& mesh, const Settings& settings, const Modules& 
       .put_bytes(write_terms(terms_of(settings, modules, tuning)))
       .put_bytes(write_terms(refused));
 
-  const std::vector<Bytes> cards = mesh.all_gather(card.take());
+  const std::vector<Bytes> cards = control.all_gather(card.take());
   std::vector<transport::Place> places;
   std::uint32_t max_channels = 0;
   std::span<const std::byte> first_terms;
@@ -90,8 +90,8 @@ Agreement agree(transport::Mesh& mesh, const Settings& settings, const Modules& 
     Reader reader{bytes};
     const auto rank = static_cast<std::int32_t>(places.size());
     transport::Place& place = places.emplace_back(transport::Place::read(reader));
-    place.machine = mesh.machine_of(rank);
-    place.process = mesh.process_of(rank);
+    place.machine = control.machine_of(rank);
+    place.process = control.process_of(rank);
     if (const auto most = reader.get<std::uint32_t>(); most != 0 && (max_channels == 0 || most < max_channels))
       max_channels = most;
     const auto terms = reader.get_bytes();
@@ -105,7 +105,7 @@ Agreement agree(transport::Mesh& mesh, const Settings& settings, const Modules& 
   Modules usable = modules;
   std::erase_if(usable, [&](const auto& module) { return agreement.refusals.contains(module->table.name); });
   for (const auto& [name, reason] : agreement.refusals)
-    log(TUTTI_LOG_WARN, mesh.rank(), "module {} is refused: {}", name, reason);
+    log(TUTTI_LOG_WARN, control.rank(), "module {} is refused: {}", name, reason);
   agreement.model = std::make_shared<Model>(std::make_shared<transport::Topology>(std::move(places), settings),
                                             std::move(usable), settings, max_channels, tuning);
   return agreement;

@@ -8,7 +8,7 @@
 
 #include "core/select/model.hpp"
 #include "exec/kernel_image.hpp"
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 
 namespace tutti::core {
 
@@ -33,7 +33,7 @@ struct Agreement {
 };
 
 /// Collective. Throws MISMATCH, on every rank, if ranks differ in a setting, a module or the tuning table.
-[[nodiscard]] Agreement agree(transport::Mesh& mesh, const Settings& settings, const Modules& modules,
+[[nodiscard]] Agreement agree(transport::ControlPlane& control, const Settings& settings, const Modules& modules,
                               const std::shared_ptr<device::Gpu>& gpu, const std::string& tuning);
 
 }  // namespace tutti::core

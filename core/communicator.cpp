@@ -26,8 +26,8 @@ void Communicator::start(bool in_background) {
   });
 }
 
-transport::Site Communicator::site() {
-  return {mesh_,
+transport::RankContext Communicator::context() {
+  return {control_,
           failure_.get(),
           &equipment_.settings,
           agreement_.model->topology(),
@@ -45,21 +45,21 @@ void Communicator::join_ranks() {
       if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);  // An abort has kSplitGraceMs.
     });
   }
-  mesh_ = &mesh_storage_.emplace(entry_.ticket, equipment_.settings, *failure_);
+  control_ = &control_storage_.emplace(entry_.ticket, equipment_.settings, *failure_);
 }
 
 void Communicator::create() noexcept {
   try {
     join_ranks();
-    shrinker_ = std::make_unique<Shrinker>(*mesh_, *failure_);
+    shrinker_ = std::make_unique<Shrinker>(*control_, *failure_);
     shrinker_->start();
-    join_watch_ = std::make_unique<JoinWatch>(*mesh_, *failure_);
+    join_watch_ = std::make_unique<JoinWatch>(*control_, *failure_);
     join_watch_->start();
-    agreement_ = agree(*mesh_, equipment_.settings, equipment_.modules, equipment_.gpu, equipment_.tuning);
-    runner_ = exec::Runner::create(site(), agreement_.model->geometry());
+    agreement_ = agree(*control_, equipment_.settings, equipment_.modules, equipment_.gpu, equipment_.tuning);
+    runner_ = exec::Runner::create(context(), agreement_.model->geometry());
     runner_->keep(agreement_.kernels);
     dispatcher_ = std::make_unique<Dispatcher>(agreement_, equipment_.settings, *runner_);
-    mesh_->on_report([this] { return report(); });
+    control_->on_report([this] { return report(); });
     log(TUTTI_LOG_INFO, rank_, "joined {} ranks on {} machines, at home on {}, with {} channels", size_,
         agreement_.model->topology()->view().machine_count,
         equipment_.gpu != nullptr ? fmt::format("GPU {}", equipment_.gpu->ordinal()) : "the host", runner_->lanes());
@@ -91,7 +91,7 @@ std::optional<Error> Communicator::close() noexcept {
 Communicator::~Communicator() {
   static_cast<void>(close());
   // The other ranks should hear that this one has left before it frees GPU memory, which may wait for their kernels.
-  mesh_storage_.reset();
+  control_storage_.reset();
   task_ = {};
   dispatcher_.reset();
   for (tutti_window& window : windows_) exec::leave_over(std::move(window.memory));
@@ -187,7 +187,7 @@ void Communicator::run_alone(const CallArguments& call, const tutti_options_t& o
 
 tutti_window* Communicator::register_window(tutti_comm_t* handle, void* data, std::size_t bytes) {
   const exec::Runner::ControlCall call{*runner_, "window_register"};
-  auto memory = std::make_shared<transport::Window>(site(), data, bytes, call.occasion());
+  auto memory = std::make_shared<transport::Window>(context(), data, bytes, call.label());
   return &windows_.emplace_back(tutti_window{handle, std::move(memory), ++window_count_});
 }
 

@@ -107,7 +107,7 @@ class Communicator {
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
   [[nodiscard]] tutti_id_t open_child_meeting_point(const Settings& child_settings) const;
   [[nodiscard]] tutti_id_t receive_child_id(std::int32_t leader, const Deadline& deadline);
-  [[nodiscard]] transport::Site site();
+  [[nodiscard]] transport::RankContext context();
 
   Entry entry_;
   Equipment equipment_;
@@ -116,8 +116,8 @@ class Communicator {
   Origin origin_;
   std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();  // A child in creation may outlive this.
   // In place, since only a mesh can tell the others that memory ran out.
-  std::optional<transport::Mesh> mesh_storage_;
-  transport::Mesh* mesh_ = nullptr;
+  std::optional<transport::ControlPlane> control_storage_;
+  transport::ControlPlane* control_ = nullptr;
   std::unique_ptr<Shrinker> shrinker_;
   std::unique_ptr<JoinWatch> join_watch_;
   Agreement agreement_;

@@ -3,7 +3,7 @@
 namespace tutti::core {
 
 void JoinWatch::start() {
-  mesh_.on_tick([this] {
+  control_.on_tick([this] {
     const std::lock_guard lock{mutex_};
     std::erase_if(children_, [](const Child& child) { return child.stranded.expired(); });
     for (Child& child : children_) {
@@ -24,7 +24,7 @@ std::shared_ptr<Failure> JoinWatch::watch(std::vector<std::int32_t> members, boo
 std::optional<Error> JoinWatch::obstacle_to(Child& child) const {
   if (!failure_.raised()) return std::nullopt;
   for (const std::int32_t member : child.members) {
-    if (mesh_.state_of(member) != transport::PeerState::kLost) continue;
+    if (control_.state_of(member) != transport::PeerState::kLost) continue;
     return Error{TUTTI_ERROR_PEER_LOST,
                  fmt::format("rank {} of the parent is gone, so it cannot join; shrink the parent without it", member)};
   }

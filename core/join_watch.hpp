@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 
 namespace tutti::core {
 
@@ -18,7 +18,7 @@ inline constexpr std::int64_t kSplitGraceMs = 5000;
 class JoinWatch {
  public:
   /// It must live until the mesh's handlers are stopped.
-  JoinWatch(transport::Mesh& mesh, const Failure& failure) : mesh_{mesh}, failure_{failure} {}
+  JoinWatch(transport::ControlPlane& control, const Failure& failure) : control_{control}, failure_{failure} {}
   void start();
 
   /// The result is raised once one of `members` cannot be expected to join. The watch ends with it.
@@ -34,7 +34,7 @@ class JoinWatch {
 
   [[nodiscard]] std::optional<Error> obstacle_to(Child& child) const;
 
-  transport::Mesh& mesh_;
+  transport::ControlPlane& control_;
   const Failure& failure_;
   std::mutex mutex_;
   std::vector<Child> children_;

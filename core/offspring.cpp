@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "core/communicator.hpp"
-#include "transport/control/arrival.hpp"
+#include "transport/control/join.hpp"
 
 namespace tutti::core {
 
@@ -19,17 +19,17 @@ transport::Ticket ticket_among(const std::vector<std::int32_t>& members, std::in
 /// The members are known to reach this rank where they do now. The machine's best-looking interface may lead nowhere.
 tutti_id_t Communicator::open_child_meeting_point(const Settings& child_settings) const {
   const bool same_network = size_ > 1 && child_settings.interface == equipment_.settings.interface;
-  return transport::open_meeting_point(child_settings, same_network ? std::optional{mesh_->address()} : std::nullopt);
+  return transport::open_rendezvous(child_settings, same_network ? std::optional{control_->address()} : std::nullopt);
 }
 
 tutti_id_t Communicator::receive_child_id(std::int32_t leader, const Deadline& deadline) {
   transport::Message message;
   try {
-    message = mesh_->receive(leader, transport::Topic::kOffspring, deadline);
+    message = control_->receive(leader, transport::Topic::kMembership, deadline);
   } catch (const Error& error) {
     if (error.status() != TUTTI_ERROR_ABORTED) throw;
     try {
-      message = mesh_->receive(leader, transport::Topic::kOffspring, Deadline{kSplitGraceMs}, true);
+      message = control_->receive(leader, transport::Topic::kMembership, Deadline{kSplitGraceMs}, true);
     } catch (const Error&) {
       throw failure_->error();
     }
@@ -39,7 +39,7 @@ tutti_id_t Communicator::receive_child_id(std::int32_t leader, const Deadline& d
 
 std::optional<Entry> Communicator::split(std::int32_t color, std::int32_t key, const Settings& child_settings) {
   const exec::Runner::ControlCall call{*runner_, "split"};
-  const std::vector<Bytes> wishes = mesh_->all_gather(Writer{}.put(color).put(key).take(), call.occasion());
+  const std::vector<Bytes> wishes = control_->all_gather(Writer{}.put(color).put(key).take(), call.label());
   if (color == TUTTI_NO_COLOR) return std::nullopt;
   std::vector<std::pair<std::int32_t, std::int32_t>> keyed;
   for (std::int32_t rank = 0; rank < size_; ++rank) {
@@ -59,7 +59,7 @@ std::optional<Entry> Communicator::split(std::int32_t color, std::int32_t key, c
   entry.ticket.id = open_child_meeting_point(child_settings);
   try {
     for (const std::int32_t member : std::span{members}.subspan(1))
-      mesh_->send(member, transport::Topic::kOffspring, Writer{}.put(entry.ticket.id).take());
+      control_->send(member, transport::Topic::kMembership, Writer{}.put(entry.ticket.id).take());
   } catch (...) {
     transport::report_failed_join(entry.ticket, child_settings, current_error());  // Or the meeting point would stay.
     throw;
@@ -92,7 +92,7 @@ std::vector<std::int32_t> Communicator::lost_ranks() const {
   for (const Deadline deadline{kNewsMilliseconds};; std::this_thread::sleep_for(std::chrono::milliseconds{1})) {
     std::vector<std::int32_t> lost;
     for (std::int32_t rank = 0; rank < size_; ++rank) {
-      if (mesh_->state_of(rank) == transport::PeerState::kLost) lost.push_back(rank);
+      if (control_->state_of(rank) == transport::PeerState::kLost) lost.push_back(rank);
     }
     if (!lost.empty() || !expects_one || deadline.passed()) return lost;
   }

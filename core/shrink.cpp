@@ -18,14 +18,14 @@ std::string describe_lost(const Shrinker::Ranks& lost) {
 }  // namespace
 
 void Shrinker::start() {
-  mesh_.handle(transport::Topic::kShrink, [this](const transport::Message& message) { receive(message); });
+  control_.handle(transport::Topic::kShrink, [this](const transport::Message& message) { receive(message); });
 }
 
 void Shrinker::send(std::int32_t peer, Kind kind, const Proposal& about, const Bytes& body) {
   Writer writer;
   writer.put(kind).put(about.attempt).put_bytes(body);
   for (const std::int32_t rank : about.lost) writer.put(rank);
-  mesh_.send(peer, transport::Topic::kShrink, writer.take());
+  control_.send(peer, transport::Topic::kShrink, writer.take());
 }
 
 void Shrinker::receive(const transport::Message& message) {
@@ -58,7 +58,7 @@ void Shrinker::receive(const transport::Message& message) {
 }
 
 bool Shrinker::answer(std::int32_t peer, const Proposal& theirs) {
-  const bool leads = leader_ == mesh_.rank();
+  const bool leads = leader_ == control_.rank();
   const bool is_open = waiting_ && !error_;
   if (is_open && theirs.lost == own_.lost) {
     if (leads) return true;
@@ -79,7 +79,7 @@ bool Shrinker::answer(std::int32_t peer, const Proposal& theirs) {
   const Error error{TUTTI_ERROR_MISMATCH,
                     fmt::format("rank {} shrinks without the ranks {}, but rank {} without {}; give every survivor the "
                                 "same list",
-                                mesh_.rank(), describe_lost(own_.lost), peer, describe_lost(theirs.lost))};
+                                control_.rank(), describe_lost(own_.lost), peer, describe_lost(theirs.lost))};
   send(peer, Kind::kFailure, theirs, transport::encode_error(error));
   // The survivors can do without a rank that they have left out, whatever it thinks.
   if (leads && is_open && !is_left_out && theirs.attempt == own_.attempt) error_ = error;
@@ -94,7 +94,7 @@ void Shrinker::await(std::unique_lock<std::mutex>& lock, std::int32_t peer, cons
                      const std::function<bool()>& has_answered) {
   while (error_ || !has_answered()) {
     if (error_) throw Error{*error_};
-    if (mesh_.state_of(peer) != transport::PeerState::kPresent) {
+    if (control_.state_of(peer) != transport::PeerState::kPresent) {
       fail(TUTTI_ERROR_PEER_LOST, "rank {} is gone too, so it cannot join the shrink; shrink again without it", peer);
     }
     if (deadline.passed()) {
@@ -107,7 +107,7 @@ void Shrinker::await(std::unique_lock<std::mutex>& lock, std::int32_t peer, cons
 
 tutti_id_t Shrinker::meet(const Ranks& lost, const Ranks& survivors, const Deadline& deadline,
                           const std::function<tutti_id_t()>& open) {
-  const bool leads = survivors.front() == mesh_.rank();
+  const bool leads = survivors.front() == control_.rank();
   const std::span partners = leads ? std::span{survivors}.subspan(1) : std::span{survivors}.first(1);
   std::unique_lock lock{mutex_};
   own_ = {own_.attempt + 1, lost};

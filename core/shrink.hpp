@@ -9,7 +9,7 @@
 #include <set>
 #include <vector>
 
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 
 namespace tutti::core {
 
@@ -24,7 +24,7 @@ class Shrinker {
   using Ranks = std::vector<std::int32_t>;
 
   /// It must live until the mesh's handlers are stopped.
-  Shrinker(transport::Mesh& mesh, const Failure& failure) : mesh_{mesh}, failure_{failure} {}
+  Shrinker(transport::ControlPlane& control, const Failure& failure) : control_{control}, failure_{failure} {}
   void start();
 
   /// `lost` is sorted, and `survivors` are all other ranks. The leader calls `open` for the id.
@@ -46,7 +46,7 @@ class Shrinker {
   void await(std::unique_lock<std::mutex>& lock, std::int32_t peer, const Deadline& deadline,
              const std::function<bool()>& has_answered);
 
-  transport::Mesh& mesh_;
+  transport::ControlPlane& control_;
   const Failure& failure_;
   std::mutex mutex_;
   std::condition_variable changed_;

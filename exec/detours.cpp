@@ -8,8 +8,8 @@
 namespace tutti::exec {
 namespace {
 
-using transport::Detour;
-using transport::Enrolment;
+using transport::MemoryRegistration;
+using transport::UserBufferTransfer;
 
 constexpr std::uint64_t kPageBytes = 4096;
 
@@ -25,9 +25,10 @@ std::uint32_t first_output(const Detours::Lane& lane, const kit::Step& step) {
   return 0;
 }
 
-void describe(Detour& detour, std::uint64_t payload, Enrolment enrolment, const kit::Line& header, bool past_cache) {
+void describe(UserBufferTransfer& detour, std::uint64_t payload, MemoryRegistration registration,
+              const kit::Line& header, bool past_cache) {
   detour.payload.store(kit::at<std::byte>(payload), std::memory_order_relaxed);
-  detour.enrolment.store(enrolment, std::memory_order_relaxed);
+  detour.registration.store(registration, std::memory_order_relaxed);
   detour.header_value.store(header.value, std::memory_order_relaxed);
   detour.header_flag.store(header.flag, std::memory_order_relaxed);
   detour.past_cache.store(past_cache, std::memory_order_relaxed);
@@ -35,7 +36,7 @@ void describe(Detour& detour, std::uint64_t payload, Enrolment enrolment, const 
 
 }  // namespace
 
-void Detours::start(transport::DetourService* service, const Lane& lane) {
+void Detours::start(transport::UserBufferService* service, const Lane& lane) {
   const kit::Call& call = *lane.call;
   const auto is_long = [](const kit::Extent& extent) { return extent.bytes >= kShortest; };
   const bool has_long_tiles =
@@ -74,13 +75,13 @@ void Detours::expect(const Lane& lane, const kit::Channel& channel, kit::Cursor 
     const std::uint64_t number = next.number + ahead;
     const std::uint64_t flag = kit::header_flag(number, static_cast<std::uint32_t>(next.notice.line.flag));
     const std::uint64_t slot = (number - 1 - lane.call->counter_start) & (port.depth - 1U);
-    Detour& detour =
-        Detour::of_slot(kit::at<std::byte>(next.notice.address + kit::kControlBytes + (slot * port.slot_bytes)));
+    UserBufferTransfer& detour = UserBufferTransfer::of_slot(
+        kit::at<std::byte>(next.notice.address + kit::kControlBytes + (slot * port.slot_bytes)));
     if (detour.header_flag.load(std::memory_order_relaxed) == flag) continue;  // An earlier look saw to it.
     const Range range{place, place + span.bytes};
-    const std::optional<Enrolment> enrolment = enrolment_of(lane, range);
-    if (!enrolment) return;
-    describe(detour, place, *enrolment, {next.notice.line.value, flag},
+    const std::optional<MemoryRegistration> registration = registration_of(lane, range);
+    if (!registration) return;
+    describe(detour, place, *registration, {next.notice.line.value, flag},
              (lane.call->flags & kit::kStreaming) != 0 && step.operand_count == 2);
     offer(landings_.emplace_back(Landing{range, &detour, number}));
   }
@@ -93,7 +94,8 @@ void Detours::offer(const Landing& landing) const {
 
 /// Returns whether the seat's payload is in the output already.
 bool Detours::take_landing(const kit::Seat& seat) {
-  const Detour* detour = &Detour::of_slot(kit::at<std::byte>(seat.access.address - kit::kSlotOverhead));
+  const UserBufferTransfer* detour =
+      &UserBufferTransfer::of_slot(kit::at<std::byte>(seat.access.address - kit::kSlotOverhead));
   std::erase_if(landings_,
                 [&](const Landing& landing) { return landing.detour == detour && landing.number == seat.number; });
   return detour->used.load(std::memory_order_acquire) == seat.number;
@@ -132,32 +134,32 @@ void Detours::move(const Lane& lane, const kit::Step& step, std::span<const kit:
   const auto is_remote = [&](const kit::Operand& operand) { return crosses_network(lane, operand); };
   const bool may_lend = (from_source || output != 0) &&
                         std::any_of(operands + step.source_count, operands + step.operand_count, is_remote);
-  const std::optional<Enrolment> enrolment = may_lend ? enrolment_of(lane, result) : std::nullopt;
+  const std::optional<MemoryRegistration> registration = may_lend ? registration_of(lane, result) : std::nullopt;
 
   for (std::uint32_t place = step.source_count; place < step.operand_count; ++place) {
-    if (enrolment && is_remote(operands[place])) {
-      lend(seats[place], result, *enrolment);  // The proxy sees it with the header, which follows the move.
+    if (registration && is_remote(operands[place])) {
+      lend(seats[place], result, *registration);  // The proxy sees it with the header, which follows the move.
       continue;
     }
     operands_.push_back(operands[place]);
     accesses_.push_back(seats[place].access);
     // An output that is sent next should stay in the cache, as scratch does.
-    if (enrolment && !from_source && place == output) operands_.back().kind = TUTTI_OPERAND_SCRATCH;
+    if (registration && !from_source && place == output) operands_.back().kind = TUTTI_OPERAND_SCRATCH;
   }
   kit::Step rest = step;
   rest.operand_count = static_cast<std::uint32_t>(operands_.size());
   fold_on_host(*lane.call, rest, operands_.data(), accesses_.data(), bytes);
 }
 
-void Detours::lend(const kit::Seat& seat, const Range& range, Enrolment enrolment) {
+void Detours::lend(const kit::Seat& seat, const Range& range, MemoryRegistration registration) {
   // Their messages follow this step, but might come before the loan is back.
   for (const Landing& landing : landings_) {
     if (landing.range.overlaps(range)) landing.detour->number.store(0, std::memory_order_release);
   }
-  Detour& detour = Detour::of_slot(kit::at<std::byte>(seat.notice.address));
+  UserBufferTransfer& detour = UserBufferTransfer::of_slot(kit::at<std::byte>(seat.notice.address));
   loans_.push_back({range, &detour, seat});
   loans_.back().seat.watched = seat.notice.address;
-  describe(detour, range.first, enrolment, seat.notice.line, false);
+  describe(detour, range.first, registration, seat.notice.line, false);
   detour.number.store(seat.number, std::memory_order_release);
 }
 
@@ -172,9 +174,9 @@ bool Detours::collect() {
 
 void Detours::end() {
   if (service_ == nullptr) return;
-  if (!loans_.empty() || !landings_.empty()) service_->recall();
+  if (!loans_.empty() || !landings_.empty()) service_->cancel_transfers();
   for (const Stretch& stretch : stretches_) {
-    if (stretch.enrolment) service_->withdraw(*stretch.enrolment);
+    if (stretch.registration) service_->deregister_memory(*stretch.registration);
   }
   loans_.clear();
   landings_.clear();
@@ -182,16 +184,16 @@ void Detours::end() {
   service_ = nullptr;
 }
 
-std::optional<Enrolment> Detours::enrolment_of(const Lane& lane, const Range& range) {
-  if (!service_->needs_enrolment()) return Enrolment{};
+std::optional<MemoryRegistration> Detours::registration_of(const Lane& lane, const Range& range) {
+  if (!service_->needs_registration()) return MemoryRegistration{};
   if (stretches_.empty()) find_stretches(lane);
   Stretch& stretch =
       *std::ranges::partition_point(stretches_, [&](const Stretch& each) { return each.range.end <= range.first; });
   if (!std::exchange(stretch.asked, true)) {
-    stretch.enrolment =
-        service_->enrol({kit::at<std::byte>(stretch.range.first), stretch.range.end - stretch.range.first});
+    stretch.registration =
+        service_->register_memory({kit::at<std::byte>(stretch.range.first), stretch.range.end - stretch.range.first});
   }
-  return stretch.enrolment;
+  return stretch.registration;
 }
 
 void Detours::find_stretches(const Lane& lane) {

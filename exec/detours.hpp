@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "device/kit/lane.hpp"
-#include "transport/network/detour.hpp"
+#include "transport/network/user_buffer.hpp"
 
 namespace tutti::exec {
 
@@ -25,7 +25,7 @@ class Detours {
   static_assert(kShortest > kit::kLongestNearPayload);
 
   /// `service` is null if the call can use no detours.
-  void start(transport::DetourService* service, const Lane& lane);
+  void start(transport::UserBufferService* service, const Lane& lane);
   [[nodiscard]] bool active() const { return service_ != nullptr; }
 
   /// Offers landings for the channel's step at `cursor`, and for its later tiles if the channel has no other step.
@@ -50,30 +50,30 @@ class Detours {
   };
   struct Loan {
     Range range;
-    transport::Detour* detour;
+    transport::UserBufferTransfer* detour;
     kit::Seat seat;
   };
   struct Landing {
     Range range;
-    transport::Detour* detour;
+    transport::UserBufferTransfer* detour;
     std::uint64_t number;
   };
   /// Adjacent blocks are enrolled as one, since UCX registers anew all that a new registration shares a page with.
   struct Stretch {
     Range range;
     bool asked = false;
-    std::optional<transport::Enrolment> enrolment;
+    std::optional<transport::MemoryRegistration> registration;
   };
 
   [[nodiscard]] bool crosses_network(const Lane& lane, const kit::Operand& operand) const;
   [[nodiscard]] bool is_lent(const Range& range) const;
   void offer(const Landing& landing) const;
   [[nodiscard]] bool take_landing(const kit::Seat& seat);
-  void lend(const kit::Seat& seat, const Range& range, transport::Enrolment enrolment);
-  [[nodiscard]] std::optional<transport::Enrolment> enrolment_of(const Lane& lane, const Range& range);
+  void lend(const kit::Seat& seat, const Range& range, transport::MemoryRegistration registration);
+  [[nodiscard]] std::optional<transport::MemoryRegistration> registration_of(const Lane& lane, const Range& range);
   void find_stretches(const Lane& lane);
 
-  transport::DetourService* service_ = nullptr;
+  transport::UserBufferService* service_ = nullptr;
   std::vector<Loan> loans_;
   std::vector<Landing> landings_;
   std::vector<Stretch> stretches_;

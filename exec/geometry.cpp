@@ -33,7 +33,7 @@ kit::QueueShape queue_within(std::uint64_t link_bytes, std::uint32_t lanes, std:
 /// A rank's part of its GPU's budget, if only its own communicator runs.
 std::uint32_t blocks_of_rank(const transport::Topology& topology, std::int32_t rank) {
   const transport::Place& place = topology.place(rank);
-  const auto mates = topology.gpu_mates(rank);
+  const auto mates = topology.ranks_on_gpu(rank);
   const auto in_context = static_cast<std::uint32_t>(std::ranges::count_if(mates, [&](std::int32_t mate) {
     return topology.place(mate).process == place.process && topology.place(mate).context == place.context;
   }));
@@ -55,7 +55,7 @@ Geometry::Geometry(const transport::Topology& topology, std::uint32_t max_channe
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
     const transport::Place& place = topology.place(rank);
     if (!place.on_gpu) continue;
-    const auto mates = static_cast<std::uint32_t>(topology.gpu_mates(rank).size());
+    const auto mates = static_cast<std::uint32_t>(topology.ranks_on_gpu(rank).size());
     const bool phases = topology.sharing(rank) == TUTTI_SHARING_PHASES;
     const std::uint32_t room = blocks_of_rank(topology, rank);
     lanes_ = std::min(lanes_, room);

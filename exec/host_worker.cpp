@@ -10,7 +10,7 @@ namespace tutti::exec {
 using kit::Outcome;
 
 void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
-                       const tutti_module_t* module, transport::DetourService* network) {
+                       const tutti_module_t* module, transport::UserBufferService* network) {
   module_ = module;
   const std::size_t channels = std::size_t{call.lanes} * call.channel_count;
   cursors_.assign(channels, {});

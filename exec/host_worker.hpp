@@ -20,7 +20,7 @@ class HostWorker {
   /// The arguments must stay in place until the call ends. `module` runs the steps of an own-steps variant.
   /// With a `network`, long tiles go round the queues of the links that it carries.
   void start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
-             const tutti_module_t* module = nullptr, transport::DetourService* network = nullptr);
+             const tutti_module_t* module = nullptr, transport::UserBufferService* network = nullptr);
   /// Must follow start(), however the call went, before its buffers go back to the caller.
   void end();
   /// Does what can be done without waiting. kJob means that it got on, and is not done.

@@ -161,7 +161,7 @@ Job::State HostRun::compute() {
     worker_.start(task_.call, task_.extents.data(), task_.program->words.data(), task_.own_steps, proxy_);
     started_ = true;
   }
-  if (proxy_ != nullptr && kit::aborted(task_.call) && !std::exchange(took_last_data_, true)) proxy_->take_last_data();
+  if (proxy_ != nullptr && kit::aborted(task_.call) && !std::exchange(took_last_data_, true)) proxy_->drain_arrived();
   const kit::Outcome outcome = worker_.poll();
   if (outcome == kit::Outcome::kDone) return State::kDone;
   if (outcome == kit::Outcome::kFailed) throw runner_.stop_reason();

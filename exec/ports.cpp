@@ -22,11 +22,16 @@ tutti_wire wire_of_family(Family family) {
 
 }  // namespace
 
-Ports::Ports(const transport::Site& site, const Geometry& geometry, transport::Links& links, HomeMemory& memory)
-    : topology_{*site.topology}, rank_{site.mesh->rank()}, geometry_{geometry}, links_{links}, memory_{memory} {}
+Ports::Ports(const transport::RankContext& context, const Geometry& geometry, transport::Links& links,
+             HomeMemory& memory)
+    : topology_{*context.topology},
+      rank_{context.control->rank()},
+      geometry_{geometry},
+      links_{links},
+      memory_{memory} {}
 
 bool Ports::rings(std::int32_t peer) const {
-  const auto mates = topology_.gpu_mates(rank_);
+  const auto mates = topology_.ranks_on_gpu(rank_);
   return peer != rank_ && topology_.sharing(rank_) == TUTTI_SHARING_PHASES &&
          std::binary_search(mates.begin(), mates.end(), peer);
 }

@@ -27,7 +27,7 @@ struct PortName {
 /// A rank's connected link ends. Each has its counters once, whichever programs use it.
 class Ports {
  public:
-  Ports(const transport::Site& site, const Geometry& geometry, transport::Links& links, HomeMemory& memory);
+  Ports(const transport::RankContext& context, const Geometry& geometry, transport::Links& links, HomeMemory& memory);
 
   /// Connects those that are new.
   void connect(std::span<const PortName> names);

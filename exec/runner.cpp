@@ -8,43 +8,44 @@
 
 namespace tutti::exec {
 
-std::shared_ptr<Runner> Runner::create(const transport::Site& site, const Geometry& geometry) {
-  auto runner = std::make_shared<Runner>(site, geometry);
+std::shared_ptr<Runner> Runner::create(const transport::RankContext& context, const Geometry& geometry) {
+  auto runner = std::make_shared<Runner>(context, geometry);
   if (runner->launcher_ != nullptr) runner->launcher_->set_owner(runner);
   try {
     runner->start();
   } catch (...) {
-    site.failure->raise(current_error());
+    context.failure->raise(current_error());
     runner->close();
     throw;
   }
   return runner;
 }
 
-Runner::Runner(const transport::Site& site, const Geometry& geometry)
-    : site_{site},
+Runner::Runner(const transport::RankContext& context, const Geometry& geometry)
+    : context_{context},
       geometry_{geometry},
-      rank_{site.mesh->rank()},
-      identity_{site.mesh->identity()},
-      sharing_{site.topology->sharing(rank_)},
-      driver_{device::find_driver(*site.settings)},
-      log_{*site.settings, rank_},
-      memory_{site.gpu},
+      rank_{context.control->rank()},
+      identity_{context.control->identity()},
+      sharing_{context.topology->sharing(rank_)},
+      driver_{device::find_driver(*context.settings)},
+      log_{*context.settings, rank_},
+      memory_{context.gpu},
       engine_{std::make_shared<Engine>(
-          site.topology->crowded(rank_), [place = site.topology->place(rank_)] { transport::bind_thread_near(place); },
+          context.topology->crowded(rank_),
+          [place = context.topology->place(rank_)] { transport::bind_thread_near(place); },
           [this](const Error& error) { return fail_work(error); })} {
   const HomeScope scope{*this};
-  if (site.gpu != nullptr) {
-    launcher_ = std::make_unique<GpuLauncher>(site.gpu, *site.settings, log_);
+  if (context.gpu != nullptr) {
+    launcher_ = std::make_unique<GpuLauncher>(context.gpu, *context.settings, log_);
     const Parcel page = launcher_->pools().parcel(sizeof(kit::Status));
     status_ = {page, new (page.get()) kit::Status{}};
   } else {
     status_ = std::make_shared<kit::Status>();
   }
-  const std::int64_t timeout = site.settings->timeout_ms;
+  const std::int64_t timeout = context.settings->timeout_ms;
   blank_call_ = {.lane_states = memory_.allocate(geometry.lanes() * sizeof(kit::LaneState)),
-                 .rank_count = static_cast<std::uint32_t>(site.topology->size()),
-                 .counter_start = site.settings->counter_start,
+                 .rank_count = static_cast<std::uint32_t>(context.topology->size()),
+                 .counter_start = context.settings->counter_start,
                  .status = device::address_of(status_.get()),
                  .timeout_nanoseconds = timeout < 0 ? std::numeric_limits<std::uint64_t>::max()
                                                     : static_cast<std::uint64_t>(timeout) * 1'000'000};
@@ -52,27 +53,27 @@ Runner::Runner(const transport::Site& site, const Geometry& geometry)
 
 /// The part of construction that gives the mesh handlers, and so must be undone by close().
 void Runner::start() {
-  links_ = std::make_unique<transport::Links>(site_);
-  ports_ = std::make_unique<Ports>(site_, geometry_, *links_, memory_);
-  watchdog_ = std::make_unique<Watchdog>(site_, *status_, log_, [this] { return next_in_lanes(); });
+  links_ = std::make_unique<transport::Links>(context_);
+  ports_ = std::make_unique<Ports>(context_, geometry_, *links_, memory_);
+  watchdog_ = std::make_unique<Watchdog>(context_, *status_, log_, [this] { return next_in_lanes(); });
   watchdog_->start();
   if (launcher_ != nullptr) {
-    if (site_.settings->timeout_ms >= 0) kernel_timer_.emplace(*status_, blank_call_.timeout_nanoseconds);
+    if (context_.settings->timeout_ms >= 0) kernel_timer_.emplace(*status_, blank_call_.timeout_nanoseconds);
     // Processes come and go on a GPU, and change this one's part of its blocks.
-    site_.mesh->on_tick([this, due = Deadline{0}]() mutable {
+    context_.control->on_tick([this, due = Deadline{0}]() mutable {
       if (!due.passed()) return;
       due = Deadline{1000};
       launcher_->budget().recount();
     });
   }
   if (sharing_ == TUTTI_SHARING_ONE_LAUNCH)
-    meeting_ = Meeting::of(identity_, site_.gpu->context(), site_.topology->gpu_mates(rank_));
+    meeting_ = Meeting::of(identity_, context_.gpu->context(), context_.topology->ranks_on_gpu(rank_));
   if (sharing_ == TUTTI_SHARING_PHASES) {
     launcher_->take_turns(links_->doorbell(rank_, 0), links_->doorbell(rank_, 1));
     // A peer that makes another call, or none, never rings. This lets the last phase run, which sees the timeout.
-    site_.mesh->on_tick([this] { launcher_->ring_doorbells(); });
+    context_.control->on_tick([this] { launcher_->ring_doorbells(); });
   }
-  on_failure_.emplace(*site_.failure, [this](const Error& error) {
+  on_failure_.emplace(*context_.failure, [this](const Error& error) {
     tutti::log(TUTTI_LOG_ERROR, rank_, "{}", error.what());
     stop_lanes();
   });
@@ -164,7 +165,7 @@ void Runner::enter(Task& task) {
 Runner::ControlCall::ControlCall(Runner& runner, const char* name) : runner_{runner} {
   CallRecord record{.collective = name, .stamp = static_cast<std::uint32_t>(mix_hash(0, name))};
   runner.log_.add(record, true);
-  occasion_ = {name, runner.log_.by_sequence(record.sequence) ? record.sequence : 0};
+  label_ = {name, runner.log_.by_sequence(record.sequence) ? record.sequence : 0};
   runner.watchdog_->set_in_control_call(true);
 }
 
@@ -176,7 +177,7 @@ std::uint64_t Runner::next_in_lanes() {
     state = *kit::at<kit::LaneState>(blank_call_.lane_states);
   } else {
     const HomeScope scope{*this};
-    if (!site_.settings->graph_order || !launcher_->order().is_clear({&kCollectiveQueue, 1})) return 0;
+    if (!context_.settings->graph_order || !launcher_->order().is_clear({&kCollectiveQueue, 1})) return 0;
     gpu()->copy(&state, device::pointer_to(blank_call_.lane_states), sizeof state);
   }
   return static_cast<std::uint32_t>(state.collectives + 1);
@@ -217,7 +218,7 @@ void Runner::check_outcome() {
 }
 
 Error Runner::stop_reason() {
-  if (closing_ && !site_.failure->raised()) {
+  if (closing_ && !context_.failure->raised()) {
     return with_open_loans(
         {TUTTI_ERROR_ABORTED, "the communicator was destroyed before the call ended; wait for calls first"});
   }
@@ -229,7 +230,7 @@ std::string Runner::open_loans() const {
   if (borrower == 0) return {};
   const auto peer = static_cast<std::int32_t>(borrower - 1);
   const bool several = kit::load_acquire(device::address_of(&status_->several_borrowers)) != 0;
-  if (!several && site_.mesh->state_of(peer) == transport::PeerState::kLost) return {};
+  if (!several && context_.control->state_of(peer) == transport::PeerState::kLost) return {};
   return fmt::format(
       "rank {}{} stopped in the middle of using rank {}'s buffers, and may still read or write them if it goes on; do "
       "not use them again until its process has ended",
@@ -255,10 +256,10 @@ std::optional<Error> Runner::untold_open_loans() noexcept try {
 
 Error Runner::record_failure(const Error& error) noexcept {
   if (closing_) return error;
-  site_.failure->raise(error);
+  context_.failure->raise(error);
   // This rank has missed a call. One that is queued behind it must not take its place in the peers' eyes.
   kit::report_stop(blank_call_);
-  return with_open_loans(site_.failure->error());
+  return with_open_loans(context_.failure->error());
 }
 
 Error Runner::fail_work(const Error& error) noexcept {
@@ -288,20 +289,20 @@ void Runner::fail_with_current() { throw record_failure(current_error()); }
 
 std::uint32_t Runner::resident_blocks() const {
   const auto blocks =
-      static_cast<std::uint32_t>(site_.topology->place(rank_).multiprocessors) * kit::kBlocksPerMultiprocessor;
-  return blocks / static_cast<std::uint32_t>(site_.topology->gpu_mates(rank_).size());
+      static_cast<std::uint32_t>(context_.topology->place(rank_).multiprocessors) * kit::kBlocksPerMultiprocessor;
+  return blocks / static_cast<std::uint32_t>(context_.topology->ranks_on_gpu(rank_).size());
 }
 
 bool Runner::is_host_mate(std::int32_t peer) const {
-  const transport::Place& own = site_.topology->place(rank_);
-  const transport::Place& other = site_.topology->place(peer);
+  const transport::Place& own = context_.topology->place(rank_);
+  const transport::Place& other = context_.topology->place(peer);
   return !other.on_gpu && other.machine == own.machine && other.process == own.process;
 }
 
 const device::Gpu& Runner::foreign_gpu(int ordinal) {
   const std::lock_guard lock{foreign_mutex_};
   std::shared_ptr<device::Gpu>& found = foreign_gpus_[ordinal];
-  if (found == nullptr) found = device::Gpu::open(ordinal, *site_.settings);
+  if (found == nullptr) found = device::Gpu::open(ordinal, *context_.settings);
   return *found;
 }
 
@@ -334,7 +335,7 @@ void Runner::close() noexcept {
     try {
       part();
     } catch (...) {
-      site_.failure->raise(current_error());
+      context_.failure->raise(current_error());
     }
   };
   // A fault that nobody has explained yet must still reach the other ranks.
@@ -352,7 +353,7 @@ void Runner::close() noexcept {
   attempt([&] {
     if (links_ != nullptr) links_->close();
   });
-  site_.mesh->stop_handlers();
+  context_.control->stop_handlers();
   watchdog_.reset();
   meeting_.reset();
 }

@@ -23,8 +23,8 @@ namespace tutti::exec {
 /// Everything that one rank needs to run tasks. After close(), it is only memory that a graph may still use.
 class Runner {
  public:
-  [[nodiscard]] static std::shared_ptr<Runner> create(const transport::Site& site, const Geometry& geometry);
-  Runner(const transport::Site& site, const Geometry& geometry);
+  [[nodiscard]] static std::shared_ptr<Runner> create(const transport::RankContext& context, const Geometry& geometry);
+  Runner(const transport::RankContext& context, const Geometry& geometry);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
@@ -49,11 +49,11 @@ class Runner {
     ControlCall& operator=(const ControlCall&) = delete;
     ~ControlCall() { runner_.watchdog_->set_in_control_call(false); }
 
-    [[nodiscard]] const transport::Occasion& occasion() const { return occasion_; }
+    [[nodiscard]] const transport::GatherLabel& label() const { return label_; }
 
    private:
     Runner& runner_;
-    transport::Occasion occasion_;
+    transport::GatherLabel label_;
   };
 
   /// Runs a collective of a host rank on this thread.
@@ -77,7 +77,7 @@ class Runner {
   [[nodiscard]] Error with_open_loans(const Error& error) noexcept;
   /// That warning by itself, unless an error has given it.
   [[nodiscard]] std::optional<Error> untold_open_loans() noexcept;
-  void throw_if_failed() const { site_.failure->throw_if_raised(); }
+  void throw_if_failed() const { context_.failure->throw_if_raised(); }
   /// Waits for all that was started.
   void flush();
   /// Ties `thing` to the rank's life, which a graph prolongs.
@@ -94,7 +94,7 @@ class Runner {
   /// Whether `peer` is a host rank in this rank's process.
   [[nodiscard]] bool is_host_mate(std::int32_t peer) const;
   /// Null for a host rank.
-  [[nodiscard]] const device::Gpu* gpu() const { return site_.gpu.get(); }
+  [[nodiscard]] const device::Gpu* gpu() const { return context_.gpu.get(); }
   /// Null if the machine has none.
   [[nodiscard]] const device::Driver* driver() const { return driver_; }
   /// A GPU whose memory a host rank has been given.
@@ -118,7 +118,7 @@ class Runner {
   [[nodiscard]] std::string open_loans() const;
 
   std::shared_ptr<const void> kept_;
-  transport::Site site_;
+  transport::RankContext context_;
   Geometry geometry_;
   std::int32_t rank_;
   std::uint64_t identity_;

@@ -75,11 +75,11 @@ bool note_host_wait(const kit::Call& call, std::int32_t peer, bool sends, std::u
   return true;
 }
 
-Watchdog::Watchdog(const transport::Site& site, const kit::Status& status, const CallLog& log,
+Watchdog::Watchdog(const transport::RankContext& context, const kit::Status& status, const CallLog& log,
                    std::function<std::uint64_t()> next_in_lanes)
-    : site_{site},
-      rank_{site.mesh->rank()},
-      identity_{site.mesh->identity()},
+    : context_{context},
+      rank_{context.control->rank()},
+      identity_{context.control->identity()},
       status_{status},
       log_{log},
       next_in_lanes_{std::move(next_in_lanes)} {
@@ -88,9 +88,9 @@ Watchdog::Watchdog(const transport::Site& site, const kit::Status& status, const
 }
 
 void Watchdog::start() {
-  site_.mesh->handle(Topic::kQuestion, [this](const transport::Message& message) { answer(message); });
-  site_.mesh->handle(Topic::kAnswer, [this](const transport::Message& message) { hear(message); });
-  site_.mesh->on_tick([this] { tick(); });
+  context_.control->handle(Topic::kQuestion, [this](const transport::Message& message) { answer(message); });
+  context_.control->handle(Topic::kAnswer, [this](const transport::Message& message) { hear(message); });
+  context_.control->on_tick([this] { tick(); });
 }
 
 void Watchdog::set_in_control_call(bool inside) {
@@ -105,12 +105,12 @@ Watchdog::~Watchdog() {
 }
 
 Error Watchdog::settle() {
-  if (site_.failure->raised()) return site_.failure->error();
-  site_.mesh->post([this] { tick(); });
+  if (context_.failure->raised()) return context_.failure->error();
+  context_.control->post([this] { tick(); });
   const Deadline deadline{2 * kInquiryMilliseconds};
-  while (!site_.failure->raised() && !deadline.passed()) std::this_thread::sleep_for(200us);
-  site_.failure->raise(suspicion().value_or(Error{TUTTI_ERROR_ABORTED, "the call was cancelled"}));
-  return site_.failure->error();
+  while (!context_.failure->raised() && !deadline.passed()) std::this_thread::sleep_for(200us);
+  context_.failure->raise(suspicion().value_or(Error{TUTTI_ERROR_ABORTED, "the call was cancelled"}));
+  return context_.failure->error();
 }
 
 std::optional<Error> Watchdog::suspicion() const {
@@ -126,11 +126,11 @@ std::vector<Wait> Watchdog::waits() const {
 
 void Watchdog::await_host_mates(const kit::Call& call, std::uint64_t sequence) const {
   // Once a graph was captured, the ranks' calls are no longer counted alike.
-  if (site_.topology->view().gpu_rank_count == site_.topology->size() || !log_.by_sequence(sequence)) return;
+  if (context_.topology->view().gpu_rank_count == context_.topology->size() || !log_.by_sequence(sequence)) return;
   const auto late_mate = [&] {
     const std::lock_guard lock{watchdogs().mutex};
     for (const Watchdog* other : watchdogs().all) {
-      if (other->identity_ == identity_ && other->site_.gpu == nullptr && other->log_.collectives() < sequence) {
+      if (other->identity_ == identity_ && other->context_.gpu == nullptr && other->log_.collectives() < sequence) {
         return other->rank_;
       }
     }
@@ -161,7 +161,7 @@ Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const
     return {
         TUTTI_ERROR_TIMEOUT,
         fmt::format("no progress for {} ms: {}{}. Make the missing call, or raise timeout_ms if that rank is only slow",
-                    site_.settings->timeout_ms, wait.describe(rank_), story)};
+                    context_.settings->timeout_ms, wait.describe(rank_), story)};
   }
   if (fault.kind == kit::kMismatchNote) {
     if (fault.stamp_difference != 0) return different_calls(rank_, wait.call, wait.peer, "something else");
@@ -177,11 +177,11 @@ Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const
 }
 
 void Watchdog::tick() {
-  if (const kit::Note fault = read_note(status_.fault); fault.serial != 0 && !site_.failure->raised()) {
+  if (const kit::Note fault = read_note(status_.fault); fault.serial != 0 && !context_.failure->raised()) {
     if (!inquiry_) {
       start_inquiry(fault);
     } else if (inquiry_->deadline.passed()) {
-      site_.failure->raise(error_of(fault, inquiry_->story + ", which does not answer"));
+      context_.failure->raise(error_of(fault, inquiry_->story + ", which does not answer"));
     }
   }
 
@@ -195,11 +195,11 @@ void Watchdog::tick() {
     notes_[i] = note;
     if (note.serial == 0 || now - noted_at_[i] > 200ms) continue;
     const Wait& wait = current.emplace_back(wait_of(note));
-    if (!fresh || site_.failure->raised() || wait.peer == rank_) continue;
-    if (site_.mesh->state_of(wait.peer) == transport::PeerState::kLeft) {
+    if (!fresh || context_.failure->raised() || wait.peer == rank_) continue;
+    if (context_.control->state_of(wait.peer) == transport::PeerState::kLeft) {
       // What it sent last may still be on its way, so only a wait that goes on proves anything.
       if (now - left_.try_emplace(wait.peer, now).first->second < 300ms || wait.milliseconds < 300) continue;
-      site_.failure->raise(
+      context_.failure->raise(
           {TUTTI_ERROR_PEER_LOST,
            fmt::format("{}, which has destroyed its communicator or exited; every rank must make its calls first",
                        wait.describe(rank_))});
@@ -217,7 +217,7 @@ void Watchdog::start_inquiry(const kit::Note& fault) {
   const Wait wait = wait_of(fault);
   inquiry_ = Inquiry{fault, Deadline{kInquiryMilliseconds}, {}, {rank_}, wait};
   if (fault.kind != kit::kTimeoutNote && (fault.kind != kit::kMismatchNote || fault.stamp_difference == 0)) {
-    site_.failure->raise(error_of(fault, {}));
+    context_.failure->raise(error_of(fault, {}));
     return;
   }
   const std::optional<CallRecord> record = log_.by_id(fault.call);
@@ -227,7 +227,7 @@ void Watchdog::start_inquiry(const kit::Note& fault) {
 
 void Watchdog::ask(std::int32_t peer, std::uint64_t question, std::uint64_t sequence, std::uint32_t stamp,
                    std::int32_t asker) {
-  site_.mesh->send(peer, Topic::kQuestion, Writer{}.put(question).put(sequence).put(stamp).put(asker).take());
+  context_.control->send(peer, Topic::kQuestion, Writer{}.put(question).put(sequence).put(stamp).put(asker).take());
 }
 
 std::string Watchdog::waits_elsewhere() const {
@@ -265,7 +265,7 @@ void Watchdog::answer(const transport::Message& message) {
   writer.put_text(waits_elsewhere()).put(log_.transfers(waiter, true)).put(log_.transfers(waiter, false));
   writer.put(control_call_in_lanes).put(control_calls);
   for (const Wait& wait : own) write_wait(writer, wait);
-  site_.mesh->send(message.from, Topic::kAnswer, writer.take());
+  context_.control->send(message.from, Topic::kAnswer, writer.take());
 }
 
 void Watchdog::hear(const transport::Message& message) {
@@ -296,17 +296,17 @@ void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
   const std::optional<CallRecord> own = log_.by_id(answer.question);
   if (!own) return;
   if (answer.same_sequence && answer.same_sequence->first != own->stamp && log_.by_sequence(own->sequence)) {
-    site_.failure->raise(different_calls(rank_, own->describe(), peer, answer.same_sequence->second));
+    context_.failure->raise(different_calls(rank_, own->describe(), peer, answer.same_sequence->second));
   }
   // Replays are counted only by the lanes. The peer may be slow to end a control call that this rank has made too.
   const kit::Note& note = notes_[0];
   if (note.call == own->id && note.sequence != 0 && note.sequence == answer.control_call_in_lanes &&
       answer.control_calls > control_calls_)
-    site_.failure->raise(different_calls(rank_, own->describe(), peer, answer.latest));
+    context_.failure->raise(different_calls(rank_, own->describe(), peer, answer.latest));
   for (const Wait& wait : answer.waits) {
     if (note.call == own->id && note.sequence != 0 && wait.lane_sequence == note.sequence && !wait.is_transfer &&
         wait.stamp != own->stamp) {
-      site_.failure->raise(different_calls(rank_, own->describe(), peer, wait.call));
+      context_.failure->raise(different_calls(rank_, own->describe(), peer, wait.call));
     }
   }
 }
@@ -316,7 +316,7 @@ void Watchdog::explain_mismatch(std::int32_t peer, const Answer& answer, const I
   if (answer.same_sequence && answer.same_sequence->first != inquiry.last_wait.stamp)
     theirs = answer.same_sequence->second;
   if (theirs.empty()) theirs = "something else at this point; its latest call is " + answer.latest;
-  site_.failure->raise(different_calls(rank_, inquiry.last_wait.call, peer, theirs));
+  context_.failure->raise(different_calls(rank_, inquiry.last_wait.call, peer, theirs));
 }
 
 /// Follows who waits for whom, to a rank that waits for nobody or to a cycle.
@@ -331,14 +331,14 @@ void Watchdog::follow_chain(std::int32_t peer, const Answer& answer, Inquiry& in
   if (answer.waits.empty()) {
     inquiry.story +=
         answer.latest.empty() ? " has made no call yet" : " is not waiting here; its latest call is " + answer.latest;
-    site_.failure->raise(error_of(inquiry.fault, inquiry.story + answer.elsewhere));
+    context_.failure->raise(error_of(inquiry.fault, inquiry.story + answer.elsewhere));
     return;
   }
   const Wait& next = answer.waits.front();
   inquiry.story += fmt::format(" is now in {} and waits for rank {}", next.call, next.peer);
   const bool cycle = std::find(inquiry.chain.begin(), inquiry.chain.end(), next.peer) != inquiry.chain.end();
-  if (cycle || inquiry.chain.size() > kLongestChain || next.peer < 0 || next.peer >= site_.topology->size()) {
-    site_.failure->raise(error_of(inquiry.fault, inquiry.story + (cycle ? ": a cycle" : "")));
+  if (cycle || inquiry.chain.size() > kLongestChain || next.peer < 0 || next.peer >= context_.topology->size()) {
+    context_.failure->raise(error_of(inquiry.fault, inquiry.story + (cycle ? ": a cycle" : "")));
     return;
   }
   ask(next.peer, kInquiryQuestion, 0, 0, peer);

@@ -36,7 +36,7 @@ struct Wait {
 class Watchdog {
  public:
   /// `next_in_lanes` gives the number that the lanes will give their next collective, or 0 if that is not known.
-  Watchdog(const transport::Site& site, const kit::Status& status, const CallLog& log,
+  Watchdog(const transport::RankContext& context, const kit::Status& status, const CallLog& log,
            std::function<std::uint64_t()> next_in_lanes);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -91,7 +91,7 @@ class Watchdog {
   [[nodiscard]] Error error_of(const kit::Note& fault, const std::string& story) const;
   [[nodiscard]] std::string waits_elsewhere() const;
 
-  transport::Site site_;
+  transport::RankContext context_;
   std::int32_t rank_;
   std::uint64_t identity_;
   const kit::Status& status_;

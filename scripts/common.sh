@@ -29,7 +29,7 @@ install_test_tools() {
   install_packages "${BUILD_PACKAGES[@]}" "${packages[@]}"
 }
 
-# For tests/network/softroce-vm.
+# For tests/transport/network/softroce-vm.
 install_guest_tools() { install_packages qemu-system-x86 busybox-static cpio kmod ibverbs-providers; }
 
 install_lint_tools() {

@@ -8,7 +8,7 @@
 #include "bindings/c/handles.hpp"
 #include "bindings/c/inspect/model_handle.hpp"
 #include "exec/leftovers.hpp"
-#include "transport/control/arrival.hpp"
+#include "transport/control/join.hpp"
 
 namespace tutti::api {
 namespace {
@@ -127,7 +127,7 @@ tutti_status_t tutti_id_create(tutti_id_t* id) { return tutti_id_create_with(nul
 tutti_status_t tutti_id_create_with(const tutti_comm_config_t* config, tutti_id_t* id) {
   return guard(__func__, [&] {
     require(id, "id");
-    *id = transport::open_meeting_point(settings_of(read_struct(config, "config")));
+    *id = transport::open_rendezvous(settings_of(read_struct(config, "config")));
   });
 }
 

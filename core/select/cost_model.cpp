@@ -20,7 +20,7 @@ CostedWire costed_wire(const tutti_shape_t& shape) {
 
 CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& geometry) : geometry_{geometry} {
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
-    ranks_per_gpu_ = std::max(ranks_per_gpu_, static_cast<std::uint32_t>(topology.gpu_mates(rank).size()));
+    ranks_per_gpu_ = std::max(ranks_per_gpu_, static_cast<std::uint32_t>(topology.ranks_on_gpu(rank).size()));
     crowded_ = crowded_ || topology.crowded(rank);
   }
 }

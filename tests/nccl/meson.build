@@ -3,7 +3,7 @@ test_nccl = executable('test_nccl', 'calls_test.cpp', 'comm_id_test.cpp', 'comms
                        dependencies: [internal, doctest_main_dep, tutti_dep])
 test('nccl', test_nccl, depends: bundled_modules, timeout: 120)
 # It dials the address, so only inside namespaces of its own.
-test('nccl_dead_address', find_program('../network/with-machines'), depends: bundled_modules, timeout: 120,
+test('nccl_dead_address', find_program('../transport/network/with-machines'), depends: bundled_modules, timeout: 120,
      args: [test_nccl, '--test-case=a program that broadcasts its ids needs nothing of NCCL_COMM_ID'],
      env: {'DEAD_ADDRESS': '192.0.2.9:29400'})
 test('nccl_exit', executable('test_nccl_exit', 'exit_test.cpp', link_with: libnccl, include_directories: source_root),

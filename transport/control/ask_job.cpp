@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "base/text.hpp"
+#include "transport/control/control_plane.hpp"
 #include "transport/control/hub.hpp"
-#include "transport/control/mesh.hpp"
 
 namespace tutti::transport {
 namespace {

@@ -30,7 +30,7 @@ Error missing_token(const std::string& place) {
 Dialer::Dialer(Hub& hub, const Ticket& ticket)
     : hub_{hub}, invitation_{Invitation::decode(ticket.id)}, rank_{ticket.rank} {
   const bool named = !invitation_.host_name.empty();
-  if (invitation_.is_public && ticket.hosts_meeting) {
+  if (invitation_.is_public && ticket.hosts_rendezvous) {
     // Rank 0 knows where its meeting point listens, and needs no name for that.
     add_host(!named && is_own_address(invitation_.address) ? invitation_.address : kLoopbackAddress, false);
     next_lookup_ = Clock::time_point::max();

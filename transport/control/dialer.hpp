@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "transport/control/control_plane.hpp"
 #include "transport/control/hub.hpp"
-#include "transport/control/mesh.hpp"
 
 namespace tutti::transport {
 

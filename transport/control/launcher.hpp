@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "transport/control/control_plane.hpp"
 #include "transport/control/environment.hpp"
-#include "transport/control/mesh.hpp"
 
 namespace tutti::transport {
 

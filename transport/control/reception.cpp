@@ -4,7 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/thread.hpp"
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -292,7 +292,7 @@ MeetingHost::~MeetingHost() {
   table.by_key.erase(found);
 }
 
-tutti_id_t open_meeting_point(const Settings& settings, const std::optional<Address>& proven) {
+tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven) {
   const std::vector<Address> addresses = proven ? std::vector{*proven} : addresses_for_id(settings);
   Invitation invitation{.secret = Secret::random()};
   std::vector<FileDescriptor> listeners;

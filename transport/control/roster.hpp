@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "transport/control/control_plane.hpp"
 #include "transport/control/hub.hpp"
-#include "transport/control/mesh.hpp"
 
 namespace tutti::transport {
 

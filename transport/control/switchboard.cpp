@@ -88,7 +88,7 @@ void Switchboard::start(const Ticket& ticket, const Settings& settings, Deadline
     deliver(kCardsTopic, {0, Writer{}.put(Card{}).take()});
   } else {
     answers_questions_ = invitation_->from_launcher;
-    if (ticket.hosts_meeting) host_.emplace(*invitation_, settings);
+    if (ticket.hosts_rendezvous) host_.emplace(*invitation_, settings);
     Arrival arrival = arrive(hub_, ticket, settings, failure_, deadline);
     admission_ = arrival.admission;
     address_ = arrival.address;

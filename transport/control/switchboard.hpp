@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "transport/control/arrival.hpp"
+#include "transport/control/join.hpp"
 #include "transport/control/reception.hpp"
 #include "transport/control/roster.hpp"
 

@@ -33,14 +33,15 @@ constexpr std::uint32_t kDoorbellCount = 8;
 
 class Links::State {
  public:
-  explicit State(Site site) : site_{std::move(site)}, rank_{site_.mesh->rank()}, gpu_arena_{site_.gpu} {
+  explicit State(RankContext context)
+      : context_{std::move(context)}, rank_{context_.control->rank()}, gpu_arena_{context_.gpu} {
     prepare_gpu_direct();
   }
 
   /// Gives the mesh its handlers, so it must live until those are stopped, even if this throws.
   void serve() {
-    site_.mesh->handle(Topic::kLinks, [this](Message message) { receive(std::move(message)); });
-    site_.mesh->on_tick([this] { notice_departures(); });
+    context_.control->handle(Topic::kLinks, [this](Message message) { receive(std::move(message)); });
+    context_.control->on_tick([this] { notice_departures(); });
   }
 
   void connect(std::span<LinkEnd> ends, std::uint64_t name_offset);
@@ -104,15 +105,15 @@ class Links::State {
   void accept(Link& link, const LinkMessage& offer);
   void finish(Link& link);
   [[nodiscard]] bool remote(std::int32_t peer) const {
-    return site_.topology->place(peer).machine != site_.topology->place(rank_).machine;
+    return context_.topology->place(peer).machine != context_.topology->place(rank_).machine;
   }
 
-  Site site_;
+  RankContext context_;
   std::int32_t rank_;
 
   std::mutex service_mutex_;  // Keeps close() apart from the handlers, which alone use these.
   bool closed_ = false;
-  PeerAccess access_{site_};
+  PeerAccess access_{context_};
   Arena gpu_arena_;
   Arena host_arena_{nullptr};
   Extent doorbells_;
@@ -131,17 +132,17 @@ class Links::State {
 /// UCX changes the flags of a GPU's context as it starts. That waits for the context's kernels and spoils its captures,
 /// so it happens now, and no rank launches a kernel before all are through.
 void Links::State::prepare_gpu_direct() {
-  const Topology& topology = *site_.topology;
+  const Topology& topology = *context_.topology;
   const auto wants = [&](std::int32_t rank) { return topology.place(rank).gpu_direct; };
   bool any = false;
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) any = any || wants(rank);
   if (!any || topology.view().machine_count == 1) return;
   if (wants(rank_)) start_proxy();
-  static_cast<void>(site_.mesh->all_gather({}));
+  static_cast<void>(context_.control->all_gather({}));
 }
 
 void Links::State::start_proxy() {
-  auto proxy = std::make_unique<Proxy>(site_);
+  auto proxy = std::make_unique<Proxy>(context_);
   const std::lock_guard lock{mutex_};
   proxy_ = std::move(proxy);
   usage_.device_bytes += proxy_->gpu_bytes();
@@ -173,8 +174,8 @@ void Links::State::connect(std::span<LinkEnd> ends, std::uint64_t name_offset) {
       links.push_back(&link_for({end.peer, end.writes, name_offset + end.name}, end.shape));
     await(links);
   } catch (const Error& error) {
-    site_.failure->raise(error);
-    throw site_.failure->error();
+    context_.failure->raise(error);
+    throw context_.failure->error();
   }
   for (std::size_t index = 0; index < ends.size(); ++index) ends[index] = links[index]->end();
 }
@@ -182,19 +183,19 @@ void Links::State::connect(std::span<LinkEnd> ends, std::uint64_t name_offset) {
 void Links::State::await(const std::vector<Link*>& links) {
   const auto is_connected = [](const Link* link) { return link->stage == Stage::kConnected; };
   if (const std::lock_guard lock{mutex_}; std::all_of(links.begin(), links.end(), is_connected)) return;
-  site_.mesh->post([this, links] {
+  context_.control->post([this, links] {
     const std::lock_guard lock{service_mutex_};
     for (Link* link : links) start(*link);
   });
-  const Failure::Subscription wake{*site_.failure, [this](const Error&) {
+  const Failure::Subscription wake{*context_.failure, [this](const Error&) {
                                      const std::lock_guard lock{mutex_};
                                      changed_.notify_all();
                                    }};
-  const Deadline deadline{site_.settings->timeout_ms};
+  const Deadline deadline{context_.settings->timeout_ms};
   std::unique_lock lock{mutex_};
   for (const Link* link : links) {
     while (!is_connected(link)) {
-      site_.failure->throw_if_raised();
+      context_.failure->throw_if_raised();
       if (link->stage == Stage::kAbandoned) {
         fail(TUTTI_ERROR_PEER_LOST,
              "rank {} left before rank {} could connect to it; make the same calls on all ranks before destroying "
@@ -204,7 +205,7 @@ void Links::State::await(const std::vector<Link*>& links) {
       if (deadline.passed()) {
         fail(TUTTI_ERROR_TIMEOUT,
              "rank {} did not answer rank {} within {} ms; check that it runs, or raise timeout_ms", link->key.peer,
-             rank_, site_.settings->timeout_ms);
+             rank_, context_.settings->timeout_ms);
       }
       changed_.wait_for(lock, deadline.nap());
     }
@@ -217,7 +218,7 @@ void Links::State::notice_departures() {
   const std::vector<Link*> pending(pending_.begin(), pending_.end());
   lock.unlock();
   for (Link* link : pending) {
-    if (site_.mesh->state_of(link->key.peer) == PeerState::kPresent) continue;
+    if (context_.control->state_of(link->key.peer) == PeerState::kPresent) continue;
     const std::lock_guard relock{mutex_};
     link->stage = link->stage == Stage::kPending ? Stage::kPeerGone : Stage::kAbandoned;
     changed_.notify_all();
@@ -251,7 +252,7 @@ void Links::State::receive(Message message) {
 void Links::State::send(const Link& link, LinkMessage message, FileDescriptor file) const {
   message.name = link.key.name;
   message.shape = link.shape;
-  site_.mesh->send(link.key.peer, Topic::kLinks, Writer{}.put(message).take(), std::move(file));
+  context_.control->send(link.key.peer, Topic::kLinks, Writer{}.put(message).take(), std::move(file));
 }
 
 void Links::State::start(Link& link) {
@@ -293,7 +294,7 @@ void Links::State::place_on_gpu(Link& link) {
 
 void Links::State::place_on_host(Link& link) {
   const std::int32_t peer = link.key.peer;
-  const Place& near = site_.topology->place(site_.gpu != nullptr || remote(peer) ? rank_ : peer);
+  const Place& near = context_.topology->place(context_.gpu != nullptr || remote(peer) ? rank_ : peer);
   if (link.key.name == kDoorbellName) {
     if (doorbells_.region == nullptr) doorbells_ = host_arena_.allocate(kDoorbellCount * sizeof(std::uint32_t));
     link.extent = doorbells_;
@@ -301,7 +302,7 @@ void Links::State::place_on_host(Link& link) {
     link.extent = host_arena_.allocate(link.shape.bytes(), near.on_gpu ? near.numa_node : -1);
   }
   const Extent& extent = link.extent;
-  link.memory = extent.region->reach(extent.offset, extent.bytes, site_.gpu);
+  link.memory = extent.region->reach(extent.offset, extent.bytes, context_.gpu);
   link.carrier = access_.carrier(peer, false);
   if (!remote(peer)) return;
   if (proxy_ == nullptr) start_proxy();
@@ -310,7 +311,7 @@ void Links::State::place_on_host(Link& link) {
 
 void Links::State::send_pieces(const Link& link) {
   const std::int32_t peer = link.key.peer;
-  if (remote(peer) || site_.mesh->process_of(peer) == site_.mesh->process_of(rank_)) return;
+  if (remote(peer) || context_.control->process_of(peer) == context_.control->process_of(rank_)) return;
   const Region& region = *link.extent.region;
   for (const Region::Piece& piece : region.pieces(link.extent.offset, link.extent.bytes)) {
     const std::tuple sent{peer, region.name().id, piece.offset};
@@ -328,7 +329,7 @@ void Links::State::send_pieces(const Link& link) {
 
 void Links::State::adopt_piece(std::int32_t peer, const LinkMessage& piece, FileDescriptor file) {
   try {
-    const auto region = Region::attach(piece.on_gpu != 0 ? site_.gpu : nullptr, piece.region);
+    const auto region = Region::attach(piece.on_gpu != 0 ? context_.gpu : nullptr, piece.region);
     attached_.insert(region);
     region->adopt(piece.offset, piece.bytes, std::move(file));
   } catch (const Error& error) {
@@ -347,7 +348,7 @@ void Links::State::accept(Link& link, const LinkMessage& offer) {
     if (region == nullptr && offer.on_gpu == 0) return;  // The reader was in this process, and has left.
     try {
       if (region == nullptr) fail(TUTTI_ERROR_SYSTEM, "rank {}'s GPU memory is not mapped in this process", peer);
-      link.memory = region->reach(offer.offset, offer.bytes, site_.gpu, link.grant);
+      link.memory = region->reach(offer.offset, offer.bytes, context_.gpu, link.grant);
     } catch (const Error& error) {
       if (offer.on_gpu == 0) throw;
       access_.refused(peer, error);
@@ -411,11 +412,11 @@ std::vector<LinkEnd> Links::State::connected() const {
   return ends;
 }
 
-Links::Links(const Site& site) : state_{std::make_unique<State>(site)} {
+Links::Links(const RankContext& context) : state_{std::make_unique<State>(context)} {
   try {
     state_->serve();
   } catch (...) {
-    site.mesh->stop_handlers();
+    context.control->stop_handlers();
     state_->close();
     throw;
   }

@@ -6,53 +6,18 @@
 #include <span>
 #include <vector>
 
-#include "device/gpu.hpp"
-#include "device/kit/queue.hpp"
-#include "transport/control/mesh.hpp"
-#include "transport/topology/topology.hpp"
+#include "transport/link_end.hpp"
+#include "transport/rank_context.hpp"
 
 namespace tutti::transport {
 
 class Proxy;
 
-/// Grants peer connections between GPUs. The core owns the budget. Thread-safe.
-class PeerGrants {
- public:
-  /// Null if either GPU has no slot left. The slot goes back with its last holder.
-  [[nodiscard]] virtual std::shared_ptr<void> acquire(const device::Uuid& from, const device::Uuid& to) = 0;
-  /// The driver refused this pair; that is final.
-  virtual void refused(const device::Uuid& from, const device::Uuid& to) = 0;
-  virtual ~PeerGrants() = default;
-};
-
-/// What the transport works with. All of it outlives its users, but for the mesh: see Links::close().
-struct Site {
-  Mesh* mesh;
-  Failure* failure;
-  const Settings* settings;
-  std::shared_ptr<const Topology> topology;
-  std::shared_ptr<device::Gpu> gpu;  ///< Null for a host rank.
-  PeerGrants* grants;                ///< Null for unlimited.
-};
-
-/// One end of a link, which (writer, reader, name) identifies. The peer may be this rank.
-struct LinkEnd {
-  std::int32_t peer = 0;
-  bool writes = false;
-  std::uint32_t name = 0;
-  kit::QueueShape shape{};
-  /// Set by connect(): the zeroed queues, at an address that this rank's home can use.
-  std::byte* memory = nullptr;
-  /// Set by connect() where long payloads are not in `memory`, but at the same offsets in this.
-  std::byte* gpu_payloads = nullptr;
-  tutti_link_class carrier = TUTTI_LINK_SHARED_MEMORY;
-};
-
 /// A rank's links. Each is made on first use, when either end asks, by the two ranks' service threads alone.
 class Links {
  public:
   /// Collective if any rank wants GPU-direct.
-  explicit Links(const Site& site);
+  explicit Links(const RankContext& context);
   Links(const Links&) = delete;
   Links& operator=(const Links&) = delete;
   /// Frees the memory. It touches nothing of the site but the GPU.
@@ -66,7 +31,7 @@ class Links {
   /// Null until GPU-direct or a link needs the network. Thread-safe.
   [[nodiscard]] Proxy* proxy() const;
   /// Delivers what was written to other machines, for a bounded time, and stops all threads. Call it after the last
-  /// use of the links and before Mesh::stop_handlers(). The memory stays mapped.
+  /// use of the links and before ControlPlane::stop_handlers(). The memory stays mapped.
   void close();
 
   struct Usage {

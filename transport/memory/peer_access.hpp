@@ -14,7 +14,7 @@ namespace tutti::transport {
 class PeerAccess {
  public:
   /// `site` must outlive every call.
-  explicit PeerAccess(const Site& site) : site_{site} {}
+  explicit PeerAccess(const RankContext& context) : context_{context} {}
 
   /// Null if it may not. Otherwise this holds the peer slot, where one is needed.
   [[nodiscard]] std::shared_ptr<void> claim(std::int32_t peer);
@@ -24,7 +24,7 @@ class PeerAccess {
   [[nodiscard]] tutti_link_class carrier(std::int32_t peer, bool on_gpu) const;
 
  private:
-  const Site& site_;
+  const RankContext& context_;
   std::set<std::int32_t> refused_;
   std::map<device::Uuid, std::weak_ptr<void>> outside_island_;
 };

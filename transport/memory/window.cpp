@@ -64,18 +64,18 @@ struct WindowShare {
 };
 
 template <typename T>
-std::vector<T> gather_values(Mesh& mesh, const T& own, const Occasion& occasion) {
+std::vector<T> gather_values(ControlPlane& control, const T& own, const GatherLabel& label) {
   std::vector<T> values;
-  for (const Bytes& body : mesh.all_gather(Writer{}.put(own).take(), occasion)) values.push_back(Reader{body}.get<T>());
+  for (const Bytes& body : control.all_gather(Writer{}.put(own).take(), label)) values.push_back(Reader{body}.get<T>());
   return values;
 }
 
 /// Whether the memory is at the rank's home, and the topology lets it reach all other ranks' homes.
-bool window_is_mappable(const Site& site, const Backing& memory) {
-  const tutti_topology_t& view = site.topology->view();
+bool window_is_mappable(const RankContext& context, const Backing& memory) {
+  const tutti_topology_t& view = context.topology->view();
   if (view.island_count > 1 || view.inner_class == TUTTI_LINK_THROUGH_HOST) return false;
-  if (site.gpu == nullptr || memory.gpu() == nullptr) return site.gpu == memory.gpu();
-  return site.gpu->ordinal() == memory.gpu()->ordinal();
+  if (context.gpu == nullptr || memory.gpu() == nullptr) return context.gpu == memory.gpu();
+  return context.gpu->ordinal() == memory.gpu()->ordinal();
 }
 
 }  // namespace
@@ -105,8 +105,8 @@ std::shared_ptr<const void> free_shareable(void* data) {
 
 struct Window::State {
   /// Sends and receives every descriptor whatever fails, so that none is left for the next window.
-  [[nodiscard]] bool map_all(const Site& site, const std::vector<WindowShare>& shares);
-  void map_rank(const Site& site, std::int32_t rank, const Backing& memory);
+  [[nodiscard]] bool map_all(const RankContext& context, const std::vector<WindowShare>& shares);
+  void map_rank(const RankContext& context, std::int32_t rank, const Backing& memory);
 
   device::Address data = 0;
   std::size_t bytes = 0;
@@ -116,15 +116,15 @@ struct Window::State {
   std::unique_ptr<AddressRange> view;
 };
 
-void Window::State::map_rank(const Site& site, std::int32_t rank, const Backing& memory) {
-  if (view == nullptr) view = std::make_unique<AddressRange>(site.gpu, stride * site.mesh->size());
+void Window::State::map_rank(const RankContext& context, std::int32_t rank, const Backing& memory) {
+  if (view == nullptr) view = std::make_unique<AddressRange>(context.gpu, stride * context.control->size());
   view->map(rank * stride, memory);
-  if (site.gpu != nullptr) view->allow(rank * stride, memory.bytes(), *site.gpu);
+  if (context.gpu != nullptr) view->allow(rank * stride, memory.bytes(), *context.gpu);
 }
 
-bool Window::State::map_all(const Site& site, const std::vector<WindowShare>& shares) {
-  Mesh& mesh = *site.mesh;
-  PeerAccess access{site};
+bool Window::State::map_all(const RankContext& context, const std::vector<WindowShare>& shares) {
+  ControlPlane& control = *context.control;
+  PeerAccess access{context};
   bool mapped = true;
   const auto attempt = [&](std::int32_t peer, const auto& action) {
     try {
@@ -134,33 +134,36 @@ bool Window::State::map_all(const Site& site, const std::vector<WindowShare>& sh
       mapped = false;
     }
   };
-  for (std::int32_t peer = 0; peer < mesh.size() && site.gpu != nullptr && mapped; ++peer) {
+  for (std::int32_t peer = 0; peer < control.size() && context.gpu != nullptr && mapped; ++peer) {
     mapped = grants.emplace_back(access.claim(peer)) != nullptr;
   }
-  const auto in_this_process = [&](std::int32_t peer) { return mesh.process_of(peer) == mesh.process_of(mesh.rank()); };
-  for (std::int32_t peer = 0; peer < mesh.size(); ++peer) {
+  const auto in_this_process = [&](std::int32_t peer) {
+    return control.process_of(peer) == control.process_of(control.rank());
+  };
+  for (std::int32_t peer = 0; peer < control.size(); ++peer) {
     if (in_this_process(peer)) continue;
     FileDescriptor file;
-    attempt(mesh.rank(), [&] { file = own->memory.share(); });
-    mesh.send(peer, Topic::kWindows, {}, std::move(file));
+    attempt(control.rank(), [&] { file = own->memory.share(); });
+    control.send(peer, Topic::kWindows, {}, std::move(file));
   }
-  const Deadline deadline{site.settings->timeout_ms};
-  for (std::int32_t peer = 0; peer < mesh.size(); ++peer) {
+  const Deadline deadline{context.settings->timeout_ms};
+  for (std::int32_t peer = 0; peer < control.size(); ++peer) {
     if (in_this_process(peer)) {
       const auto other = find_shareable(shares[peer].origin, 0);
       mapped = mapped && other != nullptr;
-      attempt(peer, [&] { map_rank(site, peer, other->memory); });
+      attempt(peer, [&] { map_rank(context, peer, other->memory); });
     } else {
-      Message message = mesh.receive(peer, Topic::kWindows, deadline);
+      Message message = control.receive(peer, Topic::kWindows, deadline);
       mapped = mapped && message.file;
-      attempt(peer,
-              [&] { map_rank(site, peer, Backing{site.gpu, shares[peer].mapped_bytes, std::move(message.file)}); });
+      attempt(peer, [&] {
+        map_rank(context, peer, Backing{context.gpu, shares[peer].mapped_bytes, std::move(message.file)});
+      });
     }
   }
   return mapped;
 }
 
-Window::Window(const Site& site, void* data, std::size_t bytes, const Occasion& occasion)
+Window::Window(const RankContext& context, void* data, std::size_t bytes, const GatherLabel& label)
     : state_{std::make_unique<State>()} {
   State& state = *state_;
   state.data = device::address_of(data);
@@ -168,9 +171,10 @@ Window::Window(const Site& site, void* data, std::size_t bytes, const Occasion& 
   state.own = find_shareable(state.data, bytes);
   WindowShare own{.requested_bytes = bytes};
   if (state.own != nullptr) {
-    own = {device::address_of(origin()), state.own->memory.bytes(), bytes, window_is_mappable(site, state.own->memory)};
+    own = {device::address_of(origin()), state.own->memory.bytes(), bytes,
+           window_is_mappable(context, state.own->memory)};
   }
-  const std::vector<WindowShare> shares = gather_values(*site.mesh, own, occasion);
+  const std::vector<WindowShare> shares = gather_values(*context.control, own, label);
   bool mappable = true;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
     if (shares[rank].origin == 0) {
@@ -184,7 +188,7 @@ Window::Window(const Site& site, void* data, std::size_t bytes, const Occasion& 
     state.stride = std::max<std::size_t>(state.stride, shares[rank].mapped_bytes);
   }
   if (!mappable) return;
-  const auto outcomes = gather_values<std::uint8_t>(*site.mesh, state.map_all(site, shares) ? 1 : 0, occasion);
+  const auto outcomes = gather_values<std::uint8_t>(*context.control, state.map_all(context, shares) ? 1 : 0, label);
   if (std::find(outcomes.begin(), outcomes.end(), 0) != outcomes.end()) {
     state.view.reset();
     state.grants.clear();

@@ -16,7 +16,7 @@ std::shared_ptr<const void> free_shareable(void* data);
 class Window {
  public:
   /// Collective and blocking. A bad range on one rank is an error on all, and leaves the communicator usable.
-  Window(const Site& site, void* data, std::size_t bytes, const Occasion& occasion = {});
+  Window(const RankContext& context, void* data, std::size_t bytes, const GatherLabel& label = {});
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
   /// Needs no other rank, and touches nothing of the site but the GPU.

@@ -9,16 +9,16 @@
 #include "base/bytes.hpp"
 #include "device/gpu.hpp"
 #include "transport/control/address.hpp"
-#include "transport/network/detour.hpp"
+#include "transport/network/user_buffer.hpp"
 
 namespace tutti::transport {
 
 /// The memory that a parcel's payload leaves from or goes to.
 struct Cargo {
   std::span<std::byte> bytes;
-  Enrolment enrolment = nullptr;
+  MemoryRegistration registration = nullptr;
   bool on_gpu = false;
-  Detour* detour = nullptr;  ///< Set if the memory is the caller's.
+  UserBufferTransfer* detour = nullptr;  ///< Set if the memory is the caller's.
 };
 
 /// Moves messages between machines, reliably but in no order. One thread at a time may use it.
@@ -33,7 +33,7 @@ class Courier {
     virtual void take_parcel(std::span<const std::byte> label) = 0;
     virtual void lose_parcel(std::span<const std::byte> label, const std::string& cause) = 0;
     /// The courier is done with a detour's memory, whether or not the payload got through.
-    virtual void end_detour(Detour& detour) = 0;
+    virtual void end_detour(UserBufferTransfer& detour) = 0;
     /// The route that connect() began is open. Only now may that peer send.
     virtual void take_route(std::int32_t peer) = 0;
     virtual void lose_route(std::int32_t peer, const std::string& cause) = 0;
@@ -58,8 +58,8 @@ class Courier {
   /// Whether enrolling the same memory again is cheap.
   [[nodiscard]] virtual bool caches_enrolments() const = 0;
   /// Nothing if the memory is refused. An enrolment ends with the courier at the latest.
-  [[nodiscard]] virtual std::optional<Enrolment> enrol(std::span<std::byte> memory, bool on_gpu) = 0;
-  virtual void withdraw(Enrolment enrolment) = 0;
+  [[nodiscard]] virtual std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory, bool on_gpu) = 0;
+  virtual void deregister_memory(MemoryRegistration registration) = 0;
 
   virtual void connect(std::int32_t peer, std::span<const std::byte> address) = 0;
   /// Ends the detours of parcels to a peer that takes nothing more.

@@ -18,18 +18,18 @@ bool has_direct_peer(const Topology& topology, std::int32_t rank) {
 
 }  // namespace
 
-GpuPayloads::GpuPayloads(const Site& site, Courier& courier) : rank_{site.mesh->rank()} {
-  if (!courier.takes_gpu_memory() || !has_direct_peer(*site.topology, rank_)) return;
-  const std::size_t size = std::size_t{site.settings->gpu_direct_mib} << 20U;
+GpuPayloads::GpuPayloads(const RankContext& context, Courier& courier) : rank_{context.control->rank()} {
+  if (!courier.takes_gpu_memory() || !has_direct_peer(*context.topology, rank_)) return;
+  const std::size_t size = std::size_t{context.settings->gpu_direct_mib} << 20U;
   try {
-    memory_ = site.gpu->allocate(size, "allocate the GPU memory of TUTTI_GPU_DIRECT_MIB");
+    memory_ = context.gpu->allocate(size, "allocate the GPU memory of TUTTI_GPU_DIRECT_MIB");
   } catch (const Error& error) {
     log(TUTTI_LOG_WARN, rank_, "network links go through host memory: {}", error.what());
     return;
   }
   const std::span memory{memory_.get(), size};
-  if (const std::optional<Enrolment> enrolment = courier.enrol(memory, true)) {
-    all_ = {memory, *enrolment, true};
+  if (const std::optional<MemoryRegistration> registration = courier.register_memory(memory, true)) {
+    all_ = {memory, *registration, true};
   } else {
     memory_.reset();
   }
@@ -43,7 +43,7 @@ Cargo GpuPayloads::take(std::size_t bytes) {
     return {};
   }
   const std::size_t offset = std::exchange(taken_, round_up(taken_ + bytes, kPayloadAlignment));
-  return {all_.bytes.subspan(offset, bytes), all_.enrolment, true};
+  return {all_.bytes.subspan(offset, bytes), all_.registration, true};
 }
 
 }  // namespace tutti::transport

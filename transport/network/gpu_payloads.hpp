@@ -3,8 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "transport/memory/links.hpp"
+#include "transport/link_end.hpp"
 #include "transport/network/courier.hpp"
+#include "transport/rank_context.hpp"
 
 namespace tutti::transport {
 
@@ -14,7 +15,7 @@ class GpuPayloads {
  public:
   GpuPayloads() = default;
   /// Empty if no link could use it, or the GPU or the courier refuses. It must outlive the courier.
-  GpuPayloads(const Site& site, Courier& courier);
+  GpuPayloads(const RankContext& context, Courier& courier);
 
   /// Empty if too little is left.
   [[nodiscard]] Cargo take(std::size_t bytes);

@@ -32,17 +32,17 @@ class Proxy::Engine {
   ExitHook exit_hook_;  // First, since it must cover the start of UCX.
 
  public:
-  explicit Engine(const Site& site)
-      : relay{site},
-        failure_{*site.failure},
-        rank_{site.mesh->rank()},
-        on_host_{site.gpu == nullptr},
-        timeout_ms_{site.settings->timeout_ms},
-        delivery_ms_{site.settings->timeout_ms < 0 ? kLongestDeliveryMs
-                                                   : std::min(site.settings->timeout_ms, kLongestDeliveryMs)},
+  explicit Engine(const RankContext& context)
+      : relay{context},
+        failure_{*context.failure},
+        rank_{context.control->rank()},
+        on_host_{context.gpu == nullptr},
+        timeout_ms_{context.settings->timeout_ms},
+        delivery_ms_{context.settings->timeout_ms < 0 ? kLongestDeliveryMs
+                                                      : std::min(context.settings->timeout_ms, kLongestDeliveryMs)},
         // A GPU cannot do the work or wake the thread, so its proxy keeps looking for longer.
-        spin_time_{site.gpu != nullptr ? microseconds{5000} : kQuietAfter},
-        thread_{start_thread("tutti-network", [this, place = site.topology->place(rank_)] {
+        spin_time_{context.gpu != nullptr ? microseconds{5000} : kQuietAfter},
+        thread_{start_thread("tutti-network", [this, place = context.topology->place(rank_)] {
           bind_thread_near(place);
           serve();
         })} {
@@ -81,7 +81,7 @@ class Proxy::Engine {
     return advance(delivery, timeout_ms_);
   }
 
-  void take_last_data() {
+  void drain_arrived() {
     const std::lock_guard lock{relay_mutex_};
     for (const Deadline limit{100}; failure_.raised() && pass(Pass::kExchange) && !limit.passed();) {
     }
@@ -113,10 +113,10 @@ class Proxy::Engine {
     if (Courier* courier = relay.courier()) use(*courier);
   }
 
-  void recall() {
+  void cancel_transfers() {
     const std::lock_guard lock{relay_mutex_};
-    attempt([this] { pass_until([this] { return relay.recall(); }); });
-    if (!relay.recall()) relay.break_off();
+    attempt([this] { pass_until([this] { return relay.cancel_transfers(); }); });
+    if (!relay.cancel_transfers()) relay.break_off();
   }
 
   Relay relay;
@@ -285,13 +285,13 @@ class Proxy::Engine {
   std::thread thread_;
 };
 
-Proxy::Proxy(const Site& site)
-    : topology_{site.topology},
-      rank_{site.mesh->rank()},
+Proxy::Proxy(const RankContext& context)
+    : topology_{context.topology},
+      rank_{context.control->rank()},
       place_{topology_->place(rank_)},
-      engine_{std::make_shared<Engine>(site)} {
-  engine_->with_courier([&](Courier& courier) { gpu_payloads_ = GpuPayloads{site, courier}; });
-  site.mesh->handle(Topic::kNetwork, [engine = engine_](Message message) { engine->submit(std::move(message)); });
+      engine_{std::make_shared<Engine>(context)} {
+  engine_->with_courier([&](Courier& courier) { gpu_payloads_ = GpuPayloads{context, courier}; });
+  context.control->handle(Topic::kNetwork, [engine = engine_](Message message) { engine->submit(std::move(message)); });
 }
 
 Proxy::~Proxy() { close(); }
@@ -305,24 +305,24 @@ std::byte* Proxy::carry(const LinkEnd& end, std::byte* host_queues) {
 
 bool Proxy::carries(std::int32_t peer) const { return topology_->place(peer).machine != place_.machine; }
 
-std::optional<Enrolment> Proxy::enrol(std::span<std::byte> memory) {
-  std::optional<Enrolment> enrolment;
+std::optional<MemoryRegistration> Proxy::register_memory(std::span<std::byte> memory) {
+  std::optional<MemoryRegistration> registration;
   engine_->with_courier([&](Courier& courier) {
     if (courier.caches_enrolments() || memory.size() >= kShortestUncachedEnrolment)
-      enrolment = courier.enrol(memory, false);
+      registration = courier.register_memory(memory, false);
   });
-  return enrolment;
+  return registration;
 }
 
-void Proxy::withdraw(Enrolment enrolment) {
-  engine_->with_courier([&](Courier& courier) { courier.withdraw(enrolment); });
+void Proxy::deregister_memory(MemoryRegistration registration) {
+  engine_->with_courier([&](Courier& courier) { courier.deregister_memory(registration); });
 }
 
-void Proxy::recall() { engine_->recall(); }
+void Proxy::cancel_transfers() { engine_->cancel_transfers(); }
 // A system call empties the CPU's return predictor, so each frame above it delays a short message.
 [[gnu::flatten]] bool Proxy::progress() { return engine_->progress(); }
 [[gnu::flatten]] bool Proxy::has_delivered(Delivery& delivery) { return engine_->has_delivered(delivery); }
-void Proxy::take_last_data() { engine_->take_last_data(); }
+void Proxy::drain_arrived() { engine_->drain_arrived(); }
 void Proxy::close() { engine_->close(); }
 std::uint64_t Proxy::bytes_sent() const { return engine_->relay.bytes_sent.load(std::memory_order_relaxed); }
 std::uint64_t Proxy::bytes_received() const { return engine_->relay.bytes_received.load(std::memory_order_relaxed); }

@@ -6,9 +6,10 @@
 #include <optional>
 
 #include "base/deadline.hpp"
-#include "transport/memory/links.hpp"
+#include "transport/link_end.hpp"
 #include "transport/network/courier.hpp"
 #include "transport/network/gpu_payloads.hpp"
+#include "transport/rank_context.hpp"
 
 namespace tutti::transport {
 
@@ -20,11 +21,11 @@ struct Delivery {
 
 /// Carries a rank's links to other machines. Its thread reads the writer's queues and fills the reader's, so the two
 /// ranks see only local memory. It takes the mesh's Topic::kNetwork.
-class Proxy final : public DetourService {
+class Proxy final : public UserBufferService {
  public:
   /// Throws if UCX is missing. It opens no connection. If the rank's place wants GPU-direct, it waits for the context's
   /// kernels and spoils its captures, so no call may make it.
-  explicit Proxy(const Site& site);
+  explicit Proxy(const RankContext& context);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
   /// After close(), it touches nothing of the site.
@@ -42,15 +43,15 @@ class Proxy final : public DetourService {
   /// Thread-safe.
   [[nodiscard]] bool has_delivered(Delivery& delivery);
   /// The news that a rank is lost can overtake its last data. After such news, this takes what has arrived.
-  void take_last_data();
-  /// Delivers what was written, for a bounded time, and stops the thread. Call it before Mesh::stop_handlers().
+  void drain_arrived();
+  /// Delivers what was written, for a bounded time, and stops the thread. Call it before ControlPlane::stop_handlers().
   void close();
 
   [[nodiscard]] bool carries(std::int32_t peer) const override;
-  [[nodiscard]] bool needs_enrolment() const override { return !place_.nic.empty(); }
-  [[nodiscard]] std::optional<Enrolment> enrol(std::span<std::byte> memory) override;
-  void withdraw(Enrolment enrolment) override;
-  void recall() override;
+  [[nodiscard]] bool needs_registration() const override { return !place_.nic.empty(); }
+  [[nodiscard]] std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory) override;
+  void deregister_memory(MemoryRegistration registration) override;
+  void cancel_transfers() override;
 
   [[nodiscard]] std::uint64_t gpu_bytes() const { return gpu_payloads_.bytes(); }
   [[nodiscard]] std::uint64_t bytes_sent() const;

@@ -16,7 +16,7 @@ void release_word(std::uint64_t& word, std::uint64_t value) {
 QueueMirror::QueueMirror(const Cargo& queues, const Cargo& gpu_payloads, const kit::QueueShape& shape,
                          std::uint64_t counter_start)
     : queues_{queues.bytes.data()},
-      enrolment_{queues.enrolment},
+      enrolment_{queues.registration},
       gpu_payloads_{gpu_payloads},
       shape_{shape},
       counter_start_{counter_start},
@@ -49,11 +49,11 @@ std::span<std::byte> QueueMirror::payload(const LaneUpdate& message) const {
 Cargo QueueMirror::cargo(const LaneUpdate& message) const {
   const std::span<std::byte> near = payload(message);
   if (gpu_payloads_.bytes.empty()) return {near, enrolment_};
-  return {gpu_payloads_.bytes.subspan(near.data() - queues_, near.size()), gpu_payloads_.enrolment, true};
+  return {gpu_payloads_.bytes.subspan(near.data() - queues_, near.size()), gpu_payloads_.registration, true};
 }
 
-Detour* QueueMirror::detour(const LaneUpdate& message) const {
-  Detour& detour = Detour::of_slot(reinterpret_cast<std::byte*>(slot(message)));
+UserBufferTransfer* QueueMirror::detour(const LaneUpdate& message) const {
+  UserBufferTransfer& detour = UserBufferTransfer::of_slot(reinterpret_cast<std::byte*>(slot(message)));
   const bool applies = detour.number.load(std::memory_order_acquire) == number(message) &&
                        detour.header_value.load(std::memory_order_relaxed) == message.header_value &&
                        detour.header_flag.load(std::memory_order_relaxed) == message.header_flag;

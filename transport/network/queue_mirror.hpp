@@ -53,7 +53,7 @@ class QueueMirror {
   /// Where the queues keep a parcel's payload: there, or on the GPU.
   [[nodiscard]] Cargo cargo(const LaneUpdate& message) const;
   /// Where the rank wants a parcel's payload taken from or put instead, if anywhere.
-  [[nodiscard]] Detour* detour(const LaneUpdate& message) const;
+  [[nodiscard]] UserBufferTransfer* detour(const LaneUpdate& message) const;
 
   // At the writer's end.
   /// Fills in the next message of `update.lane`, if all of it has been written.
@@ -81,7 +81,7 @@ class QueueMirror {
   [[nodiscard]] std::uint64_t number(const LaneUpdate& message) const { return counter_start_ + message.count + 1; }
 
   std::byte* queues_;
-  Enrolment enrolment_;
+  MemoryRegistration enrolment_;
   Cargo gpu_payloads_;
   kit::QueueShape shape_;
   std::uint64_t counter_start_;

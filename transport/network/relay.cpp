@@ -30,29 +30,30 @@ void count_bytes(std::atomic<std::uint64_t>& total, std::uint64_t& of_peer, std:
   total.store(total.load(std::memory_order_relaxed) + sizeof(LaneUpdate) + payload, std::memory_order_relaxed);
 }
 
-Courier::Options courier_options(const Site& site) {
-  const std::int32_t rank = site.mesh->rank();
-  const Place& place = site.topology->place(rank);
+Courier::Options courier_options(const RankContext& context) {
+  const std::int32_t rank = context.control->rank();
+  const Place& place = context.topology->place(rank);
   const auto interfaces = list_interfaces();
-  const auto own = std::find_if(interfaces.begin(), interfaces.end(),
-                                [&](const Interface& interface) { return interface.address == site.mesh->address(); });
-  Interface interface = own != interfaces.end() ? *own : choose_interface(interfaces, site.settings->interface);
+  const auto own = std::find_if(interfaces.begin(), interfaces.end(), [&](const Interface& interface) {
+    return interface.address == context.control->address();
+  });
+  Interface interface = own != interfaces.end() ? *own : choose_interface(interfaces, context.settings->interface);
   interface.name = interface.name.substr(0, interface.name.find(':'));  // An alias such as eth0:1 is no device.
-  return {rank, site.settings->ucx_library, interface, place.nic, place.gpu_direct ? site.gpu : nullptr};
+  return {rank, context.settings->ucx_library, interface, place.nic, place.gpu_direct ? context.gpu : nullptr};
 }
 
 }  // namespace
 
-Relay::Relay(const Site& site)
-    : mesh_{*site.mesh},
-      gpu_{site.gpu},
-      counter_start_{site.settings->counter_start},
+Relay::Relay(const RankContext& context)
+    : control_{*context.control},
+      gpu_{context.gpu},
+      counter_start_{context.settings->counter_start},
       key_{random_word()},
-      over_rdma_{!site.topology->place(mesh_.rank()).nic.empty()},
-      courier_{Courier::over_ucx(courier_options(site), *this)} {
-  if (gpu_ == nullptr || site.settings->gpu_direct != GpuDirect::kOn || courier_->takes_gpu_memory()) return;
-  fail(TUTTI_ERROR_UNSUPPORTED, "TUTTI_GPU_DIRECT is on, but rank {}'s {}set TUTTI_GPU_DIRECT to auto", mesh_.rank(),
-       site.topology->place(mesh_.rank()).gpu_direct
+      over_rdma_{!context.topology->place(control_.rank()).nic.empty()},
+      courier_{Courier::over_ucx(courier_options(context), *this)} {
+  if (gpu_ == nullptr || context.settings->gpu_direct != GpuDirect::kOn || courier_->takes_gpu_memory()) return;
+  fail(TUTTI_ERROR_UNSUPPORTED, "TUTTI_GPU_DIRECT is on, but rank {}'s {}set TUTTI_GPU_DIRECT to auto", control_.rank(),
+       context.topology->place(control_.rank()).gpu_direct
            ? "UCX reports no CUDA support; name one that has it in TUTTI_UCX_LIBRARY, keep cuda_copy in UCX_TLS, or "
            : "GPU might show a running kernel only part of an RDMA write; ");
 }
@@ -61,13 +62,13 @@ Relay::Neighbour& Relay::neighbour(std::int32_t rank) {
   const auto [entry, fresh] = neighbours_.try_emplace(rank);
   if (fresh) {
     entry->second.rank = rank;
-    mesh_.send(rank, Topic::kNetwork,
-               Writer{}
-                   .put(NetworkNotice::kAddress)
-                   .put(key_)
-                   .put<std::uint8_t>(courier_->takes_gpu_memory())
-                   .put_bytes(courier_->address())
-                   .take());
+    control_.send(rank, Topic::kNetwork,
+                  Writer{}
+                      .put(NetworkNotice::kAddress)
+                      .put(key_)
+                      .put<std::uint8_t>(courier_->takes_gpu_memory())
+                      .put_bytes(courier_->address())
+                      .take());
   }
   return entry->second;
 }
@@ -78,7 +79,7 @@ void Relay::add(const LinkEnd& end, std::byte* queues, const Cargo& gpu_payloads
   Cargo on_host{{queues, end.shape.bytes()}};
   // Otherwise each parcel that uses its slot would be registered anew.
   if (over_rdma_ && !courier_->caches_enrolments() && gpu_payloads.bytes.empty() && has_parcels(end.shape))
-    on_host.enrolment = courier_->enrol(on_host.bytes, false).value_or(nullptr);
+    on_host.registration = courier_->register_memory(on_host.bytes, false).value_or(nullptr);
   ends_.push_back({QueueMirror{on_host, gpu_payloads, end.shape, counter_start_}, &peer, end.name, end.writes, number});
   peer.ends.push_back(&ends_.back());
   pair_ends(peer);
@@ -87,8 +88,9 @@ void Relay::add(const LinkEnd& end, std::byte* queues, const Cargo& gpu_payloads
 
 /// Lets the peer send to the end.
 void Relay::announce(const End& end) {
-  mesh_.send(end.neighbour->rank, Topic::kNetwork,
-             Writer{}.put(NetworkNotice::kEndReady).put(end.name).put<std::uint8_t>(end.writes).put(end.number).take());
+  control_.send(
+      end.neighbour->rank, Topic::kNetwork,
+      Writer{}.put(NetworkNotice::kEndReady).put(end.name).put<std::uint8_t>(end.writes).put(end.number).take());
 }
 
 void Relay::take_route(std::int32_t peer) {
@@ -171,7 +173,7 @@ bool Relay::has_unsent(const End& end) const {
 }
 
 bool Relay::is_gone(const Neighbour& peer) const {
-  return peer.has_all || mesh_.state_of(peer.rank) != PeerState::kPresent;
+  return peer.has_all || control_.state_of(peer.rank) != PeerState::kPresent;
 }
 
 // Deliveries share rounds, so none needs memory of its own. A round ends once all that was sent before it is safe.
@@ -229,7 +231,7 @@ bool Relay::discard_messages(End& end) {
   bool any = false;
   for (LaneUpdate message; message.lane < end.mirror.lanes(); ++message.lane) {
     for (; end.mirror.next_message(message); any = true) {
-      if (Detour* detour = end.mirror.detour(message)) detour->mark_used();
+      if (UserBufferTransfer* detour = end.mirror.detour(message)) detour->mark_used();
       end.mirror.mark_sent(message);
     }
   }
@@ -238,9 +240,9 @@ bool Relay::discard_messages(End& end) {
 
 Cargo Relay::start_parcel(const End& end, const LaneUpdate& message, std::uint64_t& uncopied) {
   Cargo cargo = end.mirror.cargo(message);
-  if (Detour* detour = recalled_ ? nullptr : end.mirror.detour(message)) {
+  if (UserBufferTransfer* detour = recalled_ ? nullptr : end.mirror.detour(message)) {
     cargo = {.bytes = {detour->payload.load(std::memory_order_relaxed), cargo.bytes.size()},
-             .enrolment = detour->enrolment.load(std::memory_order_relaxed),
+             .registration = detour->registration.load(std::memory_order_relaxed),
              .detour = detour};
     ++detours_under_way_;
   } else if (cargo.on_gpu && end.writes && !end.neighbour->takes_gpu_memory) {
@@ -253,12 +255,12 @@ Cargo Relay::start_parcel(const End& end, const LaneUpdate& message, std::uint64
   return cargo;
 }
 
-void Relay::end_detour(Detour& detour) {
+void Relay::end_detour(UserBufferTransfer& detour) {
   detour.mark_used();
   --detours_under_way_;
 }
 
-bool Relay::recall() {
+bool Relay::cancel_transfers() {
   recalled_ = true;
   return detours_under_way_ == 0 || courier_ == nullptr;
 }
@@ -328,7 +330,7 @@ void Relay::land(End& end, const LaneUpdate& message) {
 void Relay::confirm_landing(Neighbour& peer) {
   if (peer.awaited != peer.landed) return;
   peer.awaited.reset();
-  mesh_.send(peer.rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
+  control_.send(peer.rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
 }
 
 void Relay::lose_route(std::int32_t peer, const std::string& cause) {
@@ -339,13 +341,13 @@ void Relay::lose_route(std::int32_t peer, const std::string& cause) {
 }
 
 void Relay::judge_breakage(const Neighbour& peer) const {
-  if (!peer.blame_at || !peer.blame_at->passed() || mesh_.state_of(peer.rank) != PeerState::kPresent) {
+  if (!peer.blame_at || !peer.blame_at->passed() || control_.state_of(peer.rank) != PeerState::kPresent) {
     return;
   }
   fail(TUTTI_ERROR_PEER_LOST,
        "rank {} cannot be reached from rank {} through UCX ({}); check the network, and that TUTTI_INTERFACE and "
        "TUTTI_NIC name one that both are on",
-       peer.rank, mesh_.rank(), peer.breakage);
+       peer.rank, control_.rank(), peer.breakage);
 }
 
 bool Relay::part() {
@@ -356,7 +358,7 @@ bool Relay::part() {
     if (!unsent && peer.sent == 0) continue;
     done = false;
     if (!unsent && !std::exchange(peer.told_of_parting, true)) {
-      mesh_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kParting).put(peer.sent).take());
+      control_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kParting).put(peer.sent).take());
     }
   }
   return done;
@@ -365,10 +367,11 @@ bool Relay::part() {
 void Relay::hang_up() {
   const std::unique_ptr<Courier> courier = std::move(courier_);  // It ends even if a notice throws.
   for (const auto& [rank, peer] : neighbours_) {
-    mesh_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
+    control_.send(rank, Topic::kNetwork, Writer{}.put(NetworkNotice::kHasAll).take());
   }
-  log(TUTTI_LOG_INFO, mesh_.rank(), "network: sent {} bytes, {} without a copy in host memory; received {}, {} without",
-      bytes_sent.load(), uncopied_sent_, bytes_received.load(), uncopied_received_);
+  log(TUTTI_LOG_INFO, control_.rank(),
+      "network: sent {} bytes, {} without a copy in host memory; received {}, {} without", bytes_sent.load(),
+      uncopied_sent_, bytes_received.load(), uncopied_received_);
 }
 
 }  // namespace tutti::transport

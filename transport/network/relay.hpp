@@ -9,9 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "transport/memory/links.hpp"
+#include "transport/link_end.hpp"
 #include "transport/network/courier.hpp"
 #include "transport/network/queue_mirror.hpp"
+#include "transport/rank_context.hpp"
 
 namespace tutti::transport {
 
@@ -19,7 +20,7 @@ namespace tutti::transport {
 /// the mesh. One thread at a time may use it.
 class Relay final : private Courier::Recipient {
  public:
-  explicit Relay(const Site& site);
+  explicit Relay(const RankContext& context);
 
   /// Null after hang_up(), break_off() or forsake().
   [[nodiscard]] Courier* courier() const { return courier_.get(); }
@@ -43,7 +44,7 @@ class Relay final : private Courier::Recipient {
   /// Tells peers that nothing more will be taken, and lets go of the queues.
   void hang_up();
   /// Starts no more detours, and returns whether those under way have ended.
-  [[nodiscard]] bool recall();
+  [[nodiscard]] bool cancel_transfers();
   /// Breaks off all that is under way. Only hang_up() may follow.
   void break_off() { courier_.reset(); }
   /// Likewise at the very end of the process, when UCX may not even be told to stop.
@@ -87,7 +88,7 @@ class Relay final : private Courier::Recipient {
   std::optional<Cargo> place_parcel(std::span<const std::byte> label, std::size_t bytes) override;
   void take_parcel(std::span<const std::byte> label) override;
   void lose_parcel(std::span<const std::byte> label, const std::string& cause) override;
-  void end_detour(Detour& detour) override;
+  void end_detour(UserBufferTransfer& detour) override;
   void take_route(std::int32_t peer) override;
   void lose_route(std::int32_t peer, const std::string& cause) override;
 
@@ -107,7 +108,7 @@ class Relay final : private Courier::Recipient {
   void confirm_landing(Neighbour& peer);
   void judge_breakage(const Neighbour& peer) const;
 
-  Mesh& mesh_;
+  ControlPlane& control_;
   std::shared_ptr<device::Gpu> gpu_;
   std::uint64_t counter_start_;
   std::uint64_t key_;

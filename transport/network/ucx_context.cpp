@@ -82,7 +82,7 @@ UcxContext::UcxContext(const Courier::Options& options)
 
 UcxContext::~UcxContext() {
   const Scope scope{*this};
-  while (!enrolments_.empty()) withdraw(*enrolments_.begin());
+  while (!enrolments_.empty()) deregister_memory(*enrolments_.begin());
   context_.reset();
 }
 
@@ -94,12 +94,12 @@ std::uint32_t UcxContext::parcel_flags(const Cargo& cargo) const {
 ucp_request_param_t UcxContext::parameters_for(const Cargo& cargo) {
   ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                  .memory_type = memory_type(cargo.on_gpu),
-                                 .memh = reinterpret_cast<ucp_mem_h>(cargo.enrolment)};
-  if (cargo.enrolment != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+                                 .memh = reinterpret_cast<ucp_mem_h>(cargo.registration)};
+  if (cargo.registration != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
   return parameters;
 }
 
-std::optional<Enrolment> UcxContext::enrol(std::span<std::byte> memory, bool on_gpu) {
+std::optional<MemoryRegistration> UcxContext::register_memory(std::span<std::byte> memory, bool on_gpu) {
   const Scope scope{*this};
   const ucp_mem_map_params_t parameters{.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                                       UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
@@ -122,12 +122,13 @@ std::optional<Enrolment> UcxContext::enrol(std::span<std::byte> memory, bool on_
         on_gpu ? "GPU" : "host", describe(status));
     return std::nullopt;
   }
-  return *enrolments_.insert(reinterpret_cast<Enrolment>(handle));
+  return *enrolments_.insert(reinterpret_cast<MemoryRegistration>(handle));
 }
 
-void UcxContext::withdraw(Enrolment enrolment) {
+void UcxContext::deregister_memory(MemoryRegistration registration) {
   const Scope scope{*this};
-  if (enrolments_.extract(enrolment)) library_.ucp_mem_unmap(context_.get(), reinterpret_cast<ucp_mem_h>(enrolment));
+  if (enrolments_.extract(registration))
+    library_.ucp_mem_unmap(context_.get(), reinterpret_cast<ucp_mem_h>(registration));
 }
 
 void UcxContext::check(ucs_status_t status, const char* action) const {

@@ -46,8 +46,8 @@ class UcxContext {
   /// Tells UCX what it would otherwise look up.
   [[nodiscard]] static ucp_request_param_t parameters_for(const Cargo& cargo);
 
-  [[nodiscard]] std::optional<Enrolment> enrol(std::span<std::byte> memory, bool on_gpu);
-  void withdraw(Enrolment enrolment);
+  [[nodiscard]] std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory, bool on_gpu);
+  void deregister_memory(MemoryRegistration registration);
 
   /// `action` completes "UCX could not ...".
   void check(ucs_status_t status, const char* action) const;
@@ -61,7 +61,7 @@ class UcxContext {
   bool takes_gpu_memory_ = false;
   bool sends_eagerly_ = false;
   UcxOwner<ucp_context_h> context_{nullptr, library_.ucp_cleanup};
-  std::multiset<Enrolment> enrolments_;
+  std::multiset<MemoryRegistration> enrolments_;
 };
 
 }  // namespace tutti::transport

@@ -81,10 +81,10 @@ class UcxCourier final : public Courier {
   [[nodiscard]] const Bytes& address() const override { return address_; }
   [[nodiscard]] bool takes_gpu_memory() const override { return ucx_.gpu() != nullptr; }
   [[nodiscard]] bool caches_enrolments() const override { return ucx_.caches_enrolments(); }
-  std::optional<Enrolment> enrol(std::span<std::byte> memory, bool on_gpu) override {
-    return ucx_.enrol(memory, on_gpu);
+  std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory, bool on_gpu) override {
+    return ucx_.register_memory(memory, on_gpu);
   }
-  void withdraw(Enrolment enrolment) override { ucx_.withdraw(enrolment); }
+  void deregister_memory(MemoryRegistration registration) override { ucx_.deregister_memory(registration); }
 
   void connect(std::int32_t peer, std::span<const std::byte> address) override {
     require_descriptors(kDescriptorsForRoute, rank_);
@@ -167,7 +167,7 @@ class UcxCourier final : public Courier {
     Bytes bytes;
     Purpose purpose = Purpose::kSend;
     std::int32_t peer = kNoPeer;  ///< Whose route fails with it.
-    Detour* detour = nullptr;
+    UserBufferTransfer* detour = nullptr;
   };
 
   template <unsigned kId>
@@ -250,7 +250,7 @@ class UcxCourier final : public Courier {
 
   /// Readies the errand that start() takes. Its memory stays in place, and is used again afterwards.
   Errand& next_errand(Purpose purpose, std::int32_t peer, std::span<const std::byte> label = {},
-                      Detour* detour = nullptr) {
+                      UserBufferTransfer* detour = nullptr) {
     if (spares_.empty()) spares_.emplace_back();
     Errand& errand = spares_.front();
     errand.bytes.assign(label.begin(), label.end());

@@ -207,7 +207,7 @@ std::uint32_t Topology::spare_slots(std::int32_t rank) const {
   return layout.slots(gpu.index) - static_cast<std::uint32_t>(layout.groups()[gpu.group].size() - 1);
 }
 
-std::span<const std::int32_t> Topology::gpu_mates(std::int32_t rank) const {
+std::span<const std::int32_t> Topology::ranks_on_gpu(std::int32_t rank) const {
   if (facts_->gpu_of[rank] < 0) return {};
   return facts_->gpus[facts_->gpu_of[rank]].mates;
 }

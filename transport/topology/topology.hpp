@@ -78,7 +78,7 @@ class Topology {
   /// The peer slots of the rank's GPU that its own island does not need.
   [[nodiscard]] std::uint32_t spare_slots(std::int32_t rank) const;
   /// The ranks on the GPU of `rank`, itself included, in rising order; empty for a host rank.
-  [[nodiscard]] std::span<const std::int32_t> gpu_mates(std::int32_t rank) const;
+  [[nodiscard]] std::span<const std::int32_t> ranks_on_gpu(std::int32_t rank) const;
   /// ONE_LAUNCH where all mates share a context; else SEPARATE under MPS; else PHASES. TUTTI_SHARED_GPU overrides it.
   [[nodiscard]] tutti_sharing_value sharing(std::int32_t rank) const;
   /// Whether all ranks share a process and a home, and so may reach each other's plain buffers.

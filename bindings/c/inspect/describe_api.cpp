@@ -11,7 +11,7 @@
 #include "core/select/tuning_fit.hpp"
 #include "device/gpu.hpp"
 #include "exec/plan/builder.hpp"
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 #include "transport/topology/rdma_ports.hpp"
 #include "transport/topology/topology.hpp"
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
-#include "tests/control/job.hpp"
+#include "tests/transport/control/job.hpp"
 
 namespace tutti::test {
 namespace {
@@ -73,7 +73,7 @@ TEST_CASE("every survivor learns exactly which ranks were killed, the root and w
                   doomed.size() == 1 ? fmt::format("rank {} died", doomed[0]) : " died");
       for (int peer = 0; peer < kDoomedJobSize; ++peer) {
         const PeerState expected = is_doomed(peer) ? PeerState::kLost : PeerState::kPresent;
-        CHECK(eventually([&] { return launched.mesh.state_of(peer) == expected; }));
+        CHECK(eventually([&] { return launched.control.state_of(peer) == expected; }));
       }
       checked.arrive_and_wait();
     });

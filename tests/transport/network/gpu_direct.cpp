@@ -3,7 +3,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "tests/network/traffic.hpp"
+#include "tests/transport/network/traffic.hpp"
 #include "tests/support/exchange.hpp"
 
 using namespace tutti::test;

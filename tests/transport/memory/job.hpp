@@ -56,8 +56,8 @@ struct Ensemble {
   static constexpr kit::QueueShape kSmallShape{2, 4, 1152, 0};
   const Player& player;
   Failure failure;
-  std::unique_ptr<transport::Mesh> mesh;
-  transport::Site site;
+  std::unique_ptr<transport::ControlPlane> control;
+  transport::RankContext context;
   std::unique_ptr<transport::Links> links;
 };
 

@@ -10,12 +10,12 @@
 #include <thread>
 #include <vector>
 
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 #include "transport/control/socket.hpp"
 
 namespace tutti::test {
 
-using transport::Mesh;
+using transport::ControlPlane;
 using transport::PeerState;
 using transport::Ticket;
 using transport::Topic;
@@ -42,15 +42,15 @@ inline void on_threads(int count, const std::function<void(int)>& body) {
 }
 
 /// Rank r is on pretend machine r % machines.
-inline void with_meshes(int size, int machines, const std::function<void(Mesh&, Failure&)>& body,
+inline void with_meshes(int size, int machines, const std::function<void(ControlPlane&, Failure&)>& body,
                         std::int64_t timeout_ms = 20000) {
-  const tutti_id_t id = transport::open_meeting_point(loopback_settings());
+  const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   on_threads(size, [&](int rank) {
     Settings settings = loopback_settings(timeout_ms);
     settings.machine = std::to_string(rank % machines);
     Failure failure;
-    Mesh mesh{{id, rank, size}, settings, failure};
-    body(mesh, failure);
+    ControlPlane control{{id, rank, size}, settings, failure};
+    body(control, failure);
   });
 }
 
@@ -97,9 +97,9 @@ inline Settings launched_settings(const std::string& root, int rank, int size, s
 /// A rank as a launcher would start it.
 struct LaunchedRank {
   explicit LaunchedRank(const Settings& settings)
-      : mesh{transport::ticket_from_environment(settings), settings, failure} {}
+      : control{transport::ticket_from_environment(settings), settings, failure} {}
   Failure failure;
-  Mesh mesh;
+  ControlPlane control;
 };
 
 }  // namespace tutti::test

@@ -10,7 +10,7 @@ if [[ $1 != --unshared ]]; then
 fi
 shift
 mount -t tmpfs -o size=64m shm /dev/shm || exit
-source "$(dirname "$0")/../tools/common.sh"
+source "$(dirname "$0")/../../tools/common.sh"
 
 expect "processes all-reduce more than /dev/shm holds, in plain buffers and windows" 0 "plain .* ok.*window.* ok" \
   bench --home host --launch processes -n 2 -s 72M --buffers plain,windows --time-ms 0

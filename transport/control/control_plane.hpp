@@ -23,19 +23,19 @@ struct Ticket {
   tutti_id_t id{};
   std::int32_t rank = 0;
   std::int32_t size = 1;
-  bool hosts_meeting = false;  ///< This rank opens the meeting point at the id's address.
+  bool hosts_rendezvous = false;  ///< This rank opens the meeting point at the id's address.
 };
 
 /// Opens a meeting point in this process. It closes by itself once all ranks have met. It listens at `proven`,
 /// an address that those ranks are known to reach, or else on the best interface.
-[[nodiscard]] tutti_id_t open_meeting_point(const Settings& settings, const std::optional<Address>& proven = {});
+[[nodiscard]] tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven = {});
 /// Reads the launcher's variables.
 [[nodiscard]] Ticket ticket_from_environment(const Settings& settings);
 /// Asks every rank of a running job for its report. Ranks that do not answer in time have none.
 [[nodiscard]] std::vector<std::optional<std::string>> ask_job(const std::string& address, const std::string& token,
                                                               std::int32_t timeout_ms);
 
-enum class Topic : std::uint8_t { kLinks, kNetwork, kWindows, kQuestion, kAnswer, kOffspring, kShrink, kCount };
+enum class Topic : std::uint8_t { kLinks, kNetwork, kWindows, kQuestion, kAnswer, kMembership, kShrink, kCount };
 
 struct Message {
   std::int32_t from = 0;
@@ -44,7 +44,7 @@ struct Message {
 };
 
 /// What a rank is doing when it gathers.
-struct Occasion {
+struct GatherLabel {
   std::string name = "create";
   std::uint64_t number = 0;  ///< Among the rank's collectives; 0 if the ranks may count those differently.
 };
@@ -60,14 +60,14 @@ enum class PeerState : std::uint8_t { kPresent, kLeft, kLost };
 /// The first failure goes to every rank, and a rank that vanishes without leaving is one. A process that exits with
 /// status 0 leaves, but counts as lost once there is a failure. Messages still flow after a
 /// failure. All functions are thread-safe.
-class Mesh {
+class ControlPlane {
  public:
   /// Returns when all ranks have joined. Raising `failure` cancels it.
-  Mesh(const Ticket& ticket, const Settings& settings, Failure& failure);
-  Mesh(const Mesh&) = delete;
-  Mesh& operator=(const Mesh&) = delete;
+  ControlPlane(const Ticket& ticket, const Settings& settings, Failure& failure);
+  ControlPlane(const ControlPlane&) = delete;
+  ControlPlane& operator=(const ControlPlane&) = delete;
   /// Leaves: sends what is queued, for a bounded time, and needs no other rank.
-  ~Mesh();
+  ~ControlPlane();
 
   [[nodiscard]] std::int32_t rank() const;
   [[nodiscard]] std::int32_t size() const;
@@ -89,7 +89,7 @@ class Mesh {
   /// For topics with no handler. Throws if `peer` is gone or time is up; and on a failure, unless told not to.
   [[nodiscard]] Message receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure = false);
   /// Collective and blocking; one at a time. Throws on a failure, after the timeout, or if the ranks' occasions differ.
-  [[nodiscard]] std::vector<Bytes> all_gather(Bytes mine, const Occasion& occasion = {});
+  [[nodiscard]] std::vector<Bytes> all_gather(Bytes mine, const GatherLabel& label = {});
 
   /// Runs `task` on the service thread.
   void post(std::function<void()> task);

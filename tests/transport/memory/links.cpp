@@ -4,7 +4,7 @@
 #include <atomic>
 #include <thread>
 
-#include "tests/memory/job.hpp"
+#include "tests/transport/memory/job.hpp"
 
 namespace tutti::test {
 namespace {
@@ -37,7 +37,7 @@ TEST_CASE("links start zeroed and carry bytes, between threads and processes, on
     for (const int gpu : {-1, 0}) {
       run_players(seats(3, gpu, processes), [&](Player& player) {
         const Ensemble ensemble{player};
-        const bool turns = ensemble.site.topology->sharing(player.rank) == TUTTI_SHARING_PHASES;
+        const bool turns = ensemble.context.topology->sharing(player.rank) == TUTTI_SHARING_PHASES;
         const auto on_gpu = turns ? TUTTI_LINK_TIME_SLICED : TUTTI_LINK_SAME_GPU;
         const auto ends = ensemble.exchange(ensemble.everyone());
         expect_carrier(ends, player.rank, gpu < 0 ? TUTTI_LINK_SHARED_MEMORY : on_gpu);
@@ -66,8 +66,8 @@ TEST_CASE("ranks with mixed homes, and a GPU with peer access off, meet in host 
         const Ensemble ensemble{player};
         expect_carrier(ensemble.exchange({1 - player.rank}), player.rank, TUTTI_LINK_THROUGH_HOST);
         CHECK(ensemble.links->usage().device_bytes == 0);
-        CHECK(ensemble.site.topology->view().outer_class >= TUTTI_LINK_THROUGH_HOST);
-        CHECK_FALSE(ensemble.site.topology->one_address_space());
+        CHECK(ensemble.context.topology->view().outer_class >= TUTTI_LINK_THROUGH_HOST);
+        CHECK_FALSE(ensemble.context.topology->one_address_space());
         if (player.gpu != nullptr) CHECK(device::Gpu::current_ordinal(player.settings) == -1);
       });
     }
@@ -89,7 +89,7 @@ TEST_CASE("a link needs only one end to ask, and stays usable after that end has
         }
         player.meet();
         if (player.rank == 0) return;
-        while (ensemble->mesh->state_of(0) == transport::PeerState::kPresent) std::this_thread::yield();
+        while (ensemble->control->state_of(0) == transport::PeerState::kPresent) std::this_thread::yield();
         ensemble->links->connect(ends);
         player.copy(ends[1].memory, &word, sizeof word);
         word = 0;

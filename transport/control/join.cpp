@@ -1,4 +1,4 @@
-#include "transport/control/arrival.hpp"
+#include "transport/control/join.hpp"
 
 #include <algorithm>
 
@@ -17,7 +17,7 @@ constexpr std::size_t kLargestAnswer = 32768;
 
 /// Tells the meeting point that this rank will not come.
 void give_up_meeting(Hub& hub, const Ticket& ticket, const Settings& settings, const Error& error) {
-  if (ticket.hosts_meeting) {
+  if (ticket.hosts_rendezvous) {
     return MeetingHost::announce_failure(Invitation::decode(ticket.id), settings, ticket.size, error);
   }
   const Deadline deadline{settings.timeout_ms < 0 ? kFailureLingerMs : std::min(settings.timeout_ms, kFailureLingerMs)};

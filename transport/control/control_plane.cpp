@@ -1,4 +1,4 @@
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 
 #include <unordered_map>
 
@@ -34,8 +34,8 @@ void check_ticket(const Ticket& ticket) {
   }
 }
 
-std::string describe_occasion(const Occasion& occasion) {
-  return occasion.number == 0 ? occasion.name : fmt::format("{} #{}", occasion.name, occasion.number);
+std::string describe_occasion(const GatherLabel& label) {
+  return label.number == 0 ? label.name : fmt::format("{} #{}", label.name, label.number);
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ Error different_calls(std::int32_t rank, const std::string& call, std::int32_t p
 }
 
 /// The steps that all ranks take together, on their callers' threads.
-class Mesh::Service {
+class ControlPlane::Service {
  public:
   Service(const Ticket& ticket, const Settings& settings, Failure& failure)
       : rank{ticket.rank},
@@ -65,10 +65,10 @@ class Mesh::Service {
     }
   }
 
-  std::vector<Bytes> all_gather(const Bytes& mine, const Occasion& occasion = {}) {
+  std::vector<Bytes> all_gather(const Bytes& mine, const GatherLabel& label = {}) {
     Bytes table;
     try {
-      table = gather_and_fetch(mine, occasion);
+      table = gather_and_fetch(mine, label);
     } catch (...) {
       const Error error = raised(current_error());
       send_down(kGatherTopic, {});
@@ -143,26 +143,26 @@ class Mesh::Service {
     return confirmed;
   }
 
-  Bytes gather_and_fetch(const Bytes& mine, const Occasion& occasion) {
+  Bytes gather_and_fetch(const Bytes& mine, const GatherLabel& label) {
     failure_.throw_if_raised();
     const Deadline gathered = deadline(kLevelSlackMs * std::max(tree_height(rank, size) - 1, 0));
     const Deadline fetched = deadline(kLevelSlackMs * (tree_height(0, size) + depth()));
     Bytes table = Writer{}.put(rank).put_bytes(mine).take();
     for (const std::int32_t child : children_) {
-      const Bytes body = await(child, gathered, occasion);
+      const Bytes body = await(child, gathered, label);
       Reader reader{body};
-      const Occasion theirs{reader.get_text(), reader.get<std::uint64_t>()};
-      if (theirs.name != occasion.name ||
-          (theirs.number != occasion.number && theirs.number != 0 && occasion.number != 0))
-        throw different_calls(rank, describe_occasion(occasion), child, describe_occasion(theirs));
+      const GatherLabel theirs{reader.get_text(), reader.get<std::uint64_t>()};
+      if (theirs.name != label.name ||
+          (theirs.number != label.number && theirs.number != 0 && label.number != 0))
+        throw different_calls(rank, describe_occasion(label), child, describe_occasion(theirs));
       const auto part = reader.get_bytes();
       table.insert(table.end(), part.begin(), part.end());
     }
     if (rank == 0) return table;
     board.send(tree_parent(rank), kGatherTopic,
-               Writer{}.put_text(occasion.name).put(occasion.number).put_bytes(table).take());
+               Writer{}.put_text(label.name).put(label.number).put_bytes(table).take());
     try {
-      table = await(tree_parent(rank), fetched, occasion);
+      table = await(tree_parent(rank), fetched, label);
     } catch (const Error& error) {
       // A rank that got the result early may fail at once, and that news can overtake the result.
       failure_.raise(error);
@@ -180,13 +180,13 @@ class Mesh::Service {
     return levels;
   }
 
-  Bytes await(std::int32_t peer, Deadline limit, const Occasion& occasion) {
+  Bytes await(std::int32_t peer, Deadline limit, const GatherLabel& label) {
     auto message = board.receive(peer, kGatherTopic, limit, false);
     if (!message) {
       fail(TUTTI_ERROR_TIMEOUT,
            "rank {} did not take part in {} within {} ms; every rank must make the same calls, or raise "
            "TUTTI_TIMEOUT_MS",
-           peer, describe_occasion(occasion), timeout_ms_);
+           peer, describe_occasion(label), timeout_ms_);
     }
     return std::move(message->body);
   }
@@ -196,7 +196,7 @@ class Mesh::Service {
   std::vector<std::int32_t> children_;
 };
 
-Mesh::Mesh(const Ticket& ticket, const Settings& settings, Failure& failure) {
+ControlPlane::ControlPlane(const Ticket& ticket, const Settings& settings, Failure& failure) {
   check_ticket(ticket);
   try {
     service_ = std::make_unique<Service>(ticket, settings, failure);
@@ -207,31 +207,31 @@ Mesh::Mesh(const Ticket& ticket, const Settings& settings, Failure& failure) {
   service_->start(ticket, settings);
 }
 
-Mesh::~Mesh() = default;
+ControlPlane::~ControlPlane() = default;
 
-std::int32_t Mesh::rank() const { return service_->rank; }
-std::int32_t Mesh::size() const { return service_->size; }
-std::uint64_t Mesh::identity() const { return service_->board.identity(); }
-std::int32_t Mesh::machine_of(std::int32_t rank) const { return service_->machines.at(static_cast<std::size_t>(rank)); }
-std::int32_t Mesh::process_of(std::int32_t rank) const {
+std::int32_t ControlPlane::rank() const { return service_->rank; }
+std::int32_t ControlPlane::size() const { return service_->size; }
+std::uint64_t ControlPlane::identity() const { return service_->board.identity(); }
+std::int32_t ControlPlane::machine_of(std::int32_t rank) const { return service_->machines.at(static_cast<std::size_t>(rank)); }
+std::int32_t ControlPlane::process_of(std::int32_t rank) const {
   return service_->processes.at(static_cast<std::size_t>(rank));
 }
-PeerState Mesh::state_of(std::int32_t rank) const { return service_->board.state_of(rank); }
+PeerState ControlPlane::state_of(std::int32_t rank) const { return service_->board.state_of(rank); }
 
-Address Mesh::address() const {
+Address ControlPlane::address() const {
   Address address = service_->board.address();
   address.port = 0;
   return address;
 }
 
-void Mesh::send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file) {
+void ControlPlane::send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file) {
   if (file && machine_of(peer) != machine_of(rank())) {
     fail(TUTTI_ERROR_INTERNAL, "a descriptor cannot go to rank {} on another machine; please report this", peer);
   }
   service_->board.send(peer, topic, std::move(body), std::move(file));
 }
 
-Message Mesh::receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure) {
+Message ControlPlane::receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure) {
   auto message = service_->board.receive(peer, topic, deadline, despite_failure);
   if (!message) {
     fail(TUTTI_ERROR_TIMEOUT,
@@ -242,16 +242,16 @@ Message Mesh::receive(std::int32_t peer, Topic topic, Deadline deadline, bool de
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): callers hand over what a Writer built.
-std::vector<Bytes> Mesh::all_gather(Bytes mine, const Occasion& occasion) {
-  return service_->all_gather(mine, occasion);
+std::vector<Bytes> ControlPlane::all_gather(Bytes mine, const GatherLabel& label) {
+  return service_->all_gather(mine, label);
 }
 
-void Mesh::handle(Topic topic, std::function<void(Message)> handler) {
+void ControlPlane::handle(Topic topic, std::function<void(Message)> handler) {
   service_->board.handle(topic, std::move(handler));
 }
-void Mesh::post(std::function<void()> task) { service_->board.post(std::move(task)); }
-void Mesh::on_tick(std::function<void()> task) { service_->board.on_tick(std::move(task)); }
-void Mesh::on_report(std::function<std::string()> report) { service_->board.on_report(std::move(report)); }
-void Mesh::stop_handlers() { service_->board.stop_handlers(); }
+void ControlPlane::post(std::function<void()> task) { service_->board.post(std::move(task)); }
+void ControlPlane::on_tick(std::function<void()> task) { service_->board.on_tick(std::move(task)); }
+void ControlPlane::on_report(std::function<std::string()> report) { service_->board.on_report(std::move(report)); }
+void ControlPlane::stop_handlers() { service_->board.stop_handlers(); }
 
 }  // namespace tutti::transport

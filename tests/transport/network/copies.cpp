@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "tests/failures/failure_checks.hpp"
-#include "tests/network/traffic.hpp"
+#include "tests/transport/network/traffic.hpp"
 
 using namespace tutti::test;
 

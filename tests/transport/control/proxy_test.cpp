@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "tests/control/job.hpp"
+#include "tests/transport/control/job.hpp"
 
 namespace tutti::test {
 namespace {
@@ -33,22 +33,22 @@ class HandQueue {
   std::vector<kit::Line> lines_;
 };
 
-void with_proxies(const std::function<void(Mesh&, const transport::Site&)>& body) {
-  with_meshes(2, 2, [&](Mesh& mesh, Failure& failure) {
+void with_proxies(const std::function<void(ControlPlane&, const transport::RankContext&)>& body) {
+  with_meshes(2, 2, [&](ControlPlane& control, Failure& failure) {
     const Settings settings = loopback_settings();
     const std::vector<transport::Place> places{{.machine = 0, .process = 0}, {.machine = 1, .process = 1}};
-    body(mesh, {&mesh, &failure, &settings, std::make_shared<transport::Topology>(places, settings)});
+    body(control, {&control, &failure, &settings, std::make_shared<transport::Topology>(places, settings)});
     CHECK(std::string{failure.error().what()} == "");
   });
 }
 
 TEST_CASE("a network link flows while another is full, and closing delivers both") {
-  with_proxies([](Mesh& mesh, const transport::Site& site) {
+  with_proxies([](ControlPlane& control, const transport::RankContext& context) {
     constexpr kit::QueueShape kShape{1, 4, 262144 + kit::kSlotOverhead, 0};
-    const bool writes = mesh.rank() == 0;
-    HandQueue full{1 - mesh.rank(), writes, 1, kShape};
-    HandQueue flowing{1 - mesh.rank(), writes, 2, kShape};
-    transport::Proxy proxy{site};
+    const bool writes = control.rank() == 0;
+    HandQueue full{1 - control.rank(), writes, 1, kShape};
+    HandQueue flowing{1 - control.rank(), writes, 2, kShape};
+    transport::Proxy proxy{context};
     proxy.carry(full.end, full.memory());
     proxy.carry(flowing.end, flowing.memory());
     for (std::uint64_t count = 0; writes && count < kShape.depth; ++count) full.post(count, 262144);
@@ -59,7 +59,7 @@ TEST_CASE("a network link flows while another is full, and closing delivers both
         flowing.payload(count, bytes).back().value = count;
         flowing.post(count, bytes);
       } else {
-        if (count == 56) REQUIRE(eventually([&] { return mesh.state_of(0) == PeerState::kLeft; }));
+        if (count == 56) REQUIRE(eventually([&] { return control.state_of(0) == PeerState::kLeft; }));
         REQUIRE(eventually([&] { return flowing.has(count); }));
         CHECK(flowing.payload(count, bytes).back().value == count);
         flowing.credit() = count + 1;
@@ -70,11 +70,11 @@ TEST_CASE("a network link flows while another is full, and closing delivers both
 }
 
 TEST_CASE("a flagged message crosses the network only once all of its lines are written") {
-  with_proxies([](Mesh& mesh, const transport::Site& site) {
+  with_proxies([](ControlPlane& control, const transport::RankContext& context) {
     constexpr std::uint32_t kBytes = 8 * sizeof(kit::Line);
-    HandQueue queue{1 - mesh.rank(), mesh.rank() == 0, 1, {1, 2, 1024, 1}};
+    HandQueue queue{1 - control.rank(), control.rank() == 0, 1, {1, 2, 1024, 1}};
     const auto lines = queue.payload(0, kBytes);
-    transport::Proxy proxy{site};
+    transport::Proxy proxy{context};
     proxy.carry(queue.end, queue.memory());
     if (queue.end.writes) {
       queue.post(0, kBytes);

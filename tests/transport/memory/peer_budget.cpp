@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tests/memory/job.hpp"
+#include "tests/transport/memory/job.hpp"
 
 namespace tutti::test {
 namespace {
@@ -53,7 +53,7 @@ TEST_CASE("16 GPUs stay within 8 slots over several communicators, islands first
       const auto slots_used = [&] { return FAKE(fake_peer_slots_used)(player.rank); };
       {
         const Ensemble first{player};
-        const tutti_topology_t& view = first.site.topology->view();
+        const tutti_topology_t& view = first.context.topology->view();
         CHECK(view.island_count == 2);
         CHECK(view.island_of[player.rank] == player.rank / 8);
         // Links between the islands come first, and would like every slot.
@@ -111,7 +111,7 @@ TEST_CASE("slots held by another library move only the refused links to host mem
 TEST_CASE("behind NVSwitch, 16 GPUs are one island with no budget") {
   run_players(seat_per_gpu(16, "nvswitch", false), [](Player& player) {
     const Ensemble ensemble{player};
-    CHECK(ensemble.site.topology->view().island_count == 1);
+    CHECK(ensemble.context.topology->view().island_count == 1);
     CHECK(count_carried(ensemble.exchange(ensemble.everyone()), TUTTI_LINK_NVLINK) == 30);
   });
 }
@@ -131,7 +131,7 @@ TEST_CASE("GPUs are matched by UUID when each process sees other ones, or none (
       const bool paired = end.peer / 2 == player.rank / 2;
       const auto within_pair = player.rank < 2 ? TUTTI_LINK_NVLINK : TUTTI_LINK_TIME_SLICED;
       CHECK(end.carrier == (paired ? within_pair : TUTTI_LINK_THROUGH_HOST));
-      CHECK(end.carrier == ensemble.site.topology->link_class(player.rank, end.peer));
+      CHECK(end.carrier == ensemble.context.topology->link_class(player.rank, end.peer));
     }
     if (player.rank == 4) {
       const Error error = error_of([&] { player.gpu = device::Gpu::open(0, player.settings); });

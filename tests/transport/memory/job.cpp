@@ -1,4 +1,4 @@
-#include "tests/memory/job.hpp"
+#include "tests/transport/memory/job.hpp"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -152,31 +152,31 @@ void run_players(const std::vector<Seat>& seating, const std::function<void(Play
 }
 
 Ensemble::Ensemble(const Player& own) : player{own} {
-  if (player.rank == 0) job_board->id = transport::open_meeting_point(player.settings);
+  if (player.rank == 0) job_board->id = transport::open_rendezvous(player.settings);
   player.meet();
   const transport::Ticket ticket{job_board->id, player.rank, player.size};
   player.meet();
-  mesh = std::make_unique<transport::Mesh>(ticket, player.settings, failure);
+  control = std::make_unique<transport::ControlPlane>(ticket, player.settings, failure);
   transport::Place place = transport::Place::discover(player.gpu.get(), player.settings);
-  place.machine = mesh->machine_of(player.rank);
-  place.process = mesh->process_of(player.rank);
+  place.machine = control->machine_of(player.rank);
+  place.process = control->process_of(player.rank);
   Writer writer;
   place.write(writer);
   std::vector<transport::Place> places;
-  for (const Bytes& body : mesh->all_gather(writer.take())) {
+  for (const Bytes& body : control->all_gather(writer.take())) {
     Reader reader{body};
     places.push_back(transport::Place::read(reader));
   }
-  site = {mesh.get(),       &failure,
+  context = {control.get(),       &failure,
           &player.settings, std::make_shared<transport::Topology>(std::move(places), player.settings),
           player.gpu,       &core::peer_budget(player.settings)};
-  links = std::make_unique<transport::Links>(site);
+  links = std::make_unique<transport::Links>(context);
 }
 
 Ensemble::~Ensemble() {
   links->close();
-  mesh->stop_handlers();
-  mesh.reset();
+  control->stop_handlers();
+  control.reset();
 }
 
 std::vector<int> Ensemble::everyone() const {
@@ -215,7 +215,7 @@ std::vector<transport::LinkEnd> Ensemble::exchange(const std::vector<int>& peers
 std::string fake_driver_path() {
   std::array<char, 4096> path{};
   const std::string executable{path.data(), static_cast<std::size_t>(readlink("/proc/self/exe", path.data(), 4096))};
-  return executable.substr(0, executable.rfind('/')) + "/../fake_driver/libfake_cuda.so";
+  return executable.substr(0, executable.rfind('/')) + "/../../fake_driver/libfake_cuda.so";
 }
 
 void* fake_symbol(const char* name) { return dlsym(dlopen(fake_driver_path().c_str(), RTLD_NOW), name); }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "transport/control/hub.hpp"
-#include "transport/control/mesh.hpp"
+#include "transport/control/control_plane.hpp"
 
 namespace tutti::transport {
 

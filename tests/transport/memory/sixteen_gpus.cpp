@@ -21,7 +21,7 @@ Hook hook(const char* name) {
 void use_sixteen_fake_gpus() {
   // NOLINTBEGIN(concurrency-mt-unsafe): no rank runs yet.
   if (fake_driver() && std::getenv("FAKE_GPUS") != nullptr) return;
-  setenv("TUTTI_CUDA_DRIVER", (executable_folder() + "/../fake_driver/libfake_cuda.so").c_str(), 1);
+  setenv("TUTTI_CUDA_DRIVER", (executable_folder() + "/../../fake_driver/libfake_cuda.so").c_str(), 1);
   setenv("FAKE_GPUS", "16", 1);
   unsetenv("CUDA_VISIBLE_DEVICES");
   // NOLINTEND(concurrency-mt-unsafe)

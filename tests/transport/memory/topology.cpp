@@ -2,8 +2,8 @@
 #include <numeric>
 #include <random>
 
-#include "tests/memory/hwloc_xml.hpp"
-#include "tests/memory/job.hpp"
+#include "tests/transport/memory/hwloc_xml.hpp"
+#include "tests/transport/memory/job.hpp"
 
 namespace tutti::test {
 namespace {
@@ -113,8 +113,8 @@ TEST_CASE("without NVSwitch, islands are as few and as even as the peer slots al
 TEST_CASE("the budget does not cut an NVLink pair apart") {
   run_players(seat_per_gpu(10, "pairs", false), [](Player& player) {
     const Ensemble ensemble{player};
-    CHECK(ensemble.site.topology->view().island_count == 2);
-    CHECK(steps_over(*ensemble.site.topology, TUTTI_LINK_NVLINK) == 5);
+    CHECK(ensemble.context.topology->view().island_count == 2);
+    CHECK(steps_over(*ensemble.context.topology, TUTTI_LINK_NVLINK) == 5);
   });
 }
 
@@ -171,8 +171,8 @@ TEST_CASE("the way of sharing a GPU follows from contexts and MPS, unless it is 
     const Place second{.process = other_process, .on_gpu = true, .under_mps = mps};
     const Topology topology{{first, second, Place{.on_gpu = true, .gpu = {1}}, Place{}}, settings};
     CHECK(topology.sharing(2) == TUTTI_SHARING_NONE);
-    CHECK(topology.gpu_mates(1).size() == 2);
-    CHECK(topology.gpu_mates(3).empty());
+    CHECK(topology.ranks_on_gpu(1).size() == 2);
+    CHECK(topology.ranks_on_gpu(3).empty());
     return topology.sharing(0);
   };
   CHECK(sharing(0, false, SharedGpu::kAuto) == TUTTI_SHARING_ONE_LAUNCH);
@@ -195,7 +195,7 @@ TEST_CASE("TUTTI_TOPOLOGY_FILE stands for the machine that live ranks are on") {
   seating[0].environment.emplace_back("TUTTI_TOPOLOGY_FILE", file.path());
   run_players(seating, [&](Player& player) {
     const Ensemble ensemble{player};
-    const Topology& topology = *ensemble.site.topology;
+    const Topology& topology = *ensemble.context.topology;
     CHECK(topology.place(player.rank).numa_node == gpus[player.rank] / 4);
     CHECK(crossings(topology, &Place::package) == 2);
     CHECK(crossings(topology, &Place::pci_switch) == 4);

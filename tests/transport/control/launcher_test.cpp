@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/text.hpp"
-#include "tests/control/job.hpp"
+#include "tests/transport/control/job.hpp"
 
 namespace tutti::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "tests/control/job.hpp"
+#include "tests/transport/control/job.hpp"
 #include "tests/support/skip.hpp"
 #include "transport/control/wire.hpp"
 
@@ -12,7 +12,7 @@ namespace {
 
 Error join_error(const tutti_id_t& id, int rank, int size, std::int64_t timeout_ms = 20000) {
   Failure failure;
-  return error_of([&] { const Mesh mesh{{id, rank, size}, loopback_settings(timeout_ms), failure}; });
+  return error_of([&] { const ControlPlane control{{id, rank, size}, loopback_settings(timeout_ms), failure}; });
 }
 
 Error launch_error(const Settings& settings) {
@@ -28,7 +28,7 @@ FileDescriptor client_that_says(const transport::Address& address, const std::st
 }
 
 TEST_CASE("short, junk and silent clients on the meeting point do not hold up creation") {
-  const tutti_id_t id = transport::open_meeting_point(loopback_settings());
+  const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   const transport::Address address = transport::Invitation::decode(id).address;
   std::vector<FileDescriptor> clients;
   for (int i = 0; i < 50; ++i) {
@@ -42,25 +42,25 @@ TEST_CASE("short, junk and silent clients on the meeting point do not hold up cr
 }
 
 TEST_CASE("a duplicate rank is named") {
-  const tutti_id_t id = transport::open_meeting_point(loopback_settings());
+  const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   on_threads(3, [&](int i) { check_error(join_error(id, std::min(i, 1), 3), TUTTI_ERROR_MISMATCH, "claim rank 1"); });
 }
 
 TEST_CASE("disagreeing sizes are named, also to a rank that comes later") {
-  const tutti_id_t id = transport::open_meeting_point(loopback_settings());
+  const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   on_threads(2, [&](int rank) { check_error(join_error(id, rank, 3 + rank), TUTTI_ERROR_MISMATCH, "the same size"); });
   check_error(join_error(id, 2, 3), TUTTI_ERROR_MISMATCH, "the same size");
 }
 
 TEST_CASE("missing ranks are named") {
-  const tutti_id_t id = transport::open_meeting_point(loopback_settings());
+  const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   on_threads(2, [&](int i) {
     check_error(join_error(id, 1 + (2 * i), 4, 700), TUTTI_ERROR_TIMEOUT, "rank 0, rank 2 did not arrive");
   });
 }
 
 TEST_CASE("an id that is used up or damaged, a bad rank and too many ranks are refused") {
-  tutti_id_t id = transport::open_meeting_point(loopback_settings());
+  tutti_id_t id = transport::open_rendezvous(loopback_settings());
   check_error(join_error(id, 2, 2), TUTTI_ERROR_INVALID_ARGUMENT, "rank is 2");
   check_error(join_error(id, 0, 65537), TUTTI_ERROR_INVALID_ARGUMENT, "65536");
   CHECK(join_error(id, 0, 1).status() == TUTTI_OK);
@@ -70,13 +70,13 @@ TEST_CASE("an id that is used up or damaged, a bad rank and too many ranks are r
 }
 
 TEST_CASE("raising the failure cancels a creation that would wait for ever") {
-  const tutti_id_t id = transport::open_meeting_point(loopback_settings());
+  const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   Failure failure;
   const std::jthread canceller{[&] {
     std::this_thread::sleep_for(std::chrono::milliseconds{50});
     failure.raise({TUTTI_ERROR_ABORTED, "stop"});
   }};
-  check_error(error_of([&] { const Mesh mesh{{id, 0, 2}, loopback_settings(-1), failure}; }), TUTTI_ERROR_ABORTED,
+  check_error(error_of([&] { const ControlPlane control{{id, 0, 2}, loopback_settings(-1), failure}; }), TUTTI_ERROR_ABORTED,
               "stop");
 }
 
@@ -115,8 +115,8 @@ TEST_CASE("ranks wait for a late rank 0, and make several communicators from one
     for (int round = 0; round < 5; ++round) {
       LaunchedRank first{settings};
       LaunchedRank second{settings};
-      CHECK(first.mesh.identity() != second.mesh.identity());
-      CHECK(number_in(first.mesh.all_gather(bytes_of(rank)).back()) == 4);
+      CHECK(first.control.identity() != second.control.identity());
+      CHECK(number_in(first.control.all_gather(bytes_of(rank)).back()) == 4);
     }
   });
 }
@@ -129,8 +129,8 @@ TEST_CASE("ranks meet over IPv6") {
     settings.interface.clear();  // So the ranks listen where they reached the meeting point from.
     settings.machine = std::to_string(rank);
     LaunchedRank launched{settings};
-    CHECK(launched.mesh.address().text() == "::1");
-    CHECK(number_in(launched.mesh.all_gather(bytes_of(rank)).back()) == 2);
+    CHECK(launched.control.address().text() == "::1");
+    CHECK(number_in(launched.control.all_gather(bytes_of(rank)).back()) == 2);
   });
 }
 
@@ -141,7 +141,7 @@ TEST_CASE("a job tells who is missing at the meeting point, and later gives each
   std::latch asked{1};
   const auto run_rank = [&](int rank) {
     LaunchedRank launched{launched_settings(root, rank, 3)};
-    launched.mesh.on_report([&asked, rank] {
+    launched.control.on_report([&asked, rank] {
       if (rank == 1) asked.wait();  // As a rank that is stopped.
       return fmt::format("report {}", rank);
     });

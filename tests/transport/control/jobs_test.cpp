@@ -1,6 +1,6 @@
 // Jobs that share a machine, and ranks that fail before they have joined theirs.
-#include "tests/control/job.hpp"
-#include "transport/control/arrival.hpp"
+#include "tests/transport/control/job.hpp"
+#include "transport/control/join.hpp"
 #include "transport/control/launcher.hpp"
 
 namespace tutti::test {
@@ -15,7 +15,7 @@ Ticket ticket_of_job(const std::string& job, const std::string& root, bool deriv
 
 Error error_of_joining(const Ticket& ticket, const Settings& settings = loopback_settings(kJobTimeoutMs)) {
   Failure failure;
-  return error_of([&] { const Mesh mesh{ticket, settings, failure}; });
+  return error_of([&] { const ControlPlane control{ticket, settings, failure}; });
 }
 
 void pause_ms(int milliseconds) { std::this_thread::sleep_for(std::chrono::milliseconds{milliseconds}); }
@@ -27,8 +27,8 @@ TEST_CASE("two jobs that derive the same port both run, and stay apart") {
     const int rank = index % 2;
     if (job != rank) pause_ms(200);  // So each job's first rank finds only the other's.
     Failure failure;
-    Mesh mesh{ticket_of_job(std::to_string(job), root, true, rank), loopback_settings(), failure};
-    CHECK(mesh.all_gather(bytes_of(job)) == std::vector<Bytes>(2, bytes_of(job)));
+    ControlPlane control{ticket_of_job(std::to_string(job), root, true, rank), loopback_settings(), failure};
+    CHECK(control.all_gather(bytes_of(job)) == std::vector<Bytes>(2, bytes_of(job)));
   });
 }
 
@@ -65,7 +65,7 @@ TEST_CASE("a rank that fails before it can join fails the others, whichever come
         CAPTURE(launched);
         CAPTURE(culprit_is_first);
         const std::string root = free_root();
-        const tutti_id_t id = launched ? tutti_id_t{} : transport::open_meeting_point(loopback_settings());
+        const tutti_id_t id = launched ? tutti_id_t{} : transport::open_rendezvous(loopback_settings());
         on_threads(3, [&](int rank) {
           const Ticket ticket = launched ? ticket_of_job("a", root, false, rank, 3) : Ticket{id, rank, 3};
           if ((rank == culprit) != culprit_is_first) pause_ms(50 * (rank + 1));
@@ -110,7 +110,7 @@ TEST_CASE("raising the failure cancels the search for a meeting point") {
     failure.raise({TUTTI_ERROR_ABORTED, "stop"});
   }};
   const Ticket ticket = ticket_of_job("a", free_root(), false, 1);
-  check_error(error_of([&] { const Mesh mesh{ticket, loopback_settings(-1), failure}; }), TUTTI_ERROR_ABORTED, "stop");
+  check_error(error_of([&] { const ControlPlane control{ticket, loopback_settings(-1), failure}; }), TUTTI_ERROR_ABORTED, "stop");
 }
 
 TEST_CASE("text that can be no host's name is refused at once") {

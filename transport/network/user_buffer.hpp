@@ -15,13 +15,13 @@
 namespace tutti::transport {
 
 /// Memory that the network has been told of, so that a card can reach it. Null where none was needed.
-using Enrolment = struct EnrolmentTag*;
+using MemoryRegistration = struct MemoryRegistrationTag*;
 
 /// The part of a slot's overhead that no payload uses. The rank writes it, but for `used`.
-struct Detour {
+struct UserBufferTransfer {
   std::atomic<std::uint64_t> number;  ///< Of the message that the rest is for. Stored last, with release.
   std::atomic<std::byte*> payload;
-  std::atomic<Enrolment> enrolment;
+  std::atomic<MemoryRegistration> registration;
   /// A message with another header goes to the slot, where its reader finds the mismatch.
   std::atomic<std::uint64_t> header_value;
   std::atomic<std::uint64_t> header_flag;
@@ -32,26 +32,26 @@ struct Detour {
   void mark_used() { used.store(number.load(std::memory_order_relaxed), std::memory_order_release); }
 
   static constexpr std::size_t kOffset = kit::kSlotOverhead / 2;
-  [[nodiscard]] static Detour& of_slot(std::byte* slot) { return *reinterpret_cast<Detour*>(slot + kOffset); }
+  [[nodiscard]] static UserBufferTransfer& of_slot(std::byte* slot) { return *reinterpret_cast<UserBufferTransfer*>(slot + kOffset); }
 };
-static_assert(sizeof(Detour) <= kit::kSlotOverhead - Detour::kOffset);
-static_assert(kit::payload_offset(Detour::kOffset - sizeof(kit::Line) + 1) == kit::kSlotOverhead);
+static_assert(sizeof(UserBufferTransfer) <= kit::kSlotOverhead - UserBufferTransfer::kOffset);
+static_assert(kit::payload_offset(UserBufferTransfer::kOffset - sizeof(kit::Line) + 1) == kit::kSlotOverhead);
 
 /// What a rank that uses detours needs of its proxy. Thread-safe.
-class DetourService {
+class UserBufferService {
  public:
   /// Whether links with `peer` cross the network.
   [[nodiscard]] virtual bool carries(std::int32_t peer) const = 0;
   /// Whether payloads must lie in enrolled memory.
-  [[nodiscard]] virtual bool needs_enrolment() const = 0;
+  [[nodiscard]] virtual bool needs_registration() const = 0;
   /// Nothing if the card cannot have the memory, as when it is read-only or over `ulimit -l`, or if a copy
   /// would cost less.
-  [[nodiscard]] virtual std::optional<Enrolment> enrol(std::span<std::byte> memory) = 0;
-  virtual void withdraw(Enrolment enrolment) = 0;
+  [[nodiscard]] virtual std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory) = 0;
+  virtual void deregister_memory(MemoryRegistration registration) = 0;
   /// For a rank whose calls have failed or are cancelled. It ends all detours for good, and returns in bounded time,
   /// when nothing touches their memory any more.
-  virtual void recall() = 0;
-  virtual ~DetourService() = default;
+  virtual void cancel_transfers() = 0;
+  virtual ~UserBufferService() = default;
 };
 
 }  // namespace tutti::transport

@@ -1,4 +1,4 @@
-#include "tests/memory/job.hpp"
+#include "tests/transport/memory/job.hpp"
 #include "transport/memory/window.hpp"
 
 namespace tutti::test {
@@ -16,7 +16,7 @@ void expect_window(const Ensemble& ensemble, bool zero_copy, std::size_t unit = 
   std::byte* data = memory + offset_on(player.rank);
   const int own = 1000 + player.rank;
   player.copy(data, &own, sizeof own);
-  const Window window{ensemble.site, data, 64};
+  const Window window{ensemble.context, data, 64};
   free_shareable(memory);
   CHECK(window.contains(data + 60, 4));
   CHECK_FALSE(window.contains(data + 60, 5));
@@ -84,7 +84,7 @@ TEST_CASE("a bad range on one rank is an error on all, and the next window works
     int plain = 0;
     for (const auto& range : {std::pair<void*, std::size_t>{memory, 101}, {&plain, 4}, {nullptr, 4}}) {
       const Error error = error_of([&] {
-        const Window window{ensemble.site, player.rank == 1 ? range.first : memory,
+        const Window window{ensemble.context, player.rank == 1 ? range.first : memory,
                             player.rank == 1 ? range.second : 4};
       });
       CHECK(error.status() == TUTTI_ERROR_INVALID_ARGUMENT);
