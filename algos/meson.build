@@ -1,23 +1,21 @@
 module_exports = meson.current_source_dir() / 'module.map'
 
-# Each module's folder holds module.cpp and these .cu files.
-kernel_files = {
-  'alltoallv': ['kernels'],
-  'direct': ['kernels', 'flagged'],
-  'hierarchical': ['kernels'],
-  'ring': ['kernels'],
-  'tree': ['kernels'],
+install_subdir('common', install_dir: get_option('includedir') / 'tutti' / 'algos', strip_directory: true)
+
+# Each module's folder holds a module.cpp. These are the images of device/kernels that its table names.
+module_images = {
+  'alltoallv': ['sprint_copies'],
+  'direct': ['sprint_copies', 'sprint_sums'],
+  'hierarchical': ['bulk'],
+  'ring': ['bulk', 'flagged'],
+  'tree': ['bulk', 'flagged'],
 }
 
 bundled_modules = []
-foreach name, stems : kernel_files
+foreach name, image_names : module_images
   images = []
-  foreach stem : nvcc.found() ? stems : []
-    image = '@0@_@1@'.format(name, stem)
-    fatbin = custom_target(input: name / stem + '.cu', output: image + '.fatbin', depfile: image + '.d',
-                           command: fatbin_command)
-    images += custom_target(input: fatbin, output: image + '.c', capture: true,
-                            command: embed_command + ['tutti_@0@_image'.format(image)])
+  foreach image : nvcc.found() ? image_names : []
+    images += kernel_images[image]
   endforeach
   bundled_modules += shared_module(name, name / 'module.cpp', images, name_prefix: '',
                                    include_directories: [source_root, abi_include], dependencies: private_runtime,

@@ -5,7 +5,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 
 namespace tutti {
 
@@ -45,6 +47,18 @@ template <typename T>
     if (latest.compare_exchange_strong(slot, fresh.get())) slot = fresh.release();
   }
   return slot->value;
+}
+
+/// The process's one `T` for `key`. It is made from `arguments` unless somebody still holds it.
+template <typename T, typename Key, typename... Arguments>
+[[nodiscard]] std::shared_ptr<T> shared_in_process(const Key& key, Arguments&&... arguments) {
+  auto& [mutex, all] = process_wide<std::pair<std::mutex, std::map<Key, std::weak_ptr<T>>>>();
+  const std::lock_guard lock{mutex};
+  std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<T>& entry = all[key];
+  std::shared_ptr<T> found = entry.lock();
+  if (found == nullptr) entry = found = std::make_shared<T>(std::forward<Arguments>(arguments)...);
+  return found;
 }
 
 /// Makes forked children close their copy of a descriptor, or no longer.

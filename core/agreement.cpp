@@ -1,7 +1,7 @@
 #include "core/agreement.hpp"
 
 #include "base/log.hpp"
-#include "exec/block_budget.hpp"
+#include "exec/gpu/block_budget.hpp"
 
 namespace tutti::core {
 namespace {
@@ -49,16 +49,13 @@ void compare_terms(Terms first, Terms other, std::size_t rank) {
   }
 }
 
-}  // namespace
-
-std::string ModuleKernels::load(const std::shared_ptr<device::Gpu>& gpu, const std::shared_ptr<const Module>& module) {
+/// Returns why the module cannot run on this GPU, or nothing.
+std::string load_kernels(exec::KernelSet& kernels, const std::shared_ptr<device::Gpu>& gpu,
+                         const std::shared_ptr<const Module>& module) {
   try {
     // Registries that load one file share its images. The caller's own table may lie where an earlier one did.
-    const std::shared_ptr<const void> owner =
-        module->library != nullptr ? module->library : std::shared_ptr<const void>{module};
-    modules_.push_back(module);
-    for (const tutti_kernel_t& kernel : module->kernels)
-      kernels_[&kernel] = images_.emplace_back(exec::KernelImage::load(gpu, kernel.image, owner))->kernel(kernel.entry);
+    kernels.load(gpu, module->kernels, module,
+                 module->library != nullptr ? module->library : std::shared_ptr<const void>{module});
     return {};
   } catch (const Error& error) {
     if (error.status() == TUTTI_ERROR_OUT_OF_MEMORY) throw;
@@ -66,27 +63,29 @@ std::string ModuleKernels::load(const std::shared_ptr<device::Gpu>& gpu, const s
   }
 }
 
+}  // namespace
+
 Agreement agree(transport::ControlPlane& control, const Settings& settings, const Modules& modules,
                 const std::shared_ptr<device::Gpu>& gpu, const std::string& tuning) {
-  Agreement agreement{.kernels = std::make_shared<ModuleKernels>()};
+  Agreement agreement{.kernels = std::make_shared<exec::KernelSet>()};
   Terms refused;
   for (const auto& module : modules) {
-    const std::string reason = gpu != nullptr ? agreement.kernels->load(gpu, module) : std::string{};
+    const std::string reason = gpu != nullptr ? load_kernels(*agreement.kernels, gpu, module) : std::string{};
     if (!reason.empty()) refused[module->table.name] = fmt::format("on rank {}, {}", control.rank(), reason);
   }
-  Writer card;
+  Writer profile;
   transport::Place own = transport::Place::discover(gpu.get(), settings);
   if (gpu != nullptr) own.gpu_clients = exec::BlockBudget::of(gpu)->recount();
-  own.write(card);
-  card.put(settings.max_channels)
+  own.write(profile);
+  profile.put(settings.max_channels)
       .put_bytes(write_terms(terms_of(settings, modules, tuning)))
       .put_bytes(write_terms(refused));
 
-  const std::vector<Bytes> cards = control.all_gather(card.take());
+  const std::vector<Bytes> profiles = control.all_gather(profile.take());
   std::vector<transport::Place> places;
   std::uint32_t max_channels = 0;
   std::span<const std::byte> first_terms;
-  for (const Bytes& bytes : cards) {
+  for (const Bytes& bytes : profiles) {
     Reader reader{bytes};
     const auto rank = static_cast<std::int32_t>(places.size());
     transport::Place& place = places.emplace_back(transport::Place::read(reader));

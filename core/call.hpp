@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/vocabulary.hpp"
-#include "exec/batch.hpp"
+#include "exec/program/task.hpp"
 #include "transport/memory/window.hpp"
 
 struct tutti_window {

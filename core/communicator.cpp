@@ -4,20 +4,20 @@
 
 #include "base/log.hpp"
 #include "base/thread.hpp"
+#include "core/membership.hpp"
 #include "core/peer_budget.hpp"
-#include "exec/leftovers.hpp"
-#include "exec/profiler_range.hpp"
+#include "exec/diagnose/profiler_range.hpp"
+#include "exec/gpu/deferred_free.hpp"
+#include "exec/host/host_executor.hpp"
+#include "exec/shared_gpu/policies.hpp"
 
 namespace tutti::core {
 
-Communicator::Communicator(Entry entry, Equipment equipment)
-    : entry_{std::move(entry)},
-      equipment_{std::move(equipment)},
-      rank_{entry_.ticket.rank},
-      size_{entry_.ticket.size} {}
+Communicator::Communicator(Entry entry, CommResources resources)
+    : entry_{std::move(entry)}, resources_{std::move(resources)} {}
 
 void Communicator::start(bool in_background) {
-  exec::free_leftovers();
+  exec::free_deferred();
   if (!in_background) return create();
   creating_ = true;
   creator_ = start_thread("tutti-create", [this] {
@@ -27,12 +27,9 @@ void Communicator::start(bool in_background) {
 }
 
 transport::RankContext Communicator::context() {
-  return {control_,
-          failure_.get(),
-          &equipment_.settings,
-          agreement_.model->topology(),
-          equipment_.gpu,
-          &peer_budget(equipment_.settings)};
+  return {&*control_,           failure_.get(),
+          &resources_.settings, agreement_.model->topology(),
+          resources_.gpu,       &peer_budget(resources_.settings)};
 }
 
 void Communicator::join_ranks() {
@@ -45,24 +42,33 @@ void Communicator::join_ranks() {
       if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);  // An abort has kSplitGraceMs.
     });
   }
-  control_ = &control_storage_.emplace(entry_.ticket, equipment_.settings, *failure_);
+  control_.emplace(entry_.ticket, resources_.settings, *failure_);
+}
+
+void Communicator::start_executor() {
+  std::optional<device::ContextScope> scope;
+  if (resources_.gpu != nullptr) {
+    scope.emplace(resources_.gpu->context());
+    executor_ = std::make_shared<exec::GpuExecutor>(context(), agreement_.kernels, exec::make_policy);
+  } else {
+    executor_ = std::make_shared<exec::HostExecutor>(context());
+  }
+  executor_->start(agreement_.model->geometry());
 }
 
 void Communicator::create() noexcept {
   try {
     join_ranks();
-    shrinker_ = std::make_unique<Shrinker>(*control_, *failure_);
-    shrinker_->start();
-    join_watch_ = std::make_unique<JoinWatch>(*control_, *failure_);
-    join_watch_->start();
-    agreement_ = agree(*control_, equipment_.settings, equipment_.modules, equipment_.gpu, equipment_.tuning);
-    runner_ = exec::Runner::create(context(), agreement_.model->geometry());
-    runner_->keep(agreement_.kernels);
-    dispatcher_ = std::make_unique<Dispatcher>(agreement_, equipment_.settings, *runner_);
+    membership_ = std::make_unique<Membership>(*this, *control_, failure_);
+    membership_->start();
+    agreement_ = agree(*control_, resources_.settings, resources_.modules, resources_.gpu, resources_.tuning);
+    start_executor();
+    dispatcher_ = std::make_unique<Dispatcher>(agreement_, resources_.settings, *executor_);
     control_->on_report([this] { return report(); });
-    log(TUTTI_LOG_INFO, rank_, "joined {} ranks on {} machines, at home on {}, with {} channels", size_,
+    log(TUTTI_LOG_INFO, rank(), "joined {} ranks on {} machines, at home on {}, with {} channels", size(),
         agreement_.model->topology()->view().machine_count,
-        equipment_.gpu != nullptr ? fmt::format("GPU {}", equipment_.gpu->ordinal()) : "the host", runner_->lanes());
+        resources_.gpu != nullptr ? fmt::format("GPU {}", resources_.gpu->ordinal()) : "the host",
+        agreement_.model->geometry().lanes());
     failure_->end_creation();
     created_.store(true, std::memory_order_release);
   } catch (...) {
@@ -70,8 +76,8 @@ void Communicator::create() noexcept {
     const tutti_status_t status = failure_->status();
     if (entry_.parent_failure != nullptr && !is_refusal(status) && status != TUTTI_ERROR_ABORTED)
       entry_.parent_failure->raise(failure_->error());
-    if (runner_ != nullptr) runner_->close();
-    exec::leave_over(std::exchange(runner_, nullptr));
+    if (executor_ != nullptr) executor_->close();
+    exec::defer_free(std::exchange(executor_, nullptr));
   }
 }
 
@@ -84,30 +90,31 @@ std::optional<Error> Communicator::close() noexcept {
   if (creating_) raise_abort();
   if (creator_.joinable()) creator_.join();
   if (!created_.exchange(false)) return std::nullopt;
-  runner_->close();
-  return runner_->untold_open_loans();
+  executor_->close();
+  return executor_->monitor().untold_open_loans();
 }
 
 Communicator::~Communicator() {
   static_cast<void>(close());
   // The other ranks should hear that this one has left before it frees GPU memory, which may wait for their kernels.
-  control_storage_.reset();
+  control_.reset();
   task_ = {};
   dispatcher_.reset();
-  for (tutti_window& window : windows_) exec::leave_over(std::move(window.memory));
-  exec::leave_over(std::move(runner_));
-  exec::leave_over(std::move(agreement_.kernels));
-  exec::leave_over(std::move(equipment_.budget));
-  exec::leave_over(std::move(equipment_.gpu));
-  exec::free_leftovers();
+  for (tutti_window& window : windows_) exec::defer_free(std::move(window.memory));
+  exec::defer_free(std::move(executor_));
+  exec::defer_free(std::move(agreement_.kernels));
+  exec::defer_free(std::move(resources_.budget));
+  exec::defer_free(std::move(resources_.gpu));
+  exec::free_deferred();
 }
 
 Error Communicator::status() const {
   origin_.require_own("communicator");
   const bool creating = creating_;
-  if (failure_->raised()) return created_ ? runner_->with_open_loans(failure_->error()) : failure_->error();
+  if (failure_->raised()) return created_ ? executor_->monitor().with_open_loans(failure_->error()) : failure_->error();
   if (creating) return {TUTTI_IN_PROGRESS, "the communicator is being created"};
-  if (std::optional<Error> suspicion = runner_->watchdog().suspicion()) return runner_->with_open_loans(*suspicion);
+  if (std::optional<Error> suspicion = executor_->monitor().watchdog().suspicion())
+    return executor_->monitor().with_open_loans(*suspicion);
   return {TUTTI_OK, ""};
 }
 
@@ -119,10 +126,10 @@ void Communicator::abort() {
 void Communicator::raise_abort() noexcept {
   try {
     // A fault that came first is the better explanation.
-    if (created_.load(std::memory_order_acquire) && runner_->watchdog().suspicion())
-      static_cast<void>(runner_->stop_reason());
+    if (created_.load(std::memory_order_acquire) && executor_->monitor().watchdog().suspicion())
+      static_cast<void>(executor_->monitor().stop_reason());
     failure_->raise({TUTTI_ERROR_ABORTED,
-                     fmt::format("rank {} aborted the communicator; destroy it, or shrink it to go on", rank_)});
+                     fmt::format("rank {} aborted the communicator; destroy it, or shrink it to go on", rank())});
   } catch (...) {
     failure_->raise(current_error());  // That ends its waits just as well.
   }
@@ -143,13 +150,11 @@ const tutti_call_info_t& Communicator::last_call() {
 }
 
 std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArguments> calls,
-                                                     const tutti_options_t& options, exec::Batch* group,
-                                                     bool wants_request) {
+                                                     const tutti_options_t& options, Group* group, bool wants_request) {
   const exec::ProfilerRange range{calls.back().collective};
-  const exec::HomeScope scope{*runner_};
+  const exec::HomeScope scope{*executor_};
   const exec::GivenStream stream = stream_of(options);
-  const bool alone = runner_->gpu() != nullptr ? runner_->meeting() == nullptr : !stream.has_value();
-  if (alone && calls.size() == 1 && group == nullptr && !wants_request) {
+  if (calls.size() == 1 && group == nullptr && !wants_request && executor_->runs_alone(stream)) {
     run_alone(calls.front(), options);
     return nullptr;
   }
@@ -159,43 +164,54 @@ std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArgumen
   for (std::size_t i = 0; i < calls.size(); ++i) {
     prepare(calls[i], i + 1 == calls.size() ? options : tutti_options_t{.max_blocks = options.max_blocks}, tasks[i]);
   }
-  exec::Batch own;
-  for (exec::Task& task : tasks) (group != nullptr ? *group : own).add(*runner_, std::move(task), stream);
+  Group own;
+  for (exec::Task& task : tasks) (group != nullptr ? *group : own).add(*executor_, std::move(task), stream);
   return group != nullptr ? nullptr : own.submit(wants_request);
+}
+
+std::shared_ptr<exec::Completion> Communicator::transfer(const exec::Transfer& transfer, const tutti_options_t& options,
+                                                         Group* group, bool wants_request) {
+  const exec::ProfilerRange range{transfer.sends ? "send" : "recv"};
+  Group own;
+  (group != nullptr ? *group : own).add(*executor_, transfer, stream_of(options));
+  return group != nullptr ? nullptr : own.submit(wants_request);
+}
+
+void Communicator::flush() {
+  executor_->flush();
+  require_healthy();
 }
 
 /// The short path, which allocates nothing once the call is cached.
 void Communicator::run_alone(const CallArguments& call, const tutti_options_t& options) {
-  const auto start = runner_->log().traces() ? exec::TraceClock::now() : exec::TraceClock::time_point{};
+  const auto start = executor_->monitor().log().traces() ? exec::TraceClock::now() : exec::TraceClock::time_point{};
   prepare(call, options, task_);
-  if (runner_->gpu() == nullptr) {
-    runner_->enter(task_);
-    runner_->run_on_host(task_);
-  } else if (const exec::GivenStream stream = stream_of(options)) {
-    const exec::StreamState state = exec::StreamState::of(*stream);
-    runner_->enter(task_);
-    if (state.capture == 0) runner_->watchdog().await_host_mates(task_.call, task_.record.sequence);
-    runner_->enqueue(task_, state);
-  } else {
-    runner_->enter(task_);
-    runner_->watchdog().await_host_mates(task_.call, task_.record.sequence);
-    runner_->run_on_gpu(task_);
-  }
+  executor_->run(task_, stream_of(options));
   task_.windows = {};
-  if (runner_->log().traces()) runner_->log().trace(task_.record, start);
+  if (executor_->monitor().log().traces()) executor_->monitor().log().trace(task_.record, start);
 }
 
 tutti_window* Communicator::register_window(tutti_comm_t* handle, void* data, std::size_t bytes) {
-  const exec::Runner::ControlCall call{*runner_, "window_register"};
+  const exec::Monitor::ControlCall call{executor_->monitor(), "window_register"};
   auto memory = std::make_shared<transport::Window>(context(), data, bytes, call.label());
   return &windows_.emplace_back(tutti_window{handle, std::move(memory), ++window_count_});
 }
 
 void Communicator::deregister_window(tutti_window* window) {
   if (origin_.inherited()) return;
-  exec::leave_over(std::move(window->memory));
+  exec::defer_free(std::move(window->memory));
   windows_.remove_if([&](const tutti_window& own) { return &own == window; });
-  exec::free_leftovers();
+  exec::free_deferred();
+}
+
+void* allocate_memory(const std::shared_ptr<device::Gpu>& gpu, std::size_t bytes) {
+  exec::free_deferred();
+  return transport::allocate_shareable(gpu, checked_bytes(bytes, 1, "`bytes`"));
+}
+
+void free_memory(void* data) {
+  exec::defer_free(transport::free_shareable(data));
+  exec::free_deferred();
 }
 
 }  // namespace tutti::core

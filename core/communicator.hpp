@@ -14,20 +14,12 @@
 #include "base/failure.hpp"
 #include "base/process.hpp"
 #include "core/dispatcher.hpp"
-#include "core/join_watch.hpp"
-#include "core/shrink.hpp"
+#include "core/group.hpp"
+#include "core/resources.hpp"
 
 namespace tutti::core {
 
-/// What a rank brings to a communicator; a child inherits it.
-struct Equipment {
-  Settings settings;
-  Modules modules;
-  std::shared_ptr<device::Gpu> gpu;  ///< Null for a host rank.
-  /// Of that GPU. Holding it from before the ranks meet makes each of them count the others' processes.
-  std::shared_ptr<exec::BlockBudget> budget;
-  std::string tuning;
-};
+class Membership;
 
 /// How a rank comes into a communicator.
 struct Entry {
@@ -40,7 +32,7 @@ struct Entry {
 /// One rank's end of a communicator.
 class Communicator {
  public:
-  Communicator(Entry entry, Equipment equipment);
+  Communicator(Entry entry, CommResources resources);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -55,20 +47,20 @@ class Communicator {
     if (!created_.load(std::memory_order_acquire)) await_creation_slowly();
   }
   /// Likewise, and throws the first failure.
-  void require_sound() {
+  void require_healthy() {
     await_creation();
-    if (failure_->raised() || runner_->has_stopped()) throw runner_->stop_reason();
+    if (failure_->raised() || executor_->monitor().has_stopped()) throw executor_->monitor().stop_reason();
   }
-  /// Runs this rank's part in something that other ranks wait for, if the communicator is sound. Any error but a
+  /// Runs this rank's part in something that other ranks wait for, if the communicator has not failed. Any error but a
   /// refusal fails the communicator, so that they wait no longer.
   template <typename Body>
   void take_part(Body&& body) {
-    require_sound();
+    require_healthy();
     try {
       body();
     } catch (...) {
       if (is_refusal(current_error().status())) throw;
-      runner_->fail_with_current();
+      executor_->monitor().fail_with_current();
     }
   }
   [[nodiscard]] Error status() const;
@@ -79,21 +71,23 @@ class Communicator {
 
   /// Starts a collective, or records it in `group`. Returns its request if one is wanted.
   std::shared_ptr<exec::Completion> call(std::span<const CallArguments> calls, const tutti_options_t& options,
-                                         exec::Batch* group, bool wants_request);
-
-  /// Collective: the way into the child that this rank joins, if any.
-  [[nodiscard]] std::optional<Entry> split(std::int32_t color, std::int32_t key, const Settings& child_settings);
-  [[nodiscard]] Entry shrink(std::span<const std::int32_t> lost, const Settings& child_settings);
-  [[nodiscard]] std::vector<std::int32_t> lost_ranks() const;
+                                         Group* group, bool wants_request);
+  /// Likewise for a send or a receive.
+  std::shared_ptr<exec::Completion> transfer(const exec::Transfer& transfer, const tutti_options_t& options,
+                                             Group* group, bool wants_request);
+  /// Waits for all calls that were started.
+  void flush();
 
   [[nodiscard]] tutti_window* register_window(tutti_comm_t* handle, void* data, std::size_t bytes);
   void deregister_window(tutti_window* window);
 
-  [[nodiscard]] std::int32_t rank() const { return rank_; }
-  [[nodiscard]] std::int32_t size() const { return size_; }
-  [[nodiscard]] const Equipment& equipment() const { return equipment_; }
+  [[nodiscard]] std::int32_t rank() const { return entry_.ticket.rank; }
+  [[nodiscard]] std::int32_t size() const { return entry_.ticket.size; }
+  [[nodiscard]] const CommResources& resources() const { return resources_; }
   [[nodiscard]] const std::shared_ptr<const Model>& model() const { return agreement_.model; }
-  [[nodiscard]] exec::Runner& runner() const { return *runner_; }
+  [[nodiscard]] exec::Executor& executor() const { return *executor_; }
+  [[nodiscard]] Membership& membership() const { return *membership_; }
+  [[nodiscard]] tutti_comm_info_t info() const;
   [[nodiscard]] const tutti_call_info_t& last_call();
   /// The JSON document of tutti_describe_comm().
   [[nodiscard]] std::string report() const;
@@ -105,23 +99,18 @@ class Communicator {
   void raise_abort() noexcept;
   void run_alone(const CallArguments& call, const tutti_options_t& options);
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
-  [[nodiscard]] tutti_id_t open_child_meeting_point(const Settings& child_settings) const;
-  [[nodiscard]] tutti_id_t receive_child_id(std::int32_t leader, const Deadline& deadline);
+  void start_executor();
   [[nodiscard]] transport::RankContext context();
 
   Entry entry_;
-  Equipment equipment_;
-  std::int32_t rank_;
-  std::int32_t size_;
+  CommResources resources_;
   Origin origin_;
   std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();  // A child in creation may outlive this.
-  // In place, since only a mesh can tell the others that memory ran out.
-  std::optional<transport::ControlPlane> control_storage_;
-  transport::ControlPlane* control_ = nullptr;
-  std::unique_ptr<Shrinker> shrinker_;
-  std::unique_ptr<JoinWatch> join_watch_;
+  // In place, since only a control plane can tell the others that memory ran out.
+  std::optional<transport::ControlPlane> control_;
+  std::unique_ptr<Membership> membership_;
   Agreement agreement_;
-  std::shared_ptr<exec::Runner> runner_;
+  std::shared_ptr<exec::Executor> executor_;
   std::unique_ptr<Dispatcher> dispatcher_;
   std::list<tutti_window> windows_;
   std::uint64_t window_count_ = 0;
@@ -133,6 +122,10 @@ class Communicator {
   std::atomic<bool> creating_ = false;
   std::thread creator_;
 };
+
+/// tutti_mem_alloc() and tutti_mem_free(): memory that can become a window. `gpu` is null for the host's.
+[[nodiscard]] void* allocate_memory(const std::shared_ptr<device::Gpu>& gpu, std::size_t bytes);
+void free_memory(void* data);
 
 }  // namespace tutti::core
 

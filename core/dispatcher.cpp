@@ -6,13 +6,12 @@
 #include <cstring>
 #include <numeric>
 
+#include "exec/program/memory_kind.hpp"
+
 namespace tutti::core {
 namespace {
 
 constexpr std::size_t kMostChoices = 4096;
-/// Buffers beyond this would push the links' slots out of a GPU's L2, or out of a CPU's share of its last cache.
-constexpr std::uint64_t kGpuStreamingBytes = std::uint64_t{4} << 20U;
-constexpr std::uint64_t kHostStreamingBytes = std::uint64_t{12} << 20U;
 
 exec::CallRecord record_of(const tutti_call_facts_t& facts, const Candidate& candidate) {
   const Algorithm& algorithm = *candidate.algorithm;
@@ -45,30 +44,29 @@ exec::CallRecord record_of(const tutti_call_facts_t& facts, const Candidate& can
 
 }  // namespace
 
-std::size_t Dispatcher::QuestionHash::operator()(const Question& question) const {
-  const std::uint64_t small = static_cast<std::uint64_t>(question.root) << 32U ^
-                              static_cast<std::uint64_t>(question.op) << 24U ^
-                              static_cast<std::uint64_t>(question.dtype) << 16U ^ question.flags;
-  return mix_hash(mix_hash(mix_hash(device::address_of(question.pattern), question.texts), question.count), small);
+std::size_t Dispatcher::SelectionKeyHash::operator()(const SelectionKey& key) const {
+  const std::uint64_t small = static_cast<std::uint64_t>(key.root) << 32U ^ static_cast<std::uint64_t>(key.op) << 24U ^
+                              static_cast<std::uint64_t>(key.dtype) << 16U ^ key.flags;
+  return mix_hash(mix_hash(mix_hash(device::address_of(key.pattern), key.texts), key.count), small);
 }
 
-Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exec::Runner& runner)
+Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exec::Executor& executor)
     : agreement_{agreement},
       model_{*agreement.model},
       settings_{settings},
-      runner_{runner},
+      executor_{executor},
       one_address_space_{model_.topology()->one_address_space()} {
   try {
     for (const auto& module : model_.modules()) {
       const tutti_module_t& table = module->table;
       ModuleState& made = states_[module.get()];
-      if (table.home_state_bytes != 0) made.home_state = runner.memory().allocate(table.home_state_bytes);
+      if (table.home_state_bytes != 0) made.home_state = executor.loader().memory().allocate(table.home_state_bytes);
       const char* reason =
           table.state_create == nullptr
               ? nullptr
-              : table.state_create(table.user_data, &model_.topology()->view(), runner.rank(), &made.state);
+              : table.state_create(table.user_data, &model_.topology()->view(), executor.rank(), &made.state);
       if (reason != nullptr)
-        fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, runner.rank(),
+        fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, executor.rank(),
              reason);
       made.created = true;
     }
@@ -89,8 +87,9 @@ void Dispatcher::destroy_states() {
 
 void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task) {
   std::array<std::uint32_t, 2> extent_counts{};
-  const BufferRanges ranges = lay_out_buffers(
-      call, runner_.rank(), static_cast<std::int32_t>(runner_.blank_call().rank_count), task.extents, extent_counts);
+  const BufferRanges ranges =
+      lay_out_buffers(call, executor_.rank(), static_cast<std::int32_t>(executor_.loader().blank_call().rank_count),
+                      task.extents, extent_counts);
   const tutti_call_facts_t facts = facts_of(call, options, ranges.largest_count);
   const Choice& choice = choose(facts, *call.pattern, options);
   task.call = choice.task.call;
@@ -102,14 +101,9 @@ void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& optio
   task.staged.clear();
   task.windows = {};
   std::copy(extent_counts.begin(), extent_counts.end(), std::begin(task.call.extent_counts));
-  if (task.own_steps != nullptr && runner_.gpu() != nullptr &&
-      exec::workspace_bytes(task.call) > kit::kSharedWorkspaceBytes) {
-    fail(TUTTI_ERROR_UNSUPPORTED,
-         "the plan of {} needs {} bytes of a block's memory, but its own kernel has {}; use fewer steps",
-         choice.algorithm->name, exec::workspace_bytes(task.call), kit::kSharedWorkspaceBytes);
-  }
   bind_extras(call, options, facts, choice, task);
   bind_buffers(call, options, ranges, choice, task);
+  executor_.admit(task, choice.wires, ranges.bytes[0] + ranges.bytes[1]);
 }
 
 tutti_call_facts_t Dispatcher::facts_of(const CallArguments& call, const tutti_options_t& options,
@@ -140,7 +134,7 @@ const Dispatcher::Choice& Dispatcher::choose(const tutti_call_facts_t& facts, co
                                              const tutti_options_t& options) {
   const Hints hints{options.algorithm != nullptr ? options.algorithm : "", (options.flags & TUTTI_PREFER) != 0,
                     (options.flags & TUTTI_ALLOW_LOSSY) != 0};
-  std::string texts = std::move(question_.texts);
+  std::string texts = std::move(key_.texts);
   texts.clear();
   // Most calls have no texts at all: the pattern stands for a standard collective.
   if (facts.collective != pattern.name || !hints.algorithm.empty() || facts.param_count != 0) {
@@ -149,21 +143,21 @@ const Dispatcher::Choice& Dispatcher::choose(const tutti_call_facts_t& facts, co
     add(hints.algorithm);
     for (const tutti_param_t& param : std::span{facts.params, facts.param_count}) add(param.key), add(param.value);
   }
-  const Question& question = question_ = {std::move(texts),
-                                          &pattern,
-                                          facts.count,
-                                          facts.dtype,
-                                          facts.op,
-                                          facts.root,
-                                          facts.flags | (options.flags & (TUTTI_PREFER | TUTTI_ALLOW_LOSSY)) << 8U,
-                                          facts.max_blocks};
-  if (last_choice_ != nullptr && last_choice_->first == question) return last_choice_->second;
-  auto found = choices_.find(question);
+  const SelectionKey& key = key_ = {std::move(texts),
+                                    &pattern,
+                                    facts.count,
+                                    facts.dtype,
+                                    facts.op,
+                                    facts.root,
+                                    facts.flags | (options.flags & (TUTTI_PREFER | TUTTI_ALLOW_LOSSY)) << 8U,
+                                    facts.max_blocks};
+  if (last_choice_ != nullptr && last_choice_->first == key) return last_choice_->second;
+  auto found = choices_.find(key);
   if (found == choices_.end()) {
     Choice made = make_choice(facts, hints);
     last_choice_ = nullptr;
     if (choices_.size() >= kMostChoices) choices_.clear();
-    found = choices_.emplace(question, std::move(made)).first;
+    found = choices_.emplace(key, std::move(made)).first;
   }
   last_choice_ = &*found;
   return found->second;
@@ -187,7 +181,7 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
       std::accumulate(std::begin(candidate.estimate.hops), std::end(candidate.estimate.hops), 0.0), 1.0, 1e6));
   if ((shape.wires & kit::kZeroCopy) != 0) task.hops *= 2;  // A loan goes out and comes back.
 
-  kit::Call& call = task.call = runner_.blank_call();
+  kit::Call& call = task.call = executor_.loader().blank_call();
   call.block_bytes = facts.count * facts.element_bytes;
   call.part_bytes = candidate.cut.part_bytes;
   call.tile_bytes = candidate.cut.tile_bytes;
@@ -200,7 +194,8 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
   call.variant = algorithm.variant;
   call.granule_bytes = shape.granule * facts.element_bytes;
   call.wire_bytes = shape.wire_bytes;
-  call.scratch = scratch_of(std::size_t{shape.scratch_slots} * call.lanes * call.tile_bytes);
+  call.scratch =
+      scratch_.at_least(executor_.loader().memory(), std::size_t{shape.scratch_slots} * call.lanes * call.tile_bytes);
   call.home_state = states_.at(&module).home_state;
   if (algorithm.pattern->uneven) call.flags |= kit::kUneven;
   if ((facts.flags & TUTTI_FACT_PRESCALE) != 0) call.flags |= kit::kPrescale;
@@ -209,11 +204,7 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
     task.own_steps = &module.table;
   }
   task.program->describe_in(call);
-
-  if (runner_.gpu() != nullptr) {
-    const tutti_kernel_t* own = find_kernel(module, algorithm.variant, facts, shape.wires);
-    task.kernel = own != nullptr ? agreement_.kernels->at(*own) : runner_.launcher().generic_kernel();
-  }
+  executor_.bind_kernel(task, find_kernel(module, algorithm.variant, facts, shape.wires));
   return choice;
 }
 
@@ -225,35 +216,30 @@ std::shared_ptr<const exec::Program> Dispatcher::program_of(const Candidate& can
 
   const Pattern& pattern = *candidate.algorithm->pattern;
   exec::ProgramBuilder builder;
-  builder.add_plan(model_.plan(candidate, root, runner_.rank()),
+  builder.add_plan(model_.plan(candidate, root, executor_.rank()),
                    pattern.output == Blocks::kPerRank ? TUTTI_OPERAND_OUTPUT : TUTTI_OPERAND_INPUT);
   const tutti_topology_t& topology = model_.topology()->view();
   if (pattern.rooted && topology.rank_count > 1) {
-    const std::int32_t place = topology.position[runner_.rank()];
+    const std::int32_t place = topology.position[executor_.rank()];
     builder.add_check(topology.order[(place + topology.rank_count - 1) % topology.rank_count],
                       topology.order[(place + 1) % topology.rank_count]);
   }
-  return programs_.emplace(key, runner_.install(builder)).first->second;
-}
-
-/// Collectives run one at a time, so they share their scratch. An outgrown one stays, for the tasks that name it.
-std::uint64_t Dispatcher::scratch_of(std::size_t bytes) {
-  if (bytes > scratch_bytes_) {
-    scratch_ = runner_.memory().allocate(std::bit_ceil(bytes));
-    scratch_bytes_ = std::bit_ceil(bytes);
+  try {
+    return programs_.emplace(key, executor_.loader().load(builder)).first->second;
+  } catch (...) {
+    executor_.monitor().fail_with_current();
   }
-  return scratch_;
 }
 
 std::uint64_t Dispatcher::reachable(const void* pointer, const char* what) const {
   if (pointer == nullptr) return 0;
-  const exec::MemoryKind kind = exec::ask_memory_kind(runner_.driver(), device::address_of(pointer));
-  if (!kind.reachable_from(runner_.gpu())) {
+  const exec::MemoryKind kind = exec::ask_memory_kind(executor_.driver(), device::address_of(pointer));
+  if (!kind.reachable_from(executor_.gpu())) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is in memory that this rank's home cannot reach; put it in {} memory", what,
-         runner_.gpu() != nullptr ? "this GPU's, managed or pinned" : "host");
+         executor_.gpu() != nullptr ? "this GPU's, managed or pinned" : "host");
   }
-  return runner_.gpu() != nullptr && kind.kind == exec::MemoryKind::kPinned ? kind.device_address
-                                                                            : device::address_of(pointer);
+  return executor_.gpu() != nullptr && kind.kind == exec::MemoryKind::kPinned ? kind.device_address
+                                                                              : device::address_of(pointer);
 }
 
 void Dispatcher::bind_extras(const CallArguments& call, const tutti_options_t& options, const tutti_call_facts_t& facts,
@@ -263,7 +249,7 @@ void Dispatcher::bind_extras(const CallArguments& call, const tutti_options_t& o
     bound.flags |= kit::kPrescaleDeferred;
     bound.prescale = reachable(options.prescale, "`prescale`");
   } else if (options.prescale != nullptr) {
-    if (exec::ask_memory_kind(runner_.driver(), device::address_of(options.prescale)).kind ==
+    if (exec::ask_memory_kind(executor_.driver(), device::address_of(options.prescale)).kind ==
         exec::MemoryKind::kDevice) {
       fail(TUTTI_ERROR_INVALID_ARGUMENT,
            "`prescale` is in GPU memory; set TUTTI_PRESCALE_DEFERRED, or pass host memory");
@@ -297,10 +283,6 @@ void Dispatcher::bind_buffers(const CallArguments& call, const tutti_options_t& 
     fail(TUTTI_ERROR_INVALID_ARGUMENT,
          "`send` and `recv` overlap, but not as the call's in-place form does; move one, or name no windows");
   }
-  const std::uint64_t bytes = ranges.bytes[0] + ranges.bytes[1];
-  if (runner_.gpu() == nullptr ? bytes > kHostStreamingBytes
-                               : bytes > kGpuStreamingBytes && (choice.wires & kit::kBulk) != 0)
-    task.call.flags |= kit::kStreaming;
   for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
     kit::Buffer& buffer = task.call.buffers[side];
     const tutti_window* window = windows[side];
@@ -324,7 +306,7 @@ void Dispatcher::bind_buffers(const CallArguments& call, const tutti_options_t& 
     }
     const bool copied = is_input && ranges.copies_input;
     if (!through_windows || copied)
-      exec::plan_staging(task, side, ranges.bytes[side], runner_.driver(), runner_.gpu(), copied);
+      exec::plan_staging(task, side, ranges.bytes[side], executor_.driver(), executor_.gpu(), copied);
   }
 }
 

@@ -10,14 +10,14 @@
 
 #include "core/agreement.hpp"
 #include "core/call.hpp"
-#include "exec/runner.hpp"
+#include "exec/executor.hpp"
 
 namespace tutti::core {
 
 /// Takes one rank's collectives from arguments to tasks: selects, plans and connects, each only once.
 class Dispatcher {
  public:
-  Dispatcher(const Agreement& agreement, const Settings& settings, exec::Runner& runner);
+  Dispatcher(const Agreement& agreement, const Settings& settings, exec::Executor& executor);
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher();
@@ -27,7 +27,7 @@ class Dispatcher {
 
  private:
   /// All that selection looks at.
-  struct Question {
+  struct SelectionKey {
     std::string texts;  ///< The collective, the algorithm and the parameters, each with its terminator.
     const Pattern* pattern = nullptr;
     std::uint64_t count = 0;
@@ -36,10 +36,10 @@ class Dispatcher {
     std::int32_t root = 0;
     std::uint32_t flags = 0;
     std::uint32_t max_blocks = 0;
-    bool operator==(const Question&) const = default;
+    bool operator==(const SelectionKey&) const = default;
   };
-  struct QuestionHash {
-    std::size_t operator()(const Question& question) const;
+  struct SelectionKeyHash {
+    std::size_t operator()(const SelectionKey& key) const;
   };
   /// A task with everything but its buffers.
   struct Choice {
@@ -61,7 +61,6 @@ class Dispatcher {
                                      const tutti_options_t& options);
   [[nodiscard]] Choice make_choice(const tutti_call_facts_t& facts, const Hints& hints);
   [[nodiscard]] std::shared_ptr<const exec::Program> program_of(const Candidate& candidate, std::int32_t root);
-  [[nodiscard]] std::uint64_t scratch_of(std::size_t bytes);
   void bind_buffers(const CallArguments& call, const tutti_options_t& options, const BufferRanges& ranges,
                     const Choice& choice, exec::Task& task) const;
   void bind_extras(const CallArguments& call, const tutti_options_t& options, const tutti_call_facts_t& facts,
@@ -72,16 +71,15 @@ class Dispatcher {
   const Agreement& agreement_;
   const Model& model_;
   const Settings& settings_;
-  exec::Runner& runner_;
+  exec::Executor& executor_;
   bool one_address_space_;
   std::map<const Module*, ModuleState> states_;
-  Question question_;  // Kept for its memory.
-  std::unordered_map<Question, Choice, QuestionHash> choices_;
-  const std::pair<const Question, Choice>* last_choice_ = nullptr;
+  SelectionKey key_;  // Kept for its memory.
+  std::unordered_map<SelectionKey, Choice, SelectionKeyHash> choices_;
+  const std::pair<const SelectionKey, Choice>* last_choice_ = nullptr;
   std::map<PlanKey, std::shared_ptr<const exec::Program>> programs_;
   std::vector<tutti_param_t> sorted_params_;
-  std::uint64_t scratch_ = 0;
-  std::size_t scratch_bytes_ = 0;
+  exec::SharedArea scratch_;
 };
 
 }  // namespace tutti::core

@@ -17,7 +17,7 @@ inline constexpr std::int64_t kSplitGraceMs = 5000;
 /// The ranks of a child cannot see each other until all have joined it. Their parent can, and looks out for them.
 class JoinWatch {
  public:
-  /// It must live until the mesh's handlers are stopped.
+  /// It must live until the control plane's handlers are stopped.
   JoinWatch(transport::ControlPlane& control, const Failure& failure) : control_{control}, failure_{failure} {}
   void start();
 

@@ -1,4 +1,3 @@
 subdir('select')
-library_sources += files('peer_budget.cpp')
-library_sources += files('agreement.cpp', 'call.cpp', 'communicator.cpp', 'dispatcher.cpp', 'join_watch.cpp',
-                         'offspring.cpp', 'report.cpp', 'shrink.cpp')
+library_sources += files('agreement.cpp', 'call.cpp', 'communicator.cpp', 'dispatcher.cpp', 'group.cpp', 'join_watch.cpp',
+                         'membership.cpp', 'peer_budget.cpp', 'report.cpp', 'resources.cpp', 'shrink.cpp')

@@ -5,10 +5,26 @@
 
 namespace tutti::core {
 
+tutti_comm_info_t Communicator::info() const {
+  const transport::Links::Usage usage = executor_->usage();
+  const transport::Topology& topology = *model()->topology();
+  return {.rank = rank(),
+          .size = size(),
+          .home = resources_.gpu != nullptr ? TUTTI_HOME_DEVICE : TUTTI_HOME_HOST,
+          .device = resources_.gpu != nullptr ? resources_.gpu->ordinal() : -1,
+          .sharing = topology.sharing(rank()),
+          .channels = model()->geometry().lanes(),
+          .machine_count = topology.view().machine_count,
+          .device_bytes = usage.device_bytes,
+          .host_bytes = usage.host_bytes,
+          .network_bytes_sent = usage.network_bytes_sent,
+          .network_bytes_received = usage.network_bytes_received};
+}
+
 std::string Communicator::report() const {
   using nlohmann::json;
-  json document{{"rank", rank_},
-                {"size", size_},
+  json document{{"rank", rank()},
+                {"size", size()},
                 {"failure", nullptr},
                 {"doing", nullptr},
                 {"collectives", 0},
@@ -16,16 +32,16 @@ std::string Communicator::report() const {
                 {"recent_calls", json::array()},
                 {"links", json::array()}};
   if (failure_->raised()) document["failure"] = failure_->error().what();
-  for (const exec::CallRecord& record : runner_->log().recent(16))
+  for (const exec::CallRecord& record : executor_->monitor().log().recent(16))
     document["recent_calls"].push_back(record.describe());
-  document["collectives"] = runner_->log().collectives();
-  for (const exec::Wait& wait : runner_->watchdog().waits()) {
+  document["collectives"] = executor_->monitor().log().collectives();
+  for (const exec::Wait& wait : executor_->monitor().watchdog().waits()) {
     document["doing"] = wait.call;
     document["waiting_for"].push_back({{"rank", wait.peer},
                                        {"what", fmt::format("{}{} bytes", wait.sends ? "room for " : "", wait.bytes)},
                                        {"milliseconds", wait.milliseconds}});
   }
-  for (const transport::LinkEnd& end : runner_->links().connected()) {
+  for (const transport::LinkEnd& end : executor_->loader().links().connected()) {
     document["links"].push_back({{"peer", end.peer},
                                  {"writes", end.writes},
                                  {"carrier", kLinkClasses[end.carrier]},

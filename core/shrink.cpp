@@ -46,7 +46,7 @@ void Shrinker::receive(const transport::Message& message) {
     // The list and the number tell an answer from one to an earlier shrink.
     const bool is_current = waiting_ && !error_ && about.lost == own_.lost;
     if (kind == Kind::kAcceptance && is_current && about.attempt == own_.attempt) accepted_.insert(message.from);
-    if (kind == Kind::kInvitation && is_current) invitation_ = Reader{body}.get<tutti_id_t>();
+    if (kind == Kind::kId && is_current) id_ = Reader{body}.get<tutti_id_t>();
     if (kind != Kind::kFailure) return;
     const auto theirs = proposals_.find(message.from);
     if (theirs != proposals_.end() && theirs->second.lost == about.lost) proposals_.erase(theirs);
@@ -73,8 +73,8 @@ bool Shrinker::answer(std::int32_t peer, const Proposal& theirs) {
     return leads && error_;
   }
   const bool is_left_out = std::ranges::binary_search(own_.lost, peer);
-  if (invitation_ && !is_left_out) return false;
-  // A sound communicator may be shrunk several times, and that rank may be early for the next, to which it belongs.
+  if (id_ && !is_left_out) return false;
+  // A healthy communicator may be shrunk several times, and that rank may be early for the next, to which it belongs.
   if (is_left_out && !error_ && !failure_.raised()) return false;
   const Error error{TUTTI_ERROR_MISMATCH,
                     fmt::format("rank {} shrinks without the ranks {}, but rank {} without {}; give every survivor the "
@@ -105,25 +105,25 @@ void Shrinker::await(std::unique_lock<std::mutex>& lock, std::int32_t peer, cons
   }
 }
 
-tutti_id_t Shrinker::meet(const Ranks& lost, const Ranks& survivors, const Deadline& deadline,
-                          const std::function<tutti_id_t()>& open) {
+tutti_id_t Shrinker::agree(const Ranks& lost, const Ranks& survivors, const Deadline& deadline,
+                           const std::function<tutti_id_t()>& open) {
   const bool leads = survivors.front() == control_.rank();
   const std::span partners = leads ? std::span{survivors}.subspan(1) : std::span{survivors}.first(1);
   std::unique_lock lock{mutex_};
   own_ = {own_.attempt + 1, lost};
   leader_ = survivors.front();
   accepted_.clear();
-  invitation_.reset();
+  id_.reset();
   error_.reset();
   waiting_ = true;
   try {
     for (const std::int32_t partner : partners) send(partner, Kind::kProposal, own_);
     answer_waiting_proposals();
     for (const std::int32_t partner : partners)
-      await(lock, partner, deadline, [&] { return leads ? accepted_.contains(partner) : invitation_.has_value(); });
-    const tutti_id_t id = invitation_ ? *invitation_ : invitation_.emplace(open());
+      await(lock, partner, deadline, [&] { return leads ? accepted_.contains(partner) : id_.has_value(); });
+    const tutti_id_t id = id_ ? *id_ : id_.emplace(open());
     for (const std::int32_t partner : partners) {
-      if (leads) send(partner, Kind::kInvitation, own_, Writer{}.put(id).take());
+      if (leads) send(partner, Kind::kId, own_, Writer{}.put(id).take());
     }
     waiting_ = false;
     return id;

@@ -23,16 +23,16 @@ class Shrinker {
  public:
   using Ranks = std::vector<std::int32_t>;
 
-  /// It must live until the mesh's handlers are stopped.
+  /// It must live until the control plane's handlers are stopped.
   Shrinker(transport::ControlPlane& control, const Failure& failure) : control_{control}, failure_{failure} {}
   void start();
 
   /// `lost` is sorted, and `survivors` are all other ranks. The leader calls `open` for the id.
-  [[nodiscard]] tutti_id_t meet(const Ranks& lost, const Ranks& survivors, const Deadline& deadline,
-                                const std::function<tutti_id_t()>& open);
+  [[nodiscard]] tutti_id_t agree(const Ranks& lost, const Ranks& survivors, const Deadline& deadline,
+                                 const std::function<tutti_id_t()>& open);
 
  private:
-  enum class Kind : std::uint8_t { kProposal, kAcceptance, kInvitation, kFailure };
+  enum class Kind : std::uint8_t { kProposal, kAcceptance, kId, kFailure };
   struct Proposal {
     std::uint32_t attempt = 0;  ///< Counts the sender's shrinks. A later one may have learnt of further losses.
     Ranks lost;
@@ -55,7 +55,7 @@ class Shrinker {
   bool waiting_ = false;
   std::map<std::int32_t, Proposal> proposals_;  ///< Each rank's latest, until it is answered or withdrawn.
   std::set<std::int32_t> accepted_;
-  std::optional<tutti_id_t> invitation_;
+  std::optional<tutti_id_t> id_;
   std::optional<Error> error_;
 };
 

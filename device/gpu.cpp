@@ -122,6 +122,24 @@ FlagsKeeper::~FlagsKeeper() {
   if (now != flags_ && driver().context_set_flags != nullptr) driver().context_set_flags(flags_);
 }
 
+StreamState StreamState::of(Stream stream) {
+  int status = 0;
+  StreamState state{stream};
+  check(driver().stream_get_capture_info(stream, &status, &state.capture, &state.graph, nullptr, nullptr),
+        "use the call's stream");
+  if (status > kCaptureActive)
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "the stream's capture has failed; end it and start another");
+  if (status == kCaptureActive) return state;
+  std::uint64_t id = 0;
+  check(driver().stream_get_id(stream, &id), "use the call's stream");
+  return {.stream = stream, .id = id + 1};
+}
+
+bool can_use_default_stream() {
+  int status = 0;
+  return driver().stream_get_capture_info(nullptr, &status, nullptr, nullptr, nullptr, nullptr) == kSuccess;
+}
+
 void FreeGpuMemory::operator()(std::byte* memory) const {
   const ContextScope scope{context};
   const RelaxedCapture relaxed;

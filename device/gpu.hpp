@@ -46,6 +46,21 @@ class FlagsKeeper {
   unsigned flags_ = 0;
 };
 
+/// A stream, and the capture that it was in when asked.
+struct StreamState {
+  Stream stream = nullptr;
+  std::uint64_t capture = 0;  ///< 0 if it is not capturing.
+  Graph graph = nullptr;
+  /// Unlike the handle, no other stream ever gets it. 0 if unknown: asking a capturing stream would spoil its capture.
+  std::uint64_t id = 0;
+
+  /// The stream's context must be current.
+  [[nodiscard]] static StreamState of(Stream stream);
+};
+
+/// False while a blocking stream is being captured: using CUDA's default stream would then spoil the capture.
+[[nodiscard]] bool can_use_default_stream();
+
 /// Freeing waits for all of the context's kernels.
 struct FreeGpuMemory {
   Context context;

@@ -1,8 +1,13 @@
-library_sources += files('driver.cpp', 'gpu.cpp')
+library_sources += files('driver.cpp', 'gpu.cpp', 'images.cpp')
 
 install_subdir('kit', install_dir: get_option('includedir') / 'tutti')
 
-library_sources += files('images.cpp')
+# Sources that were written against release 0.1 may include these where they were then.
+foreach header : ['lane.hpp', 'notes.hpp', 'general_scheduler.cuh', 'rounds.cuh', 'sprint.cuh', 'workspace.cuh']
+  configure_file(output: header, command: ['echo', '#include "detail/@0@"'.format(header)], capture: true,
+                 install_dir: get_option('includedir') / 'tutti' / 'kit')
+endforeach
+
 if nvcc.found()
   # For a custom_target with a depfile, since Meson tracks no headers of .cu sources.
   fatbin_command = [nvcc, '-fatbin', '-std=c++20', '--fmad=false', '-Xfatbin=-compress-all',
@@ -22,9 +27,12 @@ if nvcc.found()
   # Turns a fatbin into a C array; append the array's name.
   bin2c = find_program(import('fs').parent(nvcc.full_path()) / 'bin2c', 'bin2c')
   embed_command = [bin2c, '@INPUT@', '--const', '--type', 'longlong', '--name']
-  foreach name : ['generic', 'transfer']
-    fatbin = custom_target(input: name + '.cu', output: name + '.fatbin', depfile: name + '.d', command: fatbin_command)
-    library_sources += custom_target(input: fatbin, output: name + '_image.c', capture: true,
-                                     command: embed_command + ['tutti_' + name + '_image'])
+  kernel_images = {}
+  foreach name : ['generic', 'bulk', 'flagged', 'sprint_copies', 'sprint_sums']
+    fatbin = custom_target(input: 'kernels' / name + '.cu', output: name + '.fatbin', depfile: name + '.d',
+                           command: fatbin_command)
+    kernel_images += {name: custom_target(input: fatbin, output: name + '_image.c', capture: true,
+                                          command: embed_command + ['tutti_' + name + '_image'])}
   endforeach
+  library_sources += [kernel_images['generic'], kernel_images['bulk']]
 endif

@@ -1,11 +1,16 @@
-subdir('plan')
-library_sources += files('detours.cpp', 'duties.cpp', 'geometry.cpp', 'leftovers.cpp')
-library_sources += files('block_budget.cpp', 'kernel_timer.cpp', 'side_streams.cpp')
-library_sources += files('batch.cpp', 'call_log.cpp', 'engine.cpp', 'gpu_launcher.cpp', 'gpu_pools.cpp', 'gpu_staging.cpp',
-                         'home_memory.cpp', 'host_worker.cpp', 'jobs.cpp', 'kernel_image.cpp', 'meeting.cpp', 'ports.cpp',
-                         'profiler_range.cpp', 'program.cpp', 'runner.cpp', 'staging.cpp', 'stream_order.cpp', 'watchdog.cpp')
+library_sources += files('plan/builder.cpp', 'plan/geometry.cpp', 'plan/verify/global_plan.cpp', 'plan/verify/races.cpp',
+                         'plan/verify/results.cpp', 'plan/verify/schedule.cpp', 'plan/verify/verifier.cpp')
+library_sources += files('progress/engine.cpp', 'diagnose/call_log.cpp', 'diagnose/kernel_timer.cpp',
+                         'diagnose/monitor.cpp', 'diagnose/profiler_range.cpp', 'diagnose/watchdog.cpp')
+library_sources += files('program/home_memory.cpp', 'program/loader.cpp', 'program/memory_kind.cpp', 'program/ports.cpp',
+                         'program/program.cpp', 'executor.cpp')
+library_sources += files('host/host_executor.cpp', 'host/user_buffers.cpp', 'host/worker.cpp', 'kernel_v1/tables.cpp')
+library_sources += files('gpu/async_ops.cpp', 'gpu/block_budget.cpp', 'gpu/deferred_free.cpp', 'gpu/gpu_executor.cpp',
+                         'gpu/gpu_ops.cpp', 'gpu/kernel_image.cpp', 'gpu/kernel_launch.cpp', 'gpu/launcher.cpp',
+                         'gpu/pools.cpp', 'gpu/side_streams.cpp', 'gpu/staging.cpp', 'gpu/stream_order.cpp',
+                         'shared_gpu/joint_launch.cpp', 'shared_gpu/time_slices.cpp')
 
 # The folds are the one place where the compiler's full vectoriser pays.
-host_fold = static_library('tutti_host_fold', 'host_fold.cpp', dependencies: internal, pic: true,
+host_fold = static_library('tutti_host_fold', 'host/fold.cpp', dependencies: internal, pic: true,
                            cpp_args: ['-fno-trapping-math'] + cpp.get_supported_arguments('-fvect-cost-model=dynamic'),
                            override_options: ['optimization=2'], gnu_symbol_visibility: 'inlineshidden')

@@ -24,7 +24,7 @@ extern "C" {
 /** Versions and sizes of the module ABI. */
 enum tutti_module_constant {
   TUTTI_MODULE_ABI = 1,         /**< Of this header's structs. */
-  TUTTI_KERNEL_ABI = 1,         /**< Of the kit's layouts and link protocol, which kernels compile in. */
+  TUTTI_KERNEL_ABI = 2,         /**< Of a kernel's launch and of the link protocol. Kernels of version 1 still run. */
   TUTTI_LINK_CLASS_SLOTS = 16,  /**< Length of arrays indexed by #tutti_link_class. */
   TUTTI_ARGUMENT_BYTES = 32,    /**< Size of the arguments that tutti_module::prepare writes. */
   TUTTI_MAX_TAGS = 256,         /**< Links of one wire from one rank to another. */

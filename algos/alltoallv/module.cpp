@@ -1,7 +1,7 @@
 // Each block goes straight to its owner. A channel for each peer and direction lets no block wait behind another, so
 // any matrix of sizes finishes.
 #include "algos/common/module.hpp"
-#include "algos/alltoallv/kernels.hpp"
+#include "algos/kernels.hpp"
 
 namespace tutti::algos::alltoallv {
 namespace {
@@ -9,25 +9,25 @@ namespace {
 /// Counts differ among ranks, so selection may not see them. Cells are priced at a size typical of expert routing.
 constexpr double kAssumedCellBytes = 256.0 * 1024;
 
-Cost even_cost(const Job& job, double bytes) {
-  return {.links = job.ranks - 1,
-          .messages = job.ranks - 1,
-          .hops = {job.topology.outer_class, 1},
-          .bytes = most_peers(job.topology) * bytes};
+Cost even_cost(const Setup& setup, double bytes) {
+  return {.links = setup.ranks - 1,
+          .messages = setup.ranks - 1,
+          .hops = {setup.topology.outer_class, 1},
+          .bytes = most_peers(setup.topology) * bytes};
 }
 
-Cost uneven_cost(const Job& job, double /*bytes*/) { return even_cost(job, kAssumedCellBytes); }
+Cost uneven_cost(const Setup& setup, double /*bytes*/) { return even_cost(setup, kAssumedCellBytes); }
 
-void exchange(const Job& job, int rank, const PlanWriter& plan) {
+void exchange(const Setup& setup, int rank, const PlanWriter& plan) {
   // Peers come in rotated order, so that no one rank is everybody's first.
-  for (int distance = 1; distance < job.ranks; ++distance) {
-    const int peer = wrap(rank + distance, job.ranks);
-    plan.add_lone_step({.block = peer}, {input(peer)}, {job.route().to(peer)});
+  for (int distance = 1; distance < setup.ranks; ++distance) {
+    const int peer = wrap(rank + distance, setup.ranks);
+    plan.add_lone_step({.block = peer}, {input(peer)}, {setup.route().to(peer)});
   }
   plan.add_lone_step({.block = rank}, {input(rank)}, {output(rank)});
-  for (int distance = 1; distance < job.ranks; ++distance) {
-    const int peer = wrap(rank - distance, job.ranks);
-    plan.add_lone_step({.block = peer}, {job.route().from(peer)}, {output(peer)});
+  for (int distance = 1; distance < setup.ranks; ++distance) {
+    const int peer = wrap(rank - distance, setup.ranks);
+    plan.add_lone_step({.block = peer}, {setup.route().from(peer)}, {output(peer)});
   }
 }
 
@@ -47,6 +47,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"alltoallv", alltoallv::kVariants, alltoallv::kKernels};
+  static Module module{"alltoallv", alltoallv::kVariants, kSprintCopyKernels};
   return module.table();
 }

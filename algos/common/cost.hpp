@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <span>
 
-#include "algos/common/ranks.hpp"
+#include "ranks.hpp"
 
 namespace tutti::algos {
 

@@ -8,8 +8,8 @@
 #include <new>
 #include <span>
 
-#include "algos/common/cost.hpp"
-#include "algos/common/plan_writer.hpp"
+#include "cost.hpp"
+#include "plan_writer.hpp"
 
 namespace tutti::algos {
 
@@ -25,7 +25,7 @@ inline constexpr Wires kPush{TUTTI_WIRE_PUSH, TUTTI_WIRE_PUSH};
 inline constexpr Wires kPullThenPush{TUTTI_WIRE_PULL, TUTTI_WIRE_PUSH};
 
 /// What a schedule knows about a job of at least two ranks.
-struct Job {
+struct Setup {
   const tutti_topology_t& topology;
   Wires wires;
   int ranks;
@@ -36,8 +36,8 @@ struct Job {
 
 /// A pattern of steps and its cost, whatever the wire.
 struct Schedule {
-  Cost (*cost)(const Job& job, double block_bytes);
-  void (*plan)(const Job& job, int rank, const PlanWriter& plan);
+  Cost (*cost)(const Setup& setup, double block_bytes);
+  void (*plan)(const Setup& setup, int rank, const PlanWriter& plan);
 };
 
 struct Variant {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "algos/common/plan_writer.hpp"
+#include "plan_writer.hpp"
 
 namespace tutti::algos {
 

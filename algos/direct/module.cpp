@@ -1,6 +1,6 @@
 // Every rank talks straight to every other: the fewest hops, at the price of a link for each peer.
 #include "algos/common/module.hpp"
-#include "algos/direct/kernels.hpp"
+#include "algos/kernels.hpp"
 
 namespace tutti::algos::direct {
 namespace {
@@ -10,154 +10,157 @@ constexpr int kNobody = -1;
 
 /// Each rank starts with its successor, so that no one peer is everybody's first.
 template <class Visit>
-void for_each_peer(const Job& job, int rank, Visit visit) {
-  for (int distance = 1; distance < job.ranks; ++distance) visit((rank + distance) % job.ranks);
+void for_each_peer(const Setup& setup, int rank, Visit visit) {
+  for (int distance = 1; distance < setup.ranks; ++distance) visit((rank + distance) % setup.ranks);
 }
 
-Operands to_peers(const Job& job, int rank, Route route, int except = kNobody) {
+Operands to_peers(const Setup& setup, int rank, Route route, int except = kNobody) {
   Operands links;
-  for_each_peer(job, rank, [&](int peer) {
+  for_each_peer(setup, rank, [&](int peer) {
     if (peer != except) links.push_back(route.to(peer));
   });
   return links;
 }
 
 /// All ranks' inputs in rank order, which makes the result reproducible and the same wherever it is folded.
-Operands all_inputs(const Job& job, int rank, int own_block = 0) {
+Operands all_inputs(const Setup& setup, int rank, int own_block = 0) {
   Operands sources;
-  for (int peer = 0; peer < job.ranks; ++peer) {
-    sources.push_back(peer == rank ? input(own_block) : job.route().from(peer));
+  for (int peer = 0; peer < setup.ranks; ++peer) {
+    sources.push_back(peer == rank ? input(own_block) : setup.route().from(peer));
   }
   return sources;
 }
 
 /// The busiest rank has one message of `bytes` for, or from, each of `peers`.
-Cost one_round(const Job& job, const PerClass& peers, double bytes, int links) {
-  return {.links = links, .messages = job.ranks - 1, .hops = {job.topology.outer_class, 1}, .bytes = peers * bytes};
+Cost one_round(const Setup& setup, const PerClass& peers, double bytes, int links) {
+  return {.links = links, .messages = setup.ranks - 1, .hops = {setup.topology.outer_class, 1}, .bytes = peers * bytes};
 }
 
-Cost all_to_all_cost(const Job& job, double bytes) {
-  return one_round(job, most_peers(job.topology), bytes, job.ranks - 1);
+Cost all_to_all_cost(const Setup& setup, double bytes) {
+  return one_round(setup, most_peers(setup.topology), bytes, setup.ranks - 1);
 }
-Cost to_root_cost(const Job& job, double bytes) {
-  return one_round(job, peers_of(job.topology, job.root), bytes, job.ranks - 1);
+Cost to_root_cost(const Setup& setup, double bytes) {
+  return one_round(setup, peers_of(setup.topology, setup.root), bytes, setup.ranks - 1);
 }
-Cost from_root_cost(const Job& job, double bytes) { return one_round(job, peers_of(job.topology, job.root), bytes, 1); }
-
-Cost two_shot_cost(const Job& job, double bytes) {
-  return {.parts = job.ranks,
-          .links = 2 * (job.ranks - 1),
-          .messages = 2 * (job.ranks - 1),
-          .hops = {job.topology.outer_class, 2},
-          .bytes = most_peers(job.topology) * (2 * bytes / job.ranks)};
+Cost from_root_cost(const Setup& setup, double bytes) {
+  return one_round(setup, peers_of(setup.topology, setup.root), bytes, 1);
 }
 
-Cost rooted_two_shot_cost(const Job& job, double bytes) {
-  const int parts = job.ranks - 1;
+Cost two_shot_cost(const Setup& setup, double bytes) {
+  return {.parts = setup.ranks,
+          .links = 2 * (setup.ranks - 1),
+          .messages = 2 * (setup.ranks - 1),
+          .hops = {setup.topology.outer_class, 2},
+          .bytes = most_peers(setup.topology) * (2 * bytes / setup.ranks)};
+}
+
+Cost rooted_two_shot_cost(const Setup& setup, double bytes) {
+  const int parts = setup.ranks - 1;
   return {.parts = parts,
           .links = parts,
           .messages = parts,
-          .hops = {job.topology.outer_class, 2},
-          .bytes = most_peers(job.topology) * (bytes / parts)};
+          .hops = {setup.topology.outer_class, 2},
+          .bytes = most_peers(setup.topology) * (bytes / parts)};
 }
 
-void all_reduce_one_shot(const Job& job, int rank, const PlanWriter& plan) {
+void all_reduce_one_shot(const Setup& setup, int rank, const PlanWriter& plan) {
   plan.add_channel();
-  plan.add_step({}, {input()}, to_peers(job, rank, job.route()));
-  plan.add_step({}, all_inputs(job, rank), {output()});
+  plan.add_step({}, {input()}, to_peers(setup, rank, setup.route()));
+  plan.add_step({}, all_inputs(setup, rank), {output()});
 }
 
 /// Rank r folds part r for everybody.
-void all_reduce_two_shot(const Job& job, int rank, const PlanWriter& plan) {
-  const Route results{job.wires.second, job.wires.second == job.wires.first ? 1 : 0};
-  for_each_peer(job, rank, [&](int peer) { plan.add_lone_step({.part = peer}, {input()}, {job.route().to(peer)}); });
-  Operands everybody = to_peers(job, rank, results);
+void all_reduce_two_shot(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Route results{setup.wires.second, setup.wires.second == setup.wires.first ? 1 : 0};
+  for_each_peer(setup, rank,
+                [&](int peer) { plan.add_lone_step({.part = peer}, {input()}, {setup.route().to(peer)}); });
+  Operands everybody = to_peers(setup, rank, results);
   everybody.push_back(output());
-  plan.add_lone_step({.part = rank}, all_inputs(job, rank), everybody);
-  for_each_peer(job, rank, [&](int peer) { plan.add_lone_step({.part = peer}, {results.from(peer)}, {output()}); });
+  plan.add_lone_step({.part = rank}, all_inputs(setup, rank), everybody);
+  for_each_peer(setup, rank, [&](int peer) { plan.add_lone_step({.part = peer}, {results.from(peer)}, {output()}); });
 }
 
-void reduce_scatter(const Job& job, int rank, const PlanWriter& plan) {
-  for_each_peer(job, rank,
-                [&](int peer) { plan.add_lone_step({.block = peer}, {input(peer)}, {job.route().to(peer)}); });
-  plan.add_lone_step({.block = rank}, all_inputs(job, rank, rank), {output()});
+void reduce_scatter(const Setup& setup, int rank, const PlanWriter& plan) {
+  for_each_peer(setup, rank,
+                [&](int peer) { plan.add_lone_step({.block = peer}, {input(peer)}, {setup.route().to(peer)}); });
+  plan.add_lone_step({.block = rank}, all_inputs(setup, rank, rank), {output()});
 }
 
-void receive_blocks(const Job& job, int rank, const PlanWriter& plan) {
+void receive_blocks(const Setup& setup, int rank, const PlanWriter& plan) {
   plan.add_lone_step({.block = rank}, {input()}, {output(rank)});
-  for_each_peer(job, rank,
-                [&](int peer) { plan.add_lone_step({.block = peer}, {job.route().from(peer)}, {output(peer)}); });
+  for_each_peer(setup, rank,
+                [&](int peer) { plan.add_lone_step({.block = peer}, {setup.route().from(peer)}, {output(peer)}); });
 }
 
-void all_gather(const Job& job, int rank, const PlanWriter& plan) {
-  plan.add_lone_step({.block = rank}, {input()}, to_peers(job, rank, job.route()));
-  receive_blocks(job, rank, plan);
+void all_gather(const Setup& setup, int rank, const PlanWriter& plan) {
+  plan.add_lone_step({.block = rank}, {input()}, to_peers(setup, rank, setup.route()));
+  receive_blocks(setup, rank, plan);
 }
 
-void gather(const Job& job, int rank, const PlanWriter& plan) {
-  if (rank == job.root) {
-    receive_blocks(job, rank, plan);
+void gather(const Setup& setup, int rank, const PlanWriter& plan) {
+  if (rank == setup.root) {
+    receive_blocks(setup, rank, plan);
   } else {
-    plan.add_lone_step({}, {input()}, {job.route().to(job.root)});
+    plan.add_lone_step({}, {input()}, {setup.route().to(setup.root)});
   }
 }
 
-void scatter(const Job& job, int rank, const PlanWriter& plan) {
-  if (rank == job.root) {
-    for_each_peer(job, rank, [&](int peer) { plan.add_lone_step({}, {input(peer)}, {job.route().to(peer)}); });
+void scatter(const Setup& setup, int rank, const PlanWriter& plan) {
+  if (rank == setup.root) {
+    for_each_peer(setup, rank, [&](int peer) { plan.add_lone_step({}, {input(peer)}, {setup.route().to(peer)}); });
     plan.add_lone_step({}, {input(rank)}, {output()});
   } else {
-    plan.add_lone_step({}, {job.route().from(job.root)}, {output()});
+    plan.add_lone_step({}, {setup.route().from(setup.root)}, {output()});
   }
 }
 
-void reduce_one_shot(const Job& job, int rank, const PlanWriter& plan) {
-  if (rank == job.root) {
-    plan.add_lone_step({}, all_inputs(job, rank), {output()});
+void reduce_one_shot(const Setup& setup, int rank, const PlanWriter& plan) {
+  if (rank == setup.root) {
+    plan.add_lone_step({}, all_inputs(setup, rank), {output()});
   } else {
-    plan.add_lone_step({}, {input()}, {job.route().to(job.root)});
+    plan.add_lone_step({}, {input()}, {setup.route().to(setup.root)});
   }
 }
 
-void broadcast_one_shot(const Job& job, int rank, const PlanWriter& plan) {
-  if (rank == job.root) {
-    plan.add_lone_step({}, {input()}, to_peers(job, rank, job.route()));
+void broadcast_one_shot(const Setup& setup, int rank, const PlanWriter& plan) {
+  if (rank == setup.root) {
+    plan.add_lone_step({}, {input()}, to_peers(setup, rank, setup.route()));
     plan.add_lone_step({}, {input()}, {output()});
   } else {
-    plan.add_lone_step({}, {job.route().from(job.root)}, {output()});
+    plan.add_lone_step({}, {setup.route().from(setup.root)}, {output()});
   }
 }
 
 /// In a rooted two-shot the root owns no part, so that its links carry the buffer only once.
-Piece share_of(const Job& job, int owner) { return {.part = owner < job.root ? owner : owner - 1}; }
+Piece share_of(const Setup& setup, int owner) { return {.part = owner < setup.root ? owner : owner - 1}; }
 
-void reduce_two_shot(const Job& job, int rank, const PlanWriter& plan) {
-  const Route results{job.wires.second};
-  for_each_peer(job, rank, [&](int peer) {
-    if (peer != job.root) plan.add_lone_step(share_of(job, peer), {input()}, {job.route().to(peer)});
+void reduce_two_shot(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Route results{setup.wires.second};
+  for_each_peer(setup, rank, [&](int peer) {
+    if (peer != setup.root) plan.add_lone_step(share_of(setup, peer), {input()}, {setup.route().to(peer)});
   });
-  if (rank == job.root) {
-    for_each_peer(job, rank,
-                  [&](int peer) { plan.add_lone_step(share_of(job, peer), {results.from(peer)}, {output()}); });
+  if (rank == setup.root) {
+    for_each_peer(setup, rank,
+                  [&](int peer) { plan.add_lone_step(share_of(setup, peer), {results.from(peer)}, {output()}); });
   } else {
-    plan.add_lone_step(share_of(job, rank), all_inputs(job, rank), {results.to(job.root)});
+    plan.add_lone_step(share_of(setup, rank), all_inputs(setup, rank), {results.to(setup.root)});
   }
 }
 
-void broadcast_two_shot(const Job& job, int rank, const PlanWriter& plan) {
-  if (rank == job.root) {
-    for_each_peer(job, rank, [&](int peer) {
-      plan.add_lone_step(share_of(job, peer), {input()}, {job.route().to(peer)});
-      plan.add_lone_step(share_of(job, peer), {input()}, {output()});
+void broadcast_two_shot(const Setup& setup, int rank, const PlanWriter& plan) {
+  if (rank == setup.root) {
+    for_each_peer(setup, rank, [&](int peer) {
+      plan.add_lone_step(share_of(setup, peer), {input()}, {setup.route().to(peer)});
+      plan.add_lone_step(share_of(setup, peer), {input()}, {output()});
     });
     return;
   }
-  const Route copies{job.wires.second};
-  Operands everybody = to_peers(job, rank, copies, job.root);
+  const Route copies{setup.wires.second};
+  Operands everybody = to_peers(setup, rank, copies, setup.root);
   everybody.push_back(output());
-  plan.add_lone_step(share_of(job, rank), {job.route().from(job.root)}, everybody);
-  for_each_peer(job, rank, [&](int peer) {
-    if (peer != job.root) plan.add_lone_step(share_of(job, peer), {copies.from(peer)}, {output()});
+  plan.add_lone_step(share_of(setup, rank), {setup.route().from(setup.root)}, everybody);
+  for_each_peer(setup, rank, [&](int peer) {
+    if (peer != setup.root) plan.add_lone_step(share_of(setup, peer), {copies.from(peer)}, {output()});
   });
 }
 
@@ -220,6 +223,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"direct", direct::kVariants, direct::kKernels, direct::objection};
+  static Module module{"direct", direct::kVariants, kSprintKernels, direct::objection};
   return module.table();
 }

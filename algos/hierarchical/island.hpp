@@ -15,14 +15,14 @@ inline constexpr int kMostLinks = 256;
 class Island {
  public:
   /// `island` wraps around.
-  Island(const Job& job, int island)
-      : topology_{&job.topology},
-        island_{wrap(island, job.topology.island_count)},
-        size_{island_size(job.topology, island_)},
-        start_{job.topology.island_start[island_]},
-        shift_{job.topology.island_of[job.root] == island_ ? job.topology.position[job.root] - start_ : 0} {}
+  Island(const Setup& setup, int island)
+      : topology_{&setup.topology},
+        island_{wrap(island, setup.topology.island_count)},
+        size_{island_size(setup.topology, island_)},
+        start_{setup.topology.island_start[island_]},
+        shift_{setup.topology.island_of[setup.root] == island_ ? setup.topology.position[setup.root] - start_ : 0} {}
 
-  [[nodiscard]] static Island of(const Job& job, int rank) { return {job, job.topology.island_of[rank]}; }
+  [[nodiscard]] static Island of(const Setup& setup, int rank) { return {setup, setup.topology.island_of[rank]}; }
 
   [[nodiscard]] int index() const { return island_; }
   [[nodiscard]] int size() const { return size_; }
@@ -76,8 +76,8 @@ class Island {
 }
 
 /// `count` hops inside an island, unless every island is a single rank.
-[[nodiscard]] inline PerClass inner_hops(const Job& job, int count) {
-  return {job.topology.inner_class, job.topology.island_count < job.ranks ? static_cast<double>(count) : 0};
+[[nodiscard]] inline PerClass inner_hops(const Setup& setup, int count) {
+  return {setup.topology.inner_class, setup.topology.island_count < setup.ranks ? static_cast<double>(count) : 0};
 }
 
 }  // namespace tutti::algos::hierarchical

@@ -1,8 +1,8 @@
 // Works inside each island first, so that the slow links between islands carry each byte as seldom as they can.
 #include "algos/common/module.hpp"
-#include "algos/hierarchical/kernels.hpp"
 #include "algos/hierarchical/rails.hpp"
 #include "algos/hierarchical/relays.hpp"
+#include "algos/kernels.hpp"
 
 namespace tutti::algos::hierarchical {
 namespace {
@@ -29,6 +29,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"hierarchical", hierarchical::kVariants, hierarchical::kKernels, hierarchical::objection};
+  static Module module{"hierarchical", hierarchical::kVariants, kBulkKernels, hierarchical::objection};
   return module.table();
 }

@@ -11,53 +11,53 @@ inline constexpr int kMostRails = 16;
 inline constexpr int kMostExchangingIslands = 8;
 
 /// More rails than the smallest island has ranks would not help: that island would still set the pace.
-[[nodiscard]] inline int rail_count(const Job& job) {
-  return std::min(kMostRails, island_size(job.topology, island_extremes(job.topology).smallest));
+[[nodiscard]] inline int rail_count(const Setup& setup) {
+  return std::min(kMostRails, island_size(setup.topology, island_extremes(setup.topology).smallest));
 }
 
 /// The ranks on rail 0, from the root's island onwards.
-[[nodiscard]] inline std::vector<int> first_rail(const Job& job) {
-  std::vector<int> ranks(static_cast<std::size_t>(job.topology.island_count));
-  int island = job.topology.island_of[job.root];
-  for (int& rank : ranks) rank = Island{job, island++}.member(0);
+[[nodiscard]] inline std::vector<int> first_rail(const Setup& setup) {
+  std::vector<int> ranks(static_cast<std::size_t>(setup.topology.island_count));
+  int island = setup.topology.island_of[setup.root];
+  for (int& rank : ranks) rank = Island{setup, island++}.member(0);
   return ranks;
 }
 
 /// The cost of an all-reduce's work inside islands: each share is `slices` parts, and passes `joins` links to self.
-[[nodiscard]] inline Cost inside_cost(const Job& job, double bytes, int slices, int joins) {
-  const int rails = rail_count(job);
-  const int links = (largest_island_size(job.topology) - 1) + (rails - 1);
-  const PerClass self{link_class(job.topology, job.root, job.root), static_cast<double>(joins)};
+[[nodiscard]] inline Cost inside_cost(const Setup& setup, double bytes, int slices, int joins) {
+  const int rails = rail_count(setup);
+  const int links = (largest_island_size(setup.topology) - 1) + (rails - 1);
+  const PerClass self{link_class(setup.topology, setup.root, setup.root), static_cast<double>(joins)};
   return {.parts = rails * slices,
           .links = links + joins,
           .messages = (links + joins) * slices,
-          .hops = inner_hops(job, 2),
-          .bytes = (PerClass{job.topology.inner_class, static_cast<double>(links)} + self) * (bytes / rails)};
+          .hops = inner_hops(setup, 2),
+          .bytes = (PerClass{setup.topology.inner_class, static_cast<double>(links)} + self) * (bytes / rails)};
 }
 
-[[nodiscard]] inline Cost exchange_cost(const Job& job, double bytes) {
-  if (job.topology.island_count > kMostExchangingIslands) {
+[[nodiscard]] inline Cost exchange_cost(const Setup& setup, double bytes) {
+  if (setup.topology.island_count > kMostExchangingIslands) {
     return {.declined = "with more than 8 islands, sending each a copy is too much traffic"};
   }
-  const std::vector<int> rail = first_rail(job);
+  const std::vector<int> rail = first_rail(setup);
   PerClass most;
   for (const int from : rail) {
     PerClass peers;
-    for (const int to : rail) peers.add(link_class(job.topology, from, to), from == to ? 0 : 1);
+    for (const int to : rail) peers.add(link_class(setup.topology, from, to), from == to ? 0 : 1);
     most.raise_to(peers);
   }
-  Cost cost = inside_cost(job, bytes, 1, 1);
-  cost.links += job.topology.island_count - 1;
-  cost.messages += job.topology.island_count - 1;
-  cost.hops.add(job.topology.outer_class, 1);
-  cost.bytes = cost.bytes + most * (bytes / rail_count(job));
+  Cost cost = inside_cost(setup, bytes, 1, 1);
+  cost.links += setup.topology.island_count - 1;
+  cost.messages += setup.topology.island_count - 1;
+  cost.hops.add(setup.topology.outer_class, 1);
+  cost.bytes = cost.bytes + most * (bytes / rail_count(setup));
   return cost;
 }
 
 /// Each rail's ranks send their island's sum to one another, and all fold the sums in island order.
-inline void all_reduce_by_exchange(const Job& job, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(job, rank);
-  const int rails = rail_count(job);
+inline void all_reduce_by_exchange(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(setup, rank);
+  const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
     if (const int owner = home.member(rail); owner != rank) {
       plan.add_lone_step({.part = rail}, {input()}, {kFirstPhase.to(owner)});
@@ -66,8 +66,8 @@ inline void all_reduce_by_exchange(const Job& job, int rank, const PlanWriter& p
     }
     Operands to_rail;
     Operands from_rail;
-    for (int index = 0; index < job.topology.island_count; ++index) {
-      const Island island{job, index};
+    for (int index = 0; index < setup.topology.island_count; ++index) {
+      const Island island{setup, index};
       to_rail.push_back(kFirstPhase.to(island.member(rail)));
       from_rail.push_back(kFirstPhase.from(island.member(rail), island.size()));
     }
@@ -76,25 +76,25 @@ inline void all_reduce_by_exchange(const Job& job, int rank, const PlanWriter& p
   }
 }
 
-[[nodiscard]] inline Cost ring_cost(const Job& job, double bytes) {
-  const int islands = job.topology.island_count;
+[[nodiscard]] inline Cost ring_cost(const Setup& setup, double bytes) {
+  const int islands = setup.topology.island_count;
   const int messages = 2 * (islands - 1);
-  const PerClass links = ring_links(job.topology, first_rail(job));
-  Cost cost = inside_cost(job, bytes, islands, 2);
+  const PerClass links = ring_links(setup.topology, first_rail(setup));
+  Cost cost = inside_cost(setup, bytes, islands, 2);
   cost.links += 2;
   cost.messages += messages;
   cost.hops = cost.hops + links * (static_cast<double>(messages) / islands);
-  cost.hops.add(link_class(job.topology, job.root, job.root), 2);
+  cost.hops.add(link_class(setup.topology, setup.root, setup.root), 2);
   cost.bytes = cost.bytes + links.present() * (messages * bytes / cost.parts);
   return cost;
 }
 
 /// Each rail runs a ring all-reduce of its share, a slice for each island. The phases inside the island are channels of
 /// their own, joined to the ring by links to self, so that they go on while the ring waits for a slow link.
-inline void all_reduce_by_ring(const Job& job, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(job, rank);
-  const int islands = job.topology.island_count;
-  const int rails = rail_count(job);
+inline void all_reduce_by_ring(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(setup, rank);
+  const int islands = setup.topology.island_count;
+  const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
     const auto slice = [&](int behind) { return Piece{.part = rail * islands + wrap(home.index() - behind, islands)}; };
     const auto add_phase = [&](int first_slice, const Operands& sources, const Operands& destinations) {
@@ -109,12 +109,12 @@ inline void all_reduce_by_ring(const Job& job, int rank, const PlanWriter& plan)
     add_phase(1, home.inputs(rank, kFirstPhase), {kFirstPhase.to(rank)});
     add_phase(0, {kSecondPhase.from(rank)}, home.outputs(rank, kSecondPhase));
 
-    RingPass ring{TUTTI_WIRE_BULK, Island{job, home.index() - 1}.member(rail),
-                  Island{job, home.index() + 1}.member(rail)};
+    RingPass ring{TUTTI_WIRE_BULK, Island{setup, home.index() - 1}.member(rail),
+                  Island{setup, home.index() + 1}.member(rail)};
     plan.add_channel();
     plan.add_step(slice(1), {kFirstPhase.from(rank)}, {ring.send()});
     for (int behind = 1, held = 0; behind < islands; ++behind) {
-      held += Island{job, home.index() - behind}.size();
+      held += Island{setup, home.index() - behind}.size();
       Operands destinations{ring.send()};
       if (behind == islands - 1) destinations.push_back(kSecondPhase.to(rank));
       plan.add_step(slice(behind + 1), {ring.receive(held), kFirstPhase.from(rank, home.size())}, destinations);
@@ -127,42 +127,42 @@ inline void all_reduce_by_ring(const Job& job, int rank, const PlanWriter& plan)
 }
 
 /// Of a reduce, which is a broadcast run backwards.
-[[nodiscard]] inline Cost reduce_cost(const Job& job, double bytes) {
-  const int rails = rail_count(job);
-  const int at_root = (Island::of(job, job.root).size() - 1) + (rails - 1);
-  const int inner = std::max(at_root, largest_island_size(job.topology) - 1);
-  const PerClass links = chain_links(job.topology, first_rail(job));
+[[nodiscard]] inline Cost reduce_cost(const Setup& setup, double bytes) {
+  const int rails = rail_count(setup);
+  const int at_root = (Island::of(setup, setup.root).size() - 1) + (rails - 1);
+  const int inner = std::max(at_root, largest_island_size(setup.topology) - 1);
+  const PerClass links = chain_links(setup.topology, first_rail(setup));
   return {
       .parts = rails,
       .links = inner + 1,
       .messages = inner + 1,
-      .hops = links + inner_hops(job, rails > 1 ? 2 : 1),
-      .bytes = (links.present() + PerClass{job.topology.inner_class, static_cast<double>(inner)}) * (bytes / rails)};
+      .hops = links + inner_hops(setup, rails > 1 ? 2 : 1),
+      .bytes = (links.present() + PerClass{setup.topology.inner_class, static_cast<double>(inner)}) * (bytes / rails)};
 }
 
-[[nodiscard]] inline Cost broadcast_cost(const Job& job, double bytes) {
-  Cost cost = reduce_cost(job, bytes);
+[[nodiscard]] inline Cost broadcast_cost(const Setup& setup, double bytes) {
+  Cost cost = reduce_cost(setup, bytes);
   cost.links = cost.parts;
   return cost;
 }
 
 /// The root hands each rail its share. It passes from island to island, and spreads inside each.
-inline void broadcast(const Job& job, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(job, rank);
-  const Island next{job, home.index() + 1};
-  const int origin = job.topology.island_of[job.root];
-  const int rails = rail_count(job);
+inline void broadcast(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(setup, rank);
+  const Island next{setup, home.index() + 1};
+  const int origin = setup.topology.island_of[setup.root];
+  const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
     const Piece share{.part = rail};
     const int owner = home.member(rail);
-    if (rank == job.root) plan.add_lone_step(share, {input()}, {output()});
+    if (rank == setup.root) plan.add_lone_step(share, {input()}, {output()});
     if (owner == rank) {
-      Operands destinations = home.mates(rank, kSecondPhase, job.root);
+      Operands destinations = home.mates(rank, kSecondPhase, setup.root);
       if (next.index() != origin) destinations.push_back(kFirstPhase.to(next.member(rail)));
-      if (rank != job.root) destinations.push_back(output());
-      const int supplier = home.index() == origin ? job.root : Island{job, home.index() - 1}.member(rail);
-      plan.add_lone_step(share, {rank == job.root ? input() : kFirstPhase.from(supplier)}, destinations);
-    } else if (rank == job.root) {
+      if (rank != setup.root) destinations.push_back(output());
+      const int supplier = home.index() == origin ? setup.root : Island{setup, home.index() - 1}.member(rail);
+      plan.add_lone_step(share, {rank == setup.root ? input() : kFirstPhase.from(supplier)}, destinations);
+    } else if (rank == setup.root) {
       plan.add_lone_step(share, {input()}, {kFirstPhase.to(owner)});
     } else {
       plan.add_lone_step(share, {kSecondPhase.from(owner)}, {output()});
@@ -170,23 +170,24 @@ inline void broadcast(const Job& job, int rank, const PlanWriter& plan) {
   }
 }
 
-inline void reduce(const Job& job, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(job, rank);
-  const Island next{job, home.index() + 1};
-  const int origin = job.topology.island_of[job.root];
-  const int further = wrap(job.topology.island_start[origin] - job.topology.island_start[next.index()], job.ranks);
-  const int rails = rail_count(job);
+inline void reduce(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(setup, rank);
+  const Island next{setup, home.index() + 1};
+  const int origin = setup.topology.island_of[setup.root];
+  const int further =
+      wrap(setup.topology.island_start[origin] - setup.topology.island_start[next.index()], setup.ranks);
+  const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
     const Piece share{.part = rail};
     if (const int owner = home.member(rail); owner != rank) {
       plan.add_lone_step(share, {input()}, {kFirstPhase.to(owner)});
-      if (rank == job.root) plan.add_lone_step(share, {kSecondPhase.from(owner)}, {output()});
+      if (rank == setup.root) plan.add_lone_step(share, {kSecondPhase.from(owner)}, {output()});
       continue;
     }
     Operands sources = home.inputs(rank, kFirstPhase);
     if (further > 0) sources.push_back(kSecondPhase.from(next.member(rail), further));
-    const int consumer = home.index() == origin ? job.root : Island{job, home.index() - 1}.member(rail);
-    plan.add_lone_step(share, sources, {rank == job.root ? output() : kSecondPhase.to(consumer)});
+    const int consumer = home.index() == origin ? setup.root : Island{setup, home.index() - 1}.member(rail);
+    plan.add_lone_step(share, sources, {rank == setup.root ? output() : kSecondPhase.to(consumer)});
   }
 }
 

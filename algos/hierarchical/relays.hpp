@@ -8,9 +8,9 @@ namespace tutti::algos::hierarchical {
 
 /// Calls `visit(relay, island size)` for each relay of `rank`.
 template <class Visit>
-void for_each_relay(const Job& job, int rank, Visit visit) {
-  for (int distance = 1; distance < job.topology.island_count; ++distance) {
-    const Island island{job, job.topology.island_of[rank] + distance};
+void for_each_relay(const Setup& setup, int rank, Visit visit) {
+  for (int distance = 1; distance < setup.topology.island_count; ++distance) {
+    const Island island{setup, setup.topology.island_of[rank] + distance};
     visit(island.member(island.number_of_outsider(rank)), island.size());
   }
 }
@@ -24,15 +24,15 @@ void add_relay_channel(const PlanWriter& plan, const Island& island, int relay, 
   }
 }
 
-[[nodiscard]] inline Cost relay_cost(const Job& job, double bytes) {
-  Cost cost{.hops = inner_hops(job, 1) + PerClass{job.topology.outer_class, 1}};
+[[nodiscard]] inline Cost relay_cost(const Setup& setup, double bytes) {
+  Cost cost{.hops = inner_hops(setup, 1) + PerClass{setup.topology.outer_class, 1}};
   int most_outer = 0;
   int most_inner = 0;
-  for (int index = 0; index < job.topology.island_count; ++index) {
-    const Island island{job, index};
+  for (int index = 0; index < setup.topology.island_count; ++index) {
+    const Island island{setup, index};
     const int mates = island.size() - 1;
     const int most_served = (island.outsider_count() + mates) / island.size();
-    const int outer = std::max(most_served, job.topology.island_count - 1);
+    const int outer = std::max(most_served, setup.topology.island_count - 1);
     const int inner = mates * (1 + most_served);
     most_outer = std::max(most_outer, outer);
     most_inner = std::max(most_inner, inner);
@@ -40,15 +40,15 @@ void add_relay_channel(const PlanWriter& plan, const Island& island, int relay, 
     cost.messages = std::max(cost.messages, outer + inner);
   }
   if (most_outer > kMostLinks) return {.declined = "a rank would need links to more than 256 ranks of other islands"};
-  cost.bytes.add(job.topology.outer_class, most_outer * bytes);
-  cost.bytes.add(job.topology.inner_class, most_inner * bytes);
+  cost.bytes.add(setup.topology.outer_class, most_outer * bytes);
+  cost.bytes.add(setup.topology.inner_class, most_inner * bytes);
   return cost;
 }
 
-inline void all_gather(const Job& job, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(job, rank);
+inline void all_gather(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(setup, rank);
   Operands destinations = home.mates(rank, kFirstPhase);
-  for_each_relay(job, rank, [&](int relay, int /*size*/) { destinations.push_back(kFirstPhase.to(relay)); });
+  for_each_relay(setup, rank, [&](int relay, int /*size*/) { destinations.push_back(kFirstPhase.to(relay)); });
   plan.add_lone_step({.block = rank}, {input()}, destinations);
   plan.add_lone_step({.block = rank}, {input()}, {output(rank)});
   add_relay_channel(plan, home, rank, [&](int block) {
@@ -62,8 +62,8 @@ inline void all_gather(const Job& job, int rank, const PlanWriter& plan) {
   }
 }
 
-inline void reduce_scatter(const Job& job, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(job, rank);
+inline void reduce_scatter(const Setup& setup, int rank, const PlanWriter& plan) {
+  const Island home = Island::of(setup, rank);
   for (int distance = 1; distance < home.size(); ++distance) {
     const int mate = home.member(home.number_of(rank) + distance);
     add_relay_channel(plan, home, mate,
@@ -74,7 +74,7 @@ inline void reduce_scatter(const Job& job, int rank, const PlanWriter& plan) {
     plan.add_step({.block = block}, home.inputs(rank, kFirstPhase, block), {kFirstPhase.to(block)});
   });
   Operands sources = home.inputs(rank, kSecondPhase, rank);
-  for_each_relay(job, rank, [&](int relay, int size) { sources.push_back(kFirstPhase.from(relay, size)); });
+  for_each_relay(setup, rank, [&](int relay, int size) { sources.push_back(kFirstPhase.from(relay, size)); });
   plan.add_lone_step({.block = rank}, sources, {output()});
 }
 

@@ -1,6 +1,6 @@
 // Data flows up and down trees: a logarithmic number of hops, and a few links a rank however many ranks there are.
 #include "algos/common/module.hpp"
-#include "algos/tree/kernels.hpp"
+#include "algos/kernels.hpp"
 #include "algos/tree/spanning_tree.hpp"
 #include "algos/tree/tally.hpp"
 
@@ -8,14 +8,14 @@ namespace tutti::algos::tree {
 namespace {
 
 /// The tree that carries `part` of an all-reduce.
-SpanningTree tree_of_part(const Job& job, int part) {
-  return {job.topology,
-          {job.topology.order, static_cast<std::size_t>(job.ranks)},
+SpanningTree tree_of_part(const Setup& setup, int part) {
+  return {setup.topology,
+          {setup.topology.order, static_cast<std::size_t>(setup.ranks)},
           part == 0 ? Branching::kBinary : Branching::kComplement};
 }
 
-SpanningTree rooted_tree(const Job& job, Branching branching) {
-  return {job.topology, order_from(job.topology, job.root), branching};
+SpanningTree rooted_tree(const Setup& setup, Branching branching) {
+  return {setup.topology, order_from(setup.topology, setup.root), branching};
 }
 
 Operands input_and_children(const SpanningTree& tree, int rank, Route route) {
@@ -37,26 +37,26 @@ Operands children_and_output(const SpanningTree& tree, int rank, Route route) {
 }
 
 template <int kTrees>
-Cost all_reduce_cost(const Job& job, double bytes) {
-  Tally tally{job.topology};
+Cost all_reduce_cost(const Setup& setup, double bytes) {
+  Tally tally{setup.topology};
   PerClass hops;
   for (int part = 0; part < kTrees; ++part) {
-    const SpanningTree tree = tree_of_part(job, part);
+    const SpanningTree tree = tree_of_part(setup, part);
     for (const int rank : tree.bottom_up()) {
       tally.add_link(rank, tree.parent(rank), 1);
       tally.add_link(tree.parent(rank), rank, 1);
     }
-    hops.raise_to(depth(job.topology, tree) * 2);
+    hops.raise_to(depth(setup.topology, tree) * 2);
   }
   return tally.cost(kTrees, hops, bytes / kTrees);
 }
 
 /// Up and down are separate channels, so later tiles climb while earlier ones descend.
 template <int kTrees>
-void all_reduce(const Job& job, int rank, const PlanWriter& plan) {
+void all_reduce(const Setup& setup, int rank, const PlanWriter& plan) {
   for (int part = 0; part < kTrees; ++part) {
-    const SpanningTree tree = tree_of_part(job, part);
-    const Route route = job.route(part);
+    const SpanningTree tree = tree_of_part(setup, part);
+    const Route route = setup.route(part);
     const Operands sources = input_and_children(tree, rank, route);
     const Operands destinations = children_and_output(tree, rank, route);
     if (const int parent = tree.parent(rank); parent == SpanningTree::kNoParent) {
@@ -72,9 +72,9 @@ enum class Flow : std::uint8_t { kUp, kDown };
 
 /// A binary tree's edge carries one block. A binomial tree's carries one for each rank below it.
 template <Branching kBranching, Flow kFlow>
-Cost rooted_cost(const Job& job, double bytes) {
-  const SpanningTree tree = rooted_tree(job, kBranching);
-  Tally tally{job.topology};
+Cost rooted_cost(const Setup& setup, double bytes) {
+  const SpanningTree tree = rooted_tree(setup, kBranching);
+  Tally tally{setup.topology};
   for (const int rank : tree.bottom_up()) {
     const int blocks = kBranching == Branching::kBinomial ? tree.weight(rank) : 1;
     if constexpr (kFlow == Flow::kUp) {
@@ -83,48 +83,52 @@ Cost rooted_cost(const Job& job, double bytes) {
       tally.add_link(tree.parent(rank), rank, blocks);
     }
   }
-  return tally.cost(1, depth(job.topology, tree), bytes);
+  return tally.cost(1, depth(setup.topology, tree), bytes);
 }
 
-void reduce(const Job& job, int rank, const PlanWriter& plan) {
-  const SpanningTree tree = rooted_tree(job, Branching::kBinary);
-  plan.add_lone_step({}, input_and_children(tree, rank, job.route()),
-                     {rank == job.root ? output() : job.route().to(tree.parent(rank))});
+void reduce(const Setup& setup, int rank, const PlanWriter& plan) {
+  const SpanningTree tree = rooted_tree(setup, Branching::kBinary);
+  plan.add_lone_step({}, input_and_children(tree, rank, setup.route()),
+                     {rank == setup.root ? output() : setup.route().to(tree.parent(rank))});
 }
 
-void broadcast(const Job& job, int rank, const PlanWriter& plan) {
-  const SpanningTree tree = rooted_tree(job, Branching::kBinary);
-  if (rank == job.root) {
-    plan.add_lone_step({}, {input()}, to_children(tree, rank, job.route()));
+void broadcast(const Setup& setup, int rank, const PlanWriter& plan) {
+  const SpanningTree tree = rooted_tree(setup, Branching::kBinary);
+  if (rank == setup.root) {
+    plan.add_lone_step({}, {input()}, to_children(tree, rank, setup.route()));
     plan.add_lone_step({}, {input()}, {output()});
   } else {
-    plan.add_lone_step({}, {job.route().from(tree.parent(rank))}, children_and_output(tree, rank, job.route()));
+    plan.add_lone_step({}, {setup.route().from(tree.parent(rank))}, children_and_output(tree, rank, setup.route()));
   }
 }
 
 // In gather and scatter, an edge carries the blocks below it in the order of SpanningTree::subtree(). The root has a
 // channel for each child. Every other rank has just one, since all its steps use the link of its parent.
 
-void gather(const Job& job, int rank, const PlanWriter& plan) {
-  const SpanningTree tree = rooted_tree(job, Branching::kBinomial);
-  const auto onward = [&](int block) { return rank == job.root ? output(block) : job.route().to(tree.parent(rank)); };
+void gather(const Setup& setup, int rank, const PlanWriter& plan) {
+  const SpanningTree tree = rooted_tree(setup, Branching::kBinomial);
+  const auto onward = [&](int block) {
+    return rank == setup.root ? output(block) : setup.route().to(tree.parent(rank));
+  };
   plan.add_lone_step({.block = rank}, {input()}, {onward(rank)});
   for (const int child : tree.children(rank)) {
-    if (rank == job.root) plan.add_channel();
+    if (rank == setup.root) plan.add_channel();
     for (const int block : tree.subtree(child)) {
-      plan.add_step({.block = block}, {job.route().from(child)}, {onward(block)});
+      plan.add_step({.block = block}, {setup.route().from(child)}, {onward(block)});
     }
   }
 }
 
-void scatter(const Job& job, int rank, const PlanWriter& plan) {
-  const SpanningTree tree = rooted_tree(job, Branching::kBinomial);
-  const auto origin = [&](int block) { return rank == job.root ? input(block) : job.route().from(tree.parent(rank)); };
+void scatter(const Setup& setup, int rank, const PlanWriter& plan) {
+  const SpanningTree tree = rooted_tree(setup, Branching::kBinomial);
+  const auto origin = [&](int block) {
+    return rank == setup.root ? input(block) : setup.route().from(tree.parent(rank));
+  };
   plan.add_lone_step({.block = rank}, {origin(rank)}, {output()});
   for (const int child : tree.children(rank)) {
-    if (rank == job.root) plan.add_channel();
+    if (rank == setup.root) plan.add_channel();
     for (const int block : tree.subtree(child)) {
-      plan.add_step({.block = block}, {origin(block)}, {job.route().to(child)});
+      plan.add_step({.block = block}, {origin(block)}, {setup.route().to(child)});
     }
   }
 }
@@ -154,6 +158,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"tree", tree::kVariants, tree::kKernels};
+  static Module module{"tree", tree::kVariants, kBulkAndFlaggedKernels};
   return module.table();
 }

@@ -2,7 +2,6 @@
 
 #include "base/abi_struct.hpp"
 #include "bindings/c/handles.hpp"
-#include "exec/profiler_range.hpp"
 
 namespace tutti::api {
 namespace {
@@ -45,7 +44,7 @@ tutti_options_t checked_options(const tutti_comm_t& comm, const tutti_options_t*
   if (options.group != nullptr && wants_request) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "a call in a group has no request of its own; ask tutti_group_submit for one");
   }
-  if (options.group != nullptr && options.group->batch.size() >= TUTTI_MAX_GROUP_CALLS) {
+  if (options.group != nullptr && options.group->calls.size() >= TUTTI_MAX_GROUP_CALLS) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "a group holds at most {} calls; submit it and start another",
          int{TUTTI_MAX_GROUP_CALLS});
   }
@@ -89,13 +88,15 @@ void check_call(const tutti_comm_t& comm, CallArguments& call, const tutti_optio
   }
 }
 
+core::Group* group_of(const tutti_options_t& options) {
+  return options.group != nullptr ? &options.group->calls : nullptr;
+}
+
 void start_calls(tutti_comm_t& comm, std::span<CallArguments> calls, const tutti_options_t* given,
                  tutti_request_t** request) {
   const tutti_options_t options = checked_options(comm, given, request != nullptr);
   for (CallArguments& call : calls) check_call(comm, call, options);
-  with_request(request, [&](bool wanted) {
-    return comm.call(calls, options, options.group != nullptr ? &options.group->batch : nullptr, wanted);
-  });
+  with_request(request, [&](bool wanted) { return comm.call(calls, options, group_of(options), wanted); });
 }
 
 /// Runs the body of a function that starts or records a call.
@@ -123,16 +124,13 @@ tutti_status_t transfer(const char* function, tutti_comm_t* comm, const void* da
                         tutti_dtype_t dtype, std::int32_t peer, bool sends, const tutti_options_t* given,
                         tutti_request_t** request) {
   return guard_call(function, comm, request, [&] {
-    const exec::ProfilerRange range{sends ? "send" : "recv"};
     const tutti_options_t options = checked_options(*comm, given, request != nullptr);
     check_type(dtype);
     check_rank(*comm, peer, "peer");
     const exec::Transfer posted{peer, sends, device::address_of(data),
                                 core::checked_bytes(count, kTypes[dtype].bytes, "the count")};
     if (count != 0) require(static_cast<const char*>(data), sends ? "send" : "recv");
-    exec::Batch own;
-    (options.group != nullptr ? options.group->batch : own).add(comm->runner(), posted, core::stream_of(options));
-    if (options.group == nullptr) with_request(request, [&](bool wanted) { return own.submit(wanted); });
+    with_request(request, [&](bool wanted) { return comm->transfer(posted, options, group_of(options), wanted); });
   });
 }
 

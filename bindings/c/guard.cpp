@@ -9,6 +9,7 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "core/resources.hpp"
 
 namespace tutti::api {
 namespace {
@@ -34,9 +35,7 @@ tutti_status_t remember_current_error(const char* function) noexcept {
 
 Settings settings_of(const tutti_comm_config_t& config) {
   if (config.setting_count != 0) require(config.settings, "config.settings");
-  Settings settings = Settings::load({config.settings, config.setting_count});
-  configure_log(settings);
-  return settings;
+  return core::settings_of(config);
 }
 
 char* export_text(std::string_view text) {

@@ -11,7 +11,7 @@ struct tutti_request {
 };
 
 struct tutti_group {
-  tutti::exec::Batch batch;
+  tutti::core::Group calls;
   std::unique_ptr<tutti_request> request = std::make_unique<tutti_request>();
   tutti::Origin origin;
 };

@@ -1,5 +1,5 @@
 #include "bindings/c/handles.hpp"
-#include "exec/profiler_range.hpp"
+#include "exec/diagnose/profiler_range.hpp"
 
 using tutti::api::guard;
 using tutti::api::require;
@@ -40,9 +40,9 @@ tutti_status_t tutti_group_submit(tutti_group_t* group, tutti_request_t** reques
     const tutti::exec::ProfilerRange range{"group"};
     if (request != nullptr) *request = nullptr;
     require(group, "group").origin.require_own("group");
-    if (request == nullptr) return static_cast<void>(group->batch.submit(false));
+    if (request == nullptr) return static_cast<void>(group->calls.submit(false));
     // The handle was made with the group, since failing to make it now would drop calls that peers wait for.
-    group->request->completion = group->batch.submit(true);
+    group->request->completion = group->calls.submit(true);
     *request = group->request.release();
   });
 }

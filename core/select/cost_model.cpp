@@ -28,7 +28,7 @@ CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& 
 double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut, bool rooted) const {
   const CostedWire wire = costed_wire(estimate.shape);
   const bool on_gpu = ranks_per_gpu_ != 0;
-  const double mates = std::max(ranks_per_gpu_, 1U);
+  const double sharers = std::max(ranks_per_gpu_, 1U);
   const auto tiles = static_cast<double>(std::max<std::uint64_t>(cut.tiles, 1));
   const double tile_bytes = static_cast<double>(cut.part_bytes) / tiles;  // Of all lanes together.
   const double block_rate = cut.lanes * kBlockGigabytesPerSecond.at(wire) * kBytesPerMicrosecond;
@@ -44,8 +44,8 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
     double hop = cost.hop_microseconds;
     double rate = cost.gigabytes_per_second * kBytesPerMicrosecond;
     if (link == TUTTI_LINK_SHARED_MEMORY && crowded_) hop *= kCrowdedHopFactor;
-    if (link == TUTTI_LINK_SAME_GPU || link == TUTTI_LINK_TIME_SLICED) rate /= mates;
-    if (link == TUTTI_LINK_SAME_GPU && wire == kCostOfBulk && mates > 2 &&
+    if (link == TUTTI_LINK_SAME_GPU || link == TUTTI_LINK_TIME_SLICED) rate /= sharers;
+    if (link == TUTTI_LINK_SAME_GPU && wire == kCostOfBulk && sharers > 2 &&
         exec::Geometry::family(estimate.shape, TUTTI_WIRE_BULK) == exec::Family::kWide) {
       rate *= kGainOfFewLinks;
     }
@@ -53,7 +53,7 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
       // A kernel gives up the GPU whenever its queues are full.
       const exec::Family family = exec::Geometry::family(estimate.shape, kWireOfCost.at(wire));
       const double more_turns = std::max(0.0, (tiles / geometry_.queue(family).depth) - 1);
-      hop *= mates * (1 + (more_turns / std::max(1.0, std::span{estimate.hops}[link])));
+      hop *= sharers * (1 + (more_turns / std::max(1.0, std::span{estimate.hops}[link])));
     }
     if (on_gpu && link != TUTTI_LINK_SHARED_MEMORY) rate = std::min(rate, block_rate);
 

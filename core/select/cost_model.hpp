@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "exec/geometry.hpp"
+#include "exec/plan/geometry.hpp"
 #include "transport/topology/topology.hpp"
 
 namespace tutti::core {

@@ -9,9 +9,10 @@
 
 #include "base/error.hpp"
 #include "core/select/bidder.hpp"
+#include "core/select/lanes.hpp"
 #include "core/select/plan_checker.hpp"
 #include "core/select/tuning_fit.hpp"
-#include "exec/plan/verifier.hpp"
+#include "exec/plan/verify/verifier.hpp"
 
 namespace tutti::core {
 
@@ -70,7 +71,7 @@ struct Model::State {
         std::uint32_t max_channels)
       : topology{std::move(agreed_topology)},
         modules{std::move(agreed_modules)},
-        geometry{*topology, max_channels},
+        geometry{geometry_of(*topology, max_channels)},
         costs{*topology, geometry},
         bidder{topology->view(), geometry, costs},
         checker{bidder},

@@ -11,7 +11,7 @@
 #include "base/settings.hpp"
 #include "base/vocabulary.hpp"
 #include "core/select/registry.hpp"
-#include "exec/geometry.hpp"
+#include "exec/plan/geometry.hpp"
 #include "exec/plan/plan.hpp"
 #include "transport/topology/topology.hpp"
 

@@ -104,8 +104,8 @@ std::shared_ptr<Module> copy_and_check(const tutti_module_t& given) {
   if (table.estimate == nullptr) fail(TUTTI_ERROR_MODULE, "its `estimate` function is missing");
   if (table.plan == nullptr) fail(TUTTI_ERROR_MODULE, "its `plan` function is missing");
   if (table.variant_count == 0) fail(TUTTI_ERROR_MODULE, "it has no variants");
-  if (table.kernel_count != 0 && table.kernel_abi_version != TUTTI_KERNEL_ABI) {
-    fail(TUTTI_ERROR_MODULE, "it has kernel ABI version {}, and this library has {}; rebuild it with this kit",
+  if (table.kernel_count != 0 && (table.kernel_abi_version == 0 || table.kernel_abi_version > TUTTI_KERNEL_ABI)) {
+    fail(TUTTI_ERROR_MODULE, "it has kernel ABI version {}, and this library has 1 to {}; rebuild it with this kit",
          table.kernel_abi_version, static_cast<int>(TUTTI_KERNEL_ABI));
   }
   if (table.home_state_bytes > kMaxHomeStateBytes) {

@@ -12,7 +12,7 @@
 
 #include "core/select/bidder.hpp"
 #include "core/select/sample_topology.hpp"
-#include "exec/plan/verifier.hpp"
+#include "exec/plan/verify/verifier.hpp"
 
 namespace tutti::core {
 

@@ -1,12 +1,12 @@
 /// @file
-/// Runs one lane of a call on one block. Its first kThreads threads run the jobs that the schedulers find, in rounds.
+/// Runs one lane of a call on one block. Its first kThreads threads run the tiles that the schedulers find, in rounds.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "duty_scheduler.cuh"
-#include "general_scheduler.cuh"
+#include "detail/general_scheduler.cuh"
+#include "detail/static_scheduler.cuh"
 
 namespace tutti::kit {
 
@@ -14,7 +14,7 @@ namespace tutti::kit {
 struct Tile {
   const Call& call;
   const void* program;
-  const Job& job;
+  const TileWork& job;
   const Access* accesses;  ///< Sources, then destinations.
   std::uint32_t bytes;     ///< In a buffer; never 0.
 
@@ -54,7 +54,7 @@ struct Tile {
 };
 
 /// Deals a tile's units to teams of whole warps: a team runs units `first_unit()`, that plus kTeams, and so on. Each
-/// job of a round starts at the team after the last one's, so that small jobs run side by side.
+/// tile of a round starts at the team after the last one's, so that small tiles run side by side.
 template <std::uint32_t kTeamThreads>
 struct Teams {
   static constexpr std::uint32_t kTeams = kThreads / kTeamThreads;
@@ -82,43 +82,58 @@ namespace detail {
 /// One thread calls this in a round that only tells of a long wait. Returns whether to go on waiting. The abort flag is
 /// in host memory, so it is read only here, when there is time to spare.
 template <std::uint32_t kWires>
-__device__ __noinline__ bool keep_waiting(Workspace workspace, Desk& desk, std::uint32_t round) {
-  if (desk.worried_round != round - 1) desk.idle_since = nanoseconds(), desk.patience = {0, blockIdx.x};
-  desk.worried_round = round;
-  return workspace.lane<kWires>(desk.sequence)
-      .keep_waiting(workspace.seats(), desk.seat_count, nanoseconds() - desk.idle_since, desk.patience);
+__device__ __noinline__ bool keep_waiting(Workspace workspace, BlockState& block, std::uint32_t round) {
+  if (block.long_wait_round != round - 1) block.idle_since = nanoseconds(), block.wait = {0, blockIdx.x};
+  block.long_wait_round = round;
+  return workspace.lane<kWires>(block.sequence)
+      .keep_waiting(workspace.operand_states(), block.column_count, nanoseconds() - block.idle_since, block.wait);
 }
 
 /// Returns what the schedulers do.
 template <typename Steps, std::uint32_t kWires>
-__device__ __forceinline__ Outcome run_jobs(Workspace workspace, Desk& desk) {
+__device__ __forceinline__ Outcome run_rounds(Workspace workspace, BlockState& block) {
   await_previous_kernel();
-  if (start_round(!load_states(workspace, desk))) return Outcome::kFailed;
+  if (start_round(!load_states(workspace, block))) return Outcome::kFailed;
   const Call& call = workspace.call();
   bool whole = true;
   for (std::uint32_t round = 1;; ++round) {
-    const Job* jobs = workspace.jobs() + Workspace::job_index(round, 0, 0);
+    const TileWork* works = workspace.works() + Workspace::work_index(round, 0, 0);
     const Access* accesses = workspace.accesses();
     if (start_round(!whole)) return Outcome::kFailed;
-    const Round& started = desk.rounds[round % 2];
-    const std::uint32_t of_first = started.news[0] / kOneJob;
-    const std::uint32_t count = of_first + (started.news[1] / kOneJob);
+    const Round& started = block.rounds[round % 2];
+    const std::uint32_t of_first = started.flags[0] / kOneWork;
+    const std::uint32_t count = of_first + (started.flags[1] / kOneWork);
     if (started.all(kFinished)) admit_next_kernel();
     std::uint32_t turn = 0;
 #pragma unroll 1
     for (std::uint32_t i = 0; i < count; ++i) {
-      const Job& job = jobs[i < of_first ? Workspace::job_index(0, 0, i) : Workspace::job_index(0, 1, i - of_first)];
-      const Tile tile{call, workspace.at<Channel>(call.layout.program), job, accesses + job.first_access, job.bytes};
+      const TileWork& work =
+          works[i < of_first ? Workspace::work_index(0, 0, i) : Workspace::work_index(0, 1, i - of_first)];
+      const Tile tile{call, workspace.at<Channel>(workspace.offsets().program), work, accesses + work.first_access,
+                      work.bytes};
       whole &= Steps::run(tile, turn);
       __syncwarp();
     }
-    if (started.any(kWorried) && !started.any(kTook) && threadIdx.x == 0)
-      whole = keep_waiting<kWires>(workspace, desk, round);
+    if (started.any(kLongWait) && !started.any(kCommitted) && threadIdx.x == 0)
+      whole = keep_waiting<kWires>(workspace, block, round);
     const bool busy = started.any(kBusy);
     if (started.all(kFinished)) return busy && start_round(!whole) ? Outcome::kFailed : Outcome::kDone;
-    if (started.all(kResting)) return Outcome::kBlocked;
-    if (busy) want_round(desk, round + 1);
+    if (started.all(kIdle)) return Outcome::kBlocked;
+    if (busy) want_round(block, round + 1);
   }
+}
+
+/// What the threads past kThreads do. Only the general scheduler can keep its place between phases.
+template <std::uint32_t kWires>
+__device__ __forceinline__ Outcome run_scheduler(Workspace workspace, BlockState& block, std::uint32_t phase) {
+  if (Assignment own; phase == 0 && assign_operands(workspace.lane<kWires>(0), own)) {
+    block.column_count = kSchedulerThreads;
+    StaticScheduler<kWires> scheduler{workspace, own};
+    return schedule(scheduler, block, false);
+  }
+  block.column_count = workspace.call().column_count;
+  GeneralScheduler<kWires> scheduler{workspace};
+  return schedule(scheduler, block, (phase & kYields) != 0);
 }
 
 template <std::uint32_t kWires>
@@ -132,10 +147,10 @@ __device__ __forceinline__ void stop_lane(const Lane<kWires>& lane, bool has_run
 }
 
 template <std::uint32_t kWires>
-__device__ __noinline__ void stop_rounds(Workspace workspace, const Desk& desk, bool has_run) {
+__device__ __noinline__ void stop_rounds(Workspace workspace, const BlockState& block, bool has_run) {
   await_previous_kernel();
-  const auto lane = workspace.lane<kWires>(desk.sequence);
-  for (std::uint32_t i = 0; has_run && i < desk.seat_count; ++i) lane.report_mismatch(workspace.seats()[i]);
+  const auto lane = workspace.lane<kWires>(block.sequence);
+  for (std::uint32_t i = 0; has_run && i < block.column_count; ++i) lane.report_mismatch(workspace.operand_states()[i]);
   stop_lane(lane, has_run);
 }
 
@@ -145,7 +160,7 @@ __device__ __noinline__ void stop_rounds(Workspace workspace, const Desk& desk, 
 /// returns false only if it gave up on an abort. `turn` is for Teams.
 template <typename Steps, std::uint32_t kWires, bool kAnyWorkspace = false>
 __device__ __forceinline__ void run_plan(const Launch& launch) {
-  __shared__ detail::Desk desk;
+  __shared__ detail::BlockState block;
   detail::Workspace workspace{detail::shared_workspace};
   // Two calls, so that the usual one reads the constant bank.
   if (launch.spill == 0) {
@@ -156,28 +171,26 @@ __device__ __forceinline__ void run_plan(const Launch& launch) {
   __syncthreads();
   const Call& call = workspace.call();
   const bool yields = (launch.phase & kYields) != 0;
-  const bool sound = (call.flags & kDynamic) == 0 || detail::load_dynamic_extents(call, workspace.extents());
-  const bool runs = sound && ((launch.phase & kResumes) == 0 || detail::resume_phase(call, workspace.channel_states()));
-  const bool has_duties = (call.flags & kHasDuties) != 0 && launch.phase == 0;
-  if (threadIdx.x == 0) desk.seat_count = has_duties ? kDuties : call.seat_count;
-  Outcome outcome = sound ? Outcome::kDone : Outcome::kFailed;
+  const bool ok = (call.flags & kDynamic) == 0 || detail::load_dynamic_extents(call, workspace.extents());
+  const bool runs = ok && ((launch.phase & kResumes) == 0 || detail::resume_phase(call, workspace.channel_states()));
+  Outcome outcome = ok ? Outcome::kDone : Outcome::kFailed;
   if (runs && threadIdx.x < kThreads) {
-    outcome = detail::run_jobs<Steps, kWires>(workspace, desk);
+    outcome = detail::run_rounds<Steps, kWires>(workspace, block);
     if (outcome != Outcome::kFailed) detail::save_port_states(workspace);
-    if (threadIdx.x == kThreads - 1 && outcome == Outcome::kDone && desk.sequence != 0)
-      at<LaneState>(call.lane_states)[blockIdx.x].collectives = desk.sequence;
-  } else if (runs && has_duties) {
-    detail::DutyScheduler<kWires> scheduler{workspace};
-    outcome = detail::schedule(scheduler, desk, false);
+    if (threadIdx.x == kThreads - 1 && outcome == Outcome::kDone && block.sequence != 0)
+      at<LaneState>(call.lane_states)[blockIdx.x].collectives = block.sequence;
   } else if (runs) {
-    detail::GeneralScheduler<kWires> scheduler{workspace};
-    outcome = detail::schedule(scheduler, desk, yields);
+    outcome = detail::run_scheduler<kWires>(workspace, block, launch.phase);
   }
-  if (outcome == Outcome::kFailed && threadIdx.x == 0) detail::stop_rounds<kWires>(workspace, desk, runs);
+  if (outcome == Outcome::kFailed && threadIdx.x == 0) detail::stop_rounds<kWires>(workspace, block, runs);
   if (yields) detail::end_phase(call, workspace.channel_states(), outcome != Outcome::kBlocked);
 }
 
 }  // namespace tutti::kit
+
+/// Marks the image as one of kernel ABI 2. The library goes by this rather than by the module's table, since a build
+/// may well compile the two against different releases.
+extern "C" __global__ __attribute__((weak)) void tutti_kernel_abi_2() {}
 
 #define TUTTI_KERNEL_WITH(body, entry, wires, ...)                                                              \
   extern "C" __global__ void __launch_bounds__(tutti::kit::kBlockThreads, tutti::kit::kBlocksPerMultiprocessor) \

@@ -9,8 +9,8 @@
 #include <type_traits>
 
 #include "arithmetic.hpp"
+#include "detail/sprint.cuh"
 #include "movers.cuh"
-#include "sprint.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::kit {
@@ -65,15 +65,15 @@ struct HotSum {
 template <typename Fold, std::uint32_t kWires>
 struct HotSteps {
   /// At least the units that run() deals to warps.
-  static __device__ __forceinline__ std::uint32_t units(const Job& job) {
+  static __device__ __forceinline__ std::uint32_t units(const TileWork& work) {
     constexpr std::uint32_t kWord = kWires == kFlagged ? 8 : 16;
-    if (job.bytes == 0) return 0;
-    if ((job.bytes | job.misalignment) % kWord != 0 || (kWires != kFlagged && (kWires & kFlagged) != 0))
+    if (work.bytes == 0) return 0;
+    if ((work.bytes | work.misalignment) % kWord != 0 || (kWires != kFlagged && (kWires & kFlagged) != 0))
       return detail::kWarps;
-    const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : job.source_count;
+    const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : work.source_count;
     const int unit_bits =
         kWires == kFlagged ? (sources <= 2 ? 9 : 8) : max(9, __clz(static_cast<int>(sources - 1)) - 20);
-    return ((job.bytes - 1) >> unit_bits) + 1;
+    return ((work.bytes - 1) >> unit_bits) + 1;
   }
 
   static __device__ __forceinline__ bool run(const Tile& tile, std::uint32_t& turn) {
@@ -110,17 +110,18 @@ struct HotSteps {
   TUTTI_KERNEL_WITH(body, prefix##_copy, wires, tutti::kit::HotSteps<tutti::kit::Copy, wires>)
 #define TUTTI_SUM_KERNEL_WITH(body, entry, wires, type) \
   TUTTI_KERNEL_WITH(body, entry, wires, tutti::kit::HotSteps<tutti::kit::HotSum<tutti::kit::type>, wires>)
-#define TUTTI_HOT_KERNELS_WITH(body, prefix, wires)             \
-  TUTTI_COPY_KERNEL_WITH(body, prefix, wires)                   \
+#define TUTTI_SUM_KERNELS_WITH(body, prefix, wires)             \
   TUTTI_SUM_KERNEL_WITH(body, prefix##_sum_f32, wires, Float32) \
   TUTTI_SUM_KERNEL_WITH(body, prefix##_sum_f16, wires, Float16) \
   TUTTI_SUM_KERNEL_WITH(body, prefix##_sum_bf16, wires, Bfloat16)
+#define TUTTI_HOT_KERNELS_WITH(body, prefix, wires) \
+  TUTTI_COPY_KERNEL_WITH(body, prefix, wires) TUTTI_SUM_KERNELS_WITH(body, prefix, wires)
 
 /// Defines `prefix`_copy, for plans on a set of wires. <tutti/kit/table.hpp> has its table entry.
 #define TUTTI_COPY_KERNEL(prefix, wires) TUTTI_COPY_KERNEL_WITH(run_plan, prefix, wires)
 /// Defines that, and `prefix`_sum_f32, _sum_f16 and _sum_bf16.
 #define TUTTI_HOT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(run_plan, prefix, wires)
 
-/// The same, but quicker for short calls of the plans that sprint.cuh suits.
+/// The same, but quicker for short calls of the plans that detail/sprint.cuh suits.
 #define TUTTI_SPRINT_COPY_KERNEL(prefix, wires) TUTTI_COPY_KERNEL_WITH(sprint_or_run_plan, prefix, wires)
 #define TUTTI_SPRINT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(sprint_or_run_plan, prefix, wires)

@@ -39,8 +39,9 @@ using Warps = Teams<kWarpThreads>;
 // These take their conditions as predicates, since a branch around each load would keep them from being issued
 // together.
 
-/// A `brief` access lets L2 drop its bytes first.
-__device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, bool wanted, [[maybe_unused]] std::uint32_t brief) {
+/// A `streaming` access lets L2 drop its bytes first.
+__device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, bool wanted,
+                                             [[maybe_unused]] std::uint32_t streaming) {
   Pack<4> pack{};
 #if __CUDA_ARCH__ >= 800
   std::uint64_t first_out;
@@ -51,7 +52,7 @@ __device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, bool wanted,
       "{.reg .pred w; setp.ne.u32 w, %5, 0; @w ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], "
       "%6;}"
       : "+r"(pack.words[0]), "+r"(pack.words[1]), "+r"(pack.words[2]), "+r"(pack.words[3])
-      : "l"(address), "r"(static_cast<std::uint32_t>(wanted)), "l"(brief != 0 ? first_out : usual));
+      : "l"(address), "r"(static_cast<std::uint32_t>(wanted)), "l"(streaming != 0 ? first_out : usual));
 #else
   if (wanted) pack = bits_as<Pack<4> >(*at<uint4>(address));
 #endif
@@ -59,12 +60,12 @@ __device__ __forceinline__ Pack<4> load_pack(std::uint64_t address, bool wanted,
 }
 
 __device__ __forceinline__ void store_pack(std::uint64_t address, const Pack<4>& pack, bool wanted,
-                                           std::uint32_t brief) {
+                                           std::uint32_t streaming) {
   asm volatile(
       "{.reg .pred w, b, k; setp.ne.u32 w, %5, 0; setp.ne.and.u32 b|k, %6, 0, w;"
       "@b st.global.cs.v4.u32 [%0], {%1, %2, %3, %4}; @k st.global.v4.u32 [%0], {%1, %2, %3, %4};}" ::"l"(address),
       "r"(pack.words[0]), "r"(pack.words[1]), "r"(pack.words[2]), "r"(pack.words[3]),
-      "r"(static_cast<std::uint32_t>(wanted)), "r"(brief));
+      "r"(static_cast<std::uint32_t>(wanted)), "r"(streaming));
 }
 
 /// Loads the line for byte `offset` of a flagged operand, or else the plain word there. Either has come if its flag is
@@ -92,7 +93,7 @@ __device__ __forceinline__ void store_line_or_word(const Access& access, std::ui
 }
 
 /// A bit for each of the first 32 operands that is a caller's buffer too large to stay in L2.
-__device__ __forceinline__ std::uint32_t brief_operands(const Tile& tile) {
+__device__ __forceinline__ std::uint32_t streaming_operands(const Tile& tile) {
   if ((tile.call.flags & kStreaming) == 0) return 0;
   const std::uint32_t i = threadIdx.x % kWarpThreads;
   return warp_ballot(i < tile.operand_count() && tile.kind(i) <= TUTTI_OPERAND_OUTPUT);
@@ -168,7 +169,7 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
   const Access* accesses = tile.accesses;
   const std::uint32_t start = detail::Warps::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
   if (start >= end) return;
-  const std::uint32_t brief = detail::brief_operands(tile);
+  const std::uint32_t streaming = detail::streaming_operands(tile);
   for (std::uint32_t offset = start + (threadIdx.x % 32 * 16); offset < end; offset += detail::kWarps * kUnit) {
     typename Fold::template Sum<4> sums[kPacks]{};
     std::uint32_t first = 0;
@@ -182,7 +183,7 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
         for (int p = 0; p < kPacks; ++p) {
           packs[s][p] =
               detail::load_pack(address + (std::uint64_t{kRow} * p), present && (p == 0 || offset + (p * kRow) < end),
-                                brief >> ((first + s) % 32) & 1U);
+                                streaming >> ((first + s) % 32) & 1U);
         }
       }
 #pragma unroll
@@ -202,7 +203,7 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
 #pragma unroll
       for (int p = 0; p < kPacks; ++p) {
         detail::store_pack(address + (std::uint64_t{kRow} * p), results[p], p == 0 || offset + (p * kRow) < end,
-                           brief >> (d % 32) & 1U);
+                           streaming >> (d % 32) & 1U);
       }
     }
   }

@@ -4,17 +4,20 @@
 
 #include "tests/fake_driver/queue.hpp"
 #include "tests/fake_driver/run_launch.hpp"
+#include "tests/fake_driver/v1_launch.hpp"
 
 namespace tutti::fake {
 namespace {
 
 struct Kernel {
   int ordinal;
+  const std::atomic<bool>* is_v1;
   std::string entry;
 };
 
 struct LoadedModule {
   int ordinal;
+  std::atomic<bool> is_v1 = false;
   std::list<Kernel> kernels;
 };
 
@@ -27,11 +30,10 @@ struct LaunchCounts {
 
 /// The kernel's one parameter, given in either of the driver's two ways.
 std::shared_ptr<const kit::Launch> copy_parameter(void** parameters, void** extra) {
-  constexpr Address kBufferPointer = 1;
   const void* buffer = parameters != nullptr ? parameters[0] : nullptr;
   std::size_t bytes = sizeof(kit::Launch);
   for (; extra != nullptr && extra[0] != nullptr; extra += 2) {
-    if (device::address_of(extra[0]) == kBufferPointer) {
+    if (device::address_of(extra[0]) == device::kParameterBuffer) {
       buffer = extra[1];
     } else {
       bytes = *static_cast<const std::size_t*>(extra[1]);
@@ -67,7 +69,12 @@ Result cuModuleUnload(Module module) {
 Result cuModuleGetFunction(Function* function, Module module, const char* entry) {
   const std::lock_guard lock{the<LaunchCounts>().mutex};
   auto& loaded = *reinterpret_cast<LoadedModule*>(module);
-  *function = reinterpret_cast<Function>(&loaded.kernels.emplace_back(Kernel{loaded.ordinal, entry}));
+  // With FAKE_KERNEL_V1, every image that is asked for its version is one from release 0.1.
+  if (std::string_view{entry} == "tutti_kernel_abi_2" && std::getenv("FAKE_KERNEL_V1") != nullptr) {
+    loaded.is_v1 = true;
+    return device::kNotFound;
+  }
+  *function = reinterpret_cast<Function>(&loaded.kernels.emplace_back(Kernel{loaded.ordinal, &loaded.is_v1, entry}));
   return kSuccess;
 }
 
@@ -92,9 +99,15 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** pa
     const std::lock_guard lock{the<LaunchCounts>().mutex};
     ++the<LaunchCounts>().by_entry[kernel.entry];
   }
-  return enqueue(
-      config->stream, [launch, grid = config->grid] { test::run_launch(*launch, grid[0], grid[1], running_blocks); },
-      kernel.ordinal);
+  const std::array<unsigned, 3> grid = config->grid;
+  const bool is_v1 = *kernel.is_v1;
+  const auto run = [launch, grid, is_v1] {
+    const std::uint64_t* words = launch->spill != 0 ? kit::at<std::uint64_t>(launch->spill) : launch->words;
+    const std::vector<std::uint64_t> upgraded =
+        is_v1 ? test::upgrade_v1_calls(words, grid[1]) : std::vector<std::uint64_t>{};
+    test::run_launch(is_v1 ? upgraded.data() : words, launch->phase, grid[0], grid[1], running_blocks);
+  };
+  return enqueue(config->stream, run, kernel.ordinal);
 }
 
 }  // namespace tutti::fake

@@ -1,6 +1,6 @@
 fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'kernels.cpp', 'machine.cpp', 'memory.cpp', 'queue.cpp',
-                             'streams.cpp', meson.project_source_root() / 'exec/host_worker.cpp',
-                             meson.project_source_root() / 'exec/detours.cpp',
+                             'streams.cpp', meson.project_source_root() / 'exec/host/worker.cpp',
+                             meson.project_source_root() / 'exec/host/user_buffers.cpp',
                              link_with: host_fold, dependencies: internal, link_depends: 'exports.map',
                              link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
                                          '-Wl,-z,nodelete'])

@@ -5,24 +5,24 @@
 #include <cstring>
 #include <vector>
 
-#include "exec/host_worker.hpp"
+#include "exec/host/worker.hpp"
 
 namespace tutti::test {
 
-/// Does on the calling thread what a kernel does with its one parameter. The grid is `lanes` wide and `calls` high.
-/// `running` counts the blocks that have a lane to run.
-inline void run_launch(const kit::Launch& launch, std::uint32_t lanes, std::uint32_t calls, std::atomic<int>& running) {
+/// Does on the calling thread what a kernel does with the words of its kit::Launch. The grid is `lanes` wide and
+/// `calls` high. `running` counts the blocks that have a lane to run.
+inline void run_launch(const std::uint64_t* words, std::uint32_t phase, std::uint32_t lanes, std::uint32_t calls,
+                       std::atomic<int>& running) {
   struct Rank {
     const kit::Call* call = nullptr;
     exec::HostWorker worker;
-    kit::Outcome outcome = kit::Outcome::kJob;
+    kit::Outcome outcome = kit::Outcome::kProgressed;
     bool counts = true;  ///< Only lane 0 counts a collective, whereas the worker always does.
     std::uint64_t collectives = 0;
     [[nodiscard]] kit::LaneState& first_lane() const { return *kit::at<kit::LaneState>(call->lane_states); }
     [[nodiscard]] bool ended() const { return outcome == kit::Outcome::kDone || outcome == kit::Outcome::kFailed; }
     [[nodiscard]] std::uint64_t* kept() const { return kit::at<std::uint64_t>(call->resume); }
   };
-  const std::uint64_t* words = launch.spill != 0 ? kit::at<std::uint64_t>(launch.spill) : launch.words;
   std::vector<Rank> ranks(calls);
   int blocks = 0;
   for (std::uint32_t y = 0; y < calls; ++y) {
@@ -34,7 +34,7 @@ inline void run_launch(const kit::Launch& launch, std::uint32_t lanes, std::uint
         rank.call->program != 0 ? kit::at<std::uint64_t>(rank.call->program) : inline_program;
     rank.worker.start(*rank.call, reinterpret_cast<const kit::Extent*>(first + kit::kCallWords), program);
     if ((rank.call->flags & kit::kTransfer) == 0) rank.collectives = rank.first_lane().collectives;
-    const bool resumes = (launch.phase & kit::kResumes) != 0;
+    const bool resumes = (phase & kit::kResumes) != 0;
     const std::span<kit::Cursor> cursors = rank.worker.cursors();
     if (resumes) std::memcpy(cursors.data(), rank.kept() + rank.call->lanes, cursors.size_bytes());
     for (std::uint32_t lane = 0; lane < rank.call->lanes; ++lane) {
@@ -48,7 +48,7 @@ inline void run_launch(const kit::Launch& launch, std::uint32_t lanes, std::uint
   }
 
   running += blocks;
-  const bool yields = (launch.phase & kit::kYields) != 0;
+  const bool yields = (phase & kit::kYields) != 0;
   exec::Backoff backoff{true};
   while (!std::all_of(ranks.begin(), ranks.end(), [](const Rank& rank) { return rank.ended(); })) {
     bool progressed = false;

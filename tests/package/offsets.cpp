@@ -3,7 +3,9 @@
 
 #include <cstddef>
 
+#include "device/kit/detail/sprint_table.hpp"
 #include "device/kit/layout.hpp"
+#include "exec/kernel_v1/layout.hpp"
 
 #define PIN(type, field, offset) static_assert(offsetof(type, field) == (offset))
 
@@ -186,32 +188,36 @@ PIN(tutti_candidate_t, channels, 32);
 PIN(tutti_candidate_t, measured, 36);
 PIN(tutti_candidate_t, estimate, 40);
 
-// Kernels of TUTTI_KERNEL_ABI 1 have these compiled in.
+// Kernels of both versions have these compiled in.
 static_assert(sizeof(tutti::kit::Channel) == 24);
 static_assert(sizeof(tutti::kit::Step) == 32);
 static_assert(sizeof(tutti::kit::Operand) == 8);
-static_assert(sizeof(tutti::kit::Duty) == 4);
 static_assert(sizeof(tutti::kit::Port) == 48);
 static_assert(sizeof(tutti::kit::PortState) == 16);
 static_assert(sizeof(tutti::kit::LaneState) == 16);
 static_assert(sizeof(tutti::kit::Extent) == 16);
-static_assert(sizeof(tutti::kit::Cursor) == 16);
-static_assert(sizeof(tutti::kit::Job) == 32);
-static_assert(sizeof(tutti::kit::Access) == 16);
-static_assert(sizeof(tutti::kit::Notice) == 32);
-static_assert(sizeof(tutti::kit::Seat) == 64);
-static_assert(sizeof(tutti::kit::Brief) == 80);
-static_assert(sizeof(tutti::kit::Errand) == 64);
-static_assert(sizeof(tutti::kit::ChannelState) == 64);
+static_assert(sizeof(tutti::kit::Buffer) == 32);
+static_assert(sizeof(tutti::kit::SprintOperand) == 64);
 static_assert(sizeof(tutti::kit::Note) == 80);
 static_assert(sizeof(tutti::kit::Status) == 320);
-static_assert(sizeof(tutti::kit::WorkspaceLayout) == 40);
-static_assert(sizeof(tutti::kit::Call) == 432);
 static_assert(sizeof(tutti::kit::Launch) == 4080);
 static_assert(sizeof(tutti::kit::QueueControl) == 128);
-PIN(tutti::kit::Call, layout, 56);
-PIN(tutti::kit::Call, buffers, 120);
-PIN(tutti::kit::Call, flags, 212);
-PIN(tutti::kit::Call, status, 272);
-PIN(tutti::kit::Call, resume, 296);
-PIN(tutti::kit::Call, arguments, 400);
+
+// Those of version 1.
+static_assert(sizeof(tutti::exec::v1::Assignment) == 4);
+static_assert(sizeof(tutti::exec::v1::Call) == 432);
+PIN(tutti::exec::v1::Call, layout, 56);
+PIN(tutti::exec::v1::Call, buffers, 120);
+PIN(tutti::exec::v1::Call, flags, 212);
+PIN(tutti::exec::v1::Call, status, 272);
+PIN(tutti::exec::v1::Call, resume, 296);
+PIN(tutti::exec::v1::Call, arguments, 400);
+
+// Those of version 2.
+static_assert(sizeof(tutti::kit::Call) == 368);
+PIN(tutti::kit::Call, program_words, 24);
+PIN(tutti::kit::Call, buffers, 56);
+PIN(tutti::kit::Call, flags, 148);
+PIN(tutti::kit::Call, status, 208);
+PIN(tutti::kit::Call, resume, 232);
+PIN(tutti::kit::Call, arguments, 336);

@@ -15,6 +15,7 @@
 
 #include "algos/common/plan_writer.hpp"
 #include "base/error.hpp"
+#include "core/select/lanes.hpp"
 #include "core/select/plan_checker.hpp"
 
 namespace {
@@ -140,7 +141,7 @@ CheckCost median_cost(const core::Bidder& bidder, const core::Algorithm& algorit
 void report_topology(int ranks, int per_machine, const core::Modules& modules, const Settings& settings) {
   const tutti_machine_description_t machine{sizeof machine, ranks, per_machine, per_machine};
   const auto topology = transport::Topology::describe(machine, settings);
-  const exec::Geometry geometry{*topology, 0};
+  const exec::Geometry geometry = core::geometry_of(*topology, 0);
   const core::CostModel costs{*topology, geometry};
   const core::Bidder bidder{topology->view(), geometry, costs};
   CheckCost worst;

@@ -1,3 +1,0 @@
-#include "device/kit/kernels.cuh"
-
-TUTTI_HOT_KERNELS(tutti_hierarchical_bulk, tutti::kit::kBulk)

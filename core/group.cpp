@@ -1,0 +1,125 @@
+#include "core/group.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+namespace tutti::core {
+namespace {
+
+using exec::RankOps;
+using exec::Transfer;
+
+void check_sends_to_self(std::int32_t rank, std::span<const Transfer> transfers) {
+  std::array<std::vector<std::uint64_t>, 2> sizes;
+  for (const Transfer& transfer : transfers) {
+    if (transfer.peer == rank) sizes[transfer.sends ? 1 : 0].push_back(transfer.bytes);
+  }
+  if (sizes[0].size() != sizes[1].size()) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} posts {} sends to itself and {} receives; put each pair in one group",
+         rank, sizes[1].size(), sizes[0].size());
+  }
+  if (const auto [received, sent] = std::mismatch(sizes[0].begin(), sizes[0].end(), sizes[1].begin());
+      received != sizes[0].end()) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} sends {} bytes to itself and expects {}; give both the same size", rank,
+         *sent, *received);
+  }
+}
+
+}  // namespace
+
+RankOps& Group::member_for(exec::Executor& executor, bool of_transfers, exec::GivenStream stream) {
+  const auto found = std::find_if(members_.rbegin(), members_.rend(), [&](const auto& member) {
+    return &member->executor == &executor && member->of_transfers == of_transfers;
+  });
+  RankOps& member = found != members_.rend() ? **found : *members_.emplace_back(executor.make_ops(of_transfers));
+  if (!stream) {
+    member.has_streamless = true;
+  } else if (std::ranges::find(member.streams, *stream, &device::StreamState::stream) == member.streams.end()) {
+    member.streams.push_back({*stream});
+  }
+  ++size_;
+  return member;
+}
+
+void Group::add(exec::Executor& executor, exec::Task collective, exec::GivenStream stream) {
+  member_for(executor, false, stream).collectives.push_back(std::move(collective));
+}
+
+void Group::add(exec::Executor& executor, const Transfer& transfer, exec::GivenStream stream) {
+  member_for(executor, true, stream).transfers.push_back(transfer);
+}
+
+std::shared_ptr<exec::Completion> Group::submit(bool wants_request) {
+  const exec::TraceClock::time_point began = exec::TraceClock::now();
+  submission_ = {.members = members_, .wants_request = wants_request, .holds_caller = !wants_request};
+  try {
+    check();
+    submission_.completion = std::make_shared<exec::Completion>();
+    start();
+  } catch (...) {
+    const Error error = current_error();
+    if (submission_.completion == nullptr && is_refusal(error.status())) throw;
+    throw give_up(error, [](const RankOps&) { return true; });
+  }
+  submission_.completion->release();
+  try {
+    if (submission_.holds_caller) submission_.completion->wait();
+  } catch (const Error& error) {
+    // The calls with no stream have ended, and those that failed have failed their communicators.
+    static_cast<void>(give_up(
+        error, [](const RankOps& member) { return member.executor.gpu() != nullptr && !member.streams.empty(); }));
+    throw;
+  }
+  for (const auto& member : members_) {
+    for (const exec::CallRecord& record : member->traced) member->executor.monitor().log().trace(record, began);
+  }
+  return wants_request ? std::move(submission_.completion) : nullptr;
+}
+
+/// Everything that can refuse the group, before any of it starts.
+void Group::check() {
+  // Members that cannot run side by side run in this order, which is the same on every rank. Kernels start first.
+  std::ranges::sort(members_, {}, [](const auto& member) {
+    const exec::Executor& executor = member->executor;
+    return std::tuple{executor.gpu() == nullptr, executor.context().control->identity(), member->of_transfers,
+                      executor.rank()};
+  });
+  for (const auto& member : members_) {
+    const std::int32_t rank = member->executor.rank();
+    member->group = &submission_;
+    member->executor.context().failure->throw_if_raised();
+    check_sends_to_self(rank, member->transfers);
+    std::stable_sort(member->transfers.begin(), member->transfers.end(),
+                     [&](const Transfer& a, const Transfer& b) { return a.queue(rank) < b.queue(rank); });
+    member->check();
+  }
+}
+
+void Group::start() {
+  for (const auto& member : members_) member->choose_stream();
+  for (const auto& member : members_) member->start();
+  for (const auto& member : members_) {
+    exec::ProgressEngine& engine = *member->executor.engine();
+    if (submission_.awaits_other_ranks && !engine.idle()) engine.run_in_background();
+  }
+  for (const auto& member : members_) member->finish();
+  for (const auto& member : members_) {
+    if (!submission_.holds_caller) member->executor.engine()->run_in_background();
+  }
+}
+
+/// The caller cannot tell which calls have started, so none may run on, and their peers must not wait for them.
+Error Group::give_up(Error error, bool (*is_open)(const RankOps&)) noexcept {
+  const Error cause = error;
+  for (const auto& member : members_) {
+    if (!is_open(*member)) continue;
+    const Error failure = member->executor.monitor().record_failure(cause);
+    if (member == members_.front()) error = failure;
+  }
+  for (const auto& member : members_) {
+    if (submission_.completion != nullptr && is_open(*member)) member->executor.await_quiet();
+  }
+  return error;
+}
+
+}  // namespace tutti::core

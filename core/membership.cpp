@@ -1,0 +1,162 @@
+#include "core/membership.hpp"
+
+#include <algorithm>
+
+#include "transport/control/join.hpp"
+
+namespace tutti::core {
+
+namespace {
+
+transport::Ticket ticket_among(const std::vector<std::int32_t>& members, std::int32_t rank) {
+  return {.rank = static_cast<std::int32_t>(std::find(members.begin(), members.end(), rank) - members.begin()),
+          .size = static_cast<std::int32_t>(members.size())};
+}
+
+/// Who hears of an error that stops a rank before it knows its place.
+enum class EarlyErrors : std::uint8_t {
+  kAlwaysTold,       ///< There is no parent, so even a bad setting would leave the others waiting.
+  kToldIfNoRefusal,  ///< The parent may have failed already, and carries no news then.
+  kLeftToParent      ///< They fail the parent, which the others watch.
+};
+
+/// `find_entry` takes the new communicator's settings, and gives an Entry or nothing.
+template <typename FindEntry>
+OwnedComm join(const tutti_comm_config_t& config, const CommResources* parent, EarlyErrors early,
+               FindEntry find_entry) {
+  const bool in_background = (config.flags & TUTTI_NONBLOCKING) != 0;
+  bool has_searched = false;
+  std::optional<Entry> entry;
+  OwnedComm comm;
+  try {
+    CommResources resources = CommResources::of(config, parent);
+    has_searched = true;
+    entry = find_entry(resources.settings);
+    if (!entry) return nullptr;
+    comm = std::make_unique<tutti_comm_t>(*entry, std::move(resources));
+    comm->start(in_background);
+  } catch (...) {
+    // The others have not heard of this, and must not wait for this rank until their timeout.
+    const Error error = current_error();
+    const bool searches = early == EarlyErrors::kAlwaysTold ||
+                          (early == EarlyErrors::kToldIfNoRefusal && !has_searched && !is_refusal(error.status()));
+    try {
+      const Settings settings =
+          parent != nullptr ? parent->settings : Settings::load_the_good({config.settings, config.setting_count});
+      if (!entry && searches) entry = find_entry(settings);
+      if (entry) transport::report_failed_join(entry->ticket, settings, error);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): this rank cannot find the others.
+    }
+    throw;
+  }
+  if (!in_background) comm->await_creation();
+  return comm;
+}
+
+}  // namespace
+
+OwnedComm create_comm(const tutti_comm_config_t& config, const std::optional<transport::Ticket>& ticket) {
+  return join(config, nullptr, EarlyErrors::kAlwaysTold, [&](const Settings& settings) {
+    return Entry{ticket ? *ticket : transport::ticket_from_environment(settings)};
+  });
+}
+
+OwnedComm Membership::split(const tutti_comm_config_t& config, std::int32_t color, std::int32_t key) {
+  return join(config, &parent_.resources(), EarlyErrors::kLeftToParent,
+              [&](const Settings& settings) { return entry_by_split(color, key, settings); });
+}
+
+OwnedComm Membership::shrink(const tutti_comm_config_t& config, std::span<const std::int32_t> lost) {
+  return join(config, &parent_.resources(), EarlyErrors::kToldIfNoRefusal,
+              [&](const Settings& settings) { return entry_by_shrink(lost, settings); });
+}
+
+void Membership::start() {
+  shrinker_.start();
+  join_watch_.start();
+}
+
+/// The members are known to reach this rank where they do now. The machine's best-looking interface may lead nowhere.
+tutti_id_t Membership::open_child_rendezvous(const Settings& settings) const {
+  const bool same_network = control_.size() > 1 && settings.interface == parent_.resources().settings.interface;
+  return transport::open_rendezvous(settings, same_network ? std::optional{control_.address()} : std::nullopt);
+}
+
+tutti_id_t Membership::receive_child_id(std::int32_t leader, const Deadline& deadline) {
+  transport::Message message;
+  try {
+    message = control_.receive(leader, transport::Topic::kMembership, deadline);
+  } catch (const Error& error) {
+    if (error.status() != TUTTI_ERROR_ABORTED) throw;
+    try {
+      message = control_.receive(leader, transport::Topic::kMembership, Deadline{kSplitGraceMs}, true);
+    } catch (const Error&) {
+      throw failure_->error();
+    }
+  }
+  return Reader{message.body}.get<tutti_id_t>();
+}
+
+std::optional<Entry> Membership::entry_by_split(std::int32_t color, std::int32_t key, const Settings& settings) {
+  const exec::Monitor::ControlCall call{parent_.executor().monitor(), "split"};
+  const std::vector<Bytes> colors = control_.all_gather(Writer{}.put(color).put(key).take(), call.label());
+  if (color == TUTTI_NO_COLOR) return std::nullopt;
+  std::vector<std::pair<std::int32_t, std::int32_t>> keyed;
+  for (std::int32_t rank = 0; rank < control_.size(); ++rank) {
+    Reader reader{colors[rank]};
+    if (reader.get<std::int32_t>() == color) keyed.emplace_back(reader.get<std::int32_t>(), rank);
+  }
+  std::sort(keyed.begin(), keyed.end());
+  std::vector<std::int32_t> members;
+  members.reserve(keyed.size());
+  for (const auto& entry : keyed) members.push_back(entry.second);
+
+  Entry entry{ticket_among(members, control_.rank()), failure_, join_watch_.watch(members, true)};
+  if (entry.ticket.rank != 0) {
+    entry.ticket.id = receive_child_id(members.front(), Deadline{settings.timeout_ms});
+    return entry;
+  }
+  entry.ticket.id = open_child_rendezvous(settings);
+  try {
+    for (const std::int32_t member : std::span{members}.subspan(1))
+      control_.send(member, transport::Topic::kMembership, Writer{}.put(entry.ticket.id).take());
+  } catch (...) {
+    transport::report_failed_join(entry.ticket, settings, current_error());  // Or the rendezvous would stay.
+    throw;
+  }
+  return entry;
+}
+
+Entry Membership::entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings) {
+  std::vector<bool> is_lost(static_cast<std::size_t>(control_.size()));
+  for (const std::int32_t rank : lost) {
+    if (rank < 0 || rank >= control_.size() || rank == control_.rank()) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT,
+           "`lost` names rank {}; name only other ranks from 0 to {}, and call it on the survivors", rank,
+           control_.size() - 1);
+    }
+    is_lost[rank] = true;
+  }
+  Shrinker::Ranks sorted;
+  Shrinker::Ranks survivors;
+  for (std::int32_t rank = 0; rank < control_.size(); ++rank) (is_lost[rank] ? sorted : survivors).push_back(rank);
+  Entry entry{.ticket = ticket_among(survivors, control_.rank()), .stranded = join_watch_.watch(survivors, false)};
+  entry.ticket.id = shrinker_.agree(sorted, survivors, Deadline{settings.timeout_ms},
+                                    [&] { return open_child_rendezvous(settings); });
+  return entry;
+}
+
+std::vector<std::int32_t> Membership::lost_ranks() const {
+  // A peer that finds a link dead may report that before the dead rank's own connections are seen to close.
+  constexpr std::int64_t kNewsMilliseconds = 1000;
+  const bool expects_one = failure_->status() == TUTTI_ERROR_PEER_LOST;
+  for (const Deadline deadline{kNewsMilliseconds};; std::this_thread::sleep_for(std::chrono::milliseconds{1})) {
+    std::vector<std::int32_t> lost;
+    for (std::int32_t rank = 0; rank < control_.size(); ++rank) {
+      if (control_.state_of(rank) == transport::PeerState::kLost) lost.push_back(rank);
+    }
+    if (!lost.empty() || !expects_one || deadline.passed()) return lost;
+  }
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,47 @@
+/// @file
+/// How communicators come to be. Create, split and shrink differ only in how a rank learns its place and the address of
+/// the new rendezvous. From there one function joins the others, or tells them why this rank cannot.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/communicator.hpp"
+#include "core/join_watch.hpp"
+#include "core/shrink.hpp"
+
+namespace tutti::core {
+
+using OwnedComm = std::unique_ptr<tutti_comm_t>;
+
+/// A communicator with no parent. With no `ticket`, the launcher's variables give it. Configs have been checked.
+[[nodiscard]] OwnedComm create_comm(const tutti_comm_config_t& config, const std::optional<transport::Ticket>& ticket);
+
+/// What a communicator needs in order to have children. It must live until the control plane's handlers are stopped.
+class Membership {
+ public:
+  Membership(Communicator& parent, transport::ControlPlane& control, std::shared_ptr<Failure> failure)
+      : parent_{parent}, control_{control}, failure_{std::move(failure)} {}
+  void start();
+
+  /// Collective. Null if this rank joins no child.
+  [[nodiscard]] OwnedComm split(const tutti_comm_config_t& config, std::int32_t color, std::int32_t key);
+  [[nodiscard]] OwnedComm shrink(const tutti_comm_config_t& config, std::span<const std::int32_t> lost);
+  [[nodiscard]] std::vector<std::int32_t> lost_ranks() const;
+
+ private:
+  [[nodiscard]] std::optional<Entry> entry_by_split(std::int32_t color, std::int32_t key, const Settings& settings);
+  [[nodiscard]] Entry entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings);
+  [[nodiscard]] tutti_id_t open_child_rendezvous(const Settings& settings) const;
+  [[nodiscard]] tutti_id_t receive_child_id(std::int32_t leader, const Deadline& deadline);
+
+  Communicator& parent_;
+  transport::ControlPlane& control_;
+  std::shared_ptr<Failure> failure_;
+  Shrinker shrinker_{control_, *failure_};
+  JoinWatch join_watch_{control_, *failure_};
+};
+
+}  // namespace tutti::core

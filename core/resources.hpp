@@ -1,0 +1,32 @@
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <memory>
+#include <string>
+
+#include "core/select/registry.hpp"
+#include "exec/gpu/block_budget.hpp"
+
+namespace tutti::core {
+
+/// What a rank brings to a communicator; a child inherits it.
+struct CommResources {
+  /// What a checked config leaves open comes from `parent`, or else from the environment.
+  [[nodiscard]] static CommResources of(const tutti_comm_config_t& config, const CommResources* parent);
+
+  Settings settings;
+  Modules modules;
+  std::shared_ptr<device::Gpu> gpu;  ///< Null for a host rank.
+  /// Of that GPU. Holding it from before the ranks meet makes each of them count the others' processes.
+  std::shared_ptr<exec::BlockBudget> budget;
+  std::string tuning;
+};
+
+/// The environment's settings under the config's overrides. The log follows them.
+[[nodiscard]] Settings settings_of(const tutti_comm_config_t& config);
+
+/// `device` counts only with TUTTI_HOME_DEVICE. Null means the host.
+[[nodiscard]] std::shared_ptr<device::Gpu> open_home(tutti_home_t home, std::int32_t device, const Settings& settings);
+
+}  // namespace tutti::core

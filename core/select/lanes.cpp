@@ -1,0 +1,64 @@
+#include "core/select/lanes.hpp"
+
+#include <algorithm>
+
+#include "exec/gpu/block_budget.hpp"
+
+namespace tutti::core {
+namespace {
+
+/// By default, this many communicators of a rank with its own GPU run side by side at full width.
+constexpr std::uint32_t kCommunicatorsOnOwnGpu = 4;
+constexpr std::uint32_t kFewestLanesOnOwnGpu = 8;
+constexpr std::uint32_t kMostLanesOnOwnGpu = 32;
+constexpr std::uint32_t kMostLanes = 64;
+
+/// A rank's part of its GPU's budget, if only its own communicator runs.
+std::uint32_t blocks_of_rank(const transport::Topology& topology, std::int32_t rank) {
+  const transport::Place& place = topology.place(rank);
+  const auto sharers = topology.ranks_on_gpu(rank);
+  const auto in_context = static_cast<std::uint32_t>(std::ranges::count_if(sharers, [&](std::int32_t other) {
+    return topology.place(other).process == place.process && topology.place(other).context == place.context;
+  }));
+  // Contexts that take turns have the whole GPU. But a launch in phases cannot be narrowed, so two must fit.
+  const std::uint32_t parts =
+      topology.sharing(rank) == TUTTI_SHARING_PHASES
+          ? 2 * in_context
+          : std::max(static_cast<std::uint32_t>(sharers.size()), place.gpu_clients * in_context);
+  return std::max(exec::block_budget(place.multiprocessors, place.gpu_blocks) / parts, 1U);
+}
+
+}  // namespace
+
+exec::Geometry geometry_of(const transport::Topology& topology, std::uint32_t max_channels) {
+  exec::Geometry::Facts facts{.ranks = static_cast<std::uint32_t>(topology.size()),
+                              .on_gpu = topology.view().gpu_rank_count != 0,
+                              .networked = topology.view().machine_count > 1};
+  if (!facts.on_gpu) return exec::Geometry{facts};
+  facts.lanes = facts.quick_lanes = facts.transfer_lanes = kMostLanes;
+  for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
+    const transport::Place& place = topology.place(rank);
+    if (!place.on_gpu) continue;
+    const auto sharers = static_cast<std::uint32_t>(topology.ranks_on_gpu(rank).size());
+    const bool phases = topology.sharing(rank) == TUTTI_SHARING_PHASES;
+    const std::uint32_t room = blocks_of_rank(topology, rank);
+    facts.lanes = std::min(facts.lanes, room);
+    if (sharers == 1 && place.gpu_clients == 1 && max_channels == 0)
+      facts.lanes =
+          std::min(facts.lanes, std::clamp(room / kCommunicatorsOnOwnGpu, kFewestLanesOnOwnGpu, kMostLanesOnOwnGpu));
+    facts.quick_lanes = std::min(facts.quick_lanes, std::max(place.multiprocessors / (phases ? 1 : sharers), 1U));
+    // A group of transfers cannot be narrowed, so it leaves room for a collective.
+    facts.transfer_lanes = std::min(facts.transfer_lanes, phases ? room : (room + 1) / 2);
+    facts.time_sliced = facts.time_sliced || phases;
+  }
+  // A CPU thread serves every lane of a host rank or a network link.
+  if (max_channels == 0 && (facts.networked || topology.view().gpu_rank_count != topology.size())) {
+    facts.lanes = std::min(facts.lanes, 8U);
+  }
+  if (max_channels != 0) facts.lanes = std::min(facts.lanes, max_channels);
+  facts.quick_lanes = std::min(facts.quick_lanes, facts.lanes);
+  facts.transfer_lanes = std::min(facts.transfer_lanes, facts.lanes);
+  return exec::Geometry{facts};
+}
+
+}  // namespace tutti::core

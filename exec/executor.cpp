@@ -1,0 +1,74 @@
+#include "exec/executor.hpp"
+
+#include "device/kit/detail/notes.hpp"
+
+namespace tutti::exec {
+
+Task& RankOps::enter(Task& task) {
+  executor.enter(task);
+  if (executor.monitor().log().traces()) traced.push_back(task.record);
+  return task;
+}
+
+void RankOps::add_op(std::uint64_t queue, std::unique_ptr<AsyncOp> op) const {
+  group->completion->driven_by(executor.engine());
+  executor.engine()->add(queue, std::move(op), group->completion);
+}
+
+void RankOps::examine_streams() {
+  if (!streams.empty() && executor.driver() == nullptr)
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "a stream was given, but there is no CUDA driver; pass none");
+  for (device::StreamState& stream : streams) {
+    stream = device::StreamState::of(stream.stream);
+    if (stream.capture != capture() || (stream.capture != 0 && (has_streamless || group->wants_request))) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT,
+           "a captured call cannot have a request, or share a group with its rank's calls outside the capture; submit "
+           "them apart");
+    }
+  }
+}
+
+Executor::Executor(const transport::RankContext& context, std::shared_ptr<kit::Status> status)
+    : context_{context},
+      rank_{context.control->rank()},
+      driver_{device::find_driver(*context.settings)},
+      monitor_{context_, std::move(status)},
+      engine_{std::make_shared<ProgressEngine>(
+          context.topology->crowded(rank_),
+          [place = context.topology->place(rank_)] { transport::bind_thread_near(place); },
+          [this](const Error& error) { return fail_work(error); })} {}
+
+void Executor::make_loader(const Geometry& geometry) {
+  loader_ = std::make_unique<ProgramLoader>(context_, geometry, monitor_.status());
+}
+
+AsyncOp::State Executor::poll_delivery(transport::Delivery& delivery) const {
+  transport::Proxy* proxy = loader_->links().proxy();
+  const bool done = proxy == nullptr || proxy->has_delivered(delivery) || kit::aborted(loader_->blank_call());
+  return done ? AsyncOp::State::kDone : AsyncOp::State::kWaiting;
+}
+
+Error Executor::fail_work(const Error& error) noexcept {
+  const Error failure = monitor_.record_failure(error);
+  // Work that ends on a local error has not waited for its kernels.
+  if (error.status() == TUTTI_ERROR_OUT_OF_MEMORY || error.status() == TUTTI_ERROR_DEVICE) await_launches();
+  return failure;
+}
+
+void Executor::await_quiet() noexcept {
+  engine_->drain_all();
+  await_launches();
+}
+
+void Executor::close() noexcept {
+  monitor_.cancel();
+  stop();
+  try {
+    if (loader_ != nullptr) loader_->links().close();
+  } catch (...) {
+    context_.failure->raise(current_error());
+  }
+  monitor_.stop();
+}
+
+}  // namespace tutti::exec

@@ -1,0 +1,181 @@
+#include "exec/gpu/gpu_executor.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "device/images.hpp"
+#include "exec/gpu/gpu_ops.hpp"
+#include "exec/progress/backoff.hpp"
+
+namespace tutti::exec {
+namespace {
+
+/// The result keeps the pools alive, since its memory goes back to them.
+std::shared_ptr<kit::Status> pinned_status(const std::shared_ptr<GpuPools>& pools) {
+  struct Page {
+    std::shared_ptr<GpuPools> pools;
+    PinnedBuffer buffer;
+  };
+  const auto page = std::make_shared<Page>(Page{pools, pools->pinned(sizeof(kit::Status))});
+  return {page, new (page->buffer.get()) kit::Status{}};
+}
+
+}  // namespace
+
+GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<KernelSet> kernels,
+                         MakePolicy make_policy, const std::shared_ptr<GpuPools>& pools)
+    : Executor{context, pinned_status(pools)},
+      kernels_{std::move(kernels)},
+      generic_{kernels_->load(context.gpu, device::generic_image(), "tutti_generic")},
+      transfer_{kernels_->load(context.gpu, device::bulk_image(), "tutti_bulk_copy")},
+      pools_{*pools},
+      make_policy_{make_policy},
+      policy_{std::make_unique<SharingPolicy>()} {
+  const transport::Place& own = context.topology->place(rank());
+  for (std::int32_t peer = 0; peer < context.topology->size(); ++peer) {
+    const transport::Place& other = context.topology->place(peer);
+    if (!other.on_gpu && other.machine == own.machine && other.process == own.process)
+      local_host_ranks_.push_back(peer);
+  }
+}
+
+void GpuExecutor::start(const Geometry& geometry) {
+  launcher_.emplace(context(), weak_from_this(), pools_, monitor().log(), generic_);
+  make_loader(geometry);
+  policy_ = make_policy_(*this);
+  monitor().start([this] { return next_in_lanes(); }, [this] { policy_->wake(); });
+  if (const std::uint64_t timeout = loader().blank_call().timeout_nanoseconds; timeout != kit::kNoTimeout)
+    kernel_timer_.emplace(monitor().status(), timeout);
+  context().control->on_tick([this, due = Deadline{0}]() mutable {
+    // A peer that makes another call, or none, wakes nobody. This lets the call go on and notice.
+    policy_->wake();
+    if (!due.passed()) return;
+    due = Deadline{1000};
+    launcher_->budget().recount();  // Processes come and go on a GPU, and change this one's part of its blocks.
+  });
+}
+
+void GpuExecutor::bind_kernel(Task& task, const tutti_kernel_t* kernel) {
+  task.kernel = kernel != nullptr ? kernels_->at(*kernel) : generic_;
+  const bool is_v1 = task.kernel.is_v1;
+  try {
+    task.kernel.v1_tables =
+        &v1_tables_.try_emplace({task.program, is_v1}, *task.program, is_v1, loader().memory()).first->second;
+  } catch (...) {
+    monitor().fail_with_current();
+  }
+}
+
+void GpuExecutor::admit(Task& task, std::uint32_t wires, std::uint64_t bytes) const {
+  if (task.own_steps != nullptr && workspace_bytes(task) > kit::kSharedWorkspaceBytes) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "the plan of {} needs {} bytes of a block's memory, but its own kernel has {}; use fewer steps",
+         task.record.algorithm, workspace_bytes(task), kit::kSharedWorkspaceBytes);
+  }
+  // Longer buffers would push the links' slots out of an H200's L2.
+  constexpr std::uint64_t kStreamingBytes = std::uint64_t{4} << 20U;
+  if (bytes > kStreamingBytes && (wires & kit::kBulk) != 0) task.call.flags |= kit::kStreaming;
+}
+
+Task GpuExecutor::transfer_task(std::span<const Transfer> transfers) {
+  Task task = loader().transfer_task(transfers);
+  task.kernel = transfer_;
+  return task;
+}
+
+EventRef GpuExecutor::enqueue(Task& task, const StreamState& stream) try {
+  const RankTask alone{&*launcher_, &task};
+  return launcher_->launch({&alone, 1}, stream, *policy_);
+} catch (...) {
+  monitor().fail_with_current();
+}
+
+void GpuExecutor::run(Task& task, GivenStream stream) {
+  const StreamState state = stream ? StreamState::of(*stream) : launcher_->stream(GpuLauncher::kCollectives);
+  enter(task);
+  if (state.capture == 0) await_local_host_ranks(task);
+  if (stream) return static_cast<void>(enqueue(task, state));
+  try {
+    launcher_->follow_default_stream(state);
+    enqueue(task, state)->await();
+    await_delivery();
+  } catch (...) {
+    throw fail_work(current_error());
+  }
+  monitor().throw_if_stopped();
+}
+
+std::unique_ptr<RankOps> GpuExecutor::make_ops(bool of_transfers) {
+  return std::make_unique<GpuOps>(*this, of_transfers);
+}
+
+bool GpuExecutor::is_local_host_rank(std::int32_t peer) const {
+  return std::ranges::binary_search(local_host_ranks_, peer);
+}
+
+void GpuExecutor::await_local_host_ranks(const Task& task) {
+  const std::uint64_t sequence = task.record.sequence;
+  // Once a graph was captured, the ranks' calls are no longer counted alike.
+  if (local_host_ranks_.empty() || !monitor().log().by_sequence(sequence)) return;
+  IdleTimer idle;
+  Backoff backoff{true};
+  for (const std::int32_t peer : local_host_ranks_) {
+    for (; monitor().watchdog().collectives_of(peer).value_or(sequence) < sequence; backoff.pause()) {
+      if (!note_host_wait(task.call, peer, false, task.call.block_bytes, idle.tick())) return;
+    }
+  }
+}
+
+void GpuExecutor::await_delivery() const {
+  Backoff backoff{true};
+  for (transport::Delivery delivery; poll_delivery(delivery) != AsyncOp::State::kDone;) backoff.pause();
+}
+
+void GpuExecutor::flush() {
+  Executor::flush();
+  const HomeScope scope{*this};
+  try {
+    launcher_->order().await_all();
+  } catch (...) {
+    throw fail_work(current_error());
+  }
+  await_delivery();
+}
+
+/// The caller is in a control call, so once the collectives have ended no other can start.
+std::uint64_t GpuExecutor::next_in_lanes() {
+  const HomeScope scope{*this};
+  if (!engine()->idle() || !context().settings->graph_order || !launcher_->order().is_clear({&kCollectiveQueue, 1}))
+    return 0;
+  kit::LaneState state{};
+  gpu()->copy(&state, device::pointer_to(loader().blank_call().lane_states), sizeof state);
+  return static_cast<std::uint32_t>(state.collectives + 1);
+}
+
+transport::Links::Usage GpuExecutor::usage() {
+  transport::Links::Usage usage = Executor::usage();
+  usage.device_bytes += loader().memory().total_bytes();
+  usage.host_bytes += pools_.pinned_bytes();
+  return usage;
+}
+
+void GpuExecutor::await_launches() noexcept try {
+  const HomeScope scope{*this};
+  policy_->withdraw();
+  launcher_->order().await_all();
+  const device::RelaxedCapture relaxed;
+  device::check(device::driver().stream_synchronize(launcher_->stream(GpuLauncher::kPolled).stream), "end a transfer");
+} catch (...) {
+  log(TUTTI_LOG_WARN, rank(), "{}", current_error().what());  // A broken context runs nothing any more.
+}
+
+void GpuExecutor::stop() noexcept {
+  if (!launcher_) return;
+  policy_->withdraw();
+  Executor::stop();
+  await_launches();
+  launcher_->budget().forget(&*launcher_);
+  kernel_timer_.reset();
+}
+
+}  // namespace tutti::exec

@@ -1,0 +1,166 @@
+#include "exec/gpu/launcher.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "device/kit/detail/lane.hpp"
+#include "exec/gpu/deferred_free.hpp"
+#include "exec/gpu/staging.hpp"
+
+namespace tutti::exec {
+namespace {
+
+/// The lanes that may have a tile, which are the first. The others end at once.
+std::uint32_t busy_lanes(const Task& task) {
+  const kit::Call& call = task.call;
+  if ((call.flags & (kit::kUneven | kit::kDynamic)) != kit::kUneven) return call.lanes;
+  const std::uint64_t tile = std::min<std::uint64_t>(kit::kSmallestUnevenTile, call.tile_bytes);
+  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>((task.longest_part() + tile - 1) / tile, 1, call.lanes));
+}
+
+}  // namespace
+
+/// What a graph uses lives as long as it does.
+struct GpuLauncher::GraphHold {
+  std::shared_ptr<const void> owner;
+  CallLog* log;
+  std::vector<std::uint64_t> calls;
+  std::vector<std::shared_ptr<const void>> buffers;
+  std::vector<std::shared_ptr<const void>> windows;
+
+  static void release(void* pointer) {
+    const std::unique_ptr<GraphHold> hold{static_cast<GraphHold*>(pointer)};
+    for (const std::uint64_t id : hold->calls) hold->log->forget(id);
+    hold->buffers.clear();
+    for (auto& window : hold->windows) defer_free(std::move(window));
+    defer_free(std::move(hold->owner));
+  }
+};
+
+GpuLauncher::GpuLauncher(const transport::RankContext& context, std::weak_ptr<void> owner, GpuPools& pools,
+                         CallLog& log, const Kernel& generic)
+    : owner_{std::move(owner)},
+      pools_{pools},
+      log_{log},
+      generic_{generic},
+      budget_{BlockBudget::of(context.gpu)},
+      gpu_budget_{block_budget(context.gpu->multiprocessors(), context.settings->gpu_blocks)},
+      order_{context.gpu, context.settings->graph_order} {}
+
+GpuLauncher::GraphHold& GpuLauncher::hold_of(const StreamState& stream) {
+  if (held_capture_ == stream.capture) return *hold_;
+  auto hold = std::make_unique<GraphHold>(GraphHold{owner_.lock(), &log_});
+  device::UserObject object = nullptr;
+  device::check(
+      device::driver().user_object_create(&object, hold.get(), GraphHold::release, 1, device::kNoDestructorSync),
+      "tie memory to a graph");
+  GraphHold* const held = hold.release();
+  if (const device::Result result =
+          device::driver().graph_retain_user_object(stream.graph, object, 1, device::kMoveUserObject);
+      result != device::kSuccess) {
+    device::driver().user_object_release(object, 1);
+    device::throw_driver_error(result, "tie memory to a graph");
+  }
+  held_capture_ = stream.capture;
+  return *(hold_ = held);
+}
+
+EventRef GpuLauncher::launch(std::span<const RankTask> tasks, const StreamState& stream, SharingPolicy& policy) {
+  KernelLaunch launch{tasks, stream.stream, pools_, generic_};
+  try {
+    return launch_in_order(launch, stream, policy);
+  } catch (...) {
+    // Part of the launch may be on the stream, with no event after it.
+    for (const auto& [launcher, task] : tasks) kit::report_stop(task->call);
+    policy.wake();
+    const device::RelaxedCapture relaxed;
+    if (stream.capture == 0) device::driver().stream_synchronize(stream.stream);
+    throw;
+  }
+}
+
+EventRef GpuLauncher::launch_in_order(KernelLaunch& launch, const StreamState& stream, SharingPolicy& policy) {
+  const std::span<const RankTask> tasks = launch.tasks();
+  std::vector<GpuStaging> stagings;
+  std::uint32_t busy = 1;
+  for (const auto& [launcher, task] : tasks) {
+    launcher->join_graph(stream);
+    launcher->order_.before(task->queues(), stream);
+    busy = std::max(busy, busy_lanes(*task));
+  }
+  for (const auto& [launcher, task] : tasks) {
+    if (!task->staged.empty()) stagings.emplace_back(*task, pools_, stream.stream);
+  }
+
+  const Task& first = launch.first();
+  const bool may_wait = first.call.port_count != 0;
+  const auto ranks = static_cast<std::uint32_t>(tasks.size());
+  // A peer may wait for all of one transfer before it posts the next, so the lanes of several must run together.
+  const bool divisible = policy.allows_waves() && (!first.is_transfer() || first.extents.size() == 1);
+  const BlockBudget::Demand demand{tasks.front().launcher, first.is_transfer(), stream,
+                                   busy * ranks,           divisible,           gpu_budget_};
+  const std::uint32_t width = may_wait ? std::max(budget_->take(demand) / ranks, 1U) : busy;
+  width < busy ? run_in_waves(launch, busy, width) : policy.enqueue(launch);
+  for (GpuStaging& staging : stagings) launch.held.push_back(staging.finish(stream.stream));
+
+  EventRef end = pools_.record(stream);
+  if (may_wait) budget_->launched(demand, end);
+  for (const auto& [launcher, task] : tasks) launcher->order_.after(task->queues(), stream, end);
+  keep_for(launch, stream, end);
+  return end;
+}
+
+/// Keeps what a launch uses until it has ended, or for as long as its graph lives.
+void GpuLauncher::keep_for(KernelLaunch& launch, const StreamState& stream, const EventRef& end) {
+  if (stream.capture == 0) {
+    for (auto& thing : launch.held) pools_.hold_until(end, std::move(thing));
+    return;
+  }
+  auto& buffers = hold_of(stream).buffers;
+  buffers.insert(buffers.end(), launch.held.begin(), launch.held.end());
+  for (const auto& [launcher, task] : launch.tasks()) {
+    GraphHold& hold = launcher->hold_of(stream);
+    launcher->log_.keep(task->record);
+    hold.calls.push_back(task->record.id);
+    hold.windows.insert(hold.windows.end(), task->windows.begin(), task->windows.end());
+  }
+}
+
+/// Runs the lanes in rising order, at most `width` at a time. A lane deals only with the same lane of its peers, so
+/// they need not know: whatever their own waves are, the lowest lane that has not ended is running on every rank.
+///
+/// A kernel's lane is its block's number. So each later wave resumes the call, with the lanes before it marked as
+/// ended and all cursors at the start. A window that slides over a run of ones and then zeros says just that.
+void GpuLauncher::run_in_waves(KernelLaunch& launch, std::uint32_t busy, std::uint32_t width) {
+  const std::uint32_t lanes = launch.first().call.lanes;
+  std::uint64_t zeros = 0;
+  for (const auto& [launcher, task] : launch.tasks()) zeros = std::max(zeros, kit::resume_bytes(task->call));
+  const PinnedBuffer buffer = pools_.pinned((std::size_t{8} * lanes) + zeros);
+  launch.held.push_back(buffer);
+  std::uint64_t* const first_zero = std::fill_n(kit::at<std::uint64_t>(device::address_of(buffer.get())), lanes, 1);
+  std::memset(first_zero, 0, zeros);
+
+  const std::uint32_t waves = (busy + width - 1) / width;
+  for (std::uint32_t wave = 0; wave < waves; ++wave) {
+    for (const auto& [launcher, task] : launch.tasks())
+      task->call.resume = device::address_of(first_zero - (busy * wave / waves));
+    launch.run(wave + 1 == waves ? lanes : busy * (wave + 1) / waves, wave == 0 ? 0U : kit::kResumes);
+  }
+}
+
+PinnedBuffer GpuLauncher::make_resumable(Task& task) {
+  PinnedBuffer buffer = pools_.pinned(kit::resume_bytes(task.call));
+  task.call.resume = device::address_of(std::memset(buffer.get(), 0, std::size_t{8} * task.call.lanes));
+  return buffer;
+}
+
+EventRef GpuLauncher::launch_phase(Task& task, std::uint32_t phase) {
+  const RankTask alone{this, &task};
+  KernelLaunch launch{{&alone, 1}, stream(kPolled).stream, pools_, generic_};
+  launch.run(task.call.lanes, phase);
+  EventRef end = pools_.record(stream(kPolled));
+  keep_for(launch, stream(kPolled), end);
+  return end;
+}
+
+}  // namespace tutti::exec

@@ -1,0 +1,162 @@
+#include "exec/host/host_executor.hpp"
+
+#include <cstring>
+#include <utility>
+
+namespace tutti::exec {
+namespace {
+
+using State = AsyncOp::State;
+
+/// One task on the CPU, with the copies to and from GPU memory around it.
+class HostRun {
+ public:
+  HostRun(HostExecutor& executor, Task& task, HostWorker& worker) : executor_{executor}, task_{task}, worker_{worker} {}
+  HostRun(const HostRun&) = delete;
+  HostRun& operator=(const HostRun&) = delete;
+  ~HostRun() { worker_.end(); }
+
+  [[nodiscard]] State poll() {
+    if (!computed_) {
+      if (const State state = compute(); state != State::kDone) return state;
+      computed_ = true;
+    }
+    if (proxy_ != nullptr && executor_.poll_delivery(delivery_) != State::kDone) return State::kWaiting;
+    if (!task_.staged.empty()) stage_out();
+    return State::kDone;
+  }
+
+ private:
+  [[nodiscard]] State compute() {
+    if (!started_) {
+      if (!task_.staged.empty()) stage_in();
+      proxy_ = executor_.loader().links().proxy();
+      worker_.start(task_.call, task_.extents.data(), task_.program->words.data(), task_.own_steps, proxy_);
+      started_ = true;
+    }
+    if (proxy_ != nullptr && kit::aborted(task_.call) && !std::exchange(drained_, true)) proxy_->drain_arrived();
+    const kit::Outcome outcome = worker_.poll();
+    if (outcome == kit::Outcome::kDone) return State::kDone;
+    if (outcome == kit::Outcome::kFailed) throw executor_.monitor().stop_reason();
+    const bool carried = proxy_ != nullptr && proxy_->progress();
+    return carried || outcome == kit::Outcome::kProgressed ? State::kBusy : State::kWaiting;
+  }
+
+  void stage_in() try {
+    for (const StagedRange& range : task_.staged) {
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+      std::byte* staging = stagings_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(range.bytes)).get();
+      task_.redirect(range, device::address_of(staging));
+      if (task_.fills(range)) executor_.copy(range, staging, device::pointer_to(range.address));
+    }
+  } catch (...) {
+    executor_.monitor().fail_with_current();
+  }
+
+  void stage_out() try {
+    for (std::size_t i = 0; i < stagings_.size(); ++i) {
+      const StagedRange& range = task_.staged[i];
+      if (range.buffer == TUTTI_OPERAND_OUTPUT)
+        executor_.copy(range, device::pointer_to(range.address), stagings_[i].get());
+    }
+  } catch (...) {
+    executor_.monitor().fail_with_current();
+  }
+
+  HostExecutor& executor_;
+  Task& task_;
+  HostWorker& worker_;
+  transport::Proxy* proxy_ = nullptr;
+  transport::Delivery delivery_;
+  bool started_ = false;
+  bool computed_ = false;
+  bool drained_ = false;
+  std::vector<std::unique_ptr<std::byte[]>> stagings_;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
+};
+
+class HostOp final : public AsyncOp {
+ public:
+  HostOp(HostExecutor& executor, Task task) : task_{std::move(task)}, run_{executor, task_, worker_} {}
+  State poll() override { return run_.poll(); }
+
+ private:
+  Task task_;
+  HostWorker worker_;
+  HostRun run_;
+};
+
+class HostOps final : public RankOps {
+ public:
+  HostOps(HostExecutor& owner, bool holds_transfers) : RankOps{owner, holds_transfers}, host_{owner} {}
+
+  void check() override {
+    examine_streams();
+    if (capture() != 0)
+      fail(TUTTI_ERROR_UNSUPPORTED, "a host rank's call cannot be captured; give the rank a GPU as its home");
+    for (const device::StreamState& stream : streams)
+      device::check(device::driver().stream_synchronize(stream.stream), "wait for the call's stream");
+  }
+
+  void start() override {
+    for (Task& task : collectives) add_op(kCollectiveQueue, std::make_unique<HostOp>(host_, std::move(enter(task))));
+    host_.loader().connect_transfers(transfers);
+    start_each_queue([&](CallQueue queue, std::span<const Transfer> run) {
+      Task task = host_.loader().transfer_task(run);
+      add_op(queue, std::make_unique<HostOp>(host_, std::move(enter(task))));
+    });
+    // Nothing can hold a stream back for the CPU, so the caller is held instead.
+    if (!streams.empty()) group->holds_caller = true;
+  }
+
+ private:
+  HostExecutor& host_;
+};
+
+}  // namespace
+
+void HostExecutor::start(const Geometry& geometry) {
+  make_loader(geometry);
+  const auto next_in_lanes = [this]() -> std::uint64_t {
+    if (!engine()->idle()) return 0;
+    return static_cast<std::uint32_t>(kit::at<kit::LaneState>(loader().blank_call().lane_states)->collectives + 1);
+  };
+  monitor().start(next_in_lanes, {});
+}
+
+void HostExecutor::admit(Task& task, std::uint32_t /*wires*/, std::uint64_t bytes) const {
+  // Longer buffers would push the links' slots out of a core's share of a server's last cache.
+  constexpr std::uint64_t kStreamingBytes = std::uint64_t{12} << 20U;
+  if (bytes > kStreamingBytes) task.call.flags |= kit::kStreaming;
+}
+
+void HostExecutor::run(Task& task, GivenStream /*stream*/) {
+  enter(task);
+  engine()->drain(kCollectiveQueue);
+  HostRun run{*this, task, worker_};
+  Backoff backoff{engine()->crowded()};
+  for (State state = run.poll(); state != State::kDone; state = run.poll())
+    state == State::kBusy ? backoff.reset() : backoff.pause();
+}
+
+std::unique_ptr<RankOps> HostExecutor::make_ops(bool of_transfers) {
+  return std::make_unique<HostOps>(*this, of_transfers);
+}
+
+void HostExecutor::copy(const StagedRange& range, void* to, const void* from) {
+  if (range.gpu < 0) {
+    std::memcpy(to, from, range.bytes);
+    return;
+  }
+  std::unique_lock lock{gpus_mutex_};
+  std::shared_ptr<device::Gpu>& gpu = gpus_[range.gpu];
+  if (gpu == nullptr) gpu = device::Gpu::open(range.gpu, *context().settings);
+  lock.unlock();
+  const device::ContextScope scope{gpu->context()};
+  const device::RelaxedCapture relaxed;
+  // The default stream may still be filling the buffer.
+  if (device::can_use_default_stream())
+    device::check(device::driver().stream_synchronize(nullptr), "wait for the default stream");
+  gpu->copy(to, from, range.bytes);
+}
+
+}  // namespace tutti::exec

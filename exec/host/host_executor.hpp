@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "exec/executor.hpp"
+#include "exec/host/worker.hpp"
+
+namespace tutti::exec {
+
+/// Runs a host rank's tasks on the calling thread, or on whichever thread drives its progress engine.
+class HostExecutor final : public Executor {
+ public:
+  explicit HostExecutor(const transport::RankContext& context) : Executor{context, std::make_shared<kit::Status>()} {}
+
+  void start(const Geometry& geometry) override;
+  void admit(Task& task, std::uint32_t wires, std::uint64_t bytes) const override;
+  [[nodiscard]] bool runs_alone(GivenStream stream) const override { return !stream; }
+  void run(Task& task, GivenStream stream) override;
+  [[nodiscard]] std::unique_ptr<RankOps> make_ops(bool of_transfers) override;
+
+  /// Copies a staged range to or from its staging buffer. Thread-safe.
+  void copy(const StagedRange& range, void* to, const void* from);
+
+ private:
+  HostWorker worker_;  ///< Of the short path.
+  std::mutex gpus_mutex_;
+  std::map<int, std::shared_ptr<device::Gpu>> gpus_;  ///< Those whose memory the rank has been given.
+};
+
+}  // namespace tutti::exec

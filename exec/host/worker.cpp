@@ -1,0 +1,220 @@
+#include "exec/host/worker.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "exec/host/fold.hpp"
+
+namespace tutti::exec {
+
+using kit::Outcome;
+
+void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
+                       const tutti_module_t* module, transport::UserBufferService* network) {
+  module_ = module;
+  const std::size_t channels = std::size_t{call.lanes} * call.channel_count;
+  cursors_.assign(channels, {});
+  stages_.assign(channels, kit::kUnprepared);
+  if (spans_.size() < channels) spans_.resize(channels);
+  // A call that ends leaves no operand waiting, so they need no clearing.
+  if (const std::size_t operand_states = std::size_t{call.lanes} * call.column_count;
+      operand_states_.size() < operand_states)
+    operand_states_.resize(operand_states);
+  if (accesses_.size() < call.column_count) accesses_.resize(call.column_count);
+  lane_.point_at(&call, program);
+  lane_.extents = extents;
+  const kit::LaneState& first = *kit::at<kit::LaneState>(call.lane_states);
+  sequence_ = (call.flags & kit::kTransfer) != 0 ? 0 : static_cast<std::uint32_t>(first.collectives) + 1;
+  ok_ = kit::load_acquire(call.status + offsetof(kit::Status, stopped)) == 0;
+  idle_.reset();
+  wait_ = {};
+  if ((call.flags & kit::kDynamic) != 0 && ok_) {
+    dynamic_extents_.resize(std::size_t{2} * call.rank_count);
+    for (std::uint32_t i = 0; i < dynamic_extents_.size(); ++i) dynamic_extents_[i] = kit::read_dynamic_extent(call, i);
+    ok_ = kit::settle_dynamic_extents(call, dynamic_extents_.data(), true);
+    lane_.extents = dynamic_extents_.data();
+  }
+  running_ = true;
+  // A module's own steps need not put the buffers' bytes on the wire.
+  user_buffers_.start(ok_ && module == nullptr ? network : nullptr, lane_);
+  for (std::uint32_t index = 0; user_buffers_.active() && index < call.lanes; ++index) {
+    enter_lane(index);
+    for (const kit::Channel& channel : std::span{lane_.channels, call.channel_count})
+      user_buffers_.expect(lane_, channel, {});
+  }
+}
+
+void HostWorker::enter_lane(std::uint32_t index) {
+  lane_.index = index;
+  lane_.sequence = index == 0 ? sequence_ : 0;
+  lane_operands_ = operand_states_.data() + (std::size_t{index} * lane_.call->column_count);
+  first_channel_ = std::size_t{index} * lane_.call->channel_count;
+}
+
+/// Runs a channel's next step if it is ready. kProgressed means that it ran.
+Outcome HostWorker::step(std::uint32_t which) {
+  const kit::Channel& channel = lane_.channels[which];
+  kit::ChannelStage& stage = stages_[first_channel_ + which];
+  kit::Cursor& cursor = cursors_[first_channel_ + which];
+  kit::TileSpan& span = spans_[first_channel_ + which];
+  if (stage == kit::kUnprepared && !lane_.find_step(channel, cursor, span)) stage = kit::kEnded;
+  if (stage == kit::kEnded) return Outcome::kDone;
+
+  const kit::Step& step = lane_.steps[channel.first_step + cursor.step];
+  const std::span operand_states{lane_operands_ + channel.first_column, step.operand_count};
+  bool ready = true;
+  for (std::uint32_t i = 0; i < operand_states.size(); ++i) {
+    if (stage == kit::kUnprepared) operand_states[i] = lane_.prepare(step, i, span, cursor);
+    const Outcome outcome =
+        operand_states[i].watched == 0 ? Outcome::kProgressed : lane_.poll(operand_states[i], operand_states[i]);
+    if (outcome == Outcome::kFailed) {
+      lane_.report_mismatch(operand_states[i]);
+      return outcome;
+    }
+    ready = ready && outcome == Outcome::kProgressed;
+    accesses_[i] = operand_states[i].access;
+  }
+  ready = ready && (!user_buffers_.active() || !user_buffers_.holds_back(lane_, step, operand_states, span.bytes));
+  stage = ready ? kit::kUnprepared : kit::kPrepared;
+  if (!ready) return Outcome::kBlocked;
+
+  if (!std::all_of(operand_states.begin(), operand_states.end(), decltype(lane_)::claim)) return Outcome::kFailed;
+  if (step.lends == 0 && span.bytes != 0 && !move(span, step, operand_states)) return Outcome::kFailed;
+  for (const kit::OperandState& pending : operand_states) {
+    const kit::Signal signal = lane_.commit(pending);
+    if (signal.role == kit::kNoLink) continue;
+    lane_.send(signal, true);
+    lane_.wake_peer(signal);
+  }
+  decltype(lane_)::pass_step(channel, step.lends != 0, cursor);
+  if (user_buffers_.active()) user_buffers_.expect(lane_, channel, cursor);
+  return Outcome::kProgressed;
+}
+
+Outcome HostWorker::poll() {
+  if (!ok_) return give_up();
+  const kit::Call& call = *lane_.call;
+  std::uint32_t open_lane = call.lanes;
+  bool progressed = user_buffers_.active() && user_buffers_.collect();
+  for (std::uint32_t index = 0; index < call.lanes; ++index) {
+    enter_lane(index);
+    for (std::uint32_t which = 0; which < call.channel_count; ++which) {
+      const Outcome outcome = step(which);
+      if (outcome == Outcome::kFailed) return give_up();
+      progressed = progressed || outcome == Outcome::kProgressed;
+      if (cursors_[first_channel_ + which].message != lane_.channels[which].messages)
+        open_lane = std::min(open_lane, index);
+    }
+  }
+  if (open_lane == call.lanes && user_buffers_.awaited() == nullptr) {
+    if (sequence_ != 0) kit::at<kit::LaneState>(call.lane_states)->collectives = sequence_;
+    running_ = false;
+    return Outcome::kDone;
+  }
+  if (progressed) {
+    idle_.reset();
+    wait_ = {};
+    return Outcome::kProgressed;
+  }
+  return keep_waiting(open_lane) ? Outcome::kBlocked : give_up();
+}
+
+bool HostWorker::keep_waiting(std::uint32_t open_lane) {
+  const std::uint64_t idle = idle_.tick();
+  if (idle == 0) return true;
+  // A loan that stays out means a stalled network or peer, which explains any other wait too.
+  const kit::OperandState* loan = user_buffers_.awaited();
+  enter_lane(loan != nullptr ? 0 : open_lane);
+  return loan != nullptr ? lane_.keep_waiting(loan, 1, idle, wait_)
+                         : lane_.keep_waiting(lane_operands_, lane_.call->column_count, idle, wait_);
+}
+
+void HostWorker::end() {
+  if (running_) give_up();  // An exception has ended the call.
+  user_buffers_.end();
+}
+
+Outcome HostWorker::give_up() {
+  kit::report_stop(*lane_.call);
+  // A peer in this process cannot have died or stopped alone, so it is only slow, and will return its loan.
+  const bool same_process = lane_.call->buffers[0].stride == 0;
+  const std::uint64_t wait = std::max(kit::kRevokeNanoseconds, same_process ? lane_.call->timeout_nanoseconds : 0);
+  idle_.reset();
+  for (std::uint32_t index = 0; ok_ && index < lane_.call->lanes; ++index) {
+    enter_lane(index);
+    for (Backoff backoff{true}; !lane_.revoke_loans() && idle_.tick() < wait;) backoff.pause();
+    lane_.report_open_loans();
+  }
+  running_ = false;
+  ok_ = false;
+  return Outcome::kFailed;
+}
+
+bool HostWorker::move(const kit::TileSpan& span, const kit::Step& step,
+                      std::span<const kit::OperandState> operand_states) {
+  if ((step.wires & kit::kFlagged) != 0) return move_lines(span, step);
+  if (module_ != nullptr) {
+    run_own_step(span, step);
+  } else if (user_buffers_.active() && span.bytes >= UserBuffers::kShortest) {
+    user_buffers_.move(lane_, step, operand_states, span.bytes);
+  } else {
+    fold_on_host(*lane_.call, step, &lane_.operands[step.first_operand], accesses_.data(), span.bytes);
+  }
+  return true;
+}
+
+/// Unpacks flagged sources, folds as usual, and packs flagged destinations.
+bool HostWorker::move_lines(const kit::TileSpan& span, const kit::Step& step) {
+  const std::size_t words = (span.bytes + 7) / 8;
+  const kit::Access* accesses = accesses_.data();
+  plain_accesses_.assign(accesses, accesses + step.operand_count);
+  if (unpacked_.size() < words * (step.source_count + 1)) unpacked_.resize(words * (step.source_count + 1));
+  std::uint64_t* result = &unpacked_[words * step.source_count];
+  for (std::uint32_t i = 0; i < step.operand_count; ++i) {
+    if (accesses[i].flag == 0) continue;
+    std::uint64_t* plain = i < step.source_count ? &unpacked_[words * i] : result;
+    plain_accesses_[i].address = reinterpret_cast<std::uint64_t>(plain);
+    for (std::size_t word = 0; i < step.source_count && word < words;) {
+      const kit::Line line = kit::load_line(accesses[i].address + (word * sizeof(kit::Line)));
+      if (line.flag == accesses[i].flag) {
+        plain[word++] = line.value;
+      } else if (kit::aborted(*lane_.call)) {
+        return false;
+      }
+    }
+  }
+  fold_on_host(*lane_.call, step, &lane_.operands[step.first_operand], plain_accesses_.data(), span.bytes);
+  for (std::uint32_t i = step.source_count; i < step.operand_count; ++i) {
+    for (std::size_t word = 0; accesses[i].flag != 0 && word < words; ++word) {
+      kit::store_line(accesses[i].address + (word * sizeof(kit::Line)), {result[word], accesses[i].flag});
+    }
+  }
+  return true;
+}
+
+void HostWorker::run_own_step(const kit::TileSpan& span, const kit::Step& step) {
+  const kit::Call& call = *lane_.call;
+  own_operands_.clear();
+  for (std::uint32_t i = 0; i < step.operand_count; ++i) {
+    const kit::Operand& operand = lane_.operands[step.first_operand + i];
+    own_operands_.push_back({kit::at<void>(accesses_[i].address), operand.kind, operand.weight});
+  }
+  std::array<void*, TUTTI_MAX_OPERANDS> extras{};
+  for (std::size_t i = 0; i < extras.size(); ++i) extras[i] = kit::at<void>(call.operands[i]);
+  const tutti_host_step_t own{.struct_size = sizeof own,
+                              .variant = call.variant,
+                              .dtype = call.dtype,
+                              .op = call.op,
+                              .source_count = step.source_count,
+                              .destination_count = step.operand_count - step.source_count,
+                              .sources = own_operands_.data(),
+                              .destinations = &own_operands_[step.source_count],
+                              .first = span.first / call.element_bytes,
+                              .count = span.bytes / call.element_bytes,
+                              .arguments = call.arguments,
+                              .operands = extras.data(),
+                              .home_state = kit::at<void>(call.home_state)};
+  module_->host_step(module_->user_data, &own);
+}
+
+}  // namespace tutti::exec

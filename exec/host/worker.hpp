@@ -1,0 +1,62 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "device/kit/detail/lane.hpp"
+#include "exec/host/user_buffers.hpp"
+#include "exec/progress/backoff.hpp"
+
+namespace tutti::exec {
+
+/// Runs all lanes of one rank's call on the calling thread, through the protocol code that the kernels use. It keeps
+/// its memory from call to call.
+class HostWorker {
+ public:
+  /// The arguments must stay in place until the call ends. `module` runs the steps of an own-steps variant.
+  /// With a `network`, long tiles go round the queues of the links that it carries.
+  void start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
+             const tutti_module_t* module = nullptr, transport::UserBufferService* network = nullptr);
+  /// Must follow start(), however the call went, before its buffers go back to the caller.
+  void end();
+  /// Does what can be done without waiting. kProgressed means that it got on, and is not done.
+  [[nodiscard]] kit::Outcome poll();
+  /// All lanes' cursors: everything that a later start() of the same call needs in order to resume.
+  [[nodiscard]] std::span<kit::Cursor> cursors() { return cursors_; }
+
+ private:
+  void enter_lane(std::uint32_t index);
+  [[nodiscard]] kit::Outcome step(std::uint32_t which);
+  [[nodiscard]] bool move(const kit::TileSpan& span, const kit::Step& step,
+                          std::span<const kit::OperandState> operand_states);
+  [[nodiscard]] bool move_lines(const kit::TileSpan& span, const kit::Step& step);
+  void run_own_step(const kit::TileSpan& span, const kit::Step& step);
+  [[nodiscard]] bool keep_waiting(std::uint32_t open_lane);
+  kit::Outcome give_up();
+
+  kit::Lane<kit::kAllWires> lane_{};
+  const tutti_module_t* module_ = nullptr;
+  std::uint32_t sequence_ = 0;
+  bool ok_ = true;
+  bool running_ = false;
+  UserBuffers user_buffers_;
+  IdleTimer idle_;
+  kit::WaitState wait_{};
+  std::size_t first_channel_ = 0;  ///< Of the lane that was entered.
+  kit::OperandState* lane_operands_ = nullptr;
+  std::vector<kit::Cursor> cursors_;
+  std::vector<kit::ChannelStage> stages_;
+  std::vector<kit::TileSpan> spans_;
+  std::vector<kit::OperandState> operand_states_;
+  std::vector<kit::Access> accesses_;
+  std::vector<kit::Extent> dynamic_extents_;
+  std::vector<kit::Access> plain_accesses_;
+  std::vector<std::uint64_t> unpacked_;
+  std::vector<tutti_host_operand_t> own_operands_;
+};
+
+}  // namespace tutti::exec

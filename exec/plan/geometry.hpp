@@ -1,0 +1,53 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <cstdint>
+
+namespace tutti::exec {
+
+/// Links of different families never share memory.
+enum class Family : std::uint8_t { kNarrow, kWide, kFlagged, kPull, kPush, kTransfer, kCheck };
+
+/// How one call is cut up; the same on all ranks.
+struct Cut {
+  std::uint32_t lanes = 1;       ///< Copies of the plan that run side by side: blocks, on a GPU.
+  std::uint32_t tile_bytes = 0;  ///< Where blocks differ in length, the most.
+  std::uint64_t part_bytes = 0;
+  std::uint64_t tiles = 1;  ///< In a lane.
+};
+
+/// The size of a link: a queue of `depth` slots for each lane.
+struct QueueSize {
+  std::uint32_t lanes;
+  std::uint32_t depth;
+  std::uint32_t payload_bytes;  ///< Of a slot.
+};
+
+/// The sizes of a communicator's links and tiles: a pure function of agreed facts.
+class Geometry {
+ public:
+  static constexpr std::uint32_t kLargestTile = 2U << 20U;
+
+  struct Facts {
+    std::uint32_t ranks = 1;
+    std::uint32_t lanes = 1;
+    std::uint32_t quick_lanes = 1;  ///< So few that each has a multiprocessor to itself.
+    std::uint32_t transfer_lanes = 1;
+    bool on_gpu = false;       ///< Some rank is.
+    bool time_sliced = false;  ///< Some ranks take turns on a GPU.
+    bool networked = false;
+  };
+  explicit Geometry(const Facts& facts) : facts_{facts} {}
+
+  [[nodiscard]] std::uint32_t lanes() const { return facts_.lanes; }
+  [[nodiscard]] QueueSize queue(Family family) const;
+  [[nodiscard]] static Family family(const tutti_shape_t& shape, tutti_wire wire);
+  /// `shape` has its defaults filled in. `tile_bytes` is 0 if a granule does not fit a slot.
+  [[nodiscard]] Cut cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven) const;
+
+ private:
+  Facts facts_;
+};
+
+}  // namespace tutti::exec

@@ -1,1 +1,0 @@
-library_sources += files('builder.cpp', 'job.cpp', 'races.cpp', 'results.cpp', 'schedule.cpp', 'verifier.cpp')

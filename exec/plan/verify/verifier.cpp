@@ -1,0 +1,48 @@
+#include "exec/plan/verify/verifier.hpp"
+
+#include <algorithm>
+
+namespace tutti::exec {
+namespace {
+
+void check_max_links(const GlobalPlan& plans) {
+  const std::uint32_t stated = plans.recipe().shape.max_links;
+  const LinkCount& most = plans.most_links();
+  if (stated == 0 || most.links <= stated) return;
+  plans.reject("a wrong shape", fmt::format("rank {} receives on more than `max_links` = {} {} links", most.rank,
+                                            stated, kWireNames.at(most.wire)));
+}
+
+std::uint32_t most_messages(const GlobalPlan& plans) {
+  std::vector<std::uint32_t> sent(static_cast<std::size_t>(plans.ranks()));
+  std::vector<std::uint32_t> received(sent.size());
+  std::uint32_t most = 0;
+  for (StepId id = 0; id < plans.steps().size(); ++id) {
+    const std::int32_t rank = plans.steps()[id].rank;
+    for (const GlobalOperand& to : plans.destinations(id)) {
+      if (!is_link(to) || to.index == rank) continue;
+      most = std::max({most, ++sent[static_cast<std::size_t>(rank)], ++received[static_cast<std::size_t>(to.index)]});
+    }
+  }
+  return most;
+}
+
+}  // namespace
+
+PlanFindings verify_plans(const PlanRecipe& recipe, const VerifierOptions& options) {
+  const GlobalPlan plans{recipe, options.most_operands};
+  if (options.check_max_links) check_max_links(plans);
+  const std::vector<StepId> order = schedule(plans);
+  SearchBudget races{options.most_visits};
+  SearchBudget results{options.most_visits};
+  // A barrier has no elements, so it cannot race, and may hear from a rank twice and in any order.
+  const bool barrier = recipe.pattern == &kBarrier;
+  if (!barrier) check_races(plans, order, races);
+  // Without a root, a right result means that links lead from every rank to every other, as signatures need.
+  if (options.results != ResultCheck::kNone) {
+    check_results(plans, order, barrier ? ResultCheck::kDataFlow : options.results, results);
+  }
+  return {most_messages(plans), !races.exhausted() && !results.exhausted()};
+}
+
+}  // namespace tutti::exec

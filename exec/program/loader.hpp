@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "exec/program/ports.hpp"
+#include "exec/program/task.hpp"
+
+namespace tutti::exec {
+
+/// Makes one rank's plans and transfers ready to run. It owns what programs point to: the links, their counters and
+/// the rank's working memory. Only the communicator's caller adds to them.
+class ProgramLoader {
+ public:
+  /// It is collective, as transport::Links is, and gives the control plane handlers: see Executor::close().
+  ProgramLoader(const transport::RankContext& context, const Geometry& geometry, const kit::Status& status);
+
+  /// The fields that all the rank's calls share.
+  [[nodiscard]] const kit::Call& blank_call() const { return blank_call_; }
+  /// Connects the links, and stores the program in the home's memory.
+  [[nodiscard]] std::shared_ptr<const Program> load(const ProgramBuilder& builder);
+  /// One task for all of `transfers`, which are sorted by their queues. It has no kernel yet.
+  [[nodiscard]] Task transfer_task(std::span<const Transfer> transfers);
+  /// Connects the links of many transfers side by side.
+  void connect_transfers(std::span<const Transfer> transfers);
+
+  [[nodiscard]] const Geometry& geometry() const { return geometry_; }
+  [[nodiscard]] HomeMemory& memory() { return memory_; }
+  [[nodiscard]] transport::Links& links() { return links_; }
+  [[nodiscard]] Ports& ports() { return ports_; }
+
+ private:
+  const device::Gpu* gpu_;
+  const device::Driver* driver_;
+  std::int32_t rank_;
+  Geometry geometry_;
+  HomeMemory memory_;
+  kit::Call blank_call_;
+  Ports ports_{geometry_, links_, memory_};
+  transport::Links links_;  // Last, so that nothing throws once it has handlers.
+};
+
+}  // namespace tutti::exec

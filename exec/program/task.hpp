@@ -1,0 +1,93 @@
+#pragma once
+
+#include <tutti/module.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "device/driver.hpp"
+#include "device/kit/layout.hpp"
+#include "exec/diagnose/call_log.hpp"
+#include "exec/program/program.hpp"
+
+namespace tutti::exec {
+
+namespace v1 {
+struct Tables;
+}
+
+struct Kernel {
+  device::Function function = nullptr;
+  const char* entry = "";
+  bool starts_early = false;              ///< It waits for the stream's previous kernel by itself.
+  bool is_v1 = false;                     ///< It was compiled for kernel ABI 1.
+  const v1::Tables* v1_tables = nullptr;  ///< Of the task's program, if that is a collective's.
+};
+
+/// Bytes of the caller's that a task reads or writes, and that its home cannot or must not use where they are.
+struct StagedRange {
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+  std::uint32_t buffer = 0;  ///< TUTTI_OPERAND_INPUT or _OUTPUT.
+  std::int32_t extent = -1;  ///< Its index among all extents, or -1 for the whole buffer.
+  std::int32_t gpu = -1;     ///< The GPU whose memory it is, or -1 for the host's.
+};
+
+/// The stream that a call brought, if any.
+using GivenStream = std::optional<device::Stream>;
+
+/// Names calls that run one after another: a rank's collectives, or its transfers with one peer in one direction.
+using CallQueue = std::uint64_t;
+inline constexpr CallQueue kCollectiveQueue = 0;
+
+/// One rank's part in a collective or in a set of transfers, ready to run.
+struct Task {
+  kit::Call call{};
+  std::vector<kit::Extent> extents;
+  std::shared_ptr<const Program> program;
+  Kernel kernel;
+  const tutti_module_t* own_steps = nullptr;
+  std::uint32_t hops = 1;  ///< On its longest chain of dependent steps.
+  CallRecord record;
+  std::vector<StagedRange> staged;
+  std::array<std::shared_ptr<const void>, 2> windows;
+  std::vector<CallQueue> transfer_queues;
+
+  [[nodiscard]] std::span<const CallQueue> queues() const {
+    return is_transfer() ? std::span{transfer_queues} : std::span{&kCollectiveQueue, 1};
+  }
+  [[nodiscard]] bool is_transfer() const { return (call.flags & kit::kTransfer) != 0; }
+  [[nodiscard]] std::uint64_t longest_part() const {
+    std::uint64_t longest = call.part_bytes;
+    for (const kit::Extent& extent : extents) longest = std::max(longest, extent.bytes);
+    return longest;
+  }
+  /// Whether the range must be copied to its staging buffer before the task runs.
+  [[nodiscard]] bool fills(const StagedRange& range) const {
+    return range.buffer == TUTTI_OPERAND_INPUT || (call.flags & kit::kDynamic) != 0;
+  }
+  /// Makes the task use `staging` for the range. Extents of a staged buffer are absolute, so they can move alone.
+  void redirect(const StagedRange& range, std::uint64_t staging) {
+    (range.extent < 0 ? call.buffers[range.buffer].base : extents[range.extent].offset) = staging;
+  }
+};
+
+/// A send or a receive.
+struct Transfer {
+  std::int32_t peer = 0;
+  bool sends = false;
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+
+  /// Sends to self and their receives share a queue.
+  [[nodiscard]] CallQueue queue(std::int32_t own_rank) const {
+    return 1 + (static_cast<CallQueue>(peer) * 2) + (sends && peer != own_rank ? 1 : 0);
+  }
+};
+
+}  // namespace tutti::exec

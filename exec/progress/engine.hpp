@@ -1,0 +1,110 @@
+#pragma once
+
+#include <tutti/tutti.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "base/error.hpp"
+
+namespace tutti::exec {
+
+class ProgressEngine;
+
+/// The outcome of a request: ready when all its operations have ended.
+class Completion {
+ public:
+  /// It starts with one hold, the submitter's, so that it cannot end while operations are still being added.
+  void hold() { ++open_; }
+  void release(const std::optional<Error>& error = {});
+  void driven_by(const std::shared_ptr<ProgressEngine>& engine);
+
+  [[nodiscard]] bool ended() const { return ended_.load(std::memory_order_acquire); }
+  /// Helps its engines along, and throws its first error.
+  void wait();
+  /// Valid once it has ended.
+  [[nodiscard]] const std::optional<Error>& error() const { return error_; }
+  void notify(tutti_notify_fn callback, void* user_data);
+
+ private:
+  std::atomic<std::uint32_t> open_ = 1;
+  std::atomic<bool> ended_ = false;
+  std::mutex mutex_;
+  bool closed_ = false;
+  std::optional<Error> error_;
+  tutti_notify_fn callback_ = nullptr;
+  void* user_data_ = nullptr;
+  std::vector<std::shared_ptr<ProgressEngine>> engines_;
+};
+
+/// Work that a CPU thread advances by polling.
+class AsyncOp {
+ public:
+  enum class State : std::uint8_t { kWaiting, kBusy, kDone };
+  /// Throws to fail. It must end soon after its communicator has failed.
+  [[nodiscard]] virtual State poll() = 0;
+  virtual ~AsyncOp() = default;
+};
+
+/// Runs a rank's operations: those of one queue in order, and the queues side by side. Whoever waits for an operation
+/// runs them, and a progress thread does if asked to. Thread-safe.
+class ProgressEngine {
+ public:
+  /// `prepare_thread` runs first on the progress thread. `on_error` hears what an operation threw, before the next one
+  /// starts, and returns what its request is told; it must not throw.
+  ProgressEngine(bool crowded, std::function<void()> prepare_thread, std::function<Error(const Error&)> on_error);
+  ProgressEngine(const ProgressEngine&) = delete;
+  ProgressEngine& operator=(const ProgressEngine&) = delete;
+  ~ProgressEngine();
+
+  /// A key that no other queue has.
+  [[nodiscard]] std::uint64_t new_queue() { return ++queue_count_ | std::uint64_t{1} << 63U; }
+  void add(std::uint64_t queue, std::unique_ptr<AsyncOp> op, std::shared_ptr<Completion> completion);
+  /// Makes the operations progress with nobody waiting.
+  void run_in_background();
+  /// Polls the head of each queue, unless another thread is at it. Returns whether any got on. It allocates
+  /// nothing itself, so it cannot lose an operation.
+  bool advance();
+  void drain(std::uint64_t queue);
+  void drain_all();
+  /// Drains the operations, and ends the thread.
+  void stop();
+
+  [[nodiscard]] bool idle() const { return op_count_.load(std::memory_order_acquire) == 0; }
+  [[nodiscard]] bool crowded() const { return crowded_; }
+
+ private:
+  struct Entry {
+    std::unique_ptr<AsyncOp> op;
+    std::shared_ptr<Completion> completion;
+  };
+  void serve();
+
+  bool crowded_;
+  std::function<void()> prepare_thread_;
+  std::function<Error(const Error&)> on_error_;
+  std::atomic<std::uint64_t> queue_count_ = 0;
+  std::atomic<std::size_t> op_count_ = 0;
+
+  std::mutex run_mutex_;  // Held while polling, so that adding never waits for an operation.
+  std::map<std::uint64_t, std::list<Entry>> queues_;
+
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::list<Entry>> added_;
+  std::map<std::uint64_t, std::size_t> lengths_;
+  std::condition_variable wake_;
+  bool wanted_ = false;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tutti::exec
