@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/settings.hpp"
+#include "device/driver_constants.hpp"
 
 /// The CUDA driver behind one table. The types restate its binary interface, so that no toolkit is needed.
 namespace tutti::device {
@@ -26,23 +27,19 @@ using Uuid = std::array<std::uint8_t, 16>;
 using EdgeData = std::array<std::uint8_t, 8>;
 using HostFunction = void (*)(void*);
 
-inline constexpr Result kSuccess = 0;
-inline constexpr Result kOutOfMemory = 2;
-inline constexpr Result kNotReady = 600;
-
 struct AllocationProperties {
-  int type = 1;           // Pinned.
-  int handle_types = 1;   // POSIX file descriptor.
-  int location_type = 1;  // Device.
+  int type = kPinnedAllocation;
+  int handle_types = kDescriptorHandle;
+  int location_type = kLocationIsDevice;
   int location = 0;
   void* unused = nullptr;
   std::array<std::uint8_t, 8> flags{};
 };
 
 struct AccessDescription {
-  int location_type = 1;  // Device.
+  int location_type = kLocationIsDevice;
   int location = 0;
-  int flags = 3;  // Read and write.
+  int flags = kAccessReadWrite;
 };
 
 struct LaunchAttribute {

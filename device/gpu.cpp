@@ -12,9 +12,7 @@ namespace tutti::device {
 namespace {
 
 constexpr std::size_t kPinnedPiece = std::size_t{1} << 20U;
-constexpr unsigned kNonBlockingStream = 1;
 constexpr int kHighestPriority = -100;  // The driver clamps it to its range.
-constexpr unsigned kPortableAndMapped = 3;
 
 struct OpenGpus {
   std::mutex mutex;
@@ -29,12 +27,10 @@ int ordinal_of_thread(const Driver& cuda, Context* context) {
 }
 
 bool cpu_can_touch(const void* memory) {
-  constexpr int kMemoryType = 2;
-  constexpr unsigned kHost = 1;
   unsigned type = 0;  // Stays 0 for pageable memory.
   void* value = &type;
-  check(driver().pointer_get_attributes(1, &kMemoryType, &value, address_of(memory)), "ask for a buffer's kind");
-  return type <= kHost;
+  check(driver().pointer_get_attributes(1, &kPointerMemoryType, &value, address_of(memory)), "ask for a buffer's kind");
+  return type <= kHostMemoryType;
 }
 
 }  // namespace
@@ -65,8 +61,8 @@ std::shared_ptr<Gpu> Gpu::open(int ordinal, const Settings& settings) {
   Context context = nullptr;
   const bool primary = ordinal_of_thread(cuda, &context) != ordinal;
   if (primary) {
-    // The first reference stays, as the CUDA runtime's does: making the context again would cost each communicator 0.3
-    // s.
+    // The first reference stays, as the CUDA runtime's does: making the context again would cost each communicator
+    // 0.3 s.
     bool& kept = gpus.kept_primaries[ordinal];
     check(cuda.primary_context_retain(&context, ordinal), "open the GPU's primary context");
     if (std::exchange(kept, true)) cuda.primary_context_release(ordinal);
@@ -89,9 +85,9 @@ Gpu::Gpu(int ordinal, Context context) : ordinal_{ordinal}, context_{context} {
   try {
     const ContextScope scope{context_};
     check(driver().device_get_uuid(&uuid_, ordinal_), "read the GPU's UUID");
-    check(driver().stream_create(&service_stream_, kNonBlockingStream, kHighestPriority), "create a stream");
+    check(driver().stream_create(&service_stream_, kStreamNonBlocking, kHighestPriority), "create a stream");
     void* pinned = nullptr;
-    check(driver().mem_host_alloc(&pinned, 2 * kPinnedPiece, kPortableAndMapped), "allocate pinned memory");
+    check(driver().mem_host_alloc(&pinned, 2 * kPinnedPiece, kAllocPortableAndMapped), "allocate pinned memory");
     pinned_ = static_cast<std::byte*>(pinned);
     std::memset(pinned_, 0, kPinnedPiece);
   } catch (...) {

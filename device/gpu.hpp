@@ -30,7 +30,7 @@ class RelaxedCapture {
   ~RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
 
  private:
-  int mode_ = 2;
+  int mode_ = kCaptureModeRelaxed;
 };
 
 /// Puts back the current context's flags, which are the caller's. Keepers take turns.
@@ -71,8 +71,8 @@ class Gpu {
   [[nodiscard]] const Uuid& uuid() const { return uuid_; }
   /// A CUdevice_attribute, or 0 if the driver does not know it.
   [[nodiscard]] int attribute(int which) const;
-  [[nodiscard]] int multiprocessors() const { return attribute(16); }
-  [[nodiscard]] bool under_mps() const { return attribute(133) != 0; }
+  [[nodiscard]] int multiprocessors() const { return attribute(kMultiprocessorCount); }
+  [[nodiscard]] bool under_mps() const { return attribute(kMpsEnabled) != 0; }
 
   /// It must not outlive this. `action` completes "cannot ...".
   [[nodiscard]] GpuMemory allocate(std::size_t bytes, const char* action) const;
