@@ -1,8 +1,8 @@
-// The input is what callers send once they have shown the secret. A meeting and a rank's roster both take it.
+// The input is what callers send once they have shown the secret. A rendezvous and a rank's peer table both take it.
 #include <algorithm>
 
-#include "transport/control/meeting.hpp"
-#include "transport/control/roster.hpp"
+#include "transport/control/peer_table.hpp"
+#include "transport/control/rendezvous.hpp"
 
 namespace {
 
@@ -10,31 +10,31 @@ using namespace tutti::transport;
 
 constexpr int kFuzzedRanks = 24;
 
-/// No connection of the hub's is open, so answers go nowhere. A frame's topic picks its connection.
-void take_frame(Meeting& meeting, Roster& roster, Frame frame) {
+/// No connection is open, so answers go nowhere. A frame's topic picks its connection.
+void take_frame(Rendezvous& rendezvous, PeerTable& peers, Frame frame) {
   const bool hangs_up = frame.kind == FrameKind::kRefused;
-  Hub::Event event{.connection = 1 + (frame.topic % 8U)};
-  if (frame.kind == FrameKind::kHello && (meeting.gathering() || meeting.owes_news(frame.topic))) {
-    meeting.hello(event.connection, frame.body);
+  Connections::Event event{.connection = 1 + (frame.topic % 8U)};
+  if (frame.kind == FrameKind::kHello && (rendezvous.gathering() || rendezvous.owes_news(frame.topic))) {
+    rendezvous.hello(event.connection, frame.body);
   }
   if (frame.kind == FrameKind::kGiveUp) {
-    meeting.give_up(frame.topic, tutti::Reader{frame.body}.get<std::int32_t>(), decode_error(frame.body));
+    rendezvous.give_up(frame.topic, tutti::Reader{frame.body}.get<std::int32_t>(), decode_error(frame.body));
   }
-  if (frame.kind == FrameKind::kCards) (void)decode_cards(frame.body);
+  if (frame.kind == FrameKind::kContacts) (void)decode_contacts(frame.body);
   const bool is_hello = frame.kind == FrameKind::kHello;
   if (!hangs_up) event.frame = std::move(frame);
-  if (!is_hello) meeting.take(event);
-  (void)roster.take(event);
-  if (const auto failure = roster.take_failure()) roster.spread(*failure);
-  roster.tick();
+  if (!is_hello) rendezvous.take(event);
+  (void)peers.take(event);
+  if (const auto failure = peers.take_failure()) peers.spread(*failure);
+  peers.tick();
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static Hub hub{1000, 4096};
-  Meeting meeting{hub};
-  Roster roster{hub, 1, kFuzzedRanks};
+  static Connections connections{1000, 4096};
+  Rendezvous rendezvous{connections};
+  PeerTable peers{connections, 1, kFuzzedRanks};
   FrameParser parser{4096};
   for (auto rest = std::as_bytes(std::span{data, size}); !rest.empty();) {
     const std::size_t piece = std::min<std::size_t>(rest.size(), 1 + (size % 61));
@@ -42,12 +42,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     rest = rest.subspan(piece);
     while (auto frame = parser.next()) {
       try {
-        take_frame(meeting, roster, std::move(*frame));
+        take_frame(rendezvous, peers, std::move(*frame));
       } catch (const tutti::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer.
       }
     }
   }
-  meeting.check_time();
-  (void)meeting.attendance();
+  rendezvous.check_time();
+  (void)rendezvous.presence();
   return 0;
 }

@@ -30,8 +30,8 @@ int interface_grade(const Interface& interface) {
 }
 
 /// The position of the first prefix that allows `name`. A ^ excludes its prefix and all later ones.
-std::optional<std::size_t> place_in_filter(std::string_view name, std::string_view filter) {
-  std::optional<std::size_t> place;
+std::optional<std::size_t> position_in_filter(std::string_view name, std::string_view filter) {
+  std::optional<std::size_t> position;
   std::size_t included = 0;
   bool excluding = false;
   for (std::string_view prefix : split_at(filter, ',')) {
@@ -41,20 +41,20 @@ std::optional<std::size_t> place_in_filter(std::string_view name, std::string_vi
     }
     const bool matches = !prefix.empty() && in_lower_case(name).starts_with(in_lower_case(prefix));
     if (excluding && matches) return std::nullopt;
-    if (matches && !place) place = included;
+    if (matches && !position) position = included;
     if (!excluding) ++included;
   }
-  return included == 0 ? 0 : place;
+  return included == 0 ? 0 : position;
 }
 
 /// Returns the error code of getaddrinfo().
-int look_up_host(const HostAndPort& place, int flags, std::vector<Address>& addresses) {
+int look_up_host(const HostAndPort& target, int flags, std::vector<Address>& addresses) {
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int error = ::getaddrinfo(place.host.c_str(), nullptr, &hints, &found); error != 0) return error;
+  if (const int error = ::getaddrinfo(target.host.c_str(), nullptr, &hints, &found); error != 0) return error;
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner{found, ::freeaddrinfo};
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
-    const Address address = Address::from(entry->ai_addr).at_port(place.port);
+    const Address address = Address::from(entry->ai_addr).at_port(target.port);
     if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) addresses.push_back(address);
   }
   return 0;
@@ -177,8 +177,8 @@ std::vector<Interface> sort_interfaces(std::span<const Interface> interfaces, st
   std::string present;
   for (const Interface& interface : interfaces) {
     present += fmt::format("{}{} {}", present.empty() ? "" : ", ", interface.name, interface.address.text());
-    if (const auto place = place_in_filter(interface.name, filter)) {
-      allowed.emplace(std::tuple{*place, interface.address != proven.at_port(0), interface_grade(interface),
+    if (const auto position = position_in_filter(interface.name, filter)) {
+      allowed.emplace(std::tuple{*position, interface.address != proven.at_port(0), interface_grade(interface),
                                  interface.address.family == AF_INET6},
                       &interface);
     }

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "base/text.hpp"
+#include "transport/control/connections.hpp"
 #include "transport/control/control_plane.hpp"
-#include "transport/control/hub.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -15,23 +15,23 @@ using Reports = std::vector<std::optional<std::string>>;
 constexpr int kQuestionNapMs = 20;
 
 /// Asks at all of the host's addresses at once, and takes the first answer.
-Frame ask_meeting_point(const HostAndPort& place, const std::string& token, std::int32_t timeout_ms) {
-  Hub hub{partition_patience_ms(-1), kLargestFrame};
-  std::vector<Address> addresses = place.resolve_all();
-  // A meeting point whose name means loopback listens at 127.0.0.1, whichever such address the name has.
-  if (!place.numeric() && addresses.front().is_loopback()) addresses = {kLoopbackAddress.at_port(place.port)};
+Frame ask_server(const HostAndPort& root, const std::string& token, std::int32_t timeout_ms) {
+  Connections connections{partition_timeout_ms(-1), kLargestFrame};
+  std::vector<Address> addresses = root.resolve_all();
+  // A rendezvous server whose name means loopback listens at 127.0.0.1, whichever such address the name has.
+  if (!root.numeric() && addresses.front().is_loopback()) addresses = {kLoopbackAddress.at_port(root.port)};
   for (const Address& address : addresses) {
-    hub.send(hub.open(dial(address), Secret::from_token(trimmed(token))), {.kind = FrameKind::kAsk});
+    connections.send(connections.open(dial(address), Secret::from_token(trimmed(token))), {.kind = FrameKind::kAsk});
   }
   std::set<ConnectionId> failed;
   bool refused = false;
   int error = ECONNRESET;
   for (const Deadline deadline{timeout_ms}; failed.size() < addresses.size() && !deadline.passed();) {
-    hub.wait(kQuestionNapMs);
-    hub.poll();
-    while (auto event = hub.next_event()) {
+    connections.wait(kQuestionNapMs);
+    connections.poll();
+    while (auto event = connections.next_event()) {
       const FrameKind kind = event->frame ? event->frame->kind : FrameKind::kCount;
-      if (event->frame && (kind == FrameKind::kAttendance || kind == FrameKind::kDirectory)) {
+      if (event->frame && (kind == FrameKind::kPresence || kind == FrameKind::kDirectory)) {
         return std::move(*event->frame);
       }
       refused = refused || kind == FrameKind::kRefused;
@@ -41,36 +41,37 @@ Frame ask_meeting_point(const HostAndPort& place, const std::string& token, std:
   }
   if (refused) {
     fail(TUTTI_ERROR_MISMATCH, "the job at {} refused the token; give the TUTTI_TOKEN that its ranks have",
-         place.text());
+         root.text());
   }
   if (failed.size() == addresses.size()) {
     fail(TUTTI_ERROR_SYSTEM, "no Tutti job answers at {} ({}); give the TUTTI_ROOT of a job whose rank 0 still runs",
-         place.text(), describe_errno(error));
+         root.text(), describe_errno(error));
   }
   fail(TUTTI_ERROR_TIMEOUT, "rank 0 did not answer at {} within {} ms; it may be stopped, or the address wrong",
-       place.text(), timeout_ms);
+       root.text(), timeout_ms);
 }
 
 /// Asks each rank itself, so that one that is stopped hides no other.
-Reports ask_ranks(Hub& hub, const Secret& secret, const std::vector<Card>& cards, std::int32_t timeout_ms) {
-  Reports reports(cards.size());
+Reports ask_ranks(Connections& connections, const Secret& secret, const std::vector<Contact>& contacts,
+                  std::int32_t timeout_ms) {
+  Reports reports(contacts.size());
   const std::size_t most_at_once = std::max<std::size_t>(descriptor_limit() / 2, 1);
   std::unordered_map<ConnectionId, std::size_t> asked;
   std::size_t next = 0;
-  for (const Deadline deadline{timeout_ms}; (next < cards.size() || !asked.empty()) && !deadline.passed();) {
-    for (; next < cards.size() && asked.size() < most_at_once; ++next) {
-      const ConnectionId connection = hub.open(dial(cards[next].address), secret);
-      hub.send(connection, {.kind = FrameKind::kAsk});
+  for (const Deadline deadline{timeout_ms}; (next < contacts.size() || !asked.empty()) && !deadline.passed();) {
+    for (; next < contacts.size() && asked.size() < most_at_once; ++next) {
+      const ConnectionId connection = connections.open(dial(contacts[next].address), secret);
+      connections.send(connection, {.kind = FrameKind::kAsk});
       asked.emplace(connection, next);
     }
-    hub.wait(kQuestionNapMs);
-    hub.poll();
-    while (const auto event = hub.next_event()) {
+    connections.wait(kQuestionNapMs);
+    connections.poll();
+    while (const auto event = connections.next_event()) {
       const auto question = asked.extract(event->connection);
       if (question && event->frame && event->frame->kind == FrameKind::kReport) {
         reports[question.mapped()] = Reader{event->frame->body}.get_text();
       }
-      hub.close(event->connection);
+      connections.close(event->connection);
     }
   }
   return reports;
@@ -79,8 +80,8 @@ Reports ask_ranks(Hub& hub, const Secret& secret, const std::vector<Card>& cards
 }  // namespace
 
 Reports ask_job(const std::string& address, const std::string& token, std::int32_t timeout_ms) {
-  const Frame answer = ask_meeting_point(HostAndPort::parse(address), token, timeout_ms);
-  if (answer.kind == FrameKind::kAttendance) {
+  const Frame answer = ask_server(HostAndPort::parse(address), token, timeout_ms);
+  if (answer.kind == FrameKind::kPresence) {
     Reports reports(answer.body.size());
     for (std::size_t rank = 0; rank < reports.size(); ++rank) {
       if (answer.body[rank] != std::byte{0}) reports[rank] = "waits at the meeting point for the other ranks";
@@ -89,8 +90,8 @@ Reports ask_job(const std::string& address, const std::string& token, std::int32
   }
   Reader reader{answer.body};
   const auto secret = reader.get<Secret>();
-  Hub hub{partition_patience_ms(-1), kLargestFrame};
-  return ask_ranks(hub, secret, decode_cards(reader.get_bytes()), timeout_ms);
+  Connections connections{partition_timeout_ms(-1), kLargestFrame};
+  return ask_ranks(connections, secret, decode_contacts(reader.get_bytes()), timeout_ms);
 }
 
 }  // namespace tutti::transport

@@ -3,24 +3,25 @@
 #include <unordered_map>
 
 #include "base/log.hpp"
-#include "transport/control/switchboard.hpp"
+#include "transport/control/control_thread.hpp"
 #include "transport/control/tree.hpp"
 
 namespace tutti::transport {
 namespace {
 
-constexpr std::int64_t kMeetingSlackMs = 2000;  // The meeting point's timeout comes first, and names who is missing.
-constexpr std::int64_t kLevelSlackMs = 250;     // So does that of the rank next to a late one.
+constexpr std::int64_t kRendezvousSlackMs =
+    2000;                                    // The rendezvous server's timeout comes first, and names who is missing.
+constexpr std::int64_t kLevelSlackMs = 250;  // So does that of the rank next to a late one.
 constexpr std::int64_t kResultGraceMs = 300;
 
 /// Numbers keys from 0, in order of first appearance.
 template <typename KeyOf>
-std::vector<std::int32_t> number_cards(const std::vector<Card>& cards, KeyOf key_of) {
+std::vector<std::int32_t> number_contacts(const std::vector<Contact>& contacts, KeyOf key_of) {
   std::unordered_map<std::uint64_t, std::int32_t> numbers;
   std::vector<std::int32_t> result;
-  result.reserve(cards.size());
-  for (const Card& card : cards) {
-    result.push_back(numbers.try_emplace(key_of(card), static_cast<std::int32_t>(numbers.size())).first->second);
+  result.reserve(contacts.size());
+  for (const Contact& contact : contacts) {
+    result.push_back(numbers.try_emplace(key_of(contact), static_cast<std::int32_t>(numbers.size())).first->second);
   }
   return result;
 }
@@ -34,7 +35,7 @@ void check_ticket(const Ticket& ticket) {
   }
 }
 
-std::string describe_occasion(const GatherLabel& label) {
+std::string describe_label(const GatherLabel& label) {
   return label.number == 0 ? label.name : fmt::format("{} #{}", label.name, label.number);
 }
 
@@ -86,7 +87,7 @@ class ControlPlane::Service {
 
   const std::int32_t rank;
   const std::int32_t size;
-  Switchboard board;
+  ControlThread board;
   std::vector<std::int32_t> machines;
   std::vector<std::int32_t> processes;
 
@@ -105,39 +106,40 @@ class ControlPlane::Service {
   }
 
   void join(const Ticket& ticket, const Settings& settings) {
-    const Deadline limit = deadline(kMeetingSlackMs);
+    const Deadline limit = deadline(kRendezvousSlackMs);
     board.start(ticket, settings, deadline(0));
-    const auto table = board.receive(tree_parent(rank), kCardsTopic, limit, false);
+    const auto table = board.receive(tree_parent(rank), kContactsTopic, limit, false);
     if (!table) {
       fail(TUTTI_ERROR_TIMEOUT,
            "rank {} did not learn of the others within {} ms; check that all {} ranks run, and that TUTTI_INTERFACE "
            "lets them reach this one at {}",
            rank, timeout_ms_, size, board.address().text());
     }
-    std::vector<Card> cards = decode_cards(table->body);
-    if (std::cmp_not_equal(cards.size(), size)) fail(TUTTI_ERROR_INTERNAL, "the table of ranks is cut; report this");
-    board.set_cards(cards);
-    send_down(kCardsTopic, table->body);
-    while (!confirm_machines(cards)) {
+    std::vector<Contact> contacts = decode_contacts(table->body);
+    if (std::cmp_not_equal(contacts.size(), size)) fail(TUTTI_ERROR_INTERNAL, "the table of ranks is cut; report this");
+    board.set_contacts(contacts);
+    send_down(kContactsTopic, table->body);
+    while (!confirm_machines(contacts)) {
     }
-    machines = number_cards(cards, [](const Card& card) { return card.machine; });
-    processes = number_cards(cards, [](const Card& card) { return mix_hash(card.machine, card.process); });
-    board.settle(std::move(cards));
+    machines = number_contacts(contacts, [](const Contact& contact) { return contact.machine; });
+    processes =
+        number_contacts(contacts, [](const Contact& contact) { return mix_hash(contact.machine, contact.process); });
+    board.end_creation(std::move(contacts));
     log(TUTTI_LOG_INFO, rank, "joined {} ranks from machine {} at {}", size, machines[static_cast<std::size_t>(rank)],
         board.address().text());
   }
 
   /// Each rank calls the lowest one that claims its machine. Those that cannot reach it form a new claim.
-  bool confirm_machines(std::vector<Card>& cards) {
-    const Card* own = &cards[static_cast<std::size_t>(rank)];
-    const Card* lowest = cards.data();
+  bool confirm_machines(std::vector<Contact>& contacts) {
+    const Contact* own = &contacts[static_cast<std::size_t>(rank)];
+    const Contact* lowest = contacts.data();
     while (lowest->machine != own->machine) ++lowest;
     const bool reached = lowest == own || dial_locally(lowest->local_name).socket;
-    const std::vector<Bytes> complaints = all_gather(Bytes(reached ? 0 : 1));
+    const std::vector<Bytes> unreachable = all_gather(Bytes(reached ? 0 : 1));
     bool confirmed = true;
-    for (std::size_t i = 0; i < cards.size(); ++i) {
-      if (complaints[i].empty()) continue;
-      cards[i].machine = mix_hash(cards[i].machine, "elsewhere");
+    for (std::size_t i = 0; i < contacts.size(); ++i) {
+      if (unreachable[i].empty()) continue;
+      contacts[i].machine = mix_hash(contacts[i].machine, "elsewhere");
       confirmed = false;
     }
     return confirmed;
@@ -152,9 +154,8 @@ class ControlPlane::Service {
       const Bytes body = await(child, gathered, label);
       Reader reader{body};
       const GatherLabel theirs{reader.get_text(), reader.get<std::uint64_t>()};
-      if (theirs.name != label.name ||
-          (theirs.number != label.number && theirs.number != 0 && label.number != 0))
-        throw different_calls(rank, describe_occasion(label), child, describe_occasion(theirs));
+      if (theirs.name != label.name || (theirs.number != label.number && theirs.number != 0 && label.number != 0))
+        throw different_calls(rank, describe_label(label), child, describe_label(theirs));
       const auto part = reader.get_bytes();
       table.insert(table.end(), part.begin(), part.end());
     }
@@ -186,7 +187,7 @@ class ControlPlane::Service {
       fail(TUTTI_ERROR_TIMEOUT,
            "rank {} did not take part in {} within {} ms; every rank must make the same calls, or raise "
            "TUTTI_TIMEOUT_MS",
-           peer, describe_occasion(label), timeout_ms_);
+           peer, describe_label(label), timeout_ms_);
     }
     return std::move(message->body);
   }
@@ -212,7 +213,9 @@ ControlPlane::~ControlPlane() = default;
 std::int32_t ControlPlane::rank() const { return service_->rank; }
 std::int32_t ControlPlane::size() const { return service_->size; }
 std::uint64_t ControlPlane::identity() const { return service_->board.identity(); }
-std::int32_t ControlPlane::machine_of(std::int32_t rank) const { return service_->machines.at(static_cast<std::size_t>(rank)); }
+std::int32_t ControlPlane::machine_of(std::int32_t rank) const {
+  return service_->machines.at(static_cast<std::size_t>(rank));
+}
 std::int32_t ControlPlane::process_of(std::int32_t rank) const {
   return service_->processes.at(static_cast<std::size_t>(rank));
 }

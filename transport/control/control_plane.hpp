@@ -23,10 +23,10 @@ struct Ticket {
   tutti_id_t id{};
   std::int32_t rank = 0;
   std::int32_t size = 1;
-  bool hosts_rendezvous = false;  ///< This rank opens the meeting point at the id's address.
+  bool hosts_rendezvous = false;  ///< This rank opens the rendezvous server at the id's address.
 };
 
-/// Opens a meeting point in this process. It closes by itself once all ranks have met. It listens at `proven`,
+/// Opens a rendezvous server in this process. It closes by itself once all ranks have met. It listens at `proven`,
 /// an address that those ranks are known to reach, or else on the best interface.
 [[nodiscard]] tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven = {});
 /// Reads the launcher's variables.
@@ -54,7 +54,7 @@ struct GatherLabel {
 
 enum class PeerState : std::uint8_t { kPresent, kLeft, kLost };
 
-/// A communicator's control plane: bootstrap, messages between any two ranks, and news of failures. One service thread
+/// A communicator's control plane: bootstrap, messages between any two ranks, and news of failures. One control thread
 /// runs all handlers, which must not wait for another rank; what they throw is raised on `failure`.
 ///
 /// The first failure goes to every rank, and a rank that vanishes without leaving is one. A process that exits with
@@ -88,10 +88,10 @@ class ControlPlane {
   void handle(Topic topic, std::function<void(Message)> handler);
   /// For topics with no handler. Throws if `peer` is gone or time is up; and on a failure, unless told not to.
   [[nodiscard]] Message receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure = false);
-  /// Collective and blocking; one at a time. Throws on a failure, after the timeout, or if the ranks' occasions differ.
+  /// Collective and blocking; one at a time. Throws on a failure, after the timeout, or if the ranks' labels differ.
   [[nodiscard]] std::vector<Bytes> all_gather(Bytes mine, const GatherLabel& label = {});
 
-  /// Runs `task` on the service thread.
+  /// Runs `task` on the control thread.
   void post(std::function<void()> task);
   /// Runs `task` there about every 50 ms.
   void on_tick(std::function<void()> task);

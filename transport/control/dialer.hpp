@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "transport/control/connections.hpp"
 #include "transport/control/control_plane.hpp"
-#include "transport/control/hub.hpp"
 
 namespace tutti::transport {
 
-/// Finds a job's meeting point. It may have several addresses and ports, of which some lead nowhere or to strangers,
-/// and a name that resolves late. Each is tried soon after the one before, and the first to welcome this rank wins.
+/// Finds a job's rendezvous server. It may have several addresses and ports, of which some lead nowhere or to
+/// strangers, and a name that resolves late. Each is tried soon after the one before, and the first to welcome this
+/// rank wins.
 class Dialer {
  public:
   struct Found {
@@ -20,7 +21,7 @@ class Dialer {
     Address source;
   };
 
-  Dialer(Hub& hub, const Ticket& ticket);
+  Dialer(Connections& connections, const Ticket& ticket);
   Dialer(const Dialer&) = delete;
   Dialer& operator=(const Dialer&) = delete;
   ~Dialer() { close_all(); }
@@ -29,23 +30,23 @@ class Dialer {
   /// has found a connection, if that ends.
   [[nodiscard]] std::optional<Found> step();
   /// Why the search is in vain, once that is certain.
-  [[nodiscard]] const std::optional<Error>& verdict() const { return verdict_; }
+  [[nodiscard]] const std::optional<Error>& fatal_error() const { return fatal_error_; }
   /// Why nothing has been found so far.
-  [[nodiscard]] std::string obstacles() const;
-  [[nodiscard]] const Invitation& invitation() const { return invitation_; }
+  [[nodiscard]] std::string reasons() const;
+  [[nodiscard]] const RendezvousInfo& info() const { return info_; }
 
  private:
   struct Candidate {
     Address address;
-    bool is_guess = false;  ///< Loopback, in case the meeting point is here and its address does not lead back.
+    bool is_guess = false;  ///< Loopback, in case the rendezvous server is here and its address does not lead back.
     ConnectionId connection = 0;
     Address source;
     Clock::time_point due;  ///< When to dial, or to stop waiting for the answer.
     Clock::time_point dialled_at;
-    int silences = 0;
+    int timeouts = 0;
     int hang_ups = 0;
     int failures = 0;
-    std::string obstacle = "no reply";
+    std::string reason = "no reply";
     std::optional<Error> refusal;  ///< What its latest answer means, if that came from a stranger.
   };
 
@@ -53,22 +54,22 @@ class Dialer {
   [[nodiscard]] Address target_of(const Candidate& candidate) const;
   void follow_name();
   void dial_due_candidates();
-  void note_failure(Candidate& candidate, const Hub::Event& event);
-  void judge();
+  void note_failure(Candidate& candidate, const Connections::Event& event);
+  void check_for_fatal_error();
   void close_all();
 
-  Hub& hub_;
-  Invitation invitation_;
+  Connections& connections_;
+  RendezvousInfo info_;
   std::int32_t rank_;
   std::vector<Candidate> candidates_;  // Best first.
   std::future<std::vector<Address>> lookup_;
   Clock::time_point next_lookup_;
   int lookups_ = 0;
-  std::string lookup_obstacle_;
-  std::optional<Error> verdict_;
+  std::string lookup_reason_;
+  std::optional<Error> fatal_error_;
 };
 
-/// Refuses a meeting point off loopback for a job that has no secret.
-[[nodiscard]] Error missing_token(const std::string& place);
+/// Refuses a rendezvous server off loopback for a job that has no secret.
+[[nodiscard]] Error missing_token(const std::string& root);
 
 }  // namespace tutti::transport

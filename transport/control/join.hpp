@@ -1,26 +1,26 @@
 #pragma once
 
-#include "transport/control/hub.hpp"
+#include "transport/control/connections.hpp"
 #include "transport/control/control_plane.hpp"
 
 namespace tutti::transport {
 
-/// What a rank has once the meeting point has admitted it.
-struct Arrival {
+/// What a rank has once the rendezvous server has admitted it.
+struct JoinResult {
   Admission admission;
-  ConnectionId meeting = 0;
+  ConnectionId rendezvous = 0;
   Address address;
   FileDescriptor tcp_listener;
   FileDescriptor local_listener;
 };
 
-/// Says hello at the meeting point, again and again if rank 0 is not up yet. It drives `hub` on the calling thread.
-[[nodiscard]] Arrival arrive(Hub& hub, const Ticket& ticket, const Settings& settings, const Failure& failure,
-                             Deadline deadline);
+/// Says hello at the rendezvous server, again and again if rank 0 is not up yet. It drives `hub` on the calling thread.
+[[nodiscard]] JoinResult join_rendezvous(Connections& connections, const Ticket& ticket, const Settings& settings,
+                                         const Failure& failure, Deadline deadline);
 
 /// For a rank that has failed before it could call arrive(): makes the others fail with "rank N: cause", where they
-/// would wait out their timeout. It waits a few seconds at most for ranks that are not up yet. arrive() and MeetingHost
-/// report their own failures; a second report would fail the job's next meeting.
+/// would wait out their timeout. It waits a few seconds at most for ranks that are not up yet. arrive() and
+/// RendezvousHost report their own failures; a second report would fail the job's next rendezvous.
 void report_failed_join(const Ticket& ticket, const Settings& settings, const Error& error) noexcept;
 
 }  // namespace tutti::transport

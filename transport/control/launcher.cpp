@@ -36,9 +36,9 @@ class LauncherChoice {
 
   std::optional<LauncherVariables> choose(const Ancestry& ancestry) {
     if (settings_.rank_from_config && settings_.rank >= 0) return sets_.front();
-    drop_fragments();
+    drop_partial_sets();
     drop_lone_defaults();
-    drop_restatements();
+    drop_copies();
     if (ancestry) keep_innermost(ancestry);
     if (sets_.empty()) return std::nullopt;
     // A wrapper script may set RANK and MASTER_ADDR just because the launcher names no host.
@@ -47,8 +47,8 @@ class LauncherChoice {
       return set.kind == LauncherKind::kTorchBare && !set.host.empty() &&
              (*first.size == 0 || size_of(set) == size_of(first));
     });
-    const bool stranded = first.kind != LauncherKind::kTutti && first.host.empty() && settings_.root.empty();
-    return stranded && wrapper != sets_.end() ? *wrapper : first;
+    const bool lacks_host = first.kind != LauncherKind::kTutti && first.host.empty() && settings_.root.empty();
+    return lacks_host && wrapper != sets_.end() ? *wrapper : first;
   }
 
  private:
@@ -58,19 +58,19 @@ class LauncherChoice {
     return *set.size == 0 ? 0 : parse_integer(trimmed(environment_(set.size))).value_or(0);
   }
 
-  [[nodiscard]] bool is_fragment(const LauncherVariables& set) const {
+  [[nodiscard]] bool is_partial(const LauncherVariables& set) const {
     return set.kind != LauncherKind::kTutti && *set.size != 0 && (environment_(set.rank).empty() || size_of(set) == 0);
   }
 
   /// Half a set is a leftover if there is a whole one, or if it is no sign of other ranks. Otherwise it is an error.
-  void drop_fragments() {
+  void drop_partial_sets() {
     const bool has_whole = std::any_of(sets_.begin(), sets_.end(), [&](const LauncherVariables& set) {
-      return !is_fragment(set) && (size_of(set) != 1 || set.kind != LauncherKind::kTorchBare);
+      return !is_partial(set) && (size_of(set) != 1 || set.kind != LauncherKind::kTorchBare);
     });
     std::erase_if(sets_, [&](const LauncherVariables& set) {
       const bool alone = size_of(set) == 1 || (environment_(set.size).empty() && environment_(set.rank) == "0" &&
                                                set.kind != LauncherKind::kMpi);
-      return is_fragment(set) && (has_whole || alone);
+      return is_partial(set) && (has_whole || alone);
     });
   }
 
@@ -90,14 +90,14 @@ class LauncherChoice {
   }
 
   /// Scripts copy a launcher's numbers into RANK and WORLD_SIZE for PyTorch's sake. That is no new launch.
-  void drop_restatements() {
+  void drop_copies() {
     const LauncherSets all = sets_;
     std::erase_if(sets_, [&](const LauncherVariables& set) {
       if (set.kind != LauncherKind::kTorchWorker && set.kind != LauncherKind::kTorchBare) return false;
-      const bool stranded = set.host.empty() && settings_.root.empty();
+      const bool lacks_host = set.host.empty() && settings_.root.empty();
       return std::any_of(all.begin(), all.end(), [&](const LauncherVariables& other) {
         return size_of(other) == size_of(set) &&
-               (other.kind == LauncherKind::kTutti || (stranded && !other.host.empty()));
+               (other.kind == LauncherKind::kTutti || (lacks_host && !other.host.empty()));
       });
     });
   }
@@ -181,26 +181,26 @@ Ticket ticket_for(const Launch& launch, const Settings& settings) {
   if (launch.root.empty() || (launch.size == 1 && launch.port_is_derived)) return {};
   log(TUTTI_LOG_INFO, launch.rank, "one of {} ranks from {}; they meet at {}", launch.size, launch.launcher,
       launch.root);
-  const HostAndPort place = HostAndPort::parse(launch.root);
-  Invitation invitation{.address = {.port = place.port},
-                        .secret = Secret::from_token(settings.token),
-                        .from_launcher = true,
-                        .ports = launch.port_is_derived ? kPortsToTry : std::uint8_t{1},
-                        .job = mix_hash(0, launch.job)};
-  if (const auto address = place.numeric()) {
+  const HostAndPort root = HostAndPort::parse(launch.root);
+  RendezvousInfo info{.address = {.port = root.port},
+                      .secret = Secret::from_token(settings.token),
+                      .from_launcher = true,
+                      .ports = launch.port_is_derived ? kPortsToTry : std::uint8_t{1},
+                      .job = mix_hash(0, launch.job)};
+  if (const auto address = root.numeric()) {
     if (address->host == Address{}.host) {
       fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} names no machine; set TUTTI_ROOT to an address of rank 0's", launch.root);
     }
-    invitation.address = *address;
-    invitation.is_public = !address->is_loopback();
-    if (invitation.is_public && settings.token.empty()) throw missing_token(launch.root);
+    info.address = *address;
+    info.is_public = !address->is_loopback();
+    if (info.is_public && settings.token.empty()) throw missing_token(launch.root);
   } else {
-    invitation.host_name = place.host;
+    info.host_name = root.host;
     // Rank 0 of a launcher may know its own machine as localhost, while the others have its real name.
-    const bool stays_here = !launch.port_is_derived && in_lower_case(place.host).find("localhost") != std::string::npos;
-    invitation.is_public = !settings.token.empty() && !stays_here;
+    const bool stays_here = !launch.port_is_derived && in_lower_case(root.host).find("localhost") != std::string::npos;
+    info.is_public = !settings.token.empty() && !stays_here;
   }
-  return {invitation.encode(), launch.rank, launch.size, launch.rank == 0};
+  return {info.encode(), launch.rank, launch.size, launch.rank == 0};
 }
 
 Ticket ticket_from_environment(const Settings& settings) {

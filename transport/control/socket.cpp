@@ -109,8 +109,8 @@ Dialled dial(const Address& address) {
 Dialled dial_locally(std::uint64_t name) {
   // A Unix socket connects at once or not at all, so only a blocking one can wait out a full backlog.
   FileDescriptor socket = open_socket(AF_UNIX, SOCK_STREAM);
-  const timeval patience{.tv_sec = 2};
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  const timeval timeout{.tv_sec = 2};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   sockaddr_un address{};
   const socklen_t length = fill_local_name(address, name);
   while (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
@@ -141,18 +141,18 @@ std::optional<Address> source_towards(const Address& peer) {
   return local_address(socket).at_port(0);
 }
 
-int partition_patience_ms(std::int64_t timeout_ms) {
+int partition_timeout_ms(std::int64_t timeout_ms) {
   constexpr std::int64_t kLongest = 60000;
   return static_cast<int>(timeout_ms < 0 ? kLongest : std::clamp<std::int64_t>(timeout_ms / 2, 1500, kLongest));
 }
 
-void tune_connection(const FileDescriptor& socket, int patience_ms) {
-  const int probe_seconds = std::max(1, patience_ms / 6000);
+void tune_connection(const FileDescriptor& socket, int timeout_ms) {
+  const int probe_seconds = std::max(1, timeout_ms / 6000);
   set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   set_socket_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_socket_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, probe_seconds);
   set_socket_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, probe_seconds);
-  set_socket_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, patience_ms);
+  set_socket_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, timeout_ms);
 }
 
 std::size_t descriptor_limit() {

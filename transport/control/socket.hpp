@@ -28,9 +28,9 @@ struct Dialled {
 [[nodiscard]] std::optional<Address> source_towards(const Address& peer);
 
 /// How long a connection may be cut off before it counts as broken, for a communicator's timeout.
-[[nodiscard]] int partition_patience_ms(std::int64_t timeout_ms);
+[[nodiscard]] int partition_timeout_ms(std::int64_t timeout_ms);
 /// Makes a TCP socket prompt, and makes it fail after that long without an answer from the other kernel.
-void tune_connection(const FileDescriptor& socket, int patience_ms);
+void tune_connection(const FileDescriptor& socket, int timeout_ms);
 [[nodiscard]] std::size_t descriptor_limit();
 
 }  // namespace tutti::transport

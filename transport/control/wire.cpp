@@ -39,7 +39,7 @@ struct FrameHeader {
 };
 
 static_assert(sizeof(IdLayout) == sizeof(tutti_id_t));
-static_assert(std::has_unique_object_representations_v<IdLayout> && std::has_unique_object_representations_v<Knock> &&
+static_assert(std::has_unique_object_representations_v<IdLayout> && std::has_unique_object_representations_v<Probe> &&
                   std::has_unique_object_representations_v<Hello>,
               "padding would leak stack bytes to the network");
 
@@ -84,7 +84,7 @@ Secret Secret::from_token(std::string_view token) {
   return {{mix_hash(0x243f6a8885a308d3U, token), mix_hash(0x13198a2e03707344U, token)}};
 }
 
-tutti_id_t Invitation::encode() const {
+tutti_id_t RendezvousInfo::encode() const {
   IdLayout layout{kIdMagic,     secret, job,           host_name.empty() ? 0 : keep_name(host_name),
                   address.port, ports,  from_launcher, is_public,
                   {},           0};
@@ -104,7 +104,7 @@ tutti_id_t Invitation::encode() const {
   return id;
 }
 
-Invitation Invitation::decode(const tutti_id_t& id) {
+RendezvousInfo RendezvousInfo::decode(const tutti_id_t& id) {
   const auto layout = Reader{std::as_bytes(std::span{id.bytes})}.get<IdLayout>();
   std::vector<Address> addresses;
   for (std::span<const std::uint8_t> rest{layout.hosts};
@@ -118,18 +118,18 @@ Invitation Invitation::decode(const tutti_id_t& id) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT,
          "the id is damaged or not from tutti_id_create; give every rank all 128 bytes of one id");
   }
-  Invitation invitation{{.port = layout.port}, layout.secret, layout.from_launcher != 0,
-                        layout.is_public != 0, layout.ports,  layout.job};
+  RendezvousInfo info{{.port = layout.port}, layout.secret, layout.from_launcher != 0,
+                      layout.is_public != 0, layout.ports,  layout.job};
   if (name != nullptr) {
-    invitation.host_name = name->name;
+    info.host_name = name->name;
   } else {
-    invitation.address = addresses.front();
-    invitation.alternatives.assign(addresses.begin() + 1, addresses.end());
+    info.address = addresses.front();
+    info.alternatives.assign(addresses.begin() + 1, addresses.end());
   }
-  return invitation;
+  return info;
 }
 
-std::string Invitation::place() const {
+std::string RendezvousInfo::root() const {
   return host_name.empty() ? address.text() : HostAndPort{host_name, address.port}.text();
 }
 
@@ -198,16 +198,16 @@ Error decode_error(std::span<const std::byte> body) {
   return {status > TUTTI_IN_PROGRESS ? status : TUTTI_ERROR_INTERNAL, reader.get_text()};
 }
 
-Bytes encode_cards(std::span<const Card> cards) {
-  const auto bytes = std::as_bytes(cards);
+Bytes encode_contacts(std::span<const Contact> contacts) {
+  const auto bytes = std::as_bytes(contacts);
   return {bytes.begin(), bytes.end()};
 }
 
-std::vector<Card> decode_cards(std::span<const std::byte> body) {
-  std::vector<Card> cards;
-  cards.reserve(body.size() / sizeof(Card));
-  for (Reader reader{body}; !reader.empty();) cards.push_back(reader.get<Card>());
-  return cards;
+std::vector<Contact> decode_contacts(std::span<const std::byte> body) {
+  std::vector<Contact> contacts;
+  contacts.reserve(body.size() / sizeof(Contact));
+  for (Reader reader{body}; !reader.empty();) contacts.push_back(reader.get<Contact>());
+  return contacts;
 }
 
 }  // namespace tutti::transport

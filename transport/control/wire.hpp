@@ -33,34 +33,34 @@ struct Secret {
 };
 
 /// The content of an id.
-struct Invitation {
+struct RendezvousInfo {
   Address address;  ///< Only a port, if there is a host name.
   Secret secret;
-  bool from_launcher = false;  ///< The meeting point may open later, and serves one meeting after another.
-  bool is_public = false;      ///< A launcher's meeting point may listen off loopback.
+  bool from_launcher = false;  ///< The rendezvous server may open later, and serves one rendezvous after another.
+  bool is_public = false;      ///< A launcher's rendezvous server may listen off loopback.
   std::uint8_t ports = 1;      ///< It is at the first free one of this many ports in a row.
   std::uint64_t job = 0;       ///< A hash of all that the launcher names the job by.
   /// Looked up as the ranks meet. An id with one means nothing to another process.
   std::string host_name;
-  /// Other addresses of the meeting point, best first and at the same port. An id keeps as many as fit.
+  /// Other addresses of the rendezvous server, best first and at the same port. An id keeps as many as fit.
   std::vector<Address> alternatives;
 
   [[nodiscard]] tutti_id_t encode() const;
-  [[nodiscard]] static Invitation decode(const tutti_id_t& id);
+  [[nodiscard]] static RendezvousInfo decode(const tutti_id_t& id);
   /// As the user gave it.
-  [[nodiscard]] std::string place() const;
+  [[nodiscard]] std::string root() const;
 };
 
-/// Asks whether a listener is the caller's meeting point. It commits to nothing, so a rank may try several at once.
-struct Knock {
+/// Asks whether a listener is the caller's rendezvous server. It commits to nothing, so a rank may try several at once.
+struct Probe {
   std::uint64_t job = 0;
-  std::uint64_t place = 0;  ///< A hash of Invitation::place().
+  std::uint64_t root = 0;  ///< A hash of RendezvousInfo::place().
   std::int32_t rank = 0;
-  Address meaning;  ///< What that place means to the caller. No family if it only guesses that this is the machine.
+  Address resolved;  ///< What that place means to the caller. No family if it only guesses that this is the machine.
 };
 
 /// How to reach a rank, and where it thinks it is.
-struct Card {
+struct Contact {
   std::uint64_t local_name = 0;
   std::uint64_t machine = 0;
   std::uint64_t process = 0;
@@ -72,42 +72,42 @@ struct Hello {
   std::int32_t version = TUTTI_VERSION;
   std::int32_t rank = 0;
   std::int32_t size = 0;
-  std::int32_t patience_ms = -1;  ///< How much longer the rank waits; negative for ever.
-  /// Without an address, if the rank is on the meeting point's machine and cannot tell which one the others reach.
-  Card card;
-  Address dialled;  ///< Where the rank found the meeting point.
+  std::int32_t timeout_ms = -1;  ///< How much longer the rank waits; negative for ever.
+  /// Without an address, if the rank is on the rendezvous server's machine and cannot tell which one the others reach.
+  Contact contact;
+  Address dialled;  ///< Where the rank found the rendezvous server.
   std::uint32_t unused = 0;
 
   [[nodiscard]] static Hello decode(std::span<const std::byte> body);
 };
 
-/// The meeting point's answer to a hello.
+/// The rendezvous server's answer to a hello.
 struct Admission {
   Secret secret;  ///< For this communicator's own connections.
   std::uint64_t identity = 0;
-  std::uint64_t stay = 1;  ///< 0: hang up, since the meeting point is short of descriptors.
+  std::uint64_t stay = 1;  ///< 0: hang up, since the rendezvous server is short of descriptors.
 };
 
 enum class FrameKind : std::uint8_t {
-  kRefused,     ///< The secret was wrong. A meeting point may add its Invitation::job.
-  kHello,       ///< A Hello, to the meeting point.
-  kAdmitted,    ///< An Admission.
-  kHost,        ///< The rank in whose process the meeting point is.
-  kCards,       ///< All ranks' cards, to rank 0.
-  kJoined,      ///< The rank needs the meeting point no more.
-  kGreeting,    ///< The sender's rank; the first frame each way between ranks.
-  kMessage,     ///< For the frame's topic.
-  kFailure,     ///< An error.
-  kLost,        ///< A rank that vanished, and how that was noticed.
-  kLeft,        ///< A rank that said goodbye.
-  kGoodbye,     ///< Whether the sender's messages came by this connection.
-  kAsk,         ///< From outside the job: a meeting point gives the next two, a rank the third.
-  kAttendance,  ///< A byte for each rank: whether it has arrived.
-  kDirectory,   ///< A running communicator's secret and cards.
+  kRefused,    ///< The secret was wrong. A rendezvous server may add its RendezvousInfo::job.
+  kHello,      ///< A Hello, to the rendezvous server.
+  kAdmitted,   ///< An Admission.
+  kHost,       ///< The rank in whose process the rendezvous server is.
+  kContacts,   ///< All ranks' contacts, to rank 0.
+  kJoined,     ///< The rank needs the rendezvous server no more.
+  kGreeting,   ///< The sender's rank; the first frame each way between ranks.
+  kMessage,    ///< For the frame's topic.
+  kFailure,    ///< An error.
+  kLost,       ///< A rank that vanished, and how that was noticed.
+  kLeft,       ///< A rank that said goodbye.
+  kGoodbye,    ///< Whether the sender's messages came by this connection.
+  kAsk,        ///< From outside the job: a rendezvous server gives the next two, a rank the third.
+  kPresence,   ///< A byte for each rank: whether it has arrived.
+  kDirectory,  ///< A running communicator's secret and contacts.
   kReport,
-  kKnock,     ///< A Knock: a rank's first frame to the meeting point, which gives one of the next two.
+  kProbe,     ///< A Probe: a rank's first frame to the rendezvous server, which gives one of the next two.
   kWelcome,   ///< The rank may say hello.
-  kOtherJob,  ///< The meeting point is not the caller's.
+  kOtherJob,  ///< The rendezvous server is not the caller's.
   kRoute,     ///< An Address for a hello that had none; the rank then says hello again. No family: any will do.
   kGiveUp,    ///< In place of a hello: the size, and the error that keeps the rank away.
   kCount
@@ -148,8 +148,8 @@ class FrameParser {
 /// One rank's own error, as the others should read it.
 [[nodiscard]] Error blame_rank(std::int32_t rank, const Error& error);
 [[nodiscard]] Error decode_error(std::span<const std::byte> body);
-[[nodiscard]] Bytes encode_cards(std::span<const Card> cards);
-[[nodiscard]] std::vector<Card> decode_cards(std::span<const std::byte> body);
+[[nodiscard]] Bytes encode_contacts(std::span<const Contact> contacts);
+[[nodiscard]] std::vector<Contact> decode_contacts(std::span<const std::byte> body);
 
 template <typename T>
 [[nodiscard]] Frame frame_of(FrameKind kind, const T& value) {

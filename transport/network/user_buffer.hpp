@@ -32,7 +32,9 @@ struct UserBufferTransfer {
   void mark_used() { used.store(number.load(std::memory_order_relaxed), std::memory_order_release); }
 
   static constexpr std::size_t kOffset = kit::kSlotOverhead / 2;
-  [[nodiscard]] static UserBufferTransfer& of_slot(std::byte* slot) { return *reinterpret_cast<UserBufferTransfer*>(slot + kOffset); }
+  [[nodiscard]] static UserBufferTransfer& of_slot(std::byte* slot) {
+    return *reinterpret_cast<UserBufferTransfer*>(slot + kOffset);
+  }
 };
 static_assert(sizeof(UserBufferTransfer) <= kit::kSlotOverhead - UserBufferTransfer::kOffset);
 static_assert(kit::payload_offset(UserBufferTransfer::kOffset - sizeof(kit::Line) + 1) == kit::kSlotOverhead);

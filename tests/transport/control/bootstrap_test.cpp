@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "tests/transport/control/job.hpp"
 #include "tests/support/skip.hpp"
+#include "tests/transport/control/job.hpp"
 #include "transport/control/wire.hpp"
 
 namespace tutti::test {
@@ -29,7 +29,7 @@ FileDescriptor client_that_says(const transport::Address& address, const std::st
 
 TEST_CASE("short, junk and silent clients on the meeting point do not hold up creation") {
   const tutti_id_t id = transport::open_rendezvous(loopback_settings());
-  const transport::Address address = transport::Invitation::decode(id).address;
+  const transport::Address address = transport::RendezvousInfo::decode(id).address;
   std::vector<FileDescriptor> clients;
   for (int i = 0; i < 50; ++i) {
     for (const std::string& text : {std::string{}, std::string{"hi"}, std::string(4000, '\xff')}) {
@@ -76,8 +76,8 @@ TEST_CASE("raising the failure cancels a creation that would wait for ever") {
     std::this_thread::sleep_for(std::chrono::milliseconds{50});
     failure.raise({TUTTI_ERROR_ABORTED, "stop"});
   }};
-  check_error(error_of([&] { const ControlPlane control{{id, 0, 2}, loopback_settings(-1), failure}; }), TUTTI_ERROR_ABORTED,
-              "stop");
+  check_error(error_of([&] { const ControlPlane control{{id, 0, 2}, loopback_settings(-1), failure}; }),
+              TUTTI_ERROR_ABORTED, "stop");
 }
 
 TEST_CASE("a wrong address is named") {
@@ -126,7 +126,7 @@ TEST_CASE("ranks meet over IPv6") {
   if (error_of([&] { root = free_root("::1"); }).status() != TUTTI_OK) return skip("this machine has no IPv6 loopback");
   on_threads(3, [&](int rank) {
     Settings settings = launched_settings(root, rank, 3);
-    settings.interface.clear();  // So the ranks listen where they reached the meeting point from.
+    settings.interface.clear();  // So the ranks listen where they reached the rendezvous server from.
     settings.machine = std::to_string(rank);
     LaunchedRank launched{settings};
     CHECK(launched.control.address().text() == "::1");

@@ -1,5 +1,5 @@
 /// @file
-/// Small jobs of meshes, on loopback.
+/// Small jobs of control plane, on loopback.
 #pragma once
 
 #include <doctest/doctest.h>

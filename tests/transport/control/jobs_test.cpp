@@ -110,7 +110,8 @@ TEST_CASE("raising the failure cancels the search for a meeting point") {
     failure.raise({TUTTI_ERROR_ABORTED, "stop"});
   }};
   const Ticket ticket = ticket_of_job("a", free_root(), false, 1);
-  check_error(error_of([&] { const ControlPlane control{ticket, loopback_settings(-1), failure}; }), TUTTI_ERROR_ABORTED, "stop");
+  check_error(error_of([&] { const ControlPlane control{ticket, loopback_settings(-1), failure}; }),
+              TUTTI_ERROR_ABORTED, "stop");
 }
 
 TEST_CASE("text that can be no host's name is refused at once") {

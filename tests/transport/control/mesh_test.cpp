@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "tests/transport/control/job.hpp"
 #include "tests/support/skip.hpp"
+#include "tests/transport/control/job.hpp"
 
 namespace tutti::test {
 namespace {
@@ -58,8 +58,8 @@ TEST_CASE("a large last message outlives its sender, whose leaving is no failure
       if (control.rank() != 2) return;
       CHECK(eventually([&] { return control.state_of(7) == PeerState::kLeft; }));
       CHECK((control.receive(7, Topic::kMembership, Deadline{0}).body == large));
-      check_error(error_of([&] { (void)control.receive(6, Topic::kMembership, Deadline{20000}); }), TUTTI_ERROR_PEER_LOST,
-                  "rank 6 left");
+      check_error(error_of([&] { (void)control.receive(6, Topic::kMembership, Deadline{20000}); }),
+                  TUTTI_ERROR_PEER_LOST, "rank 6 left");
       CHECK_FALSE(failure.raised());
     });
   }
@@ -69,7 +69,7 @@ TEST_CASE("descriptors arrive with their own messages, also those sent before th
   with_meshes(2, 1, [](ControlPlane& control, Failure&) {
     for (int value = 1; value <= 30; ++value) {
       control.send(1 - control.rank(), Topic::kWindows, bytes_of(value),
-                FileDescriptor{value % 3 == 0 ? -1 : ::eventfd(value, EFD_CLOEXEC)});
+                   FileDescriptor{value % 3 == 0 ? -1 : ::eventfd(value, EFD_CLOEXEC)});
     }
     (void)control.all_gather({});
     std::atomic<int> handled = 0;

@@ -167,9 +167,9 @@ Ensemble::Ensemble(const Player& own) : player{own} {
     Reader reader{body};
     places.push_back(transport::Place::read(reader));
   }
-  context = {control.get(),       &failure,
-          &player.settings, std::make_shared<transport::Topology>(std::move(places), player.settings),
-          player.gpu,       &core::peer_budget(player.settings)};
+  context = {control.get(),    &failure,
+             &player.settings, std::make_shared<transport::Topology>(std::move(places), player.settings),
+             player.gpu,       &core::peer_budget(player.settings)};
   links = std::make_unique<transport::Links>(context);
 }
 

@@ -3,8 +3,8 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "tests/transport/network/traffic.hpp"
 #include "tests/support/exchange.hpp"
+#include "tests/transport/network/traffic.hpp"
 
 using namespace tutti::test;
 

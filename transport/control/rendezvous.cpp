@@ -1,74 +1,78 @@
-#include "transport/control/meeting.hpp"
+#include "transport/control/rendezvous.hpp"
 
 #include <algorithm>
 
-#include "transport/control/whereabouts.hpp"
+#include "transport/control/host_identity.hpp"
 
 namespace tutti::transport {
 
-Meeting::Meeting(Hub& hub, std::string advice)
-    : hub_{hub}, advice_{std::move(advice)}, admission_{Secret::random(), random_word()}, own_process_{process_key()} {}
+Rendezvous::Rendezvous(Connections& connections, std::string advice)
+    : connections_{connections},
+      advice_{std::move(advice)},
+      admission_{Secret::random(), random_word()},
+      own_process_{process_key()} {}
 
-void Meeting::hello(ConnectionId connection, std::span<const std::byte> body) {
+void Rendezvous::hello(ConnectionId connection, std::span<const std::byte> body) {
   std::optional<std::int32_t> rank;
   try {
     const Hello hello = Hello::decode(body);
     rank = hello.rank;
-    arrived_.insert(hello.rank);
+    heard_from_.insert(hello.rank);
     largest_size_ = std::max(largest_size_, hello.size);
-    if (!error_) return check_in(connection, hello);
+    if (!error_) return add_rank(connection, hello);
   } catch (const Error& error) {
     fail(error);
   } catch (...) {
-    if (rank) arrived_.erase(*rank);  // It gets no answer, so the news is still owed to it.
+    if (rank) heard_from_.erase(*rank);  // It gets no answer, so the news is still owed to it.
     throw;
   }
-  if (error_) hub_.send(connection, failure_frame(*error_));
+  if (error_) connections_.send(connection, failure_frame(*error_));
 }
 
-void Meeting::give_up(std::int32_t rank, std::int32_t size, const Error& error) {
+void Rendezvous::give_up(std::int32_t rank, std::int32_t size, const Error& error) {
   if (rank < 0 || rank >= TUTTI_MAX_RANKS || size > TUTTI_MAX_RANKS) return;
-  arrived_.insert(rank);
+  heard_from_.insert(rank);
   largest_size_ = std::max(largest_size_, size);
   fail(blame_rank(rank, error));
 }
 
-void Meeting::check_in(ConnectionId connection, const Hello& hello) {
+void Rendezvous::add_rank(ConnectionId connection, const Hello& hello) {
   if (!first_) first_ = hello;
   if (hello.size != first_->size) {
     tutti::fail(TUTTI_ERROR_MISMATCH, "rank {} says the size is {}, but rank {} says {}; give all ranks the same size",
                 first_->rank, first_->size, hello.rank, hello.size);
   }
-  if (!cards_.emplace(hello.rank, hello.card).second) {
+  if (!contacts_.emplace(hello.rank, hello.contact).second) {
     tutti::fail(TUTTI_ERROR_MISMATCH, "two callers claim rank {}; give each rank from 0 to {} to exactly one",
                 hello.rank, hello.size - 1);
   }
-  deadline_ = std::min(deadline_, Deadline{hello.patience_ms}.end());
-  if (!host_rank_ && hello.card.process == own_process_) {
+  deadline_ = std::min(deadline_, Deadline{hello.timeout_ms}.end());
+  if (!host_rank_ && hello.contact.process == own_process_) {
     host_rank_ = hello.rank;
     broadcast(FrameKind::kHost, Writer{}.put(hello.rank).take());
   }
 
-  if (hello.card.address.family == AF_UNSPEC) {
+  if (hello.contact.address.family == AF_UNSPEC) {
     waiting_.emplace(connection, hello.rank);
     without_address_.insert(connection);
     without_route_.push_back(connection);
-    hub_.send(connection, {.kind = FrameKind::kWelcome});  // From here on, a hang-up means that the host is gone.
+    connections_.send(connection,
+                      {.kind = FrameKind::kWelcome});  // From here on, a hang-up means that the host is gone.
   } else {
-    if (!first_with_address_ && !hello.card.address.is_loopback()) first_with_address_ = hello;
+    if (!first_with_address_ && !hello.contact.address.is_loopback()) first_with_address_ = hello;
     admit(connection, hello);
   }
   send_routes();
 }
 
-void Meeting::send_routes() {
+void Rendezvous::send_routes() {
   if (without_route_.empty() || !first_) return;
   if (!route_) {
     if (first_with_address_ && is_own_address(first_with_address_->dialled)) {
       route_ = first_with_address_->dialled.at_port(0);
     } else if (first_with_address_) {
-      route_ = source_towards(first_with_address_->card.address);  // What it dialled was translated on the way.
-    } else if (std::cmp_equal(cards_.size(), first_->size)) {
+      route_ = source_towards(first_with_address_->contact.address);  // What it dialled was translated on the way.
+    } else if (std::cmp_equal(contacts_.size(), first_->size)) {
       route_ = Address{};  // All ranks are on this machine.
     } else if (waiting_.size() < descriptor_limit() / 2) {
       return;
@@ -76,27 +80,27 @@ void Meeting::send_routes() {
     if (!route_) route_ = choose_interface(list_interfaces(), "").address;
   }
   for (const ConnectionId connection : std::exchange(without_route_, {})) {
-    hub_.send(connection, frame_of(FrameKind::kRoute, *route_));
+    connections_.send(connection, frame_of(FrameKind::kRoute, *route_));
   }
 }
 
-void Meeting::admit(ConnectionId connection, const Hello& hello) {
+void Rendezvous::admit(ConnectionId connection, const Hello& hello) {
   Admission admission = admission_;
   admission.stay = hello.rank == 0 || waiting_.size() < descriptor_limit() / 2 ? 1 : 0;
   if (admission.stay != 0) waiting_.emplace(connection, hello.rank);
   if (hello.rank == 0) rank_zero_ = connection;
-  hub_.send(connection, frame_of(FrameKind::kAdmitted, admission));
-  if (host_rank_) hub_.send(connection, frame_of(FrameKind::kHost, *host_rank_));
+  connections_.send(connection, frame_of(FrameKind::kAdmitted, admission));
+  if (host_rank_) connections_.send(connection, frame_of(FrameKind::kHost, *host_rank_));
 
-  complete_ = std::cmp_equal(cards_.size(), hello.size) && without_address_.empty();
+  complete_ = std::cmp_equal(contacts_.size(), hello.size) && without_address_.empty();
   if (complete_) {
     Writer table;
-    for (const auto& [rank, card] : cards_) table.put(card);
-    hub_.send(rank_zero_, {.kind = FrameKind::kCards, .body = table.take()});
+    for (const auto& [rank, contact] : contacts_) table.put(contact);
+    connections_.send(rank_zero_, {.kind = FrameKind::kContacts, .body = table.take()});
   }
 }
 
-bool Meeting::take(const Hub::Event& event) {
+bool Rendezvous::take(const Connections::Event& event) {
   const auto found = waiting_.find(event.connection);
   if (found == waiting_.end()) return false;
   const std::int32_t rank = found->second;
@@ -104,11 +108,11 @@ bool Meeting::take(const Hub::Event& event) {
   if (without_address_.erase(event.connection) != 0 && event.frame && event.frame->kind == FrameKind::kHello &&
       !error_) {
     const Hello hello = Hello::decode(event.frame->body);
-    cards_.at(rank) = hello.card;
+    contacts_.at(rank) = hello.contact;
     admit(event.connection, hello);
     return true;
   }
-  hub_.close(event.connection);
+  connections_.close(event.connection);
   if (event.frame && event.frame->kind == FrameKind::kFailure) {
     fail(decode_error(event.frame->body));
   } else if (!event.frame || event.frame->kind != FrameKind::kJoined) {
@@ -118,7 +122,7 @@ bool Meeting::take(const Hub::Event& event) {
   return true;
 }
 
-void Meeting::check_time() {
+void Rendezvous::check_time() {
   if (!gathering() || Clock::now() < deadline_) return;
   fail(
       {TUTTI_ERROR_TIMEOUT, fmt::format("{} did not arrive in time; check that all {} ranks were started with the same "
@@ -126,7 +130,7 @@ void Meeting::check_time() {
                                         missing_ranks(), largest_size_, advice_)});
 }
 
-void Meeting::fail(const Error& error) {
+void Rendezvous::fail(const Error& error) {
   if (error_) return;
   error_ = error;
   deadline_ = Clock::now() + std::chrono::seconds{has_news() ? 10 : 2};
@@ -137,35 +141,35 @@ void Meeting::fail(const Error& error) {
   }
 }
 
-void Meeting::hang_up() {
+void Rendezvous::hang_up() {
   hung_up_ = true;
-  for (const auto& [connection, rank] : waiting_) hub_.close(connection);
+  for (const auto& [connection, rank] : waiting_) connections_.close(connection);
 }
 
-bool Meeting::over() const {
+bool Rendezvous::over() const {
   if (hung_up_) return true;
   if (!error_) return complete_ && waiting_.empty();
-  return Clock::now() >= deadline_ || (largest_size_ > 0 && std::cmp_equal(arrived_.size(), largest_size_));
+  return Clock::now() >= deadline_ || (largest_size_ > 0 && std::cmp_equal(heard_from_.size(), largest_size_));
 }
 
-Bytes Meeting::attendance() const {
+Bytes Rendezvous::presence() const {
   Bytes present(static_cast<std::size_t>(largest_size_));
-  for (const std::int32_t rank : arrived_) {
+  for (const std::int32_t rank : heard_from_) {
     if (rank < largest_size_) present[static_cast<std::size_t>(rank)] = std::byte{1};
   }
   return present;
 }
 
-void Meeting::broadcast(FrameKind kind, const Bytes& body) {
-  for (const auto& [connection, rank] : waiting_) hub_.send(connection, {.kind = kind, .body = body});
+void Rendezvous::broadcast(FrameKind kind, const Bytes& body) {
+  for (const auto& [connection, rank] : waiting_) connections_.send(connection, {.kind = kind, .body = body});
 }
 
-std::string Meeting::missing_ranks() const {
+std::string Rendezvous::missing_ranks() const {
   constexpr std::size_t kMostNamed = 8;
   std::string names;
   std::size_t missing = 0;
   for (std::int32_t rank = 0; rank < largest_size_; ++rank) {
-    if (!cards_.contains(rank) && ++missing <= kMostNamed)
+    if (!contacts_.contains(rank) && ++missing <= kMostNamed)
       names += fmt::format("{}rank {}", missing > 1 ? ", " : "", rank);
   }
   return missing > kMostNamed ? fmt::format("{} and {} more", names, missing - kMostNamed) : names;

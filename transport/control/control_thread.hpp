@@ -9,30 +9,30 @@
 #include <thread>
 
 #include "transport/control/join.hpp"
-#include "transport/control/reception.hpp"
-#include "transport/control/roster.hpp"
+#include "transport/control/peer_table.hpp"
+#include "transport/control/rendezvous_server.hpp"
 
 namespace tutti::transport {
 
-/// The mesh's own topics follow its users'.
-inline constexpr auto kCardsTopic = static_cast<Topic>(static_cast<int>(Topic::kCount));
+/// The control plane's own topics follow its users'.
+inline constexpr auto kContactsTopic = static_cast<Topic>(static_cast<int>(Topic::kCount));
 inline constexpr auto kGatherTopic = static_cast<Topic>(static_cast<int>(Topic::kCount) + 1);
 inline constexpr std::size_t kAllTopics = static_cast<std::size_t>(kGatherTopic) + 1;
 
-/// The thread behind a mesh, and its mailboxes. One mutex guards all of it. A failure's listeners take that mutex, so
-/// nothing is raised, and no handler runs, while it is held.
-class Switchboard {
+/// The thread behind a control plane, and its mailboxes. One mutex guards all of it. A failure's listeners take that
+/// mutex, so nothing is raised, and no handler runs, while it is held.
+class ControlThread {
  public:
-  Switchboard(const Ticket& ticket, const Settings& settings, Failure& failure);
-  Switchboard(const Switchboard&) = delete;
-  Switchboard& operator=(const Switchboard&) = delete;
-  ~Switchboard();
+  ControlThread(const Ticket& ticket, const Settings& settings, Failure& failure);
+  ControlThread(const ControlThread&) = delete;
+  ControlThread& operator=(const ControlThread&) = delete;
+  ~ControlThread();
 
-  /// Gets admitted at the meeting point, if the ticket names one, and starts the thread.
+  /// Gets admitted at the rendezvous server, if the ticket names one, and starts the thread.
   void start(const Ticket& ticket, const Settings& settings, Deadline deadline);
-  void set_cards(std::vector<Card> cards);
-  /// Creation is over, and the cards' machines are confirmed.
-  void settle(std::vector<Card> cards);
+  void set_contacts(std::vector<Contact> contacts);
+  /// Creation is over, and the contacts' machines are confirmed.
+  void end_creation(std::vector<Contact> contacts);
   [[nodiscard]] std::uint64_t identity() const { return admission_.identity; }
   [[nodiscard]] const Address& address() const { return address_; }
 
@@ -52,7 +52,7 @@ class Switchboard {
 
  private:
   /// A task, or else a message for its topic's handler.
-  struct Job {
+  struct WorkItem {
     std::function<void()> task;
     Topic topic = Topic::kCount;
     Message message;
@@ -61,41 +61,41 @@ class Switchboard {
     std::array<std::shared_ptr<std::function<void(Message)>>, kAllTopics> handlers;
     std::vector<std::function<void()>> ticks;
     std::function<std::string()> report;
-    std::list<Job> jobs;  // An empty list, unlike a deque, needs no memory, and stop_handlers() must not fail.
+    std::list<WorkItem> work;  // An empty list, unlike a deque, needs no memory, and stop_handlers() must not fail.
   };
   using Lock = std::unique_lock<std::mutex>;
 
   void serve();
   void leave(Lock& lock);
-  void turn(Lock& lock, int nap_ms);
-  void take(Hub::Event event);
-  void take_from_meeting(Hub::Event event);
+  void poll_once(Lock& lock, int nap_ms);
+  void take(Connections::Event event);
+  void take_from_rendezvous(Connections::Event event);
   void answer_question(ConnectionId connection);
   void deliver(Topic topic, Message message);
-  void run_jobs(Lock& lock);
+  void run_work(Lock& lock);
   void tell_of_failure(const Error& error);
 
   std::int32_t rank_;
   Failure& failure_;
-  std::optional<Invitation> invitation_;  // None for a rank that is alone and has no id.
-  std::optional<MeetingHost> host_;
+  std::optional<RendezvousInfo> info_;  // None for a rank that is alone and has no id.
+  std::optional<RendezvousHost> host_;
   Admission admission_;
   Address address_;
   bool answers_questions_ = false;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  Hub hub_;
-  Roster roster_;
-  ConnectionId meeting_ = 0;
-  std::optional<std::int32_t> meeting_host_;
+  Connections connections_;
+  PeerTable peers_;
+  ConnectionId rendezvous_ = 0;
+  std::optional<std::int32_t> host_rank_;
   ConnectionId tcp_listener_ = 0;
   std::map<std::pair<Topic, std::int32_t>, std::deque<Message>> mailboxes_;
   std::map<std::int32_t, std::size_t> unhandled_;  // By sender: it has not left until they are handled.
   Callbacks callbacks_;
   std::optional<Error> unraised_;
   Clock::time_point next_tick_ = Clock::now();
-  bool job_running_ = false;
+  bool item_running_ = false;
   bool handlers_stopped_ = false;
   bool leaving_ = false;
   bool exiting_ = false;

@@ -18,7 +18,7 @@ using ConnectionId = std::uint64_t;
 
 /// Many framed connections under one epoll. Its owner hears nothing of a caller that lacks the secret.
 /// Only wait() and wake() may run beside another call.
-class Hub {
+class Connections {
  public:
   /// A frame, or else the end of the connection.
   struct Event {
@@ -27,10 +27,10 @@ class Hub {
     int error = 0;  ///< Why it ended: 0 if the other side closed it, EPROTO if it sent junk.
   };
 
-  Hub(int patience_ms, std::size_t largest_body);
-  Hub(const Hub&) = delete;
-  Hub& operator=(const Hub&) = delete;
-  ~Hub();
+  Connections(int timeout_ms, std::size_t largest_body);
+  Connections(const Connections&) = delete;
+  Connections& operator=(const Connections&) = delete;
+  ~Connections();
 
   /// Admits callers that know `secret`.
   ConnectionId listen(FileDescriptor listener, const Secret& secret);
@@ -79,14 +79,14 @@ class Hub {
   void write_outbox(ConnectionId id, Connection& connection);
   void end(ConnectionId id, int error);
 
-  int patience_ms_;
+  int timeout_ms_;
   std::size_t largest_body_;
   Bytes refusal_;
   FileDescriptor epoll_;
-  FileDescriptor bell_;
+  FileDescriptor wakeup_;
   ConnectionId last_id_ = 0;
   std::unordered_map<ConnectionId, Connection> connections_;
-  std::set<ConnectionId> strangers_;  // Oldest first.
+  std::set<ConnectionId> unverified_;  // Oldest first.
   std::set<ConnectionId>
       throttled_;  // The kernel lacks memory, or too many descriptors are in flight; tried again on each poll.
   std::deque<Event> events_;

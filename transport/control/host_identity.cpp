@@ -1,4 +1,4 @@
-#include "transport/control/whereabouts.hpp"
+#include "transport/control/host_identity.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "transport/control/connections.hpp"
 #include "transport/control/control_plane.hpp"
-#include "transport/control/hub.hpp"
 
 namespace tutti::transport {
 
@@ -16,21 +16,21 @@ namespace tutti::transport {
 ///
 /// A rank watches its neighbours in the tree. After a failure it also watches the neighbours of each watched rank that
 /// is gone, so the survivors stay connected and the news reaches them all.
-class Roster {
+class PeerTable {
  public:
-  Roster(Hub& hub, std::int32_t rank, std::int32_t size);
+  PeerTable(Connections& connections, std::int32_t rank, std::int32_t size);
 
   void set_secret(const Secret& secret) { secret_ = secret; }
-  /// Until `confirmed`, the cards' machines are only claims.
-  void set_cards(std::vector<Card> cards, bool confirmed);
-  [[nodiscard]] bool has_cards() const { return !cards_.empty(); }
+  /// Until `confirmed`, the contacts' machines are only claims.
+  void set_contacts(std::vector<Contact> contacts, bool confirmed);
+  [[nodiscard]] bool has_contacts() const { return !contacts_.empty(); }
   [[nodiscard]] PeerState state_of(std::int32_t rank) const { return peer(rank).state; }
 
   void connect(std::int32_t rank);
   /// Connects on first use. All frames for a peer take one connection, which keeps their order.
   void send(std::int32_t rank, Frame frame);
   /// Returns the sender if the event is a message.
-  [[nodiscard]] std::optional<std::int32_t> take(const Hub::Event& event);
+  [[nodiscard]] std::optional<std::int32_t> take(const Connections::Event& event);
   /// Settles the fate of ranks that vanished without a word to this one. Call it about every 50 ms.
   void tick();
 
@@ -45,7 +45,7 @@ class Roster {
  private:
   struct Peer {
     ConnectionId outbound = 0;
-    std::int16_t open_lines = 0;  ///< Those on which it has greeted.
+    std::int16_t open_connections = 0;  ///< Those on which it has greeted.
     PeerState state = PeerState::kPresent;
     bool met = false;
     bool gone = false;  ///< Set before `state`, which waits for messages on their way.
@@ -55,7 +55,7 @@ class Roster {
     bool knows_failure = false;
     bool bridged = false;  ///< Its neighbours are watched in its place.
   };
-  struct Line {
+  struct PeerConnection {
     std::int32_t rank = 0;
     bool greeted = false;
   };
@@ -69,30 +69,30 @@ class Roster {
   void take_greeting(ConnectionId connection, const Frame& frame);
   void take_news(ConnectionId connection, std::int32_t from, const Frame& frame);
   void take_end(ConnectionId connection, int error);
-  void drop_line(ConnectionId connection);
+  void drop_connection(ConnectionId connection);
   void mark_gone(std::int32_t rank);
   void mark_left(std::int32_t rank);
   void mark_exited(std::int32_t rank);
   void mark_lost(std::int32_t rank, const std::string& text);
-  void sound_alarm(FrameKind kind, const Bytes& body);
+  void broadcast(FrameKind kind, const Bytes& body);
   void note_failure(const Error& error);
-  void keep_watch();
+  void update_watches();
 
-  Hub& hub_;
+  Connections& connections_;
   std::int32_t rank_;
   Secret secret_;
-  std::vector<Card> cards_;
+  std::vector<Contact> contacts_;
   bool confirmed_ = false;
   std::vector<Peer> peers_;
-  std::unordered_map<ConnectionId, Line> lines_;
+  std::unordered_map<ConnectionId, PeerConnection> by_connection_;
   std::map<std::int32_t, std::size_t> watched_;  // With how many of leavers_ each has been told.
-  std::map<std::int32_t, int> doubts_;           // Ranks that are gone, with the ticks since.
+  std::map<std::int32_t, int> suspects_;         // Ranks that are gone, with the ticks since.
   std::vector<std::int32_t> leavers_;
-  std::vector<std::pair<FrameKind, Bytes>> alarms_;  // For every connection, later ones too.
+  std::vector<std::pair<FrameKind, Bytes>> broadcasts_;  // For every connection, later ones too.
   std::optional<Error> unraised_;
   bool noted_failure_ = false;
   bool failed_ = false;
-  bool parted_ = false;
+  bool has_left_ = false;
 };
 
 }  // namespace tutti::transport

@@ -1,4 +1,4 @@
-#include "transport/control/hub.hpp"
+#include "transport/control/connections.hpp"
 
 #include <linux/sockios.h>
 #include <sys/epoll.h>
@@ -13,8 +13,8 @@
 namespace tutti::transport {
 namespace {
 
-constexpr ConnectionId kBellId = 0;
-constexpr auto kStrangerLifetime = std::chrono::seconds{30};
+constexpr ConnectionId kWakeupId = 0;
+constexpr auto kUnverifiedLifetime = std::chrono::seconds{30};
 constexpr int kBurst = 64;  // Accepts or reads on one socket before the others get their turn.
 
 struct alignas(cmsghdr) DescriptorSpace {
@@ -69,41 +69,41 @@ void watch_descriptor(const FileDescriptor& epoll, int operation, const FileDesc
 
 }  // namespace
 
-Hub::Hub(int patience_ms, std::size_t largest_body)
-    : patience_ms_{patience_ms},
+Connections::Connections(int timeout_ms, std::size_t largest_body)
+    : timeout_ms_{timeout_ms},
       largest_body_{largest_body},
       epoll_{::epoll_create1(EPOLL_CLOEXEC)},
-      bell_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {
-  if (!epoll_ || !bell_) {
+      wakeup_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {
+  if (!epoll_ || !wakeup_) {
     fail(TUTTI_ERROR_SYSTEM, "cannot set up the control plane ({}); raise the limit on open files (ulimit -n)",
          describe_errno(errno));
   }
-  watch_descriptor(epoll_, EPOLL_CTL_ADD, bell_, kBellId, EPOLLIN);
+  watch_descriptor(epoll_, EPOLL_CTL_ADD, wakeup_, kWakeupId, EPOLLIN);
 }
 
-Hub::~Hub() {
+Connections::~Connections() {
   while (!connections_.empty()) close(connections_.begin()->first);
 }
 
-ConnectionId Hub::add(FileDescriptor socket) {
+ConnectionId Connections::add(FileDescriptor socket) {
   const ConnectionId id = ++last_id_;
   socket.keep_from_children();
   watch_descriptor(epoll_, EPOLL_CTL_ADD, socket, id, EPOLLIN);
   const bool is_tcp = local_address(socket).family != AF_UNIX;
-  if (is_tcp) tune_connection(socket, patience_ms_);
+  if (is_tcp) tune_connection(socket, timeout_ms_);
   connections_.emplace(id,
                        Connection{.socket = std::move(socket), .parser = FrameParser{largest_body_}, .is_tcp = is_tcp});
   return id;
 }
 
-ConnectionId Hub::listen(FileDescriptor listener, const Secret& secret) {
+ConnectionId Connections::listen(FileDescriptor listener, const Secret& secret) {
   const ConnectionId id = add(std::move(listener));
   connections_.at(id).is_listener = true;
   connections_.at(id).expected = secret;
   return id;
 }
 
-ConnectionId Hub::open(Dialled dialled, const Secret& secret) {
+ConnectionId Connections::open(Dialled dialled, const Secret& secret) {
   if (!dialled.socket) {
     events_.push_back({.connection = ++last_id_, .error = dialled.error});
     wake();
@@ -116,7 +116,7 @@ ConnectionId Hub::open(Dialled dialled, const Secret& secret) {
   return id;
 }
 
-void Hub::send(ConnectionId id, Frame frame) {
+void Connections::send(ConnectionId id, Frame frame) {
   const auto found = connections_.find(id);
   if (found == connections_.end() || found->second.write_error != 0) return;
   Connection& connection = found->second;
@@ -124,23 +124,23 @@ void Hub::send(ConnectionId id, Frame frame) {
   if (connection.outbox.size() == 1) write_outbox(id, connection);
 }
 
-void Hub::close(ConnectionId id) {
+void Connections::close(ConnectionId id) {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return;
   // A forked child may hold a copy of the descriptor, so closing it is not enough.
   ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, found->second.socket.get(), nullptr);
   ::shutdown(found->second.socket.get(), SHUT_RDWR);
   connections_.erase(found);
-  strangers_.erase(id);
+  unverified_.erase(id);
   throttled_.erase(id);
 }
 
-void Hub::end(ConnectionId id, int error) {
+void Connections::end(ConnectionId id, int error) {
   events_.push_back({.connection = id, .error = error});
   close(id);
 }
 
-bool Hub::delivered() const {
+bool Connections::delivered() const {
   return std::all_of(connections_.begin(), connections_.end(), [](const auto& entry) {
     const Connection& connection = entry.second;
     int unacknowledged = 0;
@@ -149,27 +149,27 @@ bool Hub::delivered() const {
   });
 }
 
-void Hub::wait(int milliseconds) const {
+void Connections::wait(int milliseconds) const {
   epoll_event event{};
   ::epoll_wait(epoll_.get(), &event, 1, milliseconds);
 }
 
-void Hub::wake() const { ::eventfd_write(bell_.get(), 1); }
+void Connections::wake() const { ::eventfd_write(wakeup_.get(), 1); }
 
-void Hub::poll() {
+void Connections::poll() {
   std::array<epoll_event, 256> ready{};
   const int count = ::epoll_wait(epoll_.get(), ready.data(), ready.size(), 0);
   for (const epoll_event& event : std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0)))) {
     const ConnectionId id = event.data.u64;
     const auto found = connections_.find(id);
-    if (id == kBellId) {
-      eventfd_t rings = 0;
-      ::eventfd_read(bell_.get(), &rings);
+    if (id == kWakeupId) {
+      eventfd_t wakeups = 0;
+      ::eventfd_read(wakeup_.get(), &wakeups);
     } else if (found == connections_.end()) {
       continue;
     } else if (found->second.is_listener) {
       accept_callers(found->second);
-    } else if (strangers_.contains(id)) {
+    } else if (unverified_.contains(id)) {
       check_secret(id, found->second);
     } else {
       if ((event.events & EPOLLOUT) != 0) write_outbox(id, found->second);
@@ -177,12 +177,12 @@ void Hub::poll() {
     }
   }
   for (const ConnectionId id : std::exchange(throttled_, {})) write_outbox(id, connections_.at(id));
-  while (!strangers_.empty() && Clock::now() - connections_.at(*strangers_.begin()).opened > kStrangerLifetime) {
-    close(*strangers_.begin());
+  while (!unverified_.empty() && Clock::now() - connections_.at(*unverified_.begin()).opened > kUnverifiedLifetime) {
+    close(*unverified_.begin());
   }
 }
 
-std::optional<Hub::Event> Hub::next_event() {
+std::optional<Connections::Event> Connections::next_event() {
   std::optional<Event> event;
   if (!events_.empty()) {
     event.emplace(std::move(events_.front()));
@@ -191,28 +191,28 @@ std::optional<Hub::Event> Hub::next_event() {
   return event;
 }
 
-void Hub::accept_callers(const Connection& listener) {
-  const std::size_t most_strangers = std::clamp<std::size_t>(descriptor_limit() / 8, 16, 1024);
+void Connections::accept_callers(const Connection& listener) {
+  const std::size_t most_unverified = std::clamp<std::size_t>(descriptor_limit() / 8, 16, 1024);
   for (int turn = 0; turn < kBurst; ++turn) {
     FileDescriptor socket{::accept4(listener.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
     if (!socket) {
       if (errno != EMFILE && errno != ENFILE) return;
-      if (strangers_.empty()) {
+      if (unverified_.empty()) {
         fail(TUTTI_ERROR_SYSTEM, "cannot accept a connection ({}); raise the limit on open files (ulimit -n)",
              describe_errno(errno));
       }
-      close(*strangers_.begin());
+      close(*unverified_.begin());
       continue;
     }
-    if (strangers_.size() >= most_strangers) close(*strangers_.begin());
+    if (unverified_.size() >= most_unverified) close(*unverified_.begin());
     const ConnectionId id = add(std::move(socket));
-    strangers_.insert(id);
+    unverified_.insert(id);
     connections_.at(id).expected = listener.expected;
     check_secret(id, connections_.at(id));
   }
 }
 
-void Hub::check_secret(ConnectionId id, Connection& connection) {
+void Connections::check_secret(ConnectionId id, Connection& connection) {
   const auto rest = std::as_writable_bytes(std::span{connection.shown.words}).subspan(connection.shown_bytes);
   const ssize_t received = ::recv(connection.socket.get(), rest.data(), rest.size(), 0);
   if (received <= 0) {
@@ -222,7 +222,7 @@ void Hub::check_secret(ConnectionId id, Connection& connection) {
   connection.shown_bytes += static_cast<std::size_t>(received);
   if (connection.shown_bytes < sizeof(Secret)) return;
   if (connection.shown.matches(connection.expected)) {
-    strangers_.erase(id);
+    unverified_.erase(id);
     read_frames(id, connection);
   } else {
     send(id, {.kind = FrameKind::kRefused, .body = refusal_});
@@ -230,7 +230,7 @@ void Hub::check_secret(ConnectionId id, Connection& connection) {
   }
 }
 
-void Hub::read_frames(ConnectionId id, Connection& connection) {
+void Connections::read_frames(ConnectionId id, Connection& connection) {
   for (int turn = 0; turn < kBurst; ++turn) {
     const ssize_t received = receive_into(connection.socket.get(), connection.parser);
     if (received < 0 && may_retry(errno)) return;
@@ -240,7 +240,7 @@ void Hub::read_frames(ConnectionId id, Connection& connection) {
   }
 }
 
-void Hub::write_outbox(ConnectionId id, Connection& connection) {
+void Connections::write_outbox(ConnectionId id, Connection& connection) {
   while (!connection.outbox.empty()) {
     Outgoing& first = connection.outbox.front();
     const ssize_t sent =

@@ -6,22 +6,22 @@
 #include <set>
 #include <unordered_map>
 
-#include "transport/control/hub.hpp"
+#include "transport/control/connections.hpp"
 
 namespace tutti::transport {
 
-/// One gathering of ranks at a meeting point. It checks their hellos and gives rank 0 their cards. Until a rank says
-/// that it has joined, it also hears from here of any that fails or dies.
-class Meeting {
+/// One gathering of ranks at a rendezvous server. It checks their hellos and gives rank 0 their contacts. Until a rank
+/// says that it has joined, it also hears from here of any that fails or dies.
+class Rendezvous {
  public:
   /// `advice` is added to the error about ranks that did not arrive.
-  explicit Meeting(Hub& hub, std::string advice = {});
+  explicit Rendezvous(Connections& connections, std::string advice = {});
 
   void hello(ConnectionId connection, std::span<const std::byte> body);
-  /// Fails the meeting for a rank that will not say hello. `size` is 0 if unknown.
+  /// Fails the rendezvous for a rank that will not say hello. `size` is 0 if unknown.
   void give_up(std::int32_t rank, std::int32_t size, const Error& error);
-  /// Returns false if the connection is not one of this meeting's.
-  bool take(const Hub::Event& event);
+  /// Returns false if the connection is not one of this rendezvous's.
+  bool take(const Connections::Event& event);
   void check_time();
   void fail(const Error& error);
   /// Ends it without a word, for when even an error cannot be sent.
@@ -29,34 +29,34 @@ class Meeting {
 
   /// Whether it still expects hellos, and has not failed.
   [[nodiscard]] bool gathering() const { return !error_ && !complete_ && !hung_up_; }
-  [[nodiscard]] bool empty() const { return cards_.empty(); }
+  [[nodiscard]] bool empty() const { return contacts_.empty(); }
   /// Whether it has failed and this rank does not know.
-  [[nodiscard]] bool owes_news(std::int32_t rank) const { return error_ && !arrived_.contains(rank); }
+  [[nodiscard]] bool owes_news(std::int32_t rank) const { return error_ && !heard_from_.contains(rank); }
   /// Whether nobody needs it any more. After a failure it stays a while, for ranks that come late.
   [[nodiscard]] bool over() const;
   /// Whether it failed early for a cause that ranks still on their way should hear.
   [[nodiscard]] bool has_news() const {
     return error_ && error_->status() != TUTTI_ERROR_TIMEOUT && error_->status() != TUTTI_ERROR_ABORTED;
   }
-  [[nodiscard]] Bytes attendance() const;
+  [[nodiscard]] Bytes presence() const;
 
  private:
-  void check_in(ConnectionId connection, const Hello& hello);
+  void add_rank(ConnectionId connection, const Hello& hello);
   void admit(ConnectionId connection, const Hello& hello);
   /// Gives the ranks without an address the one by which other machines reach this one, as soon as that is known.
   void send_routes();
   void broadcast(FrameKind kind, const Bytes& body);
   [[nodiscard]] std::string missing_ranks() const;
 
-  Hub& hub_;
+  Connections& connections_;
   std::string advice_;
   Admission admission_;
   std::uint64_t own_process_;
   std::optional<Hello> first_;
   std::int32_t largest_size_ = 0;
   std::optional<std::int32_t> host_rank_;
-  std::map<std::int32_t, Card> cards_;
-  std::set<std::int32_t> arrived_;  // Refused ranks too.
+  std::map<std::int32_t, Contact> contacts_;
+  std::set<std::int32_t> heard_from_;  // Refused ranks too.
   std::unordered_map<ConnectionId, std::int32_t> waiting_;
   std::set<ConnectionId> without_address_;  // Those of waiting_ that are not admitted yet.
   std::vector<ConnectionId> without_route_;

@@ -1,0 +1,313 @@
+#include "transport/control/rendezvous_server.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "base/thread.hpp"
+#include "transport/control/control_plane.hpp"
+
+namespace tutti::transport {
+namespace {
+
+constexpr std::size_t kLargestRendezvousFrame = 32768;
+constexpr int kBusyNapMs = 20;
+constexpr int kIdleNapMs = 200;
+
+struct SharedServer {
+  std::unique_ptr<RendezvousServer> server;
+  std::thread thread;
+  int holders = 0;
+};
+
+struct ServerTable {
+  std::mutex mutex;
+  std::map<std::string, SharedServer> by_key;
+};
+
+/// A name may lead other machines to any address of this one, and so may an address that is not its own, such as a
+/// Kubernetes Service's.
+std::unique_ptr<RendezvousServer> open_launcher_server(const RendezvousInfo& info, const Settings& settings) {
+  Address address = info.address;
+  std::string advice;
+  if (!info.host_name.empty()) {
+    address = info.is_public ? Address{} : kLoopbackAddress;
+    advice = fmt::format("; {} must lead every rank to the machine of rank 0", info.root());
+  } else if (!is_own_address(address)) {
+    address = {};
+    advice = fmt::format("; {} is not an address of rank 0's machine, so it must be forwarded there", info.root());
+    log(TUTTI_LOG_WARN, 0, "listening at all addresses{}", advice);
+  }
+  std::vector<FileDescriptor> listeners(1);
+  for (int tried = 0; !listeners[0]; ++tried) {
+    address.port = static_cast<std::uint16_t>(info.address.port + tried);
+    listeners[0] = tried + 1 < info.ports ? listen_if_free(address) : listen_at(address);
+  }
+  if (address.port != info.address.port) {
+    log(TUTTI_LOG_INFO, 0, "port {} is taken, so the meeting point has port {}", info.address.port, address.port);
+  }
+  return std::make_unique<RendezvousServer>(std::move(listeners), info, settings, std::move(advice));
+}
+
+/// Any interface may lead nowhere, so an id names as many as it can hold, and each rank finds out for itself.
+std::vector<Address> addresses_for_id(const Settings& settings) {
+  RendezvousInfo all;
+  for (const Interface& interface : sort_interfaces(list_interfaces(), settings.interface)) {
+    if (all.address.family == AF_UNSPEC) {
+      all.address = interface.address;
+    } else if (!all.address.is_loopback() && !interface.address.is_loopback()) {
+      all.alternatives.push_back(interface.address);
+    }
+  }
+  std::vector<Address> addresses = RendezvousInfo::decode(all.encode()).alternatives;
+  addresses.insert(addresses.begin(), all.address);
+  return addresses;
+}
+
+}  // namespace
+
+RendezvousServer::RendezvousServer(std::vector<FileDescriptor> listeners, const RendezvousInfo& info,
+                                   const Settings& settings, std::string advice)
+    : connections_{partition_timeout_ms(settings.timeout_ms), kLargestRendezvousFrame},
+      info_{info},
+      advice_{std::move(advice)},
+      unused_until_{settings.timeout_ms < 0 ? -1 : std::max(settings.timeout_ms, Settings{}.timeout_ms)} {
+  if (info.host_name.empty()) host_addresses_ = {info.address.at_port(0)};
+  connections_.set_refusal(Writer{}.put(info.job).take());
+  for (FileDescriptor& listener : listeners) connections_.listen(std::move(listener), info.secret);
+}
+
+void RendezvousServer::serve() noexcept {
+  std::unique_lock lock{mutex_};
+  while (!finished()) {
+    const int nap_ms = rounds_.empty() ? kIdleNapMs : kBusyNapMs;
+    lock.unlock();
+    connections_.wait(nap_ms);
+    lock.lock();
+    try {
+      poll_once();
+    } catch (...) {
+      fail_rounds();
+      // A listener that cannot accept stays ready, so pause rather than spin.
+      lock.unlock();
+      std::this_thread::sleep_for(std::chrono::milliseconds{kBusyNapMs});
+      lock.lock();
+    }
+    rounds_.remove_if([](const Rendezvous& round) { return round.over(); });
+  }
+}
+
+void RendezvousServer::poll_once() {
+  connections_.poll();
+  while (const auto event = connections_.next_event()) {
+    try {
+      take(*event);
+    } catch (...) {
+      connections_.close(event->connection);  // No answer will come, so the rank must call again.
+      throw;
+    }
+  }
+  for (Rendezvous& round : rounds_) round.check_time();
+}
+
+void RendezvousServer::fail_rounds() noexcept {
+  // A hello of theirs may have been lost. They call again, and hear of the failure.
+  for (const auto& [connection, rank] : welcomed_) connections_.close(connection);
+  welcomed_.clear();
+  try {
+    const Error cause = current_error();
+    const Error error = info_.from_launcher ? blame_rank(0, cause)
+                                            : Error{cause.status(), fmt::format("the id's creator: {}", cause.what())};
+    for (Rendezvous& round : rounds_) round.fail(error);
+  } catch (...) {
+    for (Rendezvous& round : rounds_) round.hang_up();
+  }
+}
+
+bool RendezvousServer::finished() const {
+  if (!info_.from_launcher) return rounds_.empty() || (rounds_.back().empty() && unused_until_.passed());
+  return stop_by_ && (stop_by_->passed() || rounds_.empty() || !rounds_.back().has_news());
+}
+
+void RendezvousServer::stop() {
+  const std::lock_guard lock{mutex_};
+  try {
+    poll_once();  // Rank 0's own failure may have only just been sent.
+  } catch (...) {
+    fail_rounds();
+  }
+  stop_by_.emplace(kFailureLingerMs);
+  connections_.wake();
+}
+
+void RendezvousServer::begin_round() {
+  const std::lock_guard lock{mutex_};
+  if (rounds_.empty() || !rounds_.back().gathering()) rounds_.emplace_back(connections_, advice_);
+}
+
+void RendezvousServer::give_up(std::int32_t size, const Error& error) {
+  const std::lock_guard lock{mutex_};
+  if (!rounds_.empty()) rounds_.back().give_up(0, size, error);
+}
+
+void RendezvousServer::publish(const void* owner, Bytes directory) {
+  const std::lock_guard lock{mutex_};
+  directories_.emplace_back(owner, std::move(directory));
+}
+
+void RendezvousServer::withdraw(const void* owner) {
+  const std::lock_guard lock{mutex_};
+  directories_.remove_if([&](const auto& entry) { return entry.first == owner; });
+}
+
+void RendezvousServer::take(const Connections::Event& event) {
+  for (Rendezvous& round : rounds_) {
+    if (round.take(event)) return;
+  }
+  const auto welcomed = welcomed_.extract(event.connection);
+  if (!event.frame) return;
+  const Frame& frame = *event.frame;
+  if (frame.kind == FrameKind::kAsk) {
+    answer_question(event.connection);
+  } else if (frame.kind == FrameKind::kProbe && frame.body.size() == sizeof(Probe)) {
+    answer_probe(event.connection, Reader{frame.body}.get<Probe>());
+  } else if (!welcomed || (frame.kind != FrameKind::kHello && frame.kind != FrameKind::kGiveUp)) {
+    connections_.send(event.connection,
+                      failure_frame({TUTTI_ERROR_MISMATCH,
+                                     "the meeting point speaks another protocol; run one release on all ranks"}));
+  } else if (!lets_in(event.connection, welcomed.mapped())) {
+    return;
+  } else if (frame.kind == FrameKind::kHello) {
+    rounds_.back().hello(event.connection, frame.body);
+  } else {
+    Reader reader{frame.body};
+    const auto size = reader.get<std::int32_t>();
+    rounds_.back().give_up(welcomed.mapped(), size, decode_error(reader.get_bytes()));
+    connections_.close(event.connection);
+  }
+}
+
+void RendezvousServer::answer_probe(ConnectionId connection, const Probe& probe) {
+  std::optional<bool> meant = probe.job == info_.job;
+  if (*meant && probe.root != mix_hash(0, info_.root())) meant = is_meant_by(probe.resolved);
+  if (!meant) {
+    connections_.close(connection);  // It calls again.
+  } else if (!*meant) {
+    connections_.send(connection, {.kind = FrameKind::kOtherJob});
+  } else if (lets_in(connection, probe.rank)) {
+    welcomed_.emplace(connection, probe.rank);
+    connections_.send(connection, {.kind = FrameKind::kWelcome});
+  }
+}
+
+std::optional<bool> RendezvousServer::is_meant_by(const Address& address) {
+  if (address.family == AF_UNSPEC) return false;
+  if (host_addresses_.empty()) {
+    if (!lookup_.valid()) lookup_ = HostAndPort{info_.host_name}.resolve_in_background();
+    if (lookup_.wait_for(std::chrono::milliseconds{0}) != std::future_status::ready) return std::nullopt;
+    try {
+      host_addresses_ = lookup_.get();
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+  // A name that means loopback here stands for the whole machine.
+  return std::any_of(host_addresses_.begin(), host_addresses_.end(), [&](const Address& resolved) {
+    return resolved == address || (resolved.is_loopback() && !address.is_loopback());
+  });
+}
+
+bool RendezvousServer::lets_in(ConnectionId connection, std::int32_t rank) {
+  if (!rounds_.empty() && (rounds_.back().gathering() || rounds_.back().owes_news(rank))) return true;
+  if (info_.from_launcher) {
+    connections_.close(connection);  // A rank that is early for the next rendezvous tries again.
+  } else {
+    connections_.send(connection, failure_frame({TUTTI_ERROR_MISMATCH,
+                                                 "this id's meeting is over, or two callers claim one rank; an id "
+                                                 "serves once, so create one for each communicator"}));
+  }
+  return false;
+}
+
+void RendezvousServer::answer_question(ConnectionId connection) {
+  if (!rounds_.empty() && (rounds_.back().gathering() || directories_.empty())) {
+    connections_.send(connection, {.kind = FrameKind::kPresence, .body = rounds_.back().presence()});
+  } else if (!directories_.empty()) {
+    connections_.send(connection, {.kind = FrameKind::kDirectory, .body = directories_.back().second});
+  } else {
+    connections_.close(connection);
+  }
+}
+
+RendezvousHost::RendezvousHost(const RendezvousInfo& info, const Settings& settings) {
+  try {
+    hold(info, settings);
+  } catch (...) {
+    announce_failure(info, settings, 0, current_error());
+    throw;
+  }
+}
+
+void RendezvousHost::announce_failure(const RendezvousInfo& info, const Settings& settings, std::int32_t size,
+                                      const Error& error) noexcept {
+  try {
+    RendezvousHost host;
+    host.hold(info, settings);
+    host.server_->give_up(size, error);
+  } catch (...) {
+    log(TUTTI_LOG_WARN, 0, "cannot tell the other ranks of the failure");
+  }
+}
+
+void RendezvousHost::hold(const RendezvousInfo& info, const Settings& settings) {
+  key_ = fmt::format("{} {} {}", info.root(), info.secret.words[0], info.job);
+  auto& table = process_wide<ServerTable>();
+  const std::lock_guard lock{table.mutex};
+  // The entry comes first, since nothing may fail once the thread runs.
+  SharedServer& shared = table.by_key[key_];
+  try {
+    if (shared.holders == 0) shared.server = open_launcher_server(info, settings);
+    shared.server->begin_round();
+    if (shared.holders == 0) {
+      shared.thread = start_thread("tutti-meeting", [serving = shared.server.get()] { serving->serve(); });
+    }
+  } catch (...) {
+    if (shared.holders == 0) table.by_key.erase(key_);
+    throw;
+  }
+  server_ = shared.server.get();
+  ++shared.holders;
+}
+
+RendezvousHost::~RendezvousHost() {
+  if (server_ == nullptr) return;
+  server_->withdraw(this);
+  auto& table = process_wide<ServerTable>();
+  const std::lock_guard lock{table.mutex};
+  const auto found = table.by_key.find(key_);
+  if (--found->second.holders > 0) return;
+  server_->stop();
+  found->second.thread.join();
+  table.by_key.erase(found);
+}
+
+tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven) {
+  const std::vector<Address> addresses = proven ? std::vector{*proven} : addresses_for_id(settings);
+  RendezvousInfo info{.secret = Secret::random()};
+  std::vector<FileDescriptor> listeners;
+  for (const Address& address : addresses) {
+    const bool is_last_choice = listeners.empty() && &address == &addresses.back();
+    FileDescriptor listener = (is_last_choice ? listen_at : listen_if_free)(address.at_port(info.address.port));
+    if (!listener) continue;
+    (listeners.empty() ? info.address : info.alternatives.emplace_back()) = local_address(listener);
+    listeners.push_back(std::move(listener));
+  }
+  const tutti_id_t id = info.encode();
+  auto server = std::make_shared<RendezvousServer>(std::move(listeners), info, settings);
+  server->begin_round();
+  log(TUTTI_LOG_INFO, -1, "meeting point at {} and {} other addresses", info.root(), info.alternatives.size());
+  // An id has no destroy function, so the thread owns the rendezvous server.
+  start_thread("tutti-meeting", [server = std::move(server)] { server->serve(); }).detach();
+  return id;
+}
+
+}  // namespace tutti::transport
