@@ -18,8 +18,8 @@ bool has_direct_peer(const Topology& topology, std::int32_t rank) {
 
 }  // namespace
 
-GpuPayloads::GpuPayloads(const RankContext& context, Courier& courier) : rank_{context.control->rank()} {
-  if (!courier.takes_gpu_memory() || !has_direct_peer(*context.topology, rank_)) return;
+GpuPayloads::GpuPayloads(const RankContext& context, NetworkBackend& backend) : rank_{context.control->rank()} {
+  if (!backend.takes_gpu_memory() || !has_direct_peer(*context.topology, rank_)) return;
   const std::size_t size = std::size_t{context.settings->gpu_direct_mib} << 20U;
   try {
     memory_ = context.gpu->allocate(size, "allocate the GPU memory of TUTTI_GPU_DIRECT_MIB");
@@ -28,14 +28,14 @@ GpuPayloads::GpuPayloads(const RankContext& context, Courier& courier) : rank_{c
     return;
   }
   const std::span memory{memory_.get(), size};
-  if (const std::optional<MemoryRegistration> registration = courier.register_memory(memory, true)) {
+  if (const std::optional<MemoryRegistration> registration = backend.register_memory(memory, true)) {
     all_ = {memory, *registration, true};
   } else {
     memory_.reset();
   }
 }
 
-Cargo GpuPayloads::take(std::size_t bytes) {
+NetworkBuffer GpuPayloads::take(std::size_t bytes) {
   if (all_.bytes.empty()) return {};
   if (taken_ + bytes > all_.bytes.size()) {
     log(TUTTI_LOG_WARN, rank_, "a network link of {} bytes goes through host memory; raise TUTTI_GPU_DIRECT_MIB",

@@ -7,7 +7,7 @@
 
 #include "base/deadline.hpp"
 #include "transport/link_end.hpp"
-#include "transport/network/courier.hpp"
+#include "transport/network/backend.hpp"
 #include "transport/network/gpu_payloads.hpp"
 #include "transport/rank_context.hpp"
 
@@ -20,7 +20,7 @@ struct Delivery {
 };
 
 /// Carries a rank's links to other machines. Its thread reads the writer's queues and fills the reader's, so the two
-/// ranks see only local memory. It takes the mesh's Topic::kNetwork.
+/// ranks see only local memory. It takes the control plane's Topic::kNetwork.
 class Proxy final : public UserBufferService {
  public:
   /// Throws if UCX is missing. It opens no connection. If the rank's place wants GPU-direct, it waits for the context's
@@ -28,7 +28,7 @@ class Proxy final : public UserBufferService {
   explicit Proxy(const RankContext& context);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
-  /// After close(), it touches nothing of the site.
+  /// After close(), it touches nothing of the context.
   ~Proxy() override;
 
   /// Starts to serve one end, whose zeroed queues live until close() returns. The peer does the same for the other

@@ -13,10 +13,10 @@ void release_word(std::uint64_t& word, std::uint64_t value) {
 
 }  // namespace
 
-QueueMirror::QueueMirror(const Cargo& queues, const Cargo& gpu_payloads, const kit::QueueShape& shape,
+QueueMirror::QueueMirror(const NetworkBuffer& queues, const NetworkBuffer& gpu_payloads, const kit::QueueShape& shape,
                          std::uint64_t counter_start)
     : queues_{queues.bytes.data()},
-      enrolment_{queues.registration},
+      registration_{queues.registration},
       gpu_payloads_{gpu_payloads},
       shape_{shape},
       counter_start_{counter_start},
@@ -31,7 +31,7 @@ kit::Line* QueueMirror::slot(const LaneUpdate& message) const {
   return reinterpret_cast<kit::Line*>(queues_ + (message.lane * shape_.lane_bytes()) + offset);
 }
 
-std::size_t QueueMirror::travel_bytes(const LaneUpdate& message) const {
+std::size_t QueueMirror::network_bytes(const LaneUpdate& message) const {
   const std::size_t bytes = kit::header_wire_bytes(message.header_value);
   return flagged() ? bytes / sizeof(kit::Line) * sizeof(kit::Line::value) : bytes;
 }
@@ -46,18 +46,18 @@ std::span<std::byte> QueueMirror::payload(const LaneUpdate& message) const {
   return {reinterpret_cast<std::byte*>(slot(message)) + kit::payload_offset(bytes), bytes};
 }
 
-Cargo QueueMirror::cargo(const LaneUpdate& message) const {
+NetworkBuffer QueueMirror::buffer(const LaneUpdate& message) const {
   const std::span<std::byte> near = payload(message);
-  if (gpu_payloads_.bytes.empty()) return {near, enrolment_};
+  if (gpu_payloads_.bytes.empty()) return {near, registration_};
   return {gpu_payloads_.bytes.subspan(near.data() - queues_, near.size()), gpu_payloads_.registration, true};
 }
 
-UserBufferTransfer* QueueMirror::detour(const LaneUpdate& message) const {
-  UserBufferTransfer& detour = UserBufferTransfer::of_slot(reinterpret_cast<std::byte*>(slot(message)));
-  const bool applies = detour.number.load(std::memory_order_acquire) == number(message) &&
-                       detour.header_value.load(std::memory_order_relaxed) == message.header_value &&
-                       detour.header_flag.load(std::memory_order_relaxed) == message.header_flag;
-  return applies ? &detour : nullptr;
+UserBufferTransfer* QueueMirror::transfer(const LaneUpdate& message) const {
+  UserBufferTransfer& wanted = UserBufferTransfer::of_slot(reinterpret_cast<std::byte*>(slot(message)));
+  const bool applies = wanted.number.load(std::memory_order_acquire) == number(message) &&
+                       wanted.header_value.load(std::memory_order_relaxed) == message.header_value &&
+                       wanted.header_flag.load(std::memory_order_relaxed) == message.header_flag;
+  return applies ? &wanted : nullptr;
 }
 
 std::span<kit::Line> QueueMirror::lines(const LaneUpdate& message) const {
@@ -118,14 +118,14 @@ void QueueMirror::take_credit(const LaneUpdate& credit) {
   release_word(*credit_word(credit.lane), counter_start_ + credit.count);
 }
 
-bool QueueMirror::next_credit(LaneUpdate& update, bool eager) {
+bool QueueMirror::next_credit(LaneUpdate& update, bool all_credit) {
   Counts& counts = lanes_[update.lane];
   if (counts.moved == counts.credited) return false;
   const std::uint64_t word = acquire_word(*credit_word(update.lane));
   update.count = word == 0 ? 0 : word - counter_start_;
   if (update.count == counts.credited) return false;
   const bool writer_is_short = counts.moved - counts.credited >= shape_.depth;
-  if (!eager && !writer_is_short && update.count - counts.credited < shape_.depth / 2) return false;
+  if (!all_credit && !writer_is_short && update.count - counts.credited < shape_.depth / 2) return false;
   counts.credited = update.count;
   return true;
 }

@@ -11,13 +11,13 @@
 
 #include "base/bytes.hpp"
 #include "device/kit/queue.hpp"
-#include "transport/network/courier.hpp"
+#include "transport/network/backend.hpp"
 
 namespace tutti::transport {
 
 /// One lane's message or credit, on the network. Which of them follows from the end that it is for.
 struct LaneUpdate {
-  static constexpr std::uint32_t kNoLane = ~0U;  ///< Of an update that carries only its receipt.
+  static constexpr std::uint32_t kNoLane = ~0U;  ///< Of an update that carries only its acknowledgement.
 
   std::uint64_t key = 0;  ///< The recipient's own random word, which shuts out strangers.
   std::uint32_t end = 0;  ///< As the recipient numbers them.
@@ -25,11 +25,11 @@ struct LaneUpdate {
   std::uint64_t count = 0;  ///< Messages before this one, or those that the reader has finished with.
   std::uint64_t header_value = 0;
   std::uint64_t header_flag = 0;
-  std::uint64_t receipt = 0;  ///< Bytes from the recipient, on all links, that have landed at the sender.
+  std::uint64_t ack = 0;  ///< Bytes from the recipient, on all links, that have arrived at the sender.
 };
 
-/// Whether a link's slots can hold a payload that is too long for a letter.
-[[nodiscard]] inline bool has_parcels(const kit::QueueShape& shape) {
+/// Whether a link's slots can hold a payload that is too long for an eager message.
+[[nodiscard]] inline bool has_bulk_messages(const kit::QueueShape& shape) {
   return shape.flagged == 0 && shape.slot_bytes > kit::kSlotOverhead + kit::kLongestNearPayload;
 }
 
@@ -37,23 +37,23 @@ struct LaneUpdate {
 class QueueMirror {
  public:
   /// `gpu_payloads` is empty unless long payloads lie there.
-  QueueMirror(const Cargo& queues, const Cargo& gpu_payloads, const kit::QueueShape& shape,
+  QueueMirror(const NetworkBuffer& queues, const NetworkBuffer& gpu_payloads, const kit::QueueShape& shape,
               std::uint64_t counter_start);
 
   [[nodiscard]] std::uint32_t lanes() const { return shape_.lanes; }
   [[nodiscard]] bool flagged() const { return shape_.flagged != 0; }
   /// Bytes that travel with a message. Lines travel without their flags.
-  [[nodiscard]] std::size_t travel_bytes(const LaneUpdate& message) const;
-  /// Whether the message travels as a parcel. Up to that length, a copy into a letter costs less.
-  [[nodiscard]] bool is_parcel(const LaneUpdate& message) const {
-    return !flagged() && travel_bytes(message) > kit::kLongestNearPayload;
+  [[nodiscard]] std::size_t network_bytes(const LaneUpdate& message) const;
+  /// Whether the message travels as a bulk message. Up to that length, a copy into an eager message costs less.
+  [[nodiscard]] bool is_bulk(const LaneUpdate& message) const {
+    return !flagged() && network_bytes(message) > kit::kLongestNearPayload;
   }
   /// The message's room in host memory. Throws unless the lane has any.
   [[nodiscard]] std::span<std::byte> payload(const LaneUpdate& message) const;
-  /// Where the queues keep a parcel's payload: there, or on the GPU.
-  [[nodiscard]] Cargo cargo(const LaneUpdate& message) const;
-  /// Where the rank wants a parcel's payload taken from or put instead, if anywhere.
-  [[nodiscard]] UserBufferTransfer* detour(const LaneUpdate& message) const;
+  /// Where the queues keep a bulk message's payload: there, or on the GPU.
+  [[nodiscard]] NetworkBuffer buffer(const LaneUpdate& message) const;
+  /// Where the rank wants a bulk message's payload taken from or put instead, if anywhere.
+  [[nodiscard]] UserBufferTransfer* transfer(const LaneUpdate& message) const;
 
   // At the writer's end.
   /// Fills in the next message of `update.lane`, if all of it has been written.
@@ -67,7 +67,7 @@ class QueueMirror {
   /// Shows the reader a message whose payload is in place.
   void publish(const LaneUpdate& message);
   /// Fills in the new credit of `update.lane`. Unless `eager`, it holds back credit that the writer can do without.
-  [[nodiscard]] bool next_credit(LaneUpdate& update, bool eager);
+  [[nodiscard]] bool next_credit(LaneUpdate& update, bool all_credit);
 
  private:
   struct Counts {
@@ -81,8 +81,8 @@ class QueueMirror {
   [[nodiscard]] std::uint64_t number(const LaneUpdate& message) const { return counter_start_ + message.count + 1; }
 
   std::byte* queues_;
-  MemoryRegistration enrolment_;
-  Cargo gpu_payloads_;
+  MemoryRegistration registration_;
+  NetworkBuffer gpu_payloads_;
   kit::QueueShape shape_;
   std::uint64_t counter_start_;
   std::vector<Counts> lanes_;

@@ -7,7 +7,7 @@
 namespace tutti::transport {
 namespace {
 
-/// Holds the largest slot, so that a parcel is one write to the socket and one copy out of UCX.
+/// Holds the largest slot, so that a bulk message is one write to the socket and one copy out of UCX.
 constexpr const char* kTcpSegment = "260K";
 
 ucs_memory_type_t memory_type(bool on_gpu) { return on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST; }
@@ -33,7 +33,7 @@ UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_}, socke
   relaxed_.emplace();
 }
 
-UcxContext::UcxContext(const Courier::Options& options)
+UcxContext::UcxContext(const NetworkBackend::Options& options)
     : library_{UcxLibrary::load(options.library)}, rank_{options.rank}, gpu_{options.gpu} {
   // For a peer on loopback, UCX dials the usual address whichever it was given.
   if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) socket_rules_.only = options.interface;
@@ -53,7 +53,7 @@ UcxContext::UcxContext(const Courier::Options& options)
   prefer("NET_DEVICES", rdma ? options.nic + "," + options.interface.name : options.interface.name);
   prefer("TCP_BRIDGE_ENABLE", "y");  // The ranks have met on the interface, whatever its kind.
   prefer("TCP_CONN_NB", "y");        // Otherwise a partition holds connect() for minutes.
-  // The mesh finds dead ranks. UCX's own probes would also take a job that was suspended for a dead one.
+  // The control plane finds dead ranks. UCX's own probes would also take a job that was suspended for a dead one.
   prefer("KEEPALIVE_INTERVAL", "inf");
   // Otherwise UCX opens files whenever an interface gains or loses its last endpoint, and aborts if it cannot.
   if (!rdma) prefer("ADAPTIVE_PROGRESS", "n");
@@ -64,10 +64,10 @@ UcxContext::UcxContext(const Courier::Options& options)
   // For its own staging buffers UCX frees GPU or pinned memory, which waits for the kernel that waits for UCX.
   if (gpu_ != nullptr) prefer("RNDV_FRAG_MEM_TYPES", "");
   if (!rdma) prefer("ZCOPY_THRESH", "16K");
-  // Credit has already made room for a parcel, and a rendezvous over TCP costs more than the copy that it saves.
-  sends_eagerly_ = !rdma && !user_sets_ucx("RNDV_THRESH");
+  // Credit has already made room for a bulk message, and a rendezvous over TCP costs more than the copy that it saves.
+  avoids_rndv_ = !rdma && !user_sets_ucx("RNDV_THRESH");
 
-  // Newer releases let a peer's card read enrolled memory only if the context has the RMA feature.
+  // Newer releases let a peer's card read registered memory only if the context has the RMA feature.
   const std::uint64_t features = rdma ? UCP_FEATURE_AM | UCP_FEATURE_RMA : UCP_FEATURE_AM;
   const ucp_params_t parameters{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
   const auto keeper = keep_flags_if(gpu_ != nullptr);
@@ -82,20 +82,20 @@ UcxContext::UcxContext(const Courier::Options& options)
 
 UcxContext::~UcxContext() {
   const Scope scope{*this};
-  while (!enrolments_.empty()) deregister_memory(*enrolments_.begin());
+  while (!registrations_.empty()) deregister_memory(*registrations_.begin());
   context_.reset();
 }
 
-std::uint32_t UcxContext::parcel_flags(const Cargo& cargo) const {
-  if (cargo.on_gpu) return UCP_AM_SEND_FLAG_RNDV;  // An eager message arrives in host memory.
-  return sends_eagerly_ ? UCP_AM_SEND_FLAG_EAGER : 0;
+std::uint32_t UcxContext::bulk_flags(const NetworkBuffer& buffer) const {
+  if (buffer.on_gpu) return UCP_AM_SEND_FLAG_RNDV;  // An eager message arrives in host memory.
+  return avoids_rndv_ ? UCP_AM_SEND_FLAG_EAGER : 0;
 }
 
-ucp_request_param_t UcxContext::parameters_for(const Cargo& cargo) {
+ucp_request_param_t UcxContext::parameters_for(const NetworkBuffer& buffer) {
   ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                 .memory_type = memory_type(cargo.on_gpu),
-                                 .memh = reinterpret_cast<ucp_mem_h>(cargo.registration)};
-  if (cargo.registration != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+                                 .memory_type = memory_type(buffer.on_gpu),
+                                 .memh = reinterpret_cast<ucp_mem_h>(buffer.registration)};
+  if (buffer.registration != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
   return parameters;
 }
 
@@ -122,12 +122,12 @@ std::optional<MemoryRegistration> UcxContext::register_memory(std::span<std::byt
         on_gpu ? "GPU" : "host", describe(status));
     return std::nullopt;
   }
-  return *enrolments_.insert(reinterpret_cast<MemoryRegistration>(handle));
+  return *registrations_.insert(reinterpret_cast<MemoryRegistration>(handle));
 }
 
 void UcxContext::deregister_memory(MemoryRegistration registration) {
   const Scope scope{*this};
-  if (enrolments_.extract(registration))
+  if (registrations_.extract(registration))
     library_.ucp_mem_unmap(context_.get(), reinterpret_cast<ucp_mem_h>(registration));
 }
 

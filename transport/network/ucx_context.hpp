@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "transport/network/courier.hpp"
+#include "transport/network/backend.hpp"
 #include "transport/network/ucx_library.hpp"
 #include "transport/network/ucx_sockets.hpp"
 
@@ -29,7 +29,7 @@ class UcxContext {
     std::optional<device::RelaxedCapture> relaxed_;
   };
 
-  explicit UcxContext(const Courier::Options& options);
+  explicit UcxContext(const NetworkBackend::Options& options);
   UcxContext(const UcxContext&) = delete;
   UcxContext& operator=(const UcxContext&) = delete;
   ~UcxContext();
@@ -38,13 +38,13 @@ class UcxContext {
   [[nodiscard]] ucp_context_h handle() const { return context_.get(); }
   /// Null unless UCX takes this GPU's memory.
   [[nodiscard]] const device::Gpu* gpu() const { return takes_gpu_memory_ ? gpu_.get() : nullptr; }
-  [[nodiscard]] bool caches_enrolments() const { return library_.has_memory_hooks; }
+  [[nodiscard]] bool caches_registrations() const { return library_.has_memory_hooks; }
   /// See UcxSocketRules::closing.
   void set_closing(bool closing) { socket_rules_.closing = closing; }
-  /// The protocol for a parcel, as flags of an active message.
-  [[nodiscard]] std::uint32_t parcel_flags(const Cargo& cargo) const;
+  /// The protocol for a bulk message, as flags of an active message.
+  [[nodiscard]] std::uint32_t bulk_flags(const NetworkBuffer& buffer) const;
   /// Tells UCX what it would otherwise look up.
-  [[nodiscard]] static ucp_request_param_t parameters_for(const Cargo& cargo);
+  [[nodiscard]] static ucp_request_param_t parameters_for(const NetworkBuffer& buffer);
 
   [[nodiscard]] std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory, bool on_gpu);
   void deregister_memory(MemoryRegistration registration);
@@ -59,9 +59,9 @@ class UcxContext {
   std::shared_ptr<device::Gpu> gpu_;
   UcxSocketRules socket_rules_;
   bool takes_gpu_memory_ = false;
-  bool sends_eagerly_ = false;
+  bool avoids_rndv_ = false;
   UcxOwner<ucp_context_h> context_{nullptr, library_.ucp_cleanup};
-  std::multiset<MemoryRegistration> enrolments_;
+  std::multiset<MemoryRegistration> registrations_;
 };
 
 }  // namespace tutti::transport

@@ -3,7 +3,8 @@
 /// - It listens at the first address of an interface, which other machines may not reach.
 /// - Later releases refuse a peer by a copy of the routing table that they never read again.
 /// - As it closes a connection it writes a goodbye, and waits without end if the socket is full.
-/// - It answers a peer's first message even on a route that it has closed. Release 1.13 aborts if that answer is still
+/// - It answers a peer's first message even on a connection that it has closed. Release 1.13 aborts if that answer is
+/// still
 ///   queued when the worker ends.
 ///
 /// So a few helper functions that libuct imports from libucs are redirected here. They behave as before, except on a

@@ -39,19 +39,19 @@ struct UserBufferTransfer {
 static_assert(sizeof(UserBufferTransfer) <= kit::kSlotOverhead - UserBufferTransfer::kOffset);
 static_assert(kit::payload_offset(UserBufferTransfer::kOffset - sizeof(kit::Line) + 1) == kit::kSlotOverhead);
 
-/// What a rank that uses detours needs of its proxy. Thread-safe.
+/// What a rank that uses user-buffer transfers needs of its proxy. Thread-safe.
 class UserBufferService {
  public:
   /// Whether links with `peer` cross the network.
   [[nodiscard]] virtual bool carries(std::int32_t peer) const = 0;
-  /// Whether payloads must lie in enrolled memory.
+  /// Whether payloads must lie in registered memory.
   [[nodiscard]] virtual bool needs_registration() const = 0;
   /// Nothing if the card cannot have the memory, as when it is read-only or over `ulimit -l`, or if a copy
   /// would cost less.
   [[nodiscard]] virtual std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory) = 0;
   virtual void deregister_memory(MemoryRegistration registration) = 0;
-  /// For a rank whose calls have failed or are cancelled. It ends all detours for good, and returns in bounded time,
-  /// when nothing touches their memory any more.
+  /// For a rank whose calls have failed or are cancelled. It ends all user-buffer transfers for good, and returns in
+  /// bounded time, when nothing touches their memory any more.
   virtual void cancel_transfers() = 0;
   virtual ~UserBufferService() = default;
 };
