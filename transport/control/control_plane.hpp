@@ -18,6 +18,9 @@
 
 namespace tutti::transport {
 
+class ControlThread;
+struct Contact;
+
 /// What a rank needs to join.
 struct Ticket {
   tutti_id_t id{};
@@ -42,6 +45,7 @@ struct Message {
   Bytes body;
   FileDescriptor file;
 };
+using MessageHandler = std::function<void(Message)>;
 
 /// What a rank is doing when it gathers.
 struct GatherLabel {
@@ -69,14 +73,14 @@ class ControlPlane {
   /// Leaves: sends what is queued, for a bounded time, and needs no other rank.
   ~ControlPlane();
 
-  [[nodiscard]] std::int32_t rank() const;
-  [[nodiscard]] std::int32_t size() const;
+  [[nodiscard]] std::int32_t rank() const { return rank_; }
+  [[nodiscard]] std::int32_t size() const { return size_; }
   /// The same on all ranks, and different for each communicator.
   [[nodiscard]] std::uint64_t identity() const;
   /// Numbered from 0 in order of lowest rank, alike on all ranks. Ranks of one machine can pass descriptors.
-  [[nodiscard]] std::int32_t machine_of(std::int32_t rank) const;
+  [[nodiscard]] std::int32_t machine_of(std::int32_t rank) const { return machines_.at(rank); }
   /// Likewise, over all machines.
-  [[nodiscard]] std::int32_t process_of(std::int32_t rank) const;
+  [[nodiscard]] std::int32_t process_of(std::int32_t rank) const { return processes_.at(rank); }
   /// The address of this rank's interface towards other machines, without a port.
   [[nodiscard]] Address address() const;
   /// A rank has left only once its last message has been handled.
@@ -85,7 +89,7 @@ class ControlPlane {
   /// Never blocks or throws for the peer's sake. Ordered per peer; `peer` may be this rank.
   void send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file = {});
   /// Messages that came before the handler are delivered to it.
-  void handle(Topic topic, std::function<void(Message)> handler);
+  void handle(Topic topic, MessageHandler handler);
   /// For topics with no handler. Throws if `peer` is gone or time is up; and on a failure, unless told not to.
   [[nodiscard]] Message receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure = false);
   /// Collective and blocking; one at a time. Throws on a failure, after the timeout, or if the ranks' labels differ.
@@ -101,8 +105,20 @@ class ControlPlane {
   void stop_handlers();
 
  private:
-  class Service;
-  std::unique_ptr<Service> service_;
+  void join(const Ticket& ticket, const Settings& settings);
+  bool confirm_machines(std::vector<Contact>& contacts);
+  Bytes gather_and_fetch(const Bytes& mine, const GatherLabel& label);
+  void send_down(Topic topic, const Bytes& body);
+  [[nodiscard]] Deadline deadline_with(std::int64_t slack_ms) const;
+
+  std::int32_t rank_;
+  std::int32_t size_;
+  Failure& failure_;
+  std::int64_t timeout_ms_;
+  std::vector<std::int32_t> children_;
+  std::vector<std::int32_t> machines_;
+  std::vector<std::int32_t> processes_;
+  std::unique_ptr<ControlThread> thread_;
 };
 
 }  // namespace tutti::transport

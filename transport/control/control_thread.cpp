@@ -162,11 +162,10 @@ void ControlThread::deliver(Topic topic, Message message) {
   }
 }
 
-void ControlThread::handle(Topic topic, std::function<void(Message)> handler) {
+void ControlThread::handle(Topic topic, MessageHandler handler) {
   const Lock lock{mutex_};
   if (handlers_stopped_) return;
-  callbacks_.handlers.at(static_cast<std::size_t>(topic)) =
-      std::make_shared<std::function<void(Message)>>(std::move(handler));
+  callbacks_.handlers.at(static_cast<std::size_t>(topic)) = std::make_shared<MessageHandler>(std::move(handler));
   for (auto box = mailboxes_.lower_bound({topic, 0}); box != mailboxes_.end() && box->first.first == topic;
        box = mailboxes_.erase(box)) {
     for (Message& message : box->second) deliver(topic, std::move(message));

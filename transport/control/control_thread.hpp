@@ -38,7 +38,7 @@ class ControlThread {
 
   [[nodiscard]] PeerState state_of(std::int32_t rank) const;
   void send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file = {});
-  void handle(Topic topic, std::function<void(Message)> handler);
+  void handle(Topic topic, MessageHandler handler);
   /// Nothing if time is up.
   [[nodiscard]] std::optional<Message> receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure);
   void post(std::function<void()> task);
@@ -58,7 +58,7 @@ class ControlThread {
     Message message;
   };
   struct Callbacks {
-    std::array<std::shared_ptr<std::function<void(Message)>>, kAllTopics> handlers;
+    std::array<std::shared_ptr<MessageHandler>, kAllTopics> handlers;
     std::vector<std::function<void()>> ticks;
     std::function<std::string()> report;
     std::list<WorkItem> work;  // An empty list, unlike a deque, needs no memory, and stop_handlers() must not fail.

@@ -25,6 +25,13 @@ inline constexpr std::int32_t kTreeFanOut = 4;
   return neighbours;
 }
 
+/// Levels above `rank`.
+[[nodiscard]] constexpr std::int32_t tree_depth(std::int32_t rank) {
+  std::int32_t depth = 0;
+  for (; rank != 0; rank = tree_parent(rank)) ++depth;
+  return depth;
+}
+
 /// Levels below `rank`.
 [[nodiscard]] constexpr std::int32_t tree_height(std::int32_t rank, std::int32_t size) {
   std::int32_t height = 0;

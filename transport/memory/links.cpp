@@ -1,4 +1,4 @@
-// A link is set up by the two ranks' service threads:
+// A link is set up by the two ranks' control threads:
 //
 //   reader                         writer
 //   kInvite   ------------------>  (only if the reader's user asks first)
@@ -9,18 +9,10 @@
 #include "transport/memory/links.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <compare>
-#include <condition_variable>
-#include <map>
-#include <mutex>
-#include <set>
-#include <tuple>
+#include <utility>
 
 #include "base/log.hpp"
 #include "base/vocabulary.hpp"
-#include "transport/memory/peer_access.hpp"
-#include "transport/memory/region.hpp"
 #include "transport/network/proxy.hpp"
 
 namespace tutti::transport {
@@ -29,109 +21,37 @@ namespace {
 constexpr std::uint64_t kDoorbellName = std::uint64_t{1} << 32U;  // Above every link's name.
 constexpr std::uint32_t kDoorbellCount = 8;
 
+enum class LinkStep : std::uint32_t { kInvite, kRequest, kPiece, kOffer, kReady };
+
 }  // namespace
 
-class Links::State {
- public:
-  explicit State(RankContext context)
-      : context_{std::move(context)}, rank_{context_.control->rank()}, gpu_arena_{context_.gpu} {
-    prepare_gpu_direct();
-  }
+struct Links::SetupMessage {
+  LinkStep step = LinkStep::kInvite;
+  std::uint32_t on_gpu = 0;
+  std::uint64_t name = 0;
+  kit::QueueShape shape{};
+  Region::Name region;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
 
-  /// Gives the mesh its handlers, so it must live until those are stopped, even if this throws.
-  void serve() {
+Links::Links(const RankContext& context) : context_{context}, rank_{context.control->rank()}, gpu_arena_{context.gpu} {
+  prepare_gpu_direct();
+  try {
     context_.control->handle(Topic::kLinks, [this](Message message) { receive(std::move(message)); });
     context_.control->on_tick([this] { notice_departures(); });
+  } catch (...) {
+    context_.control->stop_handlers();  // They point to this object.
+    close();
+    throw;
   }
+}
 
-  void connect(std::span<LinkEnd> ends, std::uint64_t name_offset);
-  [[nodiscard]] std::uint32_t* doorbells(std::int32_t rank);
-  void close();
-  [[nodiscard]] Proxy* proxy() const { return started_proxy_.load(std::memory_order_acquire); }
-  [[nodiscard]] Usage usage() const;
-  [[nodiscard]] std::vector<LinkEnd> connected() const;
-
- private:
-  enum class LinkStep : std::uint32_t { kInvite, kRequest, kPiece, kOffer, kReady };
-
-  struct LinkMessage {
-    LinkStep step = LinkStep::kInvite;
-    std::uint32_t on_gpu = 0;
-    std::uint64_t name = 0;
-    kit::QueueShape shape{};
-    Region::Name region;
-    std::uint64_t offset = 0;
-    std::uint64_t bytes = 0;
-  };
-
-  struct LinkKey {
-    std::int32_t peer;
-    bool writes;
-    std::uint64_t name;
-    std::strong_ordering operator<=>(const LinkKey&) const = default;
-  };
-
-  enum class Stage : std::uint8_t { kPending, kPeerGone, kAbandoned, kConnected };
-
-  struct Link {
-    LinkKey key;
-    kit::QueueShape shape;
-    Stage stage = Stage::kPending;  // Under the mutex. The rest is the service thread's until it is kConnected.
-    bool started = false;
-    std::shared_ptr<void> grant;
-    Extent extent;
-    std::byte* memory = nullptr;
-    std::byte* gpu_payloads = nullptr;
-    tutti_link_class carrier = TUTTI_LINK_SHARED_MEMORY;
-
-    [[nodiscard]] LinkEnd end() const {
-      return {key.peer, key.writes, static_cast<std::uint32_t>(key.name), shape, memory, gpu_payloads, carrier};
-    }
-  };
-
-  void prepare_gpu_direct();
-  void start_proxy();
-  [[nodiscard]] Link& link_for(const LinkKey& key, const kit::QueueShape& shape);
-  void await(const std::vector<Link*>& links);
-  void notice_departures();
-  void receive(Message message);
-  void send(const Link& link, LinkMessage message, FileDescriptor file = {}) const;
-  void start(Link& link);
-  void offer(Link& link, bool writer_may_use_gpu);
-  void place_on_gpu(Link& link);
-  void place_on_host(Link& link);
-  void send_pieces(const Link& link);
-  void adopt_piece(std::int32_t peer, const LinkMessage& piece, FileDescriptor file);
-  void accept(Link& link, const LinkMessage& offer);
-  void finish(Link& link);
-  [[nodiscard]] bool remote(std::int32_t peer) const {
-    return context_.topology->place(peer).machine != context_.topology->place(rank_).machine;
-  }
-
-  RankContext context_;
-  std::int32_t rank_;
-
-  std::mutex service_mutex_;  // Keeps close() apart from the handlers, which alone use these.
-  bool closed_ = false;
-  PeerAccess access_{context_};
-  Arena gpu_arena_;
-  Arena host_arena_{nullptr};
-  Extent doorbells_;
-  std::set<std::shared_ptr<Region>> attached_;
-  std::set<std::tuple<std::int32_t, std::uint64_t, std::size_t>> pieces_sent_;  // Peer, region and offset.
-
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<LinkKey, Link> links_;
-  std::set<Link*> pending_;
-  Usage usage_;
-  std::atomic<Proxy*> started_proxy_{nullptr};
-  std::unique_ptr<Proxy> proxy_;  // Last, so that it goes before the queues that it serves.
-};
+Links::~Links() = default;
 
 /// UCX changes the flags of a GPU's context as it starts. That waits for the context's kernels and spoils its captures,
 /// so it happens now, and no rank launches a kernel before all are through.
-void Links::State::prepare_gpu_direct() {
+void Links::prepare_gpu_direct() {
   const Topology& topology = *context_.topology;
   const auto wants = [&](std::int32_t rank) { return topology.place(rank).gpu_direct; };
   bool any = false;
@@ -141,7 +61,7 @@ void Links::State::prepare_gpu_direct() {
   static_cast<void>(context_.control->all_gather({}));
 }
 
-void Links::State::start_proxy() {
+void Links::start_proxy() {
   auto proxy = std::make_unique<Proxy>(context_);
   const std::lock_guard lock{mutex_};
   proxy_ = std::move(proxy);
@@ -149,25 +69,26 @@ void Links::State::start_proxy() {
   started_proxy_.store(proxy_.get(), std::memory_order_release);
 }
 
-Links::State::Link& Links::State::link_for(const LinkKey& key, const kit::QueueShape& shape) {
+Links::Link& Links::link_for(const Key& key, const kit::QueueShape& shape) {
   const std::lock_guard lock{mutex_};
-  const auto [entry, fresh] = links_.try_emplace(key, Link{.key = key, .shape = shape});
+  const LinkEnd end{key.peer, key.writes, static_cast<std::uint32_t>(key.name), shape};
+  const auto [entry, fresh] = links_.try_emplace(key, Link{.name = key.name, .end = end});
   if (fresh) pending_.insert(&entry->second);
   const auto text = [](const kit::QueueShape& s) {
     return fmt::format("{} lanes of {} {} slots of {} bytes", s.lanes, s.depth, s.flagged != 0 ? "flagged" : "bulk",
                        s.slot_bytes);
   };
   const auto fields = [](const kit::QueueShape& s) { return std::tie(s.lanes, s.depth, s.slot_bytes, s.flagged); };
-  if (fields(entry->second.shape) != fields(shape)) {
+  if (fields(entry->second.end.shape) != fields(shape)) {
     fail(TUTTI_ERROR_MISMATCH,
          "ranks {} and {} disagree on the size of link {}: {} against {}; run one release with the same settings on "
          "all ranks",
-         rank_, key.peer, key.name, text(entry->second.shape), text(shape));
+         rank_, key.peer, key.name, text(entry->second.end.shape), text(shape));
   }
   return entry->second;
 }
 
-void Links::State::connect(std::span<LinkEnd> ends, std::uint64_t name_offset) {
+void Links::connect_named(std::span<LinkEnd> ends, std::uint64_t name_offset) {
   std::vector<Link*> links;
   try {
     for (const LinkEnd& end : ends)
@@ -177,14 +98,14 @@ void Links::State::connect(std::span<LinkEnd> ends, std::uint64_t name_offset) {
     context_.failure->raise(error);
     throw context_.failure->error();
   }
-  for (std::size_t index = 0; index < ends.size(); ++index) ends[index] = links[index]->end();
+  for (std::size_t index = 0; index < ends.size(); ++index) ends[index] = links[index]->end;
 }
 
-void Links::State::await(const std::vector<Link*>& links) {
+void Links::await(const std::vector<Link*>& links) {
   const auto is_connected = [](const Link* link) { return link->stage == Stage::kConnected; };
   if (const std::lock_guard lock{mutex_}; std::all_of(links.begin(), links.end(), is_connected)) return;
   context_.control->post([this, links] {
-    const std::lock_guard lock{service_mutex_};
+    const std::lock_guard lock{handler_mutex_};
     for (Link* link : links) start(*link);
   });
   const Failure::Subscription wake{*context_.failure, [this](const Error&) {
@@ -200,11 +121,11 @@ void Links::State::await(const std::vector<Link*>& links) {
         fail(TUTTI_ERROR_PEER_LOST,
              "rank {} left before rank {} could connect to it; make the same calls on all ranks before destroying "
              "the communicator",
-             link->key.peer, rank_);
+             link->end.peer, rank_);
       }
       if (deadline.passed()) {
         fail(TUTTI_ERROR_TIMEOUT,
-             "rank {} did not answer rank {} within {} ms; check that it runs, or raise timeout_ms", link->key.peer,
+             "rank {} did not answer rank {} within {} ms; check that it runs, or raise timeout_ms", link->end.peer,
              rank_, context_.settings->timeout_ms);
       }
       changed_.wait_for(lock, deadline.nap());
@@ -213,21 +134,21 @@ void Links::State::await(const std::vector<Link*>& links) {
 }
 
 // A peer's last messages may still be on their way to the handler when it is first seen to be gone.
-void Links::State::notice_departures() {
+void Links::notice_departures() {
   std::unique_lock lock{mutex_};
   const std::vector<Link*> pending(pending_.begin(), pending_.end());
   lock.unlock();
   for (Link* link : pending) {
-    if (context_.control->state_of(link->key.peer) == PeerState::kPresent) continue;
+    if (context_.control->state_of(link->end.peer) == PeerState::kPresent) continue;
     const std::lock_guard relock{mutex_};
     link->stage = link->stage == Stage::kPending ? Stage::kPeerGone : Stage::kAbandoned;
     changed_.notify_all();
   }
 }
 
-void Links::State::receive(Message message) {
-  const auto body = Reader{message.body}.get<LinkMessage>();
-  const std::lock_guard lock{service_mutex_};
+void Links::receive(Message message) {
+  const auto body = Reader{message.body}.get<SetupMessage>();
+  const std::lock_guard lock{handler_mutex_};
   if (closed_) return;
   const auto link = [&](bool writes) -> Link& { return link_for({message.from, writes, body.name}, body.shape); };
   switch (body.step) {
@@ -249,22 +170,22 @@ void Links::State::receive(Message message) {
   }
 }
 
-void Links::State::send(const Link& link, LinkMessage message, FileDescriptor file) const {
-  message.name = link.key.name;
-  message.shape = link.shape;
-  context_.control->send(link.key.peer, Topic::kLinks, Writer{}.put(message).take(), std::move(file));
+void Links::send(const Link& link, SetupMessage message, FileDescriptor file) const {
+  message.name = link.name;
+  message.shape = link.end.shape;
+  context_.control->send(link.end.peer, Topic::kLinks, Writer{}.put(message).take(), std::move(file));
 }
 
-void Links::State::start(Link& link) {
+void Links::start(Link& link) {
   if (std::exchange(link.started, true)) return;
-  if (link.key.writes && link.key.name != kDoorbellName) link.grant = access_.claim(link.key.peer);
-  send(link, {.step = link.key.writes ? LinkStep::kRequest : LinkStep::kInvite, .on_gpu = link.grant != nullptr});
+  if (link.end.writes && link.name != kDoorbellName) link.grant = access_.claim(link.end.peer);
+  send(link, {.step = link.end.writes ? LinkStep::kRequest : LinkStep::kInvite, .on_gpu = link.grant != nullptr});
 }
 
-void Links::State::offer(Link& link, bool writer_may_use_gpu) {
+void Links::offer(Link& link, bool writer_may_use_gpu) {
   link.started = true;
   if (link.extent.region != nullptr) gpu_arena_.put_back(std::exchange(link.extent, {}));  // The writer declined it.
-  link.grant = writer_may_use_gpu ? access_.claim(link.key.peer) : nullptr;
+  link.grant = writer_may_use_gpu ? access_.claim(link.end.peer) : nullptr;
   if (link.grant != nullptr) place_on_gpu(link);
   if (link.grant == nullptr) {
     place_on_host(link);
@@ -279,38 +200,38 @@ void Links::State::offer(Link& link, bool writer_may_use_gpu) {
 }
 
 /// Drops the grant if it cannot.
-void Links::State::place_on_gpu(Link& link) {
+void Links::place_on_gpu(Link& link) {
   try {
-    link.extent = gpu_arena_.allocate(link.shape.bytes());
-    link.memory = link.extent.region->base() + link.extent.offset;
-    link.carrier = access_.carrier(link.key.peer, true);
+    link.extent = gpu_arena_.allocate(link.end.shape.bytes());
+    link.end.memory = link.extent.data();
+    link.end.carrier = access_.carrier(link.end.peer, true);
     send_pieces(link);
   } catch (const Error& error) {
     if (link.extent.region != nullptr) gpu_arena_.put_back(std::exchange(link.extent, {}));
-    access_.refused(link.key.peer, error);
+    access_.refused(link.end.peer, error);
     link.grant = nullptr;
   }
 }
 
-void Links::State::place_on_host(Link& link) {
-  const std::int32_t peer = link.key.peer;
+void Links::place_on_host(Link& link) {
+  const std::int32_t peer = link.end.peer;
   const Place& near = context_.topology->place(context_.gpu != nullptr || remote(peer) ? rank_ : peer);
-  if (link.key.name == kDoorbellName) {
+  if (link.name == kDoorbellName) {
     if (doorbells_.region == nullptr) doorbells_ = host_arena_.allocate(kDoorbellCount * sizeof(std::uint32_t));
     link.extent = doorbells_;
   } else {
-    link.extent = host_arena_.allocate(link.shape.bytes(), near.on_gpu ? near.numa_node : -1);
+    link.extent = host_arena_.allocate(link.end.shape.bytes(), near.on_gpu ? near.numa_node : -1);
   }
   const Extent& extent = link.extent;
-  link.memory = extent.region->reach(extent.offset, extent.bytes, context_.gpu);
-  link.carrier = access_.carrier(peer, false);
+  link.end.memory = extent.region->reach(extent.offset, extent.bytes, context_.gpu);
+  link.end.carrier = access_.carrier(peer, false);
   if (!remote(peer)) return;
   if (proxy_ == nullptr) start_proxy();
-  link.gpu_payloads = proxy_->carry(link.end(), extent.region->base() + extent.offset);
+  link.end.gpu_payloads = proxy_->carry(link.end, extent.data());
 }
 
-void Links::State::send_pieces(const Link& link) {
-  const std::int32_t peer = link.key.peer;
+void Links::send_pieces(const Link& link) {
+  const std::int32_t peer = link.end.peer;
   if (remote(peer) || context_.control->process_of(peer) == context_.control->process_of(rank_)) return;
   const Region& region = *link.extent.region;
   for (const Region::Piece& piece : region.pieces(link.extent.offset, link.extent.bytes)) {
@@ -327,7 +248,7 @@ void Links::State::send_pieces(const Link& link) {
   }
 }
 
-void Links::State::adopt_piece(std::int32_t peer, const LinkMessage& piece, FileDescriptor file) {
+void Links::adopt_piece(std::int32_t peer, const SetupMessage& piece, FileDescriptor file) {
   try {
     const auto region = Region::attach(piece.on_gpu != 0 ? context_.gpu : nullptr, piece.region);
     attached_.insert(region);
@@ -338,8 +259,8 @@ void Links::State::adopt_piece(std::int32_t peer, const LinkMessage& piece, File
   }
 }
 
-void Links::State::accept(Link& link, const LinkMessage& offer) {
-  const std::int32_t peer = link.key.peer;
+void Links::accept(Link& link, const SetupMessage& offer) {
+  const std::int32_t peer = link.end.peer;
   if (offer.on_gpu == 0) link.grant = nullptr;
   if (remote(peer)) {
     place_on_host(link);
@@ -348,7 +269,7 @@ void Links::State::accept(Link& link, const LinkMessage& offer) {
     if (region == nullptr && offer.on_gpu == 0) return;  // The reader was in this process, and has left.
     try {
       if (region == nullptr) fail(TUTTI_ERROR_SYSTEM, "rank {}'s GPU memory is not mapped in this process", peer);
-      link.memory = region->reach(offer.offset, offer.bytes, context_.gpu, link.grant);
+      link.end.memory = region->reach(offer.offset, offer.bytes, context_.gpu, link.grant);
     } catch (const Error& error) {
       if (offer.on_gpu == 0) throw;
       access_.refused(peer, error);
@@ -357,16 +278,16 @@ void Links::State::accept(Link& link, const LinkMessage& offer) {
       return;
     }
     link.extent = {region, offer.offset, offer.bytes};
-    link.carrier = access_.carrier(peer, offer.on_gpu != 0);
+    link.end.carrier = access_.carrier(peer, offer.on_gpu != 0);
   }
   send(link, {.step = LinkStep::kReady});
   finish(link);
 }
 
-void Links::State::finish(Link& link) {
-  log(TUTTI_LOG_INFO, rank_, "link {} {} rank {}: {} bytes, {}{}", link.key.name, link.key.writes ? "to" : "from",
-      link.key.peer, link.extent.bytes, kLinkClasses[link.carrier],
-      link.gpu_payloads != nullptr ? ", payloads in GPU memory" : "");
+void Links::finish(Link& link) {
+  log(TUTTI_LOG_INFO, rank_, "link {} {} rank {}: {} bytes, {}{}", link.name, link.end.writes ? "to" : "from",
+      link.end.peer, link.extent.bytes, kLinkClasses[link.end.carrier],
+      link.end.gpu_payloads != nullptr ? ", payloads in GPU memory" : "");
   const std::lock_guard lock{mutex_};
   link.stage = Stage::kConnected;
   pending_.erase(&link);
@@ -375,25 +296,25 @@ void Links::State::finish(Link& link) {
   changed_.notify_all();
 }
 
-std::uint32_t* Links::State::doorbells(std::int32_t rank) {
+std::uint32_t* Links::doorbell(std::int32_t rank, std::uint32_t index) {
   LinkEnd end{.peer = rank, .writes = true};
-  connect({&end, 1}, kDoorbellName);
+  connect_named({&end, 1}, kDoorbellName);
   const Extent& extent = link_for({rank, true, kDoorbellName}, {}).extent;
-  if (end.memory != extent.region->base() + extent.offset) {
+  if (end.memory != extent.data()) {
     fail(TUTTI_ERROR_UNSUPPORTED, "this GPU cannot use host addresses; run ranks that share it under MPS");
   }
-  return reinterpret_cast<std::uint32_t*>(end.memory);
+  return reinterpret_cast<std::uint32_t*>(end.memory) + index;
 }
 
-void Links::State::close() {
+void Links::close() {
   {
-    const std::lock_guard lock{service_mutex_};
+    const std::lock_guard lock{handler_mutex_};
     if (std::exchange(closed_, true)) return;
   }
   if (proxy_ != nullptr) proxy_->close();
 }
 
-Links::Usage Links::State::usage() const {
+Links::Usage Links::usage() const {
   const std::lock_guard lock{mutex_};
   Usage usage = usage_;
   if (proxy_ != nullptr) {
@@ -403,32 +324,13 @@ Links::Usage Links::State::usage() const {
   return usage;
 }
 
-std::vector<LinkEnd> Links::State::connected() const {
+std::vector<LinkEnd> Links::connected() const {
   const std::lock_guard lock{mutex_};
   std::vector<LinkEnd> ends;
   for (const auto& [key, link] : links_) {
-    if (link.stage == Stage::kConnected && key.name != kDoorbellName) ends.push_back(link.end());
+    if (link.stage == Stage::kConnected && key.name != kDoorbellName) ends.push_back(link.end);
   }
   return ends;
 }
-
-Links::Links(const RankContext& context) : state_{std::make_unique<State>(context)} {
-  try {
-    state_->serve();
-  } catch (...) {
-    context.control->stop_handlers();
-    state_->close();
-    throw;
-  }
-}
-
-Links::~Links() = default;
-
-void Links::connect(std::span<LinkEnd> ends) { state_->connect(ends, 0); }
-std::uint32_t* Links::doorbell(std::int32_t rank, std::uint32_t index) { return state_->doorbells(rank) + index; }
-Proxy* Links::proxy() const { return state_->proxy(); }
-void Links::close() { state_->close(); }
-Links::Usage Links::usage() const { return state_->usage(); }
-std::vector<LinkEnd> Links::connected() const { return state_->connected(); }
 
 }  // namespace tutti::transport

@@ -6,14 +6,14 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "transport/memory/links.hpp"
+#include "transport/rank_context.hpp"
 
 namespace tutti::transport {
 
 /// Decides whether a rank may share GPU memory with another, by topology, settings and budget. Not thread-safe.
 class PeerAccess {
  public:
-  /// `site` must outlive every call.
+  /// `context` must outlive every call.
   explicit PeerAccess(const RankContext& context) : context_{context} {}
 
   /// Null if it may not. Otherwise this holds the peer slot, where one is needed.

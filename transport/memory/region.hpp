@@ -75,6 +75,8 @@ struct Extent {
   std::shared_ptr<Region> region;
   std::size_t offset = 0;
   std::size_t bytes = 0;
+
+  [[nodiscard]] std::byte* data() const { return region->base() + offset; }
 };
 
 /// Hands out zeroed extents of one kind of memory. Not thread-safe.

@@ -2,15 +2,12 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
-#include "transport/memory/links.hpp"
+#include "transport/memory/shareable.hpp"
+#include "transport/rank_context.hpp"
 
 namespace tutti::transport {
-
-/// Memory that other processes can map: on `gpu`, or on the host if that is null. Process-wide and thread-safe.
-[[nodiscard]] void* allocate_shareable(const std::shared_ptr<device::Gpu>& gpu, std::size_t bytes);
-/// The memory goes with the result, and with the last window on it. Unmapping it waits for the GPU's kernels.
-std::shared_ptr<const void> free_shareable(void* data);
 
 /// All ranks' registered ranges, mapped side by side for this rank's home.
 class Window {
@@ -19,20 +16,31 @@ class Window {
   Window(const RankContext& context, void* data, std::size_t bytes, const GatherLabel& label = {});
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
-  /// Needs no other rank, and touches nothing of the site but the GPU.
-  ~Window();
+  /// Needs no other rank, and touches nothing of the context but the GPU.
+  ~Window() = default;
 
-  [[nodiscard]] bool contains(const void* data, std::size_t bytes) const;
+  [[nodiscard]] bool contains(const void* data, std::size_t bytes) const {
+    return range_holds(data_, bytes_, device::address_of(data), bytes);
+  }
   /// Whether every rank mapped every other; the same on all ranks. The rest holds only then.
-  [[nodiscard]] bool zero_copy() const;
+  [[nodiscard]] bool zero_copy() const { return view_ != nullptr; }
   /// This rank's address `p` is `view() + rank * stride() + (p - origin())` to every rank, with that rank's view().
-  [[nodiscard]] const std::byte* origin() const;
-  [[nodiscard]] std::byte* view() const;
-  [[nodiscard]] std::size_t stride() const;
+  [[nodiscard]] const std::byte* origin() const { return own_->addresses.base(); }
+  [[nodiscard]] std::byte* view() const { return zero_copy() ? view_->base() : nullptr; }
+  [[nodiscard]] std::size_t stride() const { return stride_; }
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct Share;
+
+  [[nodiscard]] bool map_all(const RankContext& context, const std::vector<Share>& shares);
+  void map_rank(const RankContext& context, std::int32_t rank, const Backing& memory);
+
+  device::Address data_;
+  std::size_t bytes_;
+  std::size_t stride_ = 0;
+  std::shared_ptr<Shareable> own_;
+  std::vector<std::shared_ptr<void>> grants_;  // Before the view, so that slots go back after the driver's do.
+  std::unique_ptr<AddressRange> view_;
 };
 
 }  // namespace tutti::transport

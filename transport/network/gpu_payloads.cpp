@@ -11,7 +11,7 @@ constexpr std::size_t kPayloadAlignment = 4096;
 
 bool has_direct_peer(const Topology& topology, std::int32_t rank) {
   for (std::int32_t peer = 0; peer < topology.size(); ++peer) {
-    if (topology.place(peer).gpu_direct && topology.place(peer).machine != topology.place(rank).machine) return true;
+    if (topology.place(peer).gpu_direct && !topology.same_machine(rank, peer)) return true;
   }
   return false;
 }

@@ -1,15 +1,17 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <thread>
 
 #include "base/deadline.hpp"
-#include "transport/link_end.hpp"
-#include "transport/network/backend.hpp"
+#include "transport/network/exit_hook.hpp"
 #include "transport/network/gpu_payloads.hpp"
-#include "transport/rank_context.hpp"
+#include "transport/network/protocol.hpp"
 
 namespace tutti::transport {
 
@@ -29,7 +31,7 @@ class Proxy final : public UserBufferService {
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
   /// After close(), it touches nothing of the context.
-  ~Proxy() override;
+  ~Proxy() override { close(); }
 
   /// Starts to serve one end, whose zeroed queues live until close() returns. The peer does the same for the other
   /// end, before or after. Returns the GPU memory for its long payloads, or null if they stay in the
@@ -45,26 +47,58 @@ class Proxy final : public UserBufferService {
   /// The news that a rank is lost can overtake its last data. After such news, this takes what has arrived.
   void drain_arrived();
   /// Delivers what was written, for a bounded time, and stops the thread. Call it before ControlPlane::stop_handlers().
-  void close();
+  void close() noexcept;
 
-  [[nodiscard]] bool carries(std::int32_t peer) const override;
+  [[nodiscard]] bool carries(std::int32_t peer) const override { return !topology_->same_machine(rank_, peer); }
   [[nodiscard]] bool needs_registration() const override { return !place_.nic.empty(); }
   [[nodiscard]] std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory) override;
   void deregister_memory(MemoryRegistration registration) override;
   void cancel_transfers() override;
 
   [[nodiscard]] std::uint64_t gpu_bytes() const { return gpu_payloads_.bytes(); }
-  [[nodiscard]] std::uint64_t bytes_sent() const;
-  [[nodiscard]] std::uint64_t bytes_received() const;
+  [[nodiscard]] std::uint64_t bytes_sent() const { return protocol_.bytes_sent.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t bytes_received() const {
+    return protocol_.bytes_received.load(std::memory_order_relaxed);
+  }
 
  private:
-  class Engine;
+  struct Inbox;
+
+  void serve();
+  void nap(std::chrono::microseconds time);
+  void note_caller_polls();
+  void deliver_at_exit() noexcept;
+  void halt() noexcept;
+  // These need the mutex.
+  template <typename Action>
+  void attempt(Action action) noexcept;
+  template <typename Condition>
+  void pass_until(Condition is_done);
+  [[nodiscard]] bool is_running() const;
+  bool pass(NetworkProtocol::Pass kind);
+  void empty_inbox();
+  bool advance(Delivery& delivery, std::int64_t timeout_ms);
 
   std::shared_ptr<const Topology> topology_;
   std::int32_t rank_;
   const Place& place_;
+  Failure& failure_;
+  bool on_host_;
+  std::int64_t timeout_ms_;
+  std::int64_t delivery_ms_;
   GpuPayloads gpu_payloads_;
-  std::shared_ptr<Engine> engine_;
+  ExitHook exit_hook_;  // Before the protocol, since it must cover the start of UCX.
+
+  std::mutex mutex_;  // For the next three.
+  NetworkProtocol protocol_;
+  bool broken_ = false;
+  bool halted_ = false;
+
+  std::shared_ptr<Inbox> inbox_;
+  std::atomic<bool> caller_polls_{false};
+  std::atomic<bool> sleeping_{false};
+  std::atomic<bool> stopping_{false};
+  std::thread thread_;
 };
 
 }  // namespace tutti::transport

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "transport/topology/topology.hpp"
+#include "transport/topology/place.hpp"
 
 namespace tutti::transport {
 

@@ -1,3 +1,5 @@
+#include "transport/topology/place.hpp"
+
 #include <sched.h>
 
 #include <algorithm>
@@ -8,7 +10,6 @@
 #include "transport/topology/gpu_direct.hpp"
 #include "transport/topology/hardware.hpp"
 #include "transport/topology/rdma_ports.hpp"
-#include "transport/topology/topology.hpp"
 
 namespace tutti::transport {
 namespace {

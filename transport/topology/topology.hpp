@@ -2,60 +2,15 @@
 
 #include <tutti/inspect.h>
 
-#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "base/bytes.hpp"
-#include "base/settings.hpp"
-#include "device/gpu.hpp"
+#include "transport/topology/gpu_layout.hpp"
+#include "transport/topology/place.hpp"
 
 namespace tutti::transport {
-
-using CpuMask = std::bitset<1024>;
-
-/// Another GPU that a rank's GPU can map.
-struct PeerGpu {
-  device::Uuid gpu{};
-  std::int32_t link = TUTTI_LINK_PCIE;
-};
-
-/// Where one rank is, as it found out by itself.
-struct Place {
-  std::int32_t machine = 0;  ///< From the mesh.
-  std::int32_t process = 0;  ///< From the mesh.
-  bool on_gpu = false;
-  device::Uuid gpu{};
-  std::uint64_t context = 0;  ///< Tells contexts apart within a process.
-  bool under_mps = false;
-  std::int32_t multiprocessors = 0;
-  std::uint32_t gpu_clients = 1;  ///< As GpuCensus counts them.
-  std::uint32_t gpu_blocks = 0;   ///< TUTTI_GPU_BLOCKS.
-  std::int32_t numa_node = -1;
-  std::int32_t cores = 1;  ///< CPUs that the machine's ranks have among them, as far as this rank can tell.
-  std::string nic;         ///< The nearest active RDMA port, such as "mlx5_0:1"; or empty.
-  double nic_gigabits = 0;
-  bool gpu_direct = false;  ///< It would keep network payloads in GPU memory, on links with a rank that would too.
-  CpuMask cpus;             ///< Those that the rank may run on.
-  std::int32_t package = -1;
-  std::int64_t pci_switch = -1;   ///< Address of the GPU's outermost PCIe bridge.
-  std::int64_t pci_address = -1;  ///< Domain, bus, device and function, packed so that they sort.
-  bool peer_access = true;        ///< Off on one rank, it is off for all on its GPU.
-  std::uint32_t peer_slots = 8;
-  bool nvswitch = false;       ///< Peer connections are unlimited.
-  std::vector<PeerGpu> peers;  ///< Only those that the rank's process can see.
-  /// In a described machine, GPUs of one group are peers over `group_link`, with no list.
-  std::int32_t group = -1;
-  std::int32_t group_link = TUTTI_LINK_THROUGH_HOST;
-
-  /// `gpu` is null for a host rank.
-  [[nodiscard]] static Place discover(const device::Gpu* gpu, const Settings& settings);
-  void write(Writer& writer) const;
-  [[nodiscard]] static Place read(Reader& reader);
-};
 
 /// All ranks' places, and what follows from them. Immutable, and the same on every rank.
 class Topology {
@@ -65,11 +20,12 @@ class Topology {
                                                                 const Settings& settings);
   Topology(const Topology&) = delete;
   Topology& operator=(const Topology&) = delete;
-  ~Topology();
+  ~Topology() = default;
 
-  [[nodiscard]] const tutti_topology_t& view() const;
+  [[nodiscard]] const tutti_topology_t& view() const { return view_; }
   [[nodiscard]] std::int32_t size() const { return view().rank_count; }
-  [[nodiscard]] const Place& place(std::int32_t rank) const;
+  [[nodiscard]] const Place& place(std::int32_t rank) const { return places_[rank]; }
+  [[nodiscard]] bool same_machine(std::int32_t a, std::int32_t b) const { return machine_of_[a] == machine_of_[b]; }
   /// In constant time. A link to self is SAME_GPU or SHARED_MEMORY.
   [[nodiscard]] tutti_link_class link_class(std::int32_t from, std::int32_t to) const;
   /// What the hardware offers two ranks on different GPUs of a machine, whatever the budget: NVLINK, PCIE or
@@ -79,19 +35,40 @@ class Topology {
   [[nodiscard]] std::uint32_t spare_slots(std::int32_t rank) const;
   /// The ranks on the GPU of `rank`, itself included, in rising order; empty for a host rank.
   [[nodiscard]] std::span<const std::int32_t> ranks_on_gpu(std::int32_t rank) const;
-  /// ONE_LAUNCH where all mates share a context; else SEPARATE under MPS; else PHASES. TUTTI_SHARED_GPU overrides it.
+  /// ONE_LAUNCH where all ranks on the GPU share a context; else SEPARATE under MPS; else PHASES. TUTTI_SHARED_GPU
+  /// overrides it.
   [[nodiscard]] tutti_sharing_value sharing(std::int32_t rank) const;
   /// Whether all ranks share a process and a home, and so may reach each other's plain buffers.
-  [[nodiscard]] bool one_address_space() const;
+  [[nodiscard]] bool one_address_space() const { return one_address_space_; }
   /// Whether the machine of `rank` has more ranks than cores.
-  [[nodiscard]] bool crowded(std::int32_t rank) const;
+  [[nodiscard]] bool crowded(std::int32_t rank) const { return machines_[machine_of_[rank]].crowded; }
 
  private:
-  struct Facts;
-  std::unique_ptr<Facts> facts_;
-};
+  using Ranks = std::vector<std::int32_t>;
+  struct GpuUse {
+    Ranks ranks;
+    std::size_t index = 0;  // In its machine's layout.
+    std::size_t group = 0;  // Likewise.
+    tutti_sharing_value sharing = TUTTI_SHARING_NONE;
+    tutti_link_class among_ranks = TUTTI_LINK_SAME_GPU;
+  };
+  struct Machine {
+    GpuLayout layout;
+    bool crowded;
+  };
 
-/// Keeps the calling thread, which must be one of the library's, near a rank's GPU. It never fails.
-void bind_thread_near(const Place& place);
+  void add_machine(const Ranks& ranks, const Settings& settings);
+  void add_islands(const GpuLayout& layout, std::size_t first_gpu, Ranks hosts);
+  void close_island(tutti_link_class inner);
+  [[nodiscard]] tutti_sharing_value choose_sharing(const Ranks& ranks, const Settings& settings) const;
+
+  std::vector<Place> places_;
+  std::vector<Machine> machines_;
+  std::vector<GpuUse> gpus_;
+  Ranks gpu_of_;                                                       // -1 for a host rank.
+  Ranks order_, position_, island_start_{0}, island_of_, machine_of_;  // The arrays of the view.
+  tutti_topology_t view_{};
+  bool one_address_space_ = true;
+};
 
 }  // namespace tutti::transport
