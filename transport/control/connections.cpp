@@ -183,11 +183,9 @@ void Connections::poll() {
 }
 
 std::optional<Connections::Event> Connections::next_event() {
-  std::optional<Event> event;
-  if (!events_.empty()) {
-    event.emplace(std::move(events_.front()));
-    events_.pop_front();
-  }
+  if (events_.empty()) return std::nullopt;
+  std::optional<Event> event{std::move(events_.front())};
+  events_.pop_front();
   return event;
 }
 

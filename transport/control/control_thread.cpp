@@ -112,7 +112,7 @@ void ControlThread::set_contacts(std::vector<Contact> contacts) {
 }
 
 void ControlThread::end_creation(std::vector<Contact> contacts) {
-  if (host_) host_->publish(Writer{}.put(admission_.secret).put_bytes(encode_contacts(contacts)).take());
+  if (host_) host_->publish(Writer{}.put(admission_.secret).put_bytes(std::as_bytes(std::span{contacts})).take());
   const bool one_machine = std::all_of(contacts.begin(), contacts.end(), [&](const Contact& contact) {
     return contact.machine == contacts.front().machine;
   });
@@ -128,7 +128,7 @@ void ControlThread::tell_of_failure(const Error& error) {
   const Lock lock{mutex_};
   changed_.notify_all();
   try {
-    const Error news = names_a_rank ? error : Error{error.status(), fmt::format("rank {}: {}", rank_, error.what())};
+    const Error news = names_a_rank ? error : blame_rank(rank_, error);
     connections_.send(rendezvous_, failure_frame(news));
     peers_.spread(news);
   } catch (...) {
@@ -314,10 +314,7 @@ void ControlThread::take_from_rendezvous(Connections::Event event) {
   if (!event.frame) {
     // A rank that has the contacts can do without it, and its process may end as soon as all ranks have them.
     if (peers_.has_contacts() || unraised_) return;
-    unraised_.emplace(TUTTI_ERROR_PEER_LOST,
-                      fmt::format("{}, which holds the meeting point, died or was cut off before all ranks had joined; "
-                                  "see its output",
-                                  host_rank_ ? fmt::format("rank {}", *host_rank_) : "the id's creator"));
+    unraised_ = server_lost(host_rank_ ? fmt::format("rank {}", *host_rank_) : "the id's creator");
   } else if (event.frame->kind == FrameKind::kContacts) {
     deliver(kContactsTopic, {0, std::move(event.frame->body)});
   } else if (event.frame->kind == FrameKind::kHost) {

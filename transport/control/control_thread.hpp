@@ -10,7 +10,7 @@
 
 #include "transport/control/join.hpp"
 #include "transport/control/peer_table.hpp"
-#include "transport/control/rendezvous_server.hpp"
+#include "transport/control/rendezvous_host.hpp"
 
 namespace tutti::transport {
 

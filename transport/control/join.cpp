@@ -5,7 +5,7 @@
 #include "base/log.hpp"
 #include "transport/control/dialer.hpp"
 #include "transport/control/host_identity.hpp"
-#include "transport/control/rendezvous_server.hpp"
+#include "transport/control/rendezvous_host.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -13,7 +13,6 @@ namespace {
 constexpr int kJoinNapMs = 20;
 constexpr std::int64_t kQuietWaitMs = 10000;
 constexpr std::chrono::milliseconds kAnswerSlack{1000};  // The rendezvous server's timeout names who is missing.
-constexpr std::size_t kLargestRendezvousFrame = 32768;
 
 /// Tells the rendezvous server that this rank will not come.
 void give_up_rendezvous(Connections& connections, const Ticket& ticket, const Settings& settings, const Error& error) {
@@ -133,19 +132,11 @@ class RendezvousClient {
     }
     if (!answer) {
       said_hello_ = false;
-      if (hello_taken_) {
-        fail_unreported(
-            {TUTTI_ERROR_PEER_LOST,
-             fmt::format("{}, which holds the meeting point, died or was cut off before all ranks had joined; "
-                         "see its output",
-                         info.from_launcher ? "rank 0" : "the id's creator")});
-      }
+      if (hello_taken_) fail_unreported(server_lost(info.from_launcher ? "rank 0" : "the id's creator"));
       return false;
     }
     if (answer->kind == FrameKind::kFailure) fail_unreported(decode_error(answer->body));
-    if (answer->kind != FrameKind::kAdmitted) {
-      fail(TUTTI_ERROR_MISMATCH, "the meeting point speaks another protocol; run one release on all ranks");
-    }
+    if (answer->kind != FrameKind::kAdmitted) throw other_protocol();
     result_.admission = Reader{answer->body}.get<Admission>();
     if (result_.admission.stay == 0) connections_.close(std::exchange(result_.rendezvous, 0));
     return true;

@@ -1,3 +1,4 @@
-library_sources += files('address.cpp', 'join.cpp', 'ask_job.cpp', 'dialer.cpp', 'environment.cpp', 'connections.cpp',
-                         'launcher.cpp', 'launcher_variables.cpp', 'rendezvous.cpp', 'control_plane.cpp',
-                         'rendezvous_server.cpp', 'peer_table.cpp', 'socket.cpp', 'control_thread.cpp', 'host_identity.cpp', 'wire.cpp')
+library_sources += files('address.cpp', 'ask_job.cpp', 'connections.cpp', 'control_plane.cpp', 'control_thread.cpp',
+                         'dialer.cpp', 'environment.cpp', 'host_identity.cpp', 'join.cpp', 'launcher.cpp',
+                         'launcher_variables.cpp', 'peer_table.cpp', 'rendezvous.cpp', 'rendezvous_host.cpp',
+                         'rendezvous_server.cpp', 'socket.cpp', 'wire.cpp')

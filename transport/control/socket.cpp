@@ -30,61 +30,49 @@ void set_socket_option(const FileDescriptor& socket, int level, int name, int va
   ::setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
-socklen_t fill_local_name(sockaddr_un& address, std::uint64_t name) {
-  address.sun_family = AF_UNIX;
-  const std::size_t length = fmt::format("tutti-{:016x}", name).copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  return static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
-}
+using BindOrConnect = decltype(&::connect);
 
-/// Returns errno, or 0.
-int start_listening(FileDescriptor& socket, Address address) {
-  const bool everywhere = address.family == AF_UNSPEC;
-  if (everywhere) address.family = AF_INET6;
-  socket = open_socket(address.family);
-  if (!socket && everywhere) {
-    address.family = AF_INET;
-    socket = open_socket(AF_INET);
-  }
-  if (!socket) return EAFNOSUPPORT;
-  if (everywhere && address.family == AF_INET6) set_socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (address.port != 0) set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  // Ranks speak first, so the kernel may keep silent clients to itself.
-  set_socket_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
+bool use_address(BindOrConnect use, const FileDescriptor& socket, const Address& address) {
   sockaddr_storage storage{};
   const socklen_t length = address.fill(storage);
-  const bool listens = ::bind(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) == 0 &&
-                       ::listen(socket.get(), kListenBacklog) == 0;
-  return listens ? 0 : errno;
+  return use(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) == 0;
 }
 
-[[noreturn]] void fail_to_listen(const Address& address, int error) {
+bool use_local_name(BindOrConnect use, const FileDescriptor& socket, std::uint64_t name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t length = fmt::format("tutti-{:016x}", name).copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  return use(socket.get(), reinterpret_cast<sockaddr*>(&address),
+             static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)) == 0;
+}
+
+}  // namespace
+
+FileDescriptor listen_at(const Address& address, bool only_if_free) {
+  const bool everywhere = address.family == AF_UNSPEC;
+  Address bound = address;
+  if (everywhere) bound.family = AF_INET6;
+  FileDescriptor socket = open_socket(bound.family);
+  if (!socket && everywhere) {
+    bound.family = AF_INET;
+    socket = open_socket(AF_INET);
+  }
+  if (socket) {
+    if (everywhere && bound.family == AF_INET6) set_socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bound.port != 0) set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    // Ranks speak first, so the kernel may keep silent clients to itself.
+    set_socket_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
+    if (use_address(::bind, socket, bound) && ::listen(socket.get(), kListenBacklog) == 0) return socket;
+  }
+  const int error = socket ? errno : EAFNOSUPPORT;
+  if (only_if_free && (error == EADDRINUSE || error == EADDRNOTAVAIL)) return {};
   fail(TUTTI_ERROR_SYSTEM, "cannot listen at {} ({}); {}", address.text(), describe_errno(error),
        error == EADDRINUSE ? "another program or a second rank 0 has the port, so give TUTTI_ROOT a free one"
                            : "TUTTI_ROOT must name the machine of rank 0, and TUTTI_INTERFACE one that is up");
 }
 
-}  // namespace
-
-FileDescriptor listen_at(const Address& address) {
-  FileDescriptor socket;
-  if (const int error = start_listening(socket, address); error != 0) fail_to_listen(address, error);
-  return socket;
-}
-
-FileDescriptor listen_if_free(const Address& address) {
-  FileDescriptor socket;
-  const int error = start_listening(socket, address);
-  if (error == EADDRINUSE || error == EADDRNOTAVAIL) return {};
-  if (error != 0) fail_to_listen(address, error);
-  return socket;
-}
-
 FileDescriptor listen_locally(std::uint64_t name) {
   FileDescriptor socket = open_socket(AF_UNIX);
-  sockaddr_un address{};
-  const socklen_t length = fill_local_name(address, name);
-  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0 ||
-      ::listen(socket.get(), kListenBacklog) != 0) {
+  if (!use_local_name(::bind, socket, name) || ::listen(socket.get(), kListenBacklog) != 0) {
     fail(TUTTI_ERROR_SYSTEM, "cannot listen on a Unix socket ({}); allow abstract sockets in this sandbox",
          describe_errno(errno));
   }
@@ -96,11 +84,7 @@ Dialled dial(const Address& address) {
   if (!socket) return {.error = EAFNOSUPPORT};
   // The port that the kernel lends this socket may be the one that rank 0 is about to listen at.
   set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  sockaddr_storage storage{};
-  const socklen_t length = address.fill(storage);
-  if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 && errno != EINPROGRESS) {
-    return {.error = errno};
-  }
+  if (!use_address(::connect, socket, address) && errno != EINPROGRESS) return {.error = errno};
   // It may even be the port dialled, which joins the socket to itself.
   if (local_address(socket) == address) return {.error = ECONNREFUSED};
   return {std::move(socket)};
@@ -111,9 +95,7 @@ Dialled dial_locally(std::uint64_t name) {
   FileDescriptor socket = open_socket(AF_UNIX, SOCK_STREAM);
   const timeval timeout{.tv_sec = 2};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
-  sockaddr_un address{};
-  const socklen_t length = fill_local_name(address, name);
-  while (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
+  while (!use_local_name(::connect, socket, name)) {
     if (errno != EINTR) return {.error = errno};
   }
   if (::fcntl(socket.get(), F_SETFL, O_NONBLOCK) != 0) {
@@ -135,9 +117,7 @@ Address local_address(const FileDescriptor& socket) {
 
 std::optional<Address> source_towards(const Address& peer) {
   const FileDescriptor socket = open_socket(peer.family == AF_INET6 ? AF_INET6 : AF_INET, SOCK_DGRAM);
-  sockaddr_storage storage{};
-  const socklen_t length = peer.fill(storage);
-  if (!socket || ::connect(socket.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0) return std::nullopt;
+  if (!socket || !use_address(::connect, socket, peer)) return std::nullopt;
   return local_address(socket).at_port(0);
 }
 

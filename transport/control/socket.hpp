@@ -17,9 +17,8 @@ struct Dialled {
 };
 
 /// Port 0 takes any free port. An address of no family stands for all of this machine's, IPv4 and IPv6.
-[[nodiscard]] FileDescriptor listen_at(const Address& address);
-/// Likewise, but gives no socket if the port is taken or the address is not usable yet.
-[[nodiscard]] FileDescriptor listen_if_free(const Address& address);
+/// With `only_if_free`, a port that is taken or an address that is not usable yet gives no socket, and no error.
+[[nodiscard]] FileDescriptor listen_at(const Address& address, bool only_if_free = false);
 [[nodiscard]] FileDescriptor listen_locally(std::uint64_t name);
 [[nodiscard]] Dialled dial(const Address& address);
 [[nodiscard]] Dialled dial_locally(std::uint64_t name);

@@ -192,15 +192,21 @@ Error blame_rank(std::int32_t rank, const Error& error) {
   return {error.status(), fmt::format("rank {}: {}", rank, error.what())};
 }
 
+Error other_protocol() {
+  return {TUTTI_ERROR_MISMATCH, "the meeting point speaks another protocol; run one release on all ranks"};
+}
+
+Error server_lost(std::string_view host) {
+  return {
+      TUTTI_ERROR_PEER_LOST,
+      fmt::format("{}, which holds the meeting point, died or was cut off before all ranks had joined; see its output",
+                  host)};
+}
+
 Error decode_error(std::span<const std::byte> body) {
   Reader reader{body};
   const auto status = reader.get<tutti_status_t>();
   return {status > TUTTI_IN_PROGRESS ? status : TUTTI_ERROR_INTERNAL, reader.get_text()};
-}
-
-Bytes encode_contacts(std::span<const Contact> contacts) {
-  const auto bytes = std::as_bytes(contacts);
-  return {bytes.begin(), bytes.end()};
 }
 
 std::vector<Contact> decode_contacts(std::span<const std::byte> body) {

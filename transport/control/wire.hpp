@@ -124,6 +124,7 @@ struct Frame {
 };
 
 inline constexpr std::size_t kLargestFrame = std::size_t{1} << 28U;
+inline constexpr std::size_t kLargestRendezvousFrame = 32768;
 
 /// Cuts a stream into frames. It holds no more memory than the bytes that have really come.
 class FrameParser {
@@ -147,8 +148,10 @@ class FrameParser {
 [[nodiscard]] Bytes encode_error(const Error& error);
 /// One rank's own error, as the others should read it.
 [[nodiscard]] Error blame_rank(std::int32_t rank, const Error& error);
+[[nodiscard]] Error other_protocol();
+/// `host` names the process that the rendezvous server was in.
+[[nodiscard]] Error server_lost(std::string_view host);
 [[nodiscard]] Error decode_error(std::span<const std::byte> body);
-[[nodiscard]] Bytes encode_contacts(std::span<const Contact> contacts);
 [[nodiscard]] std::vector<Contact> decode_contacts(std::span<const std::byte> body);
 
 template <typename T>

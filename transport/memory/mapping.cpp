@@ -16,23 +16,14 @@
 namespace tutti::transport {
 namespace {
 
-constexpr int kDescriptorHandle = 1;
-
-/// What a thread needs in order to manage a GPU's memory, even while it or another one captures a graph.
-struct MemoryScope {
-  explicit MemoryScope(const device::Gpu& gpu) : context{gpu.context()} {}
-  device::ContextScope context;
-  device::RelaxedCapture relaxed;
-};
-
 /// Driver 580 corrupts its heap when threads map or unmap one allocation at the same time. Unmapping may wait for
 /// kernels, which may wait for a new link, so it has a lock of its own.
 std::mutex mapping_mutex;
 std::mutex unmapping_mutex;
 
 device::AllocationProperties allocation_properties(const device::Gpu& gpu) {
-  constexpr int kCanExportDescriptors = 103;
-  return {.handle_types = gpu.attribute(kCanExportDescriptors) != 0 ? kDescriptorHandle : 0, .location = gpu.ordinal()};
+  const bool can_export = gpu.attribute(device::kExportsDescriptors) != 0;
+  return {.handle_types = can_export ? device::kDescriptorHandle : 0, .location = gpu.ordinal()};
 }
 
 [[noreturn]] void lack_shared_memory(std::size_t bytes, const std::string& cause) {
@@ -53,7 +44,8 @@ std::size_t mapping_unit(const device::Gpu* gpu) {
   const MemoryScope scope{*gpu};
   const device::AllocationProperties properties = allocation_properties(*gpu);
   std::size_t unit = 0;
-  device::check(device::driver().mem_get_granularity(&unit, &properties, 0), "ask for the GPU's page size");
+  device::check(device::driver().mem_get_granularity(&unit, &properties, device::kMinimumGranularity),
+                "ask for the GPU's page size");
   return unit;
 }
 
@@ -82,7 +74,7 @@ Backing::Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, FileDescri
   }
   const MemoryScope scope{*gpu_};
   const std::lock_guard lock{mapping_mutex};
-  device::check(device::driver().mem_import(&allocation_, device::pointer_to(file.get()), kDescriptorHandle),
+  device::check(device::driver().mem_import(&allocation_, device::pointer_to(file.get()), device::kDescriptorHandle),
                 "import another rank's GPU memory");
 }
 
@@ -112,7 +104,8 @@ FileDescriptor Backing::share() const {
   }
   const MemoryScope scope{*gpu_};
   int descriptor = -1;
-  device::check(device::driver().mem_export(&descriptor, allocation_, kDescriptorHandle, 0), "export GPU memory");
+  device::check(device::driver().mem_export(&descriptor, allocation_, device::kDescriptorHandle, 0),
+                "export GPU memory");
   fcntl(descriptor, F_SETFD, FD_CLOEXEC);
   return FileDescriptor{descriptor};
 }

@@ -12,6 +12,13 @@
 /// Memory and addresses as separate things, alike for a GPU and for the host. A null `gpu` means the host.
 namespace tutti::transport {
 
+/// What a thread needs in order to manage a GPU's memory, even while it or another one captures a graph.
+struct MemoryScope {
+  explicit MemoryScope(const device::Gpu& gpu) : context{gpu.context()} {}
+  device::ContextScope context;
+  device::RelaxedCapture relaxed;
+};
+
 /// Sizes and offsets of mappings are multiples of this.
 [[nodiscard]] std::size_t mapping_unit(const device::Gpu* gpu);
 

@@ -50,8 +50,7 @@ Region::Region(const std::shared_ptr<device::Gpu>& gpu, Name name)
 
 Region::~Region() {
   for (const auto& [offset, gpu] : pinned_) {
-    const device::ContextScope scope{gpu->context()};
-    const device::RelaxedCapture relaxed;
+    const MemoryScope scope{*gpu};
     device::driver().mem_host_unregister(base() + offset);
   }
 }
@@ -99,12 +98,11 @@ std::byte* Region::reach(std::size_t offset, std::size_t bytes, const std::share
 }
 
 std::byte* Region::pin(std::size_t offset, std::size_t bytes, const std::shared_ptr<device::Gpu>& user) {
-  constexpr unsigned kPortableAndMapped = 3;
-  const device::ContextScope scope{user->context()};
-  const device::RelaxedCapture relaxed;
+  const MemoryScope scope{*user};
   if (!pinned_.contains(offset)) {
     decltype(pinned_) entry{{offset, user}};  // Made first, so that nothing can fail once the memory is pinned.
-    device::check(device::driver().mem_host_register(base() + offset, bytes, kPortableAndMapped), "pin host queues");
+    device::check(device::driver().mem_host_register(base() + offset, bytes, device::kRegisterPortableAndMapped),
+                  "pin host queues");
     pinned_.merge(entry);
   }
   device::Address address = 0;

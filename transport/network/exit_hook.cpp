@@ -12,62 +12,44 @@
 namespace tutti::transport {
 
 /// The hooks of one process.
-class ExitHook::List {
- public:
-  void add(ExitHook& hook) {
-    const std::lock_guard lock{mutex_};
-    if (halted_) refuse();
-    if (!registered_ && std::atexit([] { run(&List::deliver); }) != 0) throw std::bad_alloc{};
-    registered_ = true;
-    hooks_.push_back(&hook);
-  }
+struct ExitHook::List {
+  static bool is_armed(const ExitHook* hook) { return hook->steps_.halt != nullptr; }
 
-  template <typename Change>
-  void change(Change make) {
-    const std::lock_guard lock{mutex_};
-    make(hooks_);
-    changed_.notify_all();
-  }
-
-  void deliver() {
-    const std::lock_guard lock{mutex_};
-    for (const ExitHook* hook : hooks_) {
-      if (is_armed(hook)) hook->steps_.deliver();
+  /// Runs the first step of every hook, or else the last.
+  static void run(bool last) noexcept try {
+    List& list = process_wide<List>();
+    std::unique_lock lock{list.mutex};
+    if (last) {
+      list.halted = true;
+      list.changed.wait_for(lock, std::chrono::seconds{2}, [&] { return std::ranges::all_of(list.hooks, is_armed); });
     }
-  }
-
-  void halt() {
-    std::unique_lock lock{mutex_};
-    halted_ = true;
-    changed_.wait_for(lock, std::chrono::seconds{2}, [this] { return std::ranges::all_of(hooks_, is_armed); });
-    for (const ExitHook* hook : hooks_) {
-      if (is_armed(hook)) hook->steps_.halt();
+    for (const ExitHook* hook : list.hooks) {
+      if (is_armed(hook)) (last ? hook->steps_.halt : hook->steps_.deliver)();
     }
-  }
-
-  static void run(void (List::*step)()) noexcept try {
-    (process_wide<List>().*step)();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the process is ending, and nobody is left to tell.
   }
 
- private:
-  static bool is_armed(const ExitHook* hook) { return hook->steps_.halt != nullptr; }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<ExitHook*> hooks_;
-  bool registered_ = false;
-  bool halted_ = false;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::vector<ExitHook*> hooks;
+  bool registered = false;
+  bool halted = false;
 };
 
 namespace {
 
 // The loader ends libraries that do not need each other in the order in which it loaded them, so this one before UCX.
-[[gnu::destructor]] void halt_proxies_at_exit() { ExitHook::List::run(&ExitHook::List::halt); }
+[[gnu::destructor]] void halt_proxies_at_exit() { ExitHook::List::run(true); }
 
 }  // namespace
 
-ExitHook::ExitHook() : list_{process_wide<List>()} { list_.add(*this); }
+ExitHook::ExitHook() : list_{process_wide<List>()} {
+  const std::lock_guard lock{list_.mutex};
+  if (list_.halted) refuse();
+  if (!list_.registered && std::atexit([] { List::run(false); }) != 0) throw std::bad_alloc{};
+  list_.registered = true;
+  list_.hooks.push_back(this);
+}
 
 void ExitHook::refuse() {
   fail(TUTTI_ERROR_ABORTED,
@@ -75,11 +57,15 @@ void ExitHook::refuse() {
 }
 
 void ExitHook::arm(Steps steps) {
-  list_.change([&](auto& /*hooks*/) { steps_ = std::move(steps); });
+  const std::lock_guard lock{list_.mutex};
+  steps_ = std::move(steps);
+  list_.changed.notify_all();
 }
 
 void ExitHook::disarm() noexcept {
-  list_.change([this](auto& hooks) { std::erase(hooks, this); });
+  const std::lock_guard lock{list_.mutex};
+  std::erase(list_.hooks, this);
+  list_.changed.notify_all();
 }
 
 }  // namespace tutti::transport

@@ -27,7 +27,7 @@ class ExitHook {
   /// Throws the error for a call that comes after the last step.
   [[noreturn]] static void refuse();
 
-  class List;
+  struct List;
 
  private:
   List& list_;

@@ -60,16 +60,10 @@ NetworkProtocol::NetworkProtocol(const RankContext& context)
 }
 
 NetworkProtocol::Peer& NetworkProtocol::peer_of(std::int32_t rank) {
-  const auto [entry, fresh] = peers_.try_emplace(rank);
+  const auto [entry, fresh] = peers_.try_emplace(rank, Peer{.rank = rank});
   if (fresh) {
-    entry->second.rank = rank;
-    control_.send(rank, Topic::kNetwork,
-                  Writer{}
-                      .put(ProxyMessage::kAddress)
-                      .put(key_)
-                      .put<std::uint8_t>(backend_->takes_gpu_memory())
-                      .put_bytes(backend_->address())
-                      .take());
+    const auto takes_gpu_memory = static_cast<std::uint8_t>(backend_->takes_gpu_memory());
+    tell(rank, Writer{}.put(ProxyMessage::kAddress).put(key_).put(takes_gpu_memory).put_bytes(backend_->address()));
   }
   return entry->second;
 }
@@ -89,9 +83,8 @@ void NetworkProtocol::add(const LinkEnd& end, std::byte* queues, const NetworkBu
 
 /// Lets the peer send to the end.
 void NetworkProtocol::announce(const End& end) {
-  control_.send(
-      end.peer->rank, Topic::kNetwork,
-      Writer{}.put(ProxyMessage::kEndReady).put(end.name).put<std::uint8_t>(end.writes).put(end.number).take());
+  tell(end.peer->rank,
+       Writer{}.put(ProxyMessage::kEndReady).put(end.name).put<std::uint8_t>(end.writes).put(end.number));
 }
 
 void NetworkProtocol::on_connected(std::int32_t peer) {
@@ -331,7 +324,7 @@ void NetworkProtocol::complete_receive(End& end, const LaneUpdate& message) {
 void NetworkProtocol::confirm_all_received(Peer& peer) {
   if (peer.awaited != peer.received) return;
   peer.awaited.reset();
-  control_.send(peer.rank, Topic::kNetwork, Writer{}.put(ProxyMessage::kWantsNoMore).take());
+  tell(peer.rank, Writer{}.put(ProxyMessage::kWantsNoMore));
 }
 
 void NetworkProtocol::on_connection_error(std::int32_t peer, const std::string& cause) {
@@ -342,9 +335,7 @@ void NetworkProtocol::on_connection_error(std::int32_t peer, const std::string& 
 }
 
 void NetworkProtocol::check_connection_error(const Peer& peer) const {
-  if (!peer.fail_at || !peer.fail_at->passed() || control_.state_of(peer.rank) != PeerState::kPresent) {
-    return;
-  }
+  if (!peer.fail_at || !peer.fail_at->passed() || control_.state_of(peer.rank) != PeerState::kPresent) return;
   fail(TUTTI_ERROR_PEER_LOST,
        "rank {} cannot be reached from rank {} through UCX ({}); check the network, and that TUTTI_INTERFACE and "
        "TUTTI_NIC name one that both are on",
@@ -359,7 +350,7 @@ bool NetworkProtocol::finish_sending() {
     if (!unsent && peer.sent == 0) continue;
     done = false;
     if (!unsent && !std::exchange(peer.told_total, true)) {
-      control_.send(rank, Topic::kNetwork, Writer{}.put(ProxyMessage::kTotalSent).put(peer.sent).take());
+      tell(rank, Writer{}.put(ProxyMessage::kTotalSent).put(peer.sent));
     }
   }
   return done;
@@ -368,7 +359,7 @@ bool NetworkProtocol::finish_sending() {
 void NetworkProtocol::close() {
   const std::unique_ptr<NetworkBackend> backend = std::move(backend_);  // It ends even if a notice throws.
   for (const auto& [rank, peer] : peers_) {
-    control_.send(rank, Topic::kNetwork, Writer{}.put(ProxyMessage::kWantsNoMore).take());
+    tell(rank, Writer{}.put(ProxyMessage::kWantsNoMore));
   }
   log(TUTTI_LOG_INFO, control_.rank(),
       "network: sent {} bytes, {} without a copy in host memory; received {}, {} without", bytes_sent.load(),

@@ -93,6 +93,7 @@ class NetworkProtocol final : private NetworkBackend::Handler {
   void on_connection_error(std::int32_t peer, const std::string& cause) override;
 
   [[nodiscard]] Peer& peer_of(std::int32_t rank);
+  void tell(std::int32_t rank, Writer& message) { control_.send(rank, Topic::kNetwork, message.take()); }
   static void pair_ends(Peer& peer);
   void announce(const End& end);
   bool serve(Peer& peer);

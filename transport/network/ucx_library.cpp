@@ -1,20 +1,24 @@
 #include "transport/network/ucx_library.hpp"
 
 #include <dlfcn.h>
+#include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <list>
 #include <mutex>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "transport/network/ucx_hooks.hpp"
 #include "transport/network/ucx_sockets.hpp"
 
 namespace tutti::transport {
@@ -74,6 +78,43 @@ class SignalKeeper {
   stack_t stack_{};
 };
 
+/// As it loads, UCX rewrites the code of mmap, brk and their kin, to learn when memory goes away. That crashes any
+/// thread that is allocating. Only a variable that UCX reads in its constructor prevents it, and setenv() frees the
+/// array that other threads' getenv() may be reading. So for that moment `environ` points to a longer copy instead.
+/// Neither array is changed or freed, which makes it safe beside any reader.
+class UcxHookGuard {
+ public:
+  /// Does nothing if UCX is loaded already, or the user has chosen its hooks. One thread at a time.
+  UcxHookGuard() {
+    if (user_sets_ucx("MEM_EVENTS") || user_sets_ucx("MEM_MMAP_HOOK_MODE")) return;
+    if (::dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD) != nullptr) return;
+    static auto& copies = *new std::list<std::vector<char*>>;  // A reader may stay in one for any time.
+    std::vector<char*>& copy = copies.emplace_back();
+    original_ = environ;
+    for (char** entry = original_; entry != nullptr && *entry != nullptr; ++entry) copy.push_back(*entry);
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): nothing writes to it.
+    copy.insert(copy.end(), {const_cast<char*>("UCX_MEM_MMAP_HOOK_MODE=none"), nullptr});
+    copy_ = copy.data();
+    std::atomic_ref{environ}.store(copy_);
+  }
+  UcxHookGuard(const UcxHookGuard&) = delete;
+  UcxHookGuard& operator=(const UcxHookGuard&) = delete;
+  // If another thread has added a variable meanwhile, `environ` is a third array, which must stay.
+  ~UcxHookGuard() {
+    if (copy_ != nullptr) std::atomic_ref{environ}.compare_exchange_strong(copy_, original_);
+  }
+
+ private:
+  char** original_ = nullptr;
+  char** copy_ = nullptr;
+};
+
+/// Whether a loaded UCX hears of memory that goes away. If not, it refuses to cache registrations.
+bool installed_memory_hooks(void* libucp) {
+  const auto* settings = static_cast<const ucm_global_config_t*>(::dlsym(libucp, "ucm_global_opts"));
+  return settings != nullptr && settings->enable_events != 0 && settings->mmap_hook_mode != UCM_MMAP_HOOK_NONE;
+}
+
 template <typename Function>
 void find_ucx_function(void* library, const std::string& path, const char* name, Function& function) {
   function = reinterpret_cast<Function>(::dlsym(library, name));
@@ -116,7 +157,7 @@ UcxLibrary UcxLibrary::load(const std::string& path) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} is UCX 1.{}; set TUTTI_UCX_LIBRARY to the libucp of UCX 1.{} or later", file,
          minor, kOldestUcxMinor);
   }
-  ucx.has_memory_hooks = UcxHookGuard::has_hooks(library);
+  ucx.has_memory_hooks = installed_memory_hooks(library);
   if (!prepared.contains(library)) {
     log(TUTTI_LOG_INFO, -1, "loaded UCX {}.{}.{} from {}", major, minor, release, file);
     // UCX keeps pointers to our functions for good, so this library must stay loaded too.

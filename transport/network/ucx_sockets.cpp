@@ -78,8 +78,7 @@ void redirect_in_libuct(void* libucp, const char* name, std::atomic<Function*>& 
   }
   log(TUTTI_LOG_WARN, -1,
       "this UCX does not import {}, so over TCP it may take an interface's first address, or wait for a lost rank as "
-      "it "
-      "closes; use a release from 1.13 to 1.22",
+      "it closes; use a release from 1.13 to 1.22",
       name);
 }
 

@@ -31,12 +31,12 @@ void check_description(const tutti_machine_description_t& machine) {
   if (machine.placement == nullptr) return;
   std::vector<bool> taken(machine.rank_count);
   for (std::int32_t rank = 0; rank < machine.rank_count; ++rank) {
-    const std::int32_t seat = machine.placement[rank];
-    if (seat < 0 || seat >= machine.rank_count || taken[seat]) {
-      fail(TUTTI_ERROR_INVALID_ARGUMENT, "placement[{}] is {}; list each rank from 0 to {} once", rank, seat,
+    const std::int32_t position = machine.placement[rank];
+    if (position < 0 || position >= machine.rank_count || taken[position]) {
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "placement[{}] is {}; list each rank from 0 to {} once", rank, position,
            machine.rank_count - 1);
     }
-    taken[seat] = true;
+    taken[position] = true;
   }
 }
 
@@ -60,26 +60,26 @@ void place_by_hardware(Place& place, std::size_t gpu, const Hardware& hardware) 
     const Hardware::Gpu& other = hardware.gpus[index];
     const bool nvlink = (own.nvswitch && other.nvswitch) ||
                         std::find(own.nvlink_peers.begin(), own.nvlink_peers.end(), index) != own.nvlink_peers.end();
-    if (index != gpu && (nvlink || own.socket.package == other.socket.package)) {
+    if (index != gpu && (nvlink || own.location.package == other.location.package)) {
       place.peers.push_back({described_uuid(index), nvlink ? TUTTI_LINK_NVLINK : TUTTI_LINK_PCIE});
     }
   }
 }
 
-/// The place of the `seat`th of a machine's `seats` ranks.
-Place described_place(std::int32_t seat, std::int32_t seats, std::int32_t gpus, const Hardware* hardware,
+/// The place of the rank at `position` among the `machine_ranks` of its machine.
+Place described_place(std::int32_t position, std::int32_t machine_ranks, std::int32_t gpus, const Hardware* hardware,
                       const tutti_machine_description_t& machine) {
-  const auto share = [&](std::int64_t count) { return static_cast<std::int32_t>(seat * count / seats); };
+  const auto share = [&](std::int64_t count) { return static_cast<std::int32_t>(position * count / machine_ranks); };
   Place place;
-  place.cores = seats;
-  Socket socket;
+  place.cores = machine_ranks;
+  Location location;
   if (gpus > 0) {
-    const std::int32_t gpu = share(std::min(gpus, seats));
+    const std::int32_t gpu = share(std::min(gpus, machine_ranks));
     place.on_gpu = place.under_mps = true;
     place.gpu = described_uuid(gpu);
     place.multiprocessors = kDescribedMultiprocessors;
     const bool in_file = hardware != nullptr && !hardware->gpus.empty();
-    if (in_file) socket = hardware->gpus[gpu].socket;
+    if (in_file) location = hardware->gpus[gpu].location;
     if (in_file && machine.gpu_link == 0 && machine.gpus_per_group == 0) {
       place_by_hardware(place, gpu, *hardware);
     } else {
@@ -87,18 +87,18 @@ Place described_place(std::int32_t seat, std::int32_t seats, std::int32_t gpus, 
     }
   } else if (hardware != nullptr && !hardware->nodes.empty()) {
     const Hardware::Node& node = hardware->nodes[share(std::ssize(hardware->nodes))];
-    socket = {.package = node.package, .numa_node = node.number};
+    location = {.package = node.package, .numa_node = node.number};
   }
-  place.package = socket.package;
-  place.numa_node = socket.numa_node;
-  place.pci_switch = socket.pci_switch;
-  place.pci_address = socket.pci_address;
+  place.package = location.package;
+  place.numa_node = location.numa_node;
+  place.pci_switch = location.pci_switch;
+  place.pci_address = location.pci_address;
   if (machine.network_link == TUTTI_LINK_TCP) return place;
   place.nic = "described:1";
   place.nic_gigabits = kDescribedGigabits;
   if (hardware != nullptr && !hardware->nics.empty()) {
     const auto nearer = [&](const auto& a, const auto& b) {
-      return distance(socket, a.socket) < distance(socket, b.socket);
+      return distance(location, a.location) < distance(location, b.location);
     };
     place.nic = std::min_element(hardware->nics.begin(), hardware->nics.end(), nearer)->name + ":1";
   }
@@ -121,14 +121,15 @@ std::shared_ptr<const Topology> Topology::describe(const tutti_machine_descripti
     log(TUTTI_LOG_WARN, -1,
         "the described machine has no GPUs, so gpu_link and gpus_per_group are ignored; set gpus_per_machine");
   }
-  const std::int32_t seats =
+  const std::int32_t machine_ranks =
       machine.ranks_per_machine == 0 ? machine.rank_count : std::min(machine.ranks_per_machine, machine.rank_count);
   std::vector<Place> places;
   places.reserve(machine.rank_count);
   for (std::int32_t rank = 0; rank < machine.rank_count; ++rank) {
-    const std::int32_t seat = machine.placement == nullptr ? rank : machine.placement[rank];
-    Place& place = places.emplace_back(described_place(seat % seats, seats, gpus, hardware.get(), machine));
-    place.machine = seat / seats;
+    const std::int32_t position = machine.placement == nullptr ? rank : machine.placement[rank];
+    Place& place =
+        places.emplace_back(described_place(position % machine_ranks, machine_ranks, gpus, hardware.get(), machine));
+    place.machine = position / machine_ranks;
     place.process = rank;
     place.peer_access = settings.peer_access || !place.on_gpu;
     place.peer_slots = settings.peer_slots;

@@ -11,17 +11,17 @@ namespace tutti::transport {
 
 GpuLayout::GpuLayout(std::vector<std::vector<const Place*>> gpus) : gpus_{std::move(gpus)} {
   match_peers();
-  Tour tour(gpus_.size());
-  std::iota(tour.begin(), tour.end(), 0);
+  GpuList ring(gpus_.size());
+  std::iota(ring.begin(), ring.end(), 0);
   const auto locality = [this](std::size_t gpu) {
     const Place& at = place(gpu);
     return std::tie(at.group, at.package, at.numa_node, at.pci_switch, at.pci_address, at.gpu);
   };
-  std::sort(tour.begin(), tour.end(), [&](std::size_t a, std::size_t b) { return locality(a) < locality(b); });
-  if (!links_.empty()) shorten(tour);
+  std::sort(ring.begin(), ring.end(), [&](std::size_t a, std::size_t b) { return locality(a) < locality(b); });
+  if (!links_.empty()) shorten(ring);
 
-  Tour clique;
-  for (const std::size_t gpu : tour) {
+  GpuList clique;
+  for (const std::size_t gpu : ring) {
     // Without lists, peer access is transitive, so one member speaks for all.
     const auto end = links_.empty() && !clique.empty() ? clique.begin() + 1 : clique.end();
     if (std::any_of(clique.begin(), end, [&](std::size_t m) { return link(m, gpu) == TUTTI_LINK_THROUGH_HOST; })) {
@@ -67,7 +67,7 @@ tutti_link_class GpuLayout::link(std::size_t a, std::size_t b) const {
   return grouped ? static_cast<tutti_link_class>(place(a).group_link) : TUTTI_LINK_THROUGH_HOST;
 }
 
-tutti_link_class GpuLayout::slowest(const Tour& group) const {
+tutti_link_class GpuLayout::slowest(const GpuList& group) const {
   tutti_link_class slowest = TUTTI_LINK_SAME_GPU;
   for (std::size_t i = 1; i < group.size(); ++i) {
     for (std::size_t j = links_.empty() ? i - 1 : 0; j < i; ++j) slowest = std::max(slowest, link(group[i], group[j]));
@@ -95,37 +95,37 @@ std::int64_t GpuLayout::cost(std::size_t a, std::size_t b) const {
 }
 
 // Nearest neighbour, then reversals while one helps. The ring is opened at its costliest link.
-void GpuLayout::shorten(Tour& tour) const {
-  const std::size_t count = tour.size();
-  const auto at = [&](std::size_t index) { return tour.begin() + static_cast<std::ptrdiff_t>(index); };
+void GpuLayout::shorten(GpuList& ring) const {
+  const std::size_t count = ring.size();
+  const auto at = [&](std::size_t index) { return ring.begin() + static_cast<std::ptrdiff_t>(index); };
   for (std::size_t i = 1; i < count; ++i) {
     const auto nearest = std::min_element(
-        at(i), tour.end(), [&](std::size_t a, std::size_t b) { return cost(tour[i - 1], a) < cost(tour[i - 1], b); });
+        at(i), ring.end(), [&](std::size_t a, std::size_t b) { return cost(ring[i - 1], a) < cost(ring[i - 1], b); });
     std::rotate(at(i), nearest, nearest + 1);
   }
   for (bool improved = true; improved;) {
     improved = false;
     for (std::size_t first = 1; first < count; ++first) {
       for (std::size_t last = first + 1; last < count; ++last) {
-        const std::size_t before = tour[first - 1];
-        const std::size_t after = tour[(last + 1) % count];
-        if (cost(before, tour[last]) + cost(tour[first], after) < cost(before, tour[first]) + cost(tour[last], after)) {
+        const std::size_t before = ring[first - 1];
+        const std::size_t after = ring[(last + 1) % count];
+        if (cost(before, ring[last]) + cost(ring[first], after) < cost(before, ring[first]) + cost(ring[last], after)) {
           std::reverse(at(first), at(last + 1));
           improved = true;
         }
       }
     }
   }
-  const auto entry = [&](std::size_t index) { return cost(tour[(index + count - 1) % count], tour[index]); };
+  const auto entry = [&](std::size_t index) { return cost(ring[(index + count - 1) % count], ring[index]); };
   std::size_t start = 0;
   for (std::size_t i = 1; i < count; ++i) {
     if (entry(i) > entry(start)) start = i;
   }
-  std::rotate(tour.begin(), at(start), tour.end());
+  std::rotate(ring.begin(), at(start), ring.end());
 }
 
 // Makes as few groups as the budget allows. It cuts at costly links, and otherwise evenly.
-void GpuLayout::split_by_budget(const Tour& clique) {
+void GpuLayout::split_by_budget(const GpuList& clique) {
   std::size_t limit = clique.size();
   for (const std::size_t gpu : clique) limit = std::min<std::size_t>(limit, std::max(slots(gpu), 1U));
   for (std::size_t start = 0; start < clique.size();) {

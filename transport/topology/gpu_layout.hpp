@@ -25,18 +25,18 @@ class GpuLayout {
   [[nodiscard]] std::uint32_t slots(std::size_t gpu) const;
 
  private:
-  using Tour = std::vector<std::size_t>;
+  using GpuList = std::vector<std::size_t>;
 
   [[nodiscard]] const Place& place(std::size_t gpu) const { return *gpus_[gpu].front(); }
   void match_peers();
   [[nodiscard]] std::int64_t cost(std::size_t a, std::size_t b) const;
-  void shorten(Tour& tour) const;
-  void split_by_budget(const Tour& clique);
+  void shorten(GpuList& ring) const;
+  void split_by_budget(const GpuList& clique);
 
   std::vector<std::vector<const Place*>> gpus_;
   std::vector<std::uint8_t> links_;  // A matrix; empty where no place lists peers.
   std::vector<bool> affords_;        // Likewise empty.
-  std::vector<Tour> groups_;
+  std::vector<GpuList> groups_;
 };
 
 }  // namespace tutti::transport

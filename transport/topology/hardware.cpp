@@ -32,18 +32,18 @@ std::int32_t package_over(hwloc_obj_t object) {
   return object == nullptr ? -1 : static_cast<std::int32_t>(object->logical_index);
 }
 
-Socket socket_of(hwloc_topology_t tree, hwloc_obj_t device) {
-  Socket socket;
+Location location_of(hwloc_topology_t tree, hwloc_obj_t device) {
+  Location location;
   for (hwloc_obj_t above = device; above != nullptr; above = above->parent) {
-    if (above->type == HWLOC_OBJ_PCI_DEVICE && socket.pci_address < 0) socket.pci_address = pci_address_of(above);
+    if (above->type == HWLOC_OBJ_PCI_DEVICE && location.pci_address < 0) location.pci_address = pci_address_of(above);
     if (above->type == HWLOC_OBJ_BRIDGE && above->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_PCI) {
-      socket.pci_switch = pci_address_of(above);
+      location.pci_switch = pci_address_of(above);
     }
   }
   hwloc_obj_t host = hwloc_get_non_io_ancestor_obj(tree, device);
-  socket.package = package_over(host);
-  if (hwloc_bitmap_weight(host->nodeset) == 1) socket.numa_node = hwloc_bitmap_first(host->nodeset);
-  return socket;
+  location.package = package_over(host);
+  if (hwloc_bitmap_weight(host->nodeset) == 1) location.numa_node = hwloc_bitmap_first(host->nodeset);
+  return location;
 }
 
 /// Only a tree that was read with NVML has this matrix. It lists GPUs, and the switches or CPUs that they link to.
@@ -52,8 +52,8 @@ void read_nvlinks(hwloc_topology_t tree, std::vector<Hardware::Gpu>& gpus) {
   hwloc_distances_s* matrix = nullptr;
   if (hwloc_distances_get_by_name(tree, "NVLinkBandwidth", &found, &matrix, 0) != 0 || found == 0) return;
   const auto gpu_at = [&](unsigned index) {
-    const std::int64_t address = socket_of(tree, matrix->objs[index]).pci_address;
-    return std::find_if(gpus.begin(), gpus.end(), [&](const auto& gpu) { return gpu.socket.pci_address == address; });
+    const std::int64_t address = location_of(tree, matrix->objs[index]).pci_address;
+    return std::find_if(gpus.begin(), gpus.end(), [&](const auto& gpu) { return gpu.location.pci_address == address; });
   };
   for (unsigned from = 0; from < matrix->nbobjs; ++from) {
     const auto gpu = gpu_at(from);
@@ -73,15 +73,15 @@ std::shared_ptr<const Hardware> read_hardware(hwloc_topology_t tree) {
   auto hardware = std::make_shared<Hardware>();
   for (hwloc_obj_t pci = nullptr; (pci = hwloc_get_next_pcidev(tree, pci)) != nullptr;) {
     if (pci->attr->pcidev.vendor_id == kNvidia && pci->attr->pcidev.class_id >> 8U == kDisplayClass) {
-      hardware->gpus.push_back({.socket = socket_of(tree, pci)});
+      hardware->gpus.push_back({.location = location_of(tree, pci)});
     }
   }
   std::sort(hardware->gpus.begin(), hardware->gpus.end(),
-            [](const auto& a, const auto& b) { return a.socket.pci_address < b.socket.pci_address; });
+            [](const auto& a, const auto& b) { return a.location.pci_address < b.location.pci_address; });
   read_nvlinks(tree, hardware->gpus);
   for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_osdev(tree, device)) != nullptr;) {
     if (device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS && device->name != nullptr) {
-      hardware->nics.push_back({socket_of(tree, device), device->name});
+      hardware->nics.push_back({location_of(tree, device), device->name});
     }
   }
   for (hwloc_obj_t node = nullptr; (node = hwloc_get_next_obj_by_type(tree, HWLOC_OBJ_NUMANODE, node)) != nullptr;) {

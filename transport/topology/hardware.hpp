@@ -8,7 +8,7 @@
 namespace tutti::transport {
 
 /// Where a PCI device is plugged in.
-struct Socket {
+struct Location {
   std::int64_t pci_address = -1;
   std::int64_t pci_switch = -1;
   std::int32_t package = -1;
@@ -18,12 +18,12 @@ struct Socket {
 /// What hwloc knows of a machine.
 struct Hardware {
   struct Gpu {
-    Socket socket;
+    Location location;
     std::vector<std::size_t> nvlink_peers;  ///< Indices in `gpus`.
     bool nvswitch = false;
   };
   struct Nic {
-    Socket socket;
+    Location location;
     std::string name;  ///< Such as "mlx5_0".
   };
   struct Node {
@@ -49,7 +49,7 @@ struct Hardware {
 }
 
 /// 0 behind one PCIe switch, 1 on one NUMA node, 2 in one package, else 3.
-[[nodiscard]] constexpr int distance(const Socket& a, const Socket& b) {
+[[nodiscard]] constexpr int distance(const Location& a, const Location& b) {
   if (a.pci_switch >= 0 && a.pci_switch == b.pci_switch) return 0;
   if (a.numa_node == b.numa_node) return 1;
   return a.package == b.package ? 2 : 3;

@@ -1,21 +1,24 @@
 #include "transport/topology/place.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <tuple>
 
-#include "transport/topology/gpu_direct.hpp"
 #include "transport/topology/hardware.hpp"
 #include "transport/topology/rdma_ports.hpp"
 
 namespace tutti::transport {
 namespace {
 
-/// No GPU has been wired straight to more peers than this.
+/// Assumes that no GPU is wired straight to more NVLink peers than this, so that more of them mean an NVSwitch.
 constexpr std::ptrdiff_t kMostDirectNvlinkPeers = 6;
+
+/// Where a rank's RDMA port is. A near one is on its NUMA node, so traffic to the GPU crosses no link between CPUs.
+enum class RdmaReach : std::uint8_t { kNone, kFar, kNear };
 
 cpu_set_t allowed_cpus() {
   cpu_set_t cpus;
@@ -33,7 +36,7 @@ cpu_set_t cpus_within(const Hardware::Node& node, const cpu_set_t& allowed) {
 }
 
 /// A host rank has a place only if it is bound within one NUMA node.
-Socket socket_of_thread(const Hardware& hardware) {
+Location location_of_thread(const Hardware& hardware) {
   const cpu_set_t allowed = allowed_cpus();
   for (const Hardware::Node& node : hardware.nodes) {
     const cpu_set_t within = cpus_within(node, allowed);
@@ -42,7 +45,7 @@ Socket socket_of_thread(const Hardware& hardware) {
   return {};
 }
 
-Socket socket_of_gpu(const device::Gpu& gpu, const Hardware& hardware) {
+Location location_of_gpu(const device::Gpu& gpu, const Hardware& hardware) {
   std::array<char, 32> text{};  // domain:bus:device.function
   if (device::driver().device_get_pci_bus_id(text.data(), text.size() - 2, gpu.ordinal()) != device::kSuccess)
     return {};
@@ -54,13 +57,12 @@ Socket socket_of_gpu(const device::Gpu& gpu, const Hardware& hardware) {
   }
   const std::int64_t address = pack_pci_address(fields[0], fields[1], fields[2], fields[3]);
   for (const Hardware::Gpu& known : hardware.gpus) {
-    if (known.socket.pci_address == address) return known.socket;
+    if (known.location.pci_address == address) return known.location;
   }
   return {.pci_address = address};
 }
 
 std::vector<PeerGpu> find_peer_gpus(const device::Gpu& gpu) {
-  constexpr int kNativeAtomics = 3;  // Only NVLink carries them.
   const device::Driver& cuda = device::driver();
   int count = 0;
   device::check(cuda.device_get_count(&count), "count the GPUs");
@@ -73,33 +75,55 @@ std::vector<PeerGpu> find_peer_gpus(const device::Gpu& gpu) {
         reachable == 0 || cuda.device_get_uuid(&peer.gpu, other) != device::kSuccess) {
       continue;
     }
-    cuda.device_get_p2p_attribute(&atomics, kNativeAtomics, gpu.ordinal(), other);
+    // The driver does not name the link, but of NVLink and PCIe only the first carries atomics between GPUs.
+    cuda.device_get_p2p_attribute(&atomics, device::kPeerNativeAtomics, gpu.ordinal(), other);
     peer.link = atomics != 0 ? TUTTI_LINK_NVLINK : TUTTI_LINK_PCIE;
     peers.push_back(peer);
   }
   return peers;
 }
 
-/// The port that `wanted` names, else the nearest and then the fastest. Ranks spread over equal ones by `turn`.
-RdmaReach choose_nic(Place& place, const Socket& socket, const Hardware& hardware, const std::string& wanted,
-                     int turn) {
+/// The port that `wanted` names, else the nearest and then the fastest. Ranks spread over equal ones by `spread`.
+RdmaReach choose_nic(Place& place, const Location& location, const Hardware& hardware, const std::string& wanted,
+                     int spread) {
   const auto name_of = [](const RdmaPort& port) { return fmt::format("{}:{}", port.device, port.number); };
-  const auto demerit = [&](const RdmaPort& port) {
+  const auto cost = [&](const RdmaPort& port) {
     const auto nic = std::find_if(hardware.nics.begin(), hardware.nics.end(),
                                   [&](const Hardware::Nic& known) { return known.name == port.device; });
     return std::tuple{wanted != port.device && wanted != name_of(port),
-                      distance(socket, nic == hardware.nics.end() ? Socket{} : nic->socket), -port.gigabits};
+                      distance(location, nic == hardware.nics.end() ? Location{} : nic->location), -port.gigabits};
   };
   std::vector<const RdmaPort*> best;
   for (const RdmaPort& port : active_rdma_ports()) {
-    if (!best.empty() && demerit(port) < demerit(*best.front())) best.clear();
-    if (best.empty() || demerit(port) == demerit(*best.front())) best.push_back(&port);
+    if (!best.empty() && cost(port) < cost(*best.front())) best.clear();
+    if (best.empty() || cost(port) == cost(*best.front())) best.push_back(&port);
   }
   if (best.empty()) return RdmaReach::kNone;
-  const RdmaPort& port = *best[static_cast<std::size_t>(turn) % best.size()];
+  const RdmaPort& port = *best[static_cast<std::size_t>(spread) % best.size()];
   place.nic = name_of(port);
   place.nic_gigabits = port.gigabits;
-  return std::get<1>(demerit(port)) <= 1 ? RdmaReach::kNear : RdmaReach::kFar;
+  return std::get<1>(cost(port)) <= 1 ? RdmaReach::kNear : RdmaReach::kFar;
+}
+
+/// Whether the setting and the hardware call for keeping network payloads in GPU memory. UCX must still take it.
+bool suits_gpu_direct(const device::Gpu& gpu, GpuDirect setting, RdmaReach port) {
+  if (setting == GpuDirect::kOff) return false;
+  // A running kernel cannot flush, so once it is told of a card's write it must see all of that write.
+  if (port != RdmaReach::kNone && gpu.attribute(device::kRdmaWritesOrdering) < device::kRdmaOrderedForOwner)
+    return false;
+  if (setting == GpuDirect::kOn) return true;
+  // Without a way to map GPU memory for a card, UCX would stage it with CUDA copies.
+  return port == RdmaReach::kNear && gpu.attribute(device::kRdmaSupported) != 0 &&
+         (gpu.attribute(device::kDmaBufSupported) != 0 || ::access("/sys/module/nvidia_peermem", F_OK) == 0);
+}
+
+/// The fields of a place that travel, in their order on the wire. The list of peers follows them.
+template <typename MaybeConstPlace, typename Visit>
+void for_each_field(MaybeConstPlace& p, Visit visit) {
+  [&](auto&... fields) { (visit(fields), ...); }(p.machine, p.process, p.on_gpu, p.gpu, p.context, p.under_mps,
+                                                 p.multiprocessors, p.gpu_clients, p.gpu_blocks, p.numa_node, p.cores,
+                                                 p.cpus, p.nic, p.nic_gigabits, p.gpu_direct, p.package, p.pci_switch,
+                                                 p.pci_address, p.peer_access, p.peer_slots, p.nvswitch);
 }
 
 }  // namespace
@@ -108,16 +132,16 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
   const auto hardware = settings.topology_file.empty()
                             ? Hardware::local(gpu != nullptr || active_rdma_ports().size() > 1)
                             : Hardware::from_xml(settings.topology_file, "TUTTI_TOPOLOGY_FILE");
-  const Socket socket = gpu != nullptr ? socket_of_gpu(*gpu, *hardware) : socket_of_thread(*hardware);
+  const Location location = gpu != nullptr ? location_of_gpu(*gpu, *hardware) : location_of_thread(*hardware);
   Place place;
   const cpu_set_t allowed = allowed_cpus();
   for (std::size_t cpu = 0; cpu < place.cpus.size(); ++cpu) place.cpus[cpu] = CPU_ISSET(cpu, &allowed);
   place.cores = std::max(CPU_COUNT(&allowed), 1);
-  place.package = socket.package;
-  place.numa_node = socket.numa_node;
-  place.pci_switch = socket.pci_switch;
-  place.pci_address = socket.pci_address;
-  const RdmaReach port = choose_nic(place, socket, *hardware, settings.nic,
+  place.package = location.package;
+  place.numa_node = location.numa_node;
+  place.pci_switch = location.pci_switch;
+  place.pci_address = location.pci_address;
+  const RdmaReach port = choose_nic(place, location, *hardware, settings.nic,
                                     gpu != nullptr ? gpu->ordinal() : std::max(settings.local_rank, 0));
   if (gpu == nullptr) return place;
   place.on_gpu = true;
@@ -137,33 +161,26 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
 }
 
 void Place::write(Writer& writer) const {
-  writer.put(machine).put(process).put(on_gpu).put(gpu).put(context).put(under_mps).put(multiprocessors);
-  writer.put(gpu_clients).put(gpu_blocks);
-  writer.put(numa_node)
-      .put(cores)
-      .put(cpus)
-      .put_text(nic)
-      .put(nic_gigabits)
-      .put(gpu_direct)
-      .put(package)
-      .put(pci_switch)
-      .put(pci_address);
-  writer.put(peer_access).put(peer_slots).put(nvswitch).put(static_cast<std::uint32_t>(peers.size()));
+  for_each_field(*this, [&]<typename Field>(const Field& field) {
+    if constexpr (std::is_same_v<Field, std::string>) {
+      writer.put_text(field);
+    } else {
+      writer.put(field);
+    }
+  });
+  writer.put(static_cast<std::uint32_t>(peers.size()));
   for (const PeerGpu& peer : peers) writer.put(peer);
 }
 
 Place Place::read(Reader& reader) {
   Place place;
-  const auto get = [&]<typename... Fields>(Fields&... fields) {
-    ((fields =
-          static_cast<Fields>(reader.get<std::conditional_t<std::is_same_v<Fields, bool>, std::uint8_t, Fields>>())),
-     ...);
-  };
-  get(place.machine, place.process, place.on_gpu, place.gpu, place.context, place.under_mps, place.multiprocessors);
-  get(place.gpu_clients, place.gpu_blocks, place.numa_node, place.cores, place.cpus);
-  place.nic = reader.get_text();
-  get(place.nic_gigabits, place.gpu_direct, place.package, place.pci_switch, place.pci_address);
-  get(place.peer_access, place.peer_slots, place.nvswitch);
+  for_each_field(place, [&]<typename Field>(Field& field) {
+    if constexpr (std::is_same_v<Field, std::string>) {
+      field = reader.get_text();
+    } else {
+      field = static_cast<Field>(reader.get<std::conditional_t<std::is_same_v<Field, bool>, std::uint8_t, Field>>());
+    }
+  });
   for (auto left = reader.get<std::uint32_t>(); left > 0; --left) place.peers.push_back(reader.get<PeerGpu>());
   return place;
 }

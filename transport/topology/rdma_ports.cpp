@@ -26,22 +26,17 @@ std::vector<RdmaPort> list_rdma_ports() {
   void* verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);  // It stays loaded, as its providers must.
   if (verbs == nullptr) return ports;
   bool complete = true;
-  const auto find = [&]<typename Signature>(Signature*& function, const char* name) {
-    function = reinterpret_cast<Signature*>(dlsym(verbs, name));
+  const auto find = [&](const char* name) {
+    void* function = dlsym(verbs, name);
     complete = complete && function != nullptr;
+    return function;
   };
-  ibv_device** (*get_list)(int*) = nullptr;
-  void (*free_list)(ibv_device**) = nullptr;
-  ibv_context* (*open_device)(ibv_device*) = nullptr;
-  int (*close_device)(ibv_context*) = nullptr;
-  int (*query_device)(ibv_context*, ibv_device_attr*) = nullptr;
-  int (*query_port)(ibv_context*, std::uint8_t, ibv_port_attr*) = nullptr;
-  find(get_list, "ibv_get_device_list");
-  find(free_list, "ibv_free_device_list");
-  find(open_device, "ibv_open_device");
-  find(close_device, "ibv_close_device");
-  find(query_device, "ibv_query_device");
-  find(query_port, "ibv_query_port");
+  const auto get_list = reinterpret_cast<ibv_device** (*)(int*)>(find("ibv_get_device_list"));
+  const auto free_list = reinterpret_cast<void (*)(ibv_device**)>(find("ibv_free_device_list"));
+  const auto open_device = reinterpret_cast<ibv_context* (*)(ibv_device*)>(find("ibv_open_device"));
+  const auto close_device = reinterpret_cast<int (*)(ibv_context*)>(find("ibv_close_device"));
+  const auto query_device = reinterpret_cast<int (*)(ibv_context*, ibv_device_attr*)>(find("ibv_query_device"));
+  const auto query_port = reinterpret_cast<int (*)(ibv_context*, std::uint8_t, ibv_port_attr*)>(find("ibv_query_port"));
   int count = 0;
   ibv_device** devices = complete ? get_list(&count) : nullptr;
   if (devices == nullptr) return ports;
