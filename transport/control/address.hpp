@@ -43,7 +43,6 @@ struct HostAndPort {
   [[nodiscard]] std::vector<Address> resolve_all() const;
   /// Likewise, on a thread that nobody has to wait for.
   [[nodiscard]] std::future<std::vector<Address>> resolve_in_background() const;
-  [[nodiscard]] Address resolve() const { return resolve_all().front(); }
 };
 
 struct Interface {

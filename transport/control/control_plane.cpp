@@ -52,8 +52,8 @@ ControlPlane::ControlPlane(const Ticket& ticket, const Settings& settings, Failu
     : rank_{ticket.rank}, size_{ticket.size}, failure_{failure}, timeout_ms_{settings.timeout_ms} {
   check_ticket(ticket);
   try {
-    thread_ = std::make_unique<ControlThread>(ticket, settings, failure);
     children_ = tree_children(rank_, size_);
+    thread_ = std::make_unique<ControlThread>(ticket, settings, failure);
   } catch (...) {
     report_failed_join(ticket, settings, current_error());
     throw;

@@ -202,8 +202,7 @@ bool NetworkProtocol::next_to_send(const End& end, LaneUpdate& message) const {
 bool NetworkProtocol::send_messages(End& end) {
   Peer& peer = *end.peer;
   const std::uint64_t before = peer.sent;
-  for (LaneUpdate message{peer.key.value_or(0), end.remote.value_or(0)}; message.lane < end.mirror.lanes();
-       ++message.lane) {
+  for (LaneUpdate message{peer.key, end.remote.value_or(0)}; message.lane < end.mirror.lanes(); ++message.lane) {
     while (next_to_send(end, message)) {
       const std::size_t bytes = end.mirror.network_bytes(message);
       message.ack = peer.acks_sent = peer.received;
@@ -266,13 +265,13 @@ void NetworkProtocol::add_credits(Peer& peer, bool all_credit) {
   };
   for (End* end : peer.ends) {
     if (end->writes || !end->remote) continue;
-    for (LaneUpdate credit{peer.key.value_or(0), *end->remote}; credit.lane < end->mirror.lanes(); ++credit.lane) {
+    for (LaneUpdate credit{peer.key, *end->remote}; credit.lane < end->mirror.lanes(); ++credit.lane) {
       if (end->mirror.next_credit(credit, all_credit)) append(credit);
     }
   }
   if (peer.received - peer.acks_sent <= kUnackedBytes) return;
   const auto paired = std::ranges::find_if(peer.ends, [](const End* end) { return end->remote.has_value(); });
-  if (paired != peer.ends.end()) append({peer.key.value_or(0), (*paired)->remote.value_or(0), LaneUpdate::kNoLane});
+  if (paired != peer.ends.end()) append({peer.key, (*paired)->remote.value_or(0), LaneUpdate::kNoLane});
 }
 
 void NetworkProtocol::on_eager(std::span<const std::byte> eager) {

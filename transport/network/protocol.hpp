@@ -67,7 +67,7 @@ class NetworkProtocol final : private NetworkBackend::Handler {
     std::int32_t rank = 0;
     std::vector<End*> ends;
     std::map<std::pair<std::uint32_t, bool>, std::uint32_t> remote_ends;  ///< By name and whether they write.
-    std::optional<std::uint64_t> key;
+    std::uint64_t key = 0;                                                ///< For LaneUpdate::key.
     bool takes_gpu_memory = false;
     bool connected = false;
     Bytes eager;

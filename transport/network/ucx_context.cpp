@@ -27,17 +27,17 @@ bool has_record_of(const UcxLibrary& ucx, std::span<const std::byte> gpu_memory)
 
 }  // namespace
 
-UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_}, sockets_{context.socket_rules_} {
+UcxContext::Scope::Scope(const UcxContext& context) : caller_{context.caller_} {
   if (context.gpu_ == nullptr) return;
   gpu_context_.emplace(context.gpu_->context());
   relaxed_.emplace();
 }
 
 UcxContext::UcxContext(const NetworkBackend::Options& options)
-    : library_{UcxLibrary::load(options.library)}, rank_{options.rank}, gpu_{options.gpu} {
+    : library_{UcxLibrary::load(options.library)}, gpu_{options.gpu}, caller_{options.rank} {
   // For a peer on loopback, UCX dials the usual address whichever it was given.
-  if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) socket_rules_.only = options.interface;
-  socket_rules_.trusts_routes = !user_sets_ucx("NET_DEVICES");  // Among several devices, UCX must still pair them.
+  if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) caller_.only = options.interface;
+  caller_.trusts_routes = !user_sets_ucx("NET_DEVICES");  // Among several devices, UCX must still pair them.
   const Scope scope{*this};
   ucp_config_t* raw = nullptr;
   check(library_.ucp_config_read(nullptr, nullptr, &raw), "read its settings");
@@ -111,13 +111,13 @@ std::optional<MemoryRegistration> UcxContext::register_memory(std::span<std::byt
   const ucs_status_t status = library_.ucp_mem_map(context_.get(), &parameters, &handle);
   if (on_gpu && !has_record_of(library_, memory)) {
     if (status == UCS_OK) library_.ucp_mem_unmap(context_.get(), handle);
-    log(TUTTI_LOG_WARN, rank_,
+    log(TUTTI_LOG_WARN, caller_.rank,
         "UCX keeps no record of GPU memory, so network links go through host memory; unset UCX_MEMTYPE_CACHE, and "
         "check that UCX's libucm_cuda finds the CUDA runtime");
     return std::nullopt;
   }
   if (status != UCS_OK) {
-    log(on_gpu ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, rank_,
+    log(on_gpu ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, caller_.rank,
         "UCX could not register {} bytes of {} memory ({}), so they go through host queues", memory.size(),
         on_gpu ? "GPU" : "host", describe(status));
     return std::nullopt;
@@ -138,7 +138,7 @@ void UcxContext::check(ucs_status_t status, const char* action) const {
 }
 
 std::string UcxContext::describe(ucs_status_t status) const {
-  const std::string detail = UcxLogScope::last_error();
+  const std::string detail = take_last_ucx_error();
   return fmt::format("{}{}{}", library_.ucs_status_string(status), detail.empty() ? "" : ": ", detail);
 }
 

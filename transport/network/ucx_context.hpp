@@ -23,8 +23,7 @@ class UcxContext {
     explicit Scope(const UcxContext& context);
 
    private:
-    UcxLogScope log_;
-    UcxSocketRules::Scope sockets_;
+    UcxCaller::Scope caller_;
     std::optional<device::ContextScope> gpu_context_;
     std::optional<device::RelaxedCapture> relaxed_;
   };
@@ -39,8 +38,8 @@ class UcxContext {
   /// Null unless UCX takes this GPU's memory.
   [[nodiscard]] const device::Gpu* gpu() const { return takes_gpu_memory_ ? gpu_.get() : nullptr; }
   [[nodiscard]] bool caches_registrations() const { return library_.has_memory_hooks; }
-  /// See UcxSocketRules::closing.
-  void set_closing(bool closing) { socket_rules_.closing = closing; }
+  /// See UcxCaller::closing.
+  void set_closing(bool closing) { caller_.closing = closing; }
   /// The protocol for a bulk message, as flags of an active message.
   [[nodiscard]] std::uint32_t bulk_flags(const NetworkBuffer& buffer) const;
   /// Tells UCX what it would otherwise look up.
@@ -55,9 +54,8 @@ class UcxContext {
 
  private:
   UcxLibrary library_;
-  std::int32_t rank_;
   std::shared_ptr<device::Gpu> gpu_;
-  UcxSocketRules socket_rules_;
+  UcxCaller caller_;
   bool takes_gpu_memory_ = false;
   bool avoids_rndv_ = false;
   UcxOwner<ucp_context_h> context_{nullptr, library_.ucp_cleanup};

@@ -26,19 +26,20 @@ namespace {
 
 constexpr unsigned kOldestUcxMinor = 13;
 
-thread_local std::int32_t ucx_log_rank = -1;
 thread_local std::array<char, 256> ucx_last_error{};
 
+/// What UCX logs inside a call of ours goes to our log. Its other users in the process keep their output.
 ucs_log_func_rc_t take_ucx_log_line(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
                                     ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
                                     const char* format, va_list arguments) {
+  const UcxCaller* caller = UcxCaller::current();
   // Finer levels appear only where UCX_LOG_LEVEL asks for them.
-  if (ucx_log_rank < 0 || level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
+  if (caller == nullptr || level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
   std::array<char, 256> text{};
   (void)std::vsnprintf(text.data(), text.size(), format, arguments);
   if (level == UCS_LOG_LEVEL_ERROR) ucx_last_error = text;
   try {
-    log(level == UCS_LOG_LEVEL_ERROR ? TUTTI_LOG_INFO : TUTTI_LOG_DEBUG, ucx_log_rank, "UCX: {}", text.data());
+    log(level == UCS_LOG_LEVEL_ERROR ? TUTTI_LOG_INFO : TUTTI_LOG_DEBUG, caller->rank, "UCX: {}", text.data());
   } catch (...) {  // NOLINT(bugprone-empty-catch): a lost line is better than unwinding through UCX.
   }
   return UCS_LOG_FUNC_RC_STOP;
@@ -166,7 +167,7 @@ UcxLibrary UcxLibrary::load(const std::string& path) {
     }
     decltype(&::ucs_log_push_handler) push_handler = nullptr;
     find_ucx_function(library, file, "ucs_log_push_handler", push_handler);
-    UcxSocketRules::install(library);
+    redirect_ucx_sockets(library);
     prepared.insert(library);
     push_handler(take_ucx_log_line);
   }
@@ -177,8 +178,6 @@ bool user_sets_ucx(const std::string& name) {
   return std::getenv(("UCX_" + name).c_str()) != nullptr;  // NOLINT(concurrency-mt-unsafe)
 }
 
-UcxLogScope::UcxLogScope(std::int32_t rank) : previous_{std::exchange(ucx_log_rank, rank)} {}
-UcxLogScope::~UcxLogScope() { ucx_log_rank = previous_; }
-std::string UcxLogScope::last_error() { return std::exchange(ucx_last_error, {}).data(); }
+std::string take_last_ucx_error() { return std::exchange(ucx_last_error, {}).data(); }
 
 }  // namespace tutti::transport

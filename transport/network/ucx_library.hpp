@@ -51,19 +51,7 @@ struct UcxLibrary {
 /// Whether the environment has UCX_`name`.
 [[nodiscard]] bool user_sets_ucx(const std::string& name);
 
-/// While it lives, what UCX logs on this thread goes to our log. Other users of UCX in the process keep their output.
-class UcxLogScope {
- public:
-  explicit UcxLogScope(std::int32_t rank);
-  UcxLogScope(const UcxLogScope&) = delete;
-  UcxLogScope& operator=(const UcxLogScope&) = delete;
-  ~UcxLogScope();
-
-  /// UCX's statuses are terse; its last error line on this thread gives the cause.
-  [[nodiscard]] static std::string last_error();
-
- private:
-  std::int32_t previous_;
-};
+/// UCX's statuses are terse; its last error line on this thread gives the cause.
+[[nodiscard]] std::string take_last_ucx_error();
 
 }  // namespace tutti::transport

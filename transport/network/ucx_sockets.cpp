@@ -14,7 +14,7 @@
 namespace tutti::transport {
 namespace {
 
-thread_local const UcxSocketRules* socket_rules = nullptr;
+thread_local const UcxCaller* ucx_caller = nullptr;
 
 std::atomic<decltype(&::ucs_netif_get_addr)> real_get_address;
 std::atomic<decltype(&::ucs_netif_is_active)> real_is_active;
@@ -24,8 +24,8 @@ std::atomic<int (*)(int, const sockaddr*)> real_is_best_route;
 
 const Address* only_address_of(const char* interface) {
   const bool ruled =
-      socket_rules != nullptr && socket_rules->only && interface != nullptr && socket_rules->only->name == interface;
-  return ruled ? &socket_rules->only->address : nullptr;
+      ucx_caller != nullptr && ucx_caller->only && interface != nullptr && ucx_caller->only->name == interface;
+  return ruled ? &ucx_caller->only->address : nullptr;
 }
 
 bool has_family(const Address& address, sa_family_t family) { return family == AF_UNSPEC || family == address.family; }
@@ -50,21 +50,21 @@ int has_ruled_address(const char* interface, sa_family_t family) {
 }
 
 int is_trusted_route(int interface, const sockaddr* peer) {
-  return socket_rules != nullptr && socket_rules->trusts_routes ? 1 : real_is_best_route.load()(interface, peer);
+  return ucx_caller != nullptr && ucx_caller->trusts_routes ? 1 : real_is_best_route.load()(interface, peer);
 }
 
 /// It carries only UCX's few bytes of greeting and goodbye. A greeting always finds room, in its new socket. A goodbye
 /// could land in the middle of a message that was cut short, and pass for the end of its payload.
 ucs_status_t send_without_waiting(int socket, const void* data, std::size_t bytes) {
-  if (socket_rules == nullptr) return real_send.load()(socket, data, bytes);
+  if (ucx_caller == nullptr) return real_send.load()(socket, data, bytes);
   const bool sent =
-      !socket_rules->closing && std::cmp_equal(::send(socket, data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL), bytes);
+      !ucx_caller->closing && std::cmp_equal(::send(socket, data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL), bytes);
   return sent ? UCS_OK : UCS_ERR_CONNECTION_RESET;
 }
 
 ucs_status_t poll_unless_closing(ucs_sys_event_set_t* sockets, unsigned* events, int timeout_ms,
                                  ucs_event_set_handler_t handler, void* argument) {
-  if (socket_rules == nullptr || !socket_rules->closing)
+  if (ucx_caller == nullptr || !ucx_caller->closing)
     return real_poll.load()(sockets, events, timeout_ms, handler, argument);
   *events = 0;
   return UCS_OK;
@@ -84,7 +84,7 @@ void redirect_in_libuct(void* libucp, const char* name, std::atomic<Function*>& 
 
 }  // namespace
 
-void UcxSocketRules::install(void* libucp) {
+void redirect_ucx_sockets(void* libucp) {
   redirect_in_libuct(libucp, "ucs_netif_get_addr", real_get_address, get_ruled_address);
   redirect_in_libuct(libucp, "ucs_netif_is_active", real_is_active, has_ruled_address);
   redirect_in_libuct(libucp, "ucs_socket_send", real_send, send_without_waiting);
@@ -94,7 +94,8 @@ void UcxSocketRules::install(void* libucp) {
     redirect_in_libuct(libucp, kRouteCheck, real_is_best_route, is_trusted_route);
 }
 
-UcxSocketRules::Scope::Scope(const UcxSocketRules& rules) : previous_{std::exchange(socket_rules, &rules)} {}
-UcxSocketRules::Scope::~Scope() { socket_rules = previous_; }
+const UcxCaller* UcxCaller::current() { return ucx_caller; }
+UcxCaller::Scope::Scope(const UcxCaller& caller) : previous_{std::exchange(ucx_caller, &caller)} {}
+UcxCaller::Scope::~Scope() { ucx_caller = previous_; }
 
 }  // namespace tutti::transport

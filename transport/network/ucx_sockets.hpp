@@ -17,25 +17,29 @@
 
 namespace tutti::transport {
 
-struct UcxSocketRules {
+/// The rank that is calling UCX, as the redirected functions and the log handler need to know it.
+struct UcxCaller {
+  std::int32_t rank = 0;
   std::optional<Interface> only;  ///< UCX sees no other address on this interface.
   bool trusts_routes = false;     ///< Every peer counts as reachable, since the ranks have met this way.
   bool closing = false;           ///< No socket is polled, and connections end without a goodbye.
 
-  /// Call it once for each loaded UCX.
-  static void install(void* libucp);
+  /// Null unless this thread is inside a Scope.
+  [[nodiscard]] static const UcxCaller* current();
 
-  /// While it lives, the rules hold for what UCX does on this thread.
   class Scope {
    public:
-    explicit Scope(const UcxSocketRules& rules);
+    explicit Scope(const UcxCaller& caller);
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
 
    private:
-    const UcxSocketRules* previous_;
+    const UcxCaller* previous_;
   };
 };
+
+/// Call it once for each loaded UCX.
+void redirect_ucx_sockets(void* libucp);
 
 }  // namespace tutti::transport

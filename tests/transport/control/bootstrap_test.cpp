@@ -84,7 +84,7 @@ TEST_CASE("a wrong address is named") {
   const std::string root = free_root();
   check_error(launch_error(launched_settings(root, 1, 2, 200)), TUTTI_ERROR_TIMEOUT,
               "rank 0 did not answer at " + root);
-  const FileDescriptor squatter = transport::listen_at(transport::HostAndPort::parse(root).resolve());
+  const FileDescriptor squatter = transport::listen_at(transport::HostAndPort::parse(root).resolve_all().front());
   check_error(launch_error(launched_settings(root, 1, 2, 200)), TUTTI_ERROR_TIMEOUT, root);
   check_error(launch_error(launched_settings(root, 0, 2)), TUTTI_ERROR_SYSTEM, "has the port");
   check_error(launch_error(launched_settings("127.0.0.1", 0, 2)), TUTTI_ERROR_INVALID_ARGUMENT, "host:port");

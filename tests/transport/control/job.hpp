@@ -82,7 +82,7 @@ inline Bytes bytes_of(int value) { return Writer{}.put(value).take(); }
 inline int number_in(const Bytes& bytes) { return Reader{bytes}.get<int>(); }
 
 inline std::string free_root(const std::string& host = "127.0.0.1") {
-  return transport::local_address(transport::listen_at(transport::HostAndPort{host, 0}.resolve())).text();
+  return transport::local_address(transport::listen_at(transport::HostAndPort{host, 0}.resolve_all().front())).text();
 }
 
 inline Settings launched_settings(const std::string& root, int rank, int size, std::int64_t timeout_ms = 20000) {

@@ -34,7 +34,7 @@ TEST_CASE("two jobs that derive the same port both run, and stay apart") {
 
 TEST_CASE("a job runs although a silent program has its derived port") {
   const std::string root = free_root();
-  const FileDescriptor squatter = transport::listen_at(transport::HostAndPort::parse(root).resolve());
+  const FileDescriptor squatter = transport::listen_at(transport::HostAndPort::parse(root).resolve_all().front());
   on_threads(2, [&](int rank) { CHECK(error_of_joining(ticket_of_job("a", root, true, rank)).status() == TUTTI_OK); });
 }
 

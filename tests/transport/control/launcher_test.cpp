@@ -155,7 +155,7 @@ TEST_CASE("a launcher that names no host needs TUTTI_ROOT, and bad numbers are r
 }
 
 TEST_CASE("a real interface wins over bridges that are listed first, unless TUTTI_INTERFACE says otherwise") {
-  const auto at = [](const char* host) { return transport::HostAndPort{host, 0}.resolve(); };
+  const auto at = [](const char* host) { return transport::HostAndPort{host, 0}.resolve_all().front(); };
   const std::vector<transport::Interface> interfaces{{"lo", at("127.0.0.1")},     {"docker0", at("192.0.2.1")},
                                                      {"veth3f", at("192.0.2.2")}, {"eno1", at("2001:db8::1")},
                                                      {"eno1", at("192.0.2.3")},   {"eno2", at("192.0.2.4")}};
