@@ -14,7 +14,7 @@ constexpr int kFuzzedRanks = 24;
 void take_frame(Rendezvous& rendezvous, PeerTable& peers, Frame frame) {
   const bool hangs_up = frame.kind == FrameKind::kRefused;
   Connections::Event event{.connection = 1 + (frame.topic % 8U)};
-  if (frame.kind == FrameKind::kHello && (rendezvous.gathering() || rendezvous.owes_news(frame.topic))) {
+  if (frame.kind == FrameKind::kHello && (rendezvous.is_open() || rendezvous.owes_failure(frame.topic))) {
     rendezvous.hello(event.connection, frame.body);
   }
   if (frame.kind == FrameKind::kGiveUp) {
@@ -25,7 +25,7 @@ void take_frame(Rendezvous& rendezvous, PeerTable& peers, Frame frame) {
   if (!hangs_up) event.frame = std::move(frame);
   if (!is_hello) rendezvous.take(event);
   (void)peers.take(event);
-  if (const auto failure = peers.take_failure()) peers.spread(*failure);
+  if (const auto failure = peers.take_failure()) peers.spread_failure(*failure);
   peers.tick();
 }
 

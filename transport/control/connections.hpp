@@ -27,6 +27,7 @@ class Connections {
     int error = 0;  ///< Why it ended: 0 if the other side closed it, EPROTO if it sent junk.
   };
 
+  /// `timeout_ms` is for tune_connection().
   Connections(int timeout_ms, std::size_t largest_body);
   Connections(const Connections&) = delete;
   Connections& operator=(const Connections&) = delete;
@@ -86,9 +87,8 @@ class Connections {
   FileDescriptor wakeup_;
   ConnectionId last_id_ = 0;
   std::unordered_map<ConnectionId, Connection> connections_;
-  std::set<ConnectionId> unverified_;  // Oldest first.
-  std::set<ConnectionId>
-      throttled_;  // The kernel lacks memory, or too many descriptors are in flight; tried again on each poll.
+  std::set<ConnectionId> unverified_;  // Callers that have not shown the secret yet, oldest first.
+  std::set<ConnectionId> throttled_;   // Refused by the kernel for lack of resources, and retried on each poll.
   std::deque<Event> events_;
 };
 

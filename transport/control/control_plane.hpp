@@ -29,8 +29,8 @@ struct Ticket {
   bool hosts_rendezvous = false;  ///< This rank opens the rendezvous server at the id's address.
 };
 
-/// Opens a rendezvous server in this process. It closes by itself once all ranks have met. It listens at `proven`,
-/// an address that those ranks are known to reach, or else on the best interface.
+/// Opens a rendezvous server in this process: a listener at which ranks find each other. It closes once all have. It
+/// listens at `proven`, an address that those ranks are known to reach, or else on the best interface.
 [[nodiscard]] tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven = {});
 /// Reads the launcher's variables.
 [[nodiscard]] Ticket ticket_from_environment(const Settings& settings);

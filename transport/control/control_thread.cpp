@@ -130,7 +130,7 @@ void ControlThread::tell_of_failure(const Error& error) {
   try {
     const Error news = names_a_rank ? error : blame_rank(rank_, error);
     connections_.send(rendezvous_, failure_frame(news));
-    peers_.spread(news);
+    peers_.spread_failure(news);
   } catch (...) {
     log(TUTTI_LOG_WARN, rank_, "cannot tell all ranks of the failure: {}", current_error().what());
   }
@@ -235,7 +235,7 @@ void ControlThread::serve() {
 }
 
 void ControlThread::leave(Lock& lock) {
-  for (const Deadline limit{kLeaveStepMs}; !peers_.news_is_out() && !limit.passed();) poll_once(lock, 10);
+  for (const Deadline limit{kLeaveStepMs}; !peers_.failure_is_known() && !limit.passed();) poll_once(lock, 10);
   try {
     peers_.say_goodbye(exiting_);
   } catch (...) {

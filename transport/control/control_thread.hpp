@@ -28,7 +28,7 @@ class ControlThread {
   ControlThread& operator=(const ControlThread&) = delete;
   ~ControlThread();
 
-  /// Gets admitted at the rendezvous server, if the ticket names one, and starts the thread.
+  /// Joins the rendezvous, if the ticket names one, and starts the thread.
   void start(const Ticket& ticket, const Settings& settings, Deadline deadline);
   void set_contacts(std::vector<Contact> contacts);
   /// Creation is over, and the contacts' machines are confirmed.
@@ -81,7 +81,7 @@ class ControlThread {
   std::optional<RendezvousHost> host_;
   Admission admission_;
   Address address_;
-  bool answers_questions_ = false;
+  bool answers_questions_ = false;  // Those of ask_job(), which need the TCP listener.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -10,9 +10,9 @@
 
 namespace tutti::transport {
 
-/// Finds a job's rendezvous server. It may have several addresses and ports, of which some lead nowhere or to
-/// strangers, and a name that resolves late. Each is tried soon after the one before, and the first to welcome this
-/// rank wins.
+/// Finds a job's rendezvous server. It may have several addresses and ports, of which some lead nowhere or to other
+/// programs, and a name that resolves late. Each is tried soon after the one before, and the first to welcome this rank
+/// wins.
 class Dialer {
  public:
   struct Found {
@@ -29,7 +29,7 @@ class Dialer {
   /// Works for a few milliseconds at most. Throws only for a fault of this rank's own. It may be called again after it
   /// has found a connection, if that ends.
   [[nodiscard]] std::optional<Found> step();
-  /// Why the search is in vain, once that is certain.
+  /// Why the search cannot succeed, once that is certain.
   [[nodiscard]] const std::optional<Error>& fatal_error() const { return fatal_error_; }
   /// Why nothing has been found so far.
   [[nodiscard]] std::string reasons() const;
@@ -47,7 +47,7 @@ class Dialer {
     int hang_ups = 0;
     int failures = 0;
     std::string reason = "no reply";
-    std::optional<Error> refusal;  ///< What its latest answer means, if that came from a stranger.
+    std::optional<Error> refusal;  ///< What its latest answer means, if that came from another job or program.
   };
 
   void add_host(const Address& host, bool is_guess);

@@ -99,9 +99,10 @@ class RendezvousClient {
   }
 
   /// A rank listens at `route`, which is known to work, unless TUTTI_INTERFACE prefers another interface.
-  void open_listeners(Address route) {
-    if (!settings_.interface.empty()) route = choose_interface(list_interfaces(), settings_.interface, route).address;
-    result_.tcp_listener = listen_at(route.at_port(0));
+  void open_listeners(Address address) {
+    if (!settings_.interface.empty())
+      address = choose_interface(list_interfaces(), settings_.interface, address).address;
+    result_.tcp_listener = listen_at(address.at_port(0));
     result_.address = local_address(result_.tcp_listener);
     contact_.address = result_.address;
     if (!result_.local_listener) result_.local_listener = listen_locally(contact_.local_name);
@@ -120,14 +121,14 @@ class RendezvousClient {
     // A call within one machine proves nothing about the network, so such a rank asks how the others got there.
     const bool has_choice = !info.alternatives.empty() || (info.is_public && found.dialled.host != info.address.host);
     const bool is_here = is_own_address(found.dialled);
-    const Address own_route = is_here && !found.dialled.is_loopback() ? found.dialled : found.source;
+    const Address own_address = is_here && !found.dialled.is_loopback() ? found.dialled : found.source;
     contact_.address = {};
-    if (!is_here || !has_choice) open_listeners(own_route);
+    if (!is_here || !has_choice) open_listeners(own_address);
 
     std::optional<Frame> answer = exchange_hello(info, found);
-    if (answer && answer->kind == FrameKind::kRoute) {
-      const auto route = Reader{answer->body}.get<Address>();
-      open_listeners(route.family == AF_UNSPEC ? own_route : route);
+    if (answer && answer->kind == FrameKind::kListenAt) {
+      const auto address = Reader{answer->body}.get<Address>();
+      open_listeners(address.family == AF_UNSPEC ? own_address : address);
       answer = exchange_hello(info, found);
     }
     if (!answer) {

@@ -62,7 +62,7 @@ class LauncherChoice {
     return set.kind != LauncherKind::kTutti && *set.size != 0 && (environment_(set.rank).empty() || size_of(set) == 0);
   }
 
-  /// Half a set is a leftover if there is a whole one, or if it is no sign of other ranks. Otherwise it is an error.
+  /// Half a set is stale if there is a whole one, or if it is no sign of other ranks. Otherwise it is an error.
   void drop_partial_sets() {
     const bool has_whole = std::any_of(sets_.begin(), sets_.end(), [&](const LauncherVariables& set) {
       return !is_partial(set) && (size_of(set) != 1 || set.kind != LauncherKind::kTorchBare);

@@ -79,7 +79,7 @@ std::optional<std::int32_t> PeerTable::take(const Connections::Event& event) {
     take_greeting(event.connection, *event.frame);
   } else if (entry != by_connection_.end() && entry->second.greeted) {
     if (event.frame->kind == FrameKind::kMessage) return entry->second.rank;
-    take_news(event.connection, entry->second.rank, *event.frame);
+    take_status(event.connection, entry->second.rank, *event.frame);
   }
   update_watches();
   return std::nullopt;
@@ -97,7 +97,7 @@ void PeerTable::take_greeting(ConnectionId connection, const Frame& frame) {
   peer(entry.rank).met = true;
 }
 
-void PeerTable::take_news(ConnectionId connection, std::int32_t from, const Frame& frame) {
+void PeerTable::take_status(ConnectionId connection, std::int32_t from, const Frame& frame) {
   Reader reader{frame.body};
   if (frame.kind == FrameKind::kFailure) {
     peer(from).knows_failure = true;
@@ -199,7 +199,7 @@ void PeerTable::broadcast(FrameKind kind, const Bytes& body) {
   for (const auto& [connection, entry] : by_connection_) connections_.send(connection, {.kind = kind, .body = body});
 }
 
-void PeerTable::spread(const Error& failure) {
+void PeerTable::spread_failure(const Error& failure) {
   if (std::exchange(failed_, true) || has_left_) return;
   broadcast(FrameKind::kFailure, encode_error(failure));
   for (std::int32_t rank = 0; rank < size(); ++rank) {
@@ -231,7 +231,7 @@ void PeerTable::update_watches() {
   }
 }
 
-bool PeerTable::news_is_out() const {
+bool PeerTable::failure_is_known() const {
   return !failed_ || !has_contacts() || std::all_of(watched_.begin(), watched_.end(), [&](const auto& entry) {
     return peer(entry.first).knows_failure;
   });

@@ -12,7 +12,7 @@
 
 namespace tutti::transport {
 
-/// A rank's connections to its peers, and what it knows of their fate. Not thread-safe.
+/// A rank's connections to its peers, and whether each is present, has left or is lost. Not thread-safe.
 ///
 /// A rank watches its neighbours in the tree. After a failure it also watches the neighbours of each watched rank that
 /// is gone, so the survivors stay connected and the news reaches them all.
@@ -21,7 +21,7 @@ class PeerTable {
   PeerTable(Connections& connections, std::int32_t rank, std::int32_t size);
 
   void set_secret(const Secret& secret) { secret_ = secret; }
-  /// Until `confirmed`, the contacts' machines are only claims.
+  /// Until `confirmed`, the contacts' machine keys may be wrong.
   void set_contacts(std::vector<Contact> contacts, bool confirmed);
   [[nodiscard]] bool has_contacts() const { return !contacts_.empty(); }
   [[nodiscard]] PeerState state_of(std::int32_t rank) const { return peer(rank).state; }
@@ -31,14 +31,14 @@ class PeerTable {
   void send(std::int32_t rank, Frame frame);
   /// Returns the sender if the event is a message.
   [[nodiscard]] std::optional<std::int32_t> take(const Connections::Event& event);
-  /// Settles the fate of ranks that vanished without a word to this one. Call it about every 50 ms.
+  /// Decides whether ranks that vanished without a goodbye have left or died. Call it about every 50 ms.
   void tick();
 
   /// The first failure that was noticed or heard of, once.
   [[nodiscard]] std::optional<Error> take_failure() { return std::exchange(unraised_, std::nullopt); }
-  void spread(const Error& failure);
+  void spread_failure(const Error& failure);
   /// Whether every watched rank knows of the failure, if there is one, so that this rank may leave.
-  [[nodiscard]] bool news_is_out() const;
+  [[nodiscard]] bool failure_is_known() const;
   /// `exits` says that the process ends without having destroyed the communicator.
   void say_goodbye(bool exits);
 
@@ -47,11 +47,10 @@ class PeerTable {
     ConnectionId outbound = 0;
     std::int16_t open_connections = 0;  ///< Those on which it has greeted.
     PeerState state = PeerState::kPresent;
-    bool met = false;
+    bool met = false;   ///< It has greeted this rank at some time.
     bool gone = false;  ///< Set before `state`, which waits for messages on their way.
     bool said_goodbye = false;
-    bool exited =
-        false;  ///< Its goodbye came as its process ended. That fails nothing, but it is lost after a failure.
+    bool exited = false;  ///< Left by exiting. It counts as lost only after a failure.
     bool knows_failure = false;
     bool bridged = false;  ///< Its neighbours are watched in its place.
   };
@@ -67,7 +66,7 @@ class PeerTable {
   [[nodiscard]] bool probably_died(std::int32_t rank) const;
   void introduce(ConnectionId connection, std::int32_t rank);
   void take_greeting(ConnectionId connection, const Frame& frame);
-  void take_news(ConnectionId connection, std::int32_t from, const Frame& frame);
+  void take_status(ConnectionId connection, std::int32_t from, const Frame& frame);
   void take_end(ConnectionId connection, int error);
   void drop_connection(ConnectionId connection);
   void mark_gone(std::int32_t rank);

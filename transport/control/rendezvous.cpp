@@ -46,7 +46,7 @@ void Rendezvous::add_rank(ConnectionId connection, const Hello& hello) {
     tutti::fail(TUTTI_ERROR_MISMATCH, "two callers claim rank {}; give each rank from 0 to {} to exactly one",
                 hello.rank, hello.size - 1);
   }
-  deadline_ = std::min(deadline_, Deadline{hello.timeout_ms}.end());
+  deadline_ = std::min(deadline_, Deadline{hello.time_left_ms}.end());
   if (!host_rank_ && hello.contact.process == own_process_) {
     host_rank_ = hello.rank;
     broadcast(FrameKind::kHost, Writer{}.put(hello.rank).take());
@@ -55,32 +55,33 @@ void Rendezvous::add_rank(ConnectionId connection, const Hello& hello) {
   if (hello.contact.address.family == AF_UNSPEC) {
     waiting_.emplace(connection, hello.rank);
     without_address_.insert(connection);
-    without_route_.push_back(connection);
+    to_get_address_.push_back(connection);
     connections_.send(connection,
                       {.kind = FrameKind::kWelcome});  // From here on, a hang-up means that the host is gone.
   } else {
     if (!first_with_address_ && !hello.contact.address.is_loopback()) first_with_address_ = hello;
     admit(connection, hello);
   }
-  send_routes();
+  send_listen_address();
 }
 
-void Rendezvous::send_routes() {
-  if (without_route_.empty() || !first_) return;
-  if (!route_) {
+void Rendezvous::send_listen_address() {
+  if (to_get_address_.empty() || !first_) return;
+  if (!listen_address_) {
     if (first_with_address_ && is_own_address(first_with_address_->dialled)) {
-      route_ = first_with_address_->dialled.at_port(0);
+      listen_address_ = first_with_address_->dialled.at_port(0);
     } else if (first_with_address_) {
-      route_ = source_towards(first_with_address_->contact.address);  // What it dialled was translated on the way.
+      listen_address_ =
+          source_towards(first_with_address_->contact.address);  // What it dialled was translated on the way.
     } else if (std::cmp_equal(contacts_.size(), first_->size)) {
-      route_ = Address{};  // All ranks are on this machine.
+      listen_address_ = Address{};  // All ranks are on this machine.
     } else if (waiting_.size() < descriptor_limit() / 2) {
       return;
     }
-    if (!route_) route_ = choose_interface(list_interfaces(), "").address;
+    if (!listen_address_) listen_address_ = choose_interface(list_interfaces(), "").address;
   }
-  for (const ConnectionId connection : std::exchange(without_route_, {})) {
-    connections_.send(connection, frame_of(FrameKind::kRoute, *route_));
+  for (const ConnectionId connection : std::exchange(to_get_address_, {})) {
+    connections_.send(connection, frame_of(FrameKind::kListenAt, *listen_address_));
   }
 }
 
@@ -123,7 +124,7 @@ bool Rendezvous::take(const Connections::Event& event) {
 }
 
 void Rendezvous::check_time() {
-  if (!gathering() || Clock::now() < deadline_) return;
+  if (!is_open() || Clock::now() < deadline_) return;
   fail(
       {TUTTI_ERROR_TIMEOUT, fmt::format("{} did not arrive in time; check that all {} ranks were started with the same "
                                         "id or TUTTI_ROOT and TUTTI_TOKEN, or raise TUTTI_TIMEOUT_MS{}",
@@ -133,7 +134,7 @@ void Rendezvous::check_time() {
 void Rendezvous::fail(const Error& error) {
   if (error_) return;
   error_ = error;
-  deadline_ = Clock::now() + std::chrono::seconds{has_news() ? 10 : 2};
+  deadline_ = Clock::now() + std::chrono::seconds{has_failure_to_report() ? 10 : 2};
   try {
     broadcast(FrameKind::kFailure, encode_error(error));
   } catch (...) {

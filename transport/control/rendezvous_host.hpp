@@ -7,7 +7,7 @@ namespace tutti::transport {
 /// Rank 0's hold on the rendezvous server at a launcher's address. A process's communicators share it.
 class RendezvousHost {
  public:
-  /// Begins a rendezvous there. If that fails, it tries to tell the other ranks.
+  /// Begins a round there. If that fails, it tries to tell the other ranks.
   RendezvousHost(const RendezvousInfo& info, const Settings& settings);
   RendezvousHost(const RendezvousHost&) = delete;
   RendezvousHost& operator=(const RendezvousHost&) = delete;

@@ -71,7 +71,7 @@ void RendezvousServer::fail_rounds() noexcept {
 
 bool RendezvousServer::finished() const {
   if (!info_.from_launcher) return rounds_.empty() || (rounds_.back().empty() && unused_until_.passed());
-  return stop_by_ && (stop_by_->passed() || rounds_.empty() || !rounds_.back().has_news());
+  return stop_by_ && (stop_by_->passed() || rounds_.empty() || !rounds_.back().has_failure_to_report());
 }
 
 void RendezvousServer::stop() {
@@ -87,7 +87,7 @@ void RendezvousServer::stop() {
 
 void RendezvousServer::begin_round() {
   const std::lock_guard lock{mutex_};
-  if (rounds_.empty() || !rounds_.back().gathering()) rounds_.emplace_back(connections_, advice_);
+  if (rounds_.empty() || !rounds_.back().is_open()) rounds_.emplace_back(connections_, advice_);
 }
 
 void RendezvousServer::give_up(std::int32_t size, const Error& error) {
@@ -161,7 +161,7 @@ std::optional<bool> RendezvousServer::is_meant_by(const Address& address) {
 }
 
 bool RendezvousServer::lets_in(ConnectionId connection, std::int32_t rank) {
-  if (!rounds_.empty() && (rounds_.back().gathering() || rounds_.back().owes_news(rank))) return true;
+  if (!rounds_.empty() && (rounds_.back().is_open() || rounds_.back().owes_failure(rank))) return true;
   if (info_.from_launcher) {
     connections_.close(connection);  // A rank that is early for the next rendezvous tries again.
   } else {
@@ -173,7 +173,7 @@ bool RendezvousServer::lets_in(ConnectionId connection, std::int32_t rank) {
 }
 
 void RendezvousServer::answer_question(ConnectionId connection) {
-  if (!rounds_.empty() && (rounds_.back().gathering() || directories_.empty())) {
+  if (!rounds_.empty() && (rounds_.back().is_open() || directories_.empty())) {
     connections_.send(connection, {.kind = FrameKind::kPresence, .body = rounds_.back().presence()});
   } else if (!directories_.empty()) {
     connections_.send(connection, {.kind = FrameKind::kDirectory, .body = directories_.back().second});

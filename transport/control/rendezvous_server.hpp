@@ -10,19 +10,19 @@
 
 namespace tutti::transport {
 
-/// A rendezvous server: the listener at an id's address, and its rendezvous.
+/// Listens at an id's address. Each communicator that is created there is one round, a Rendezvous. Thread-safe.
 class RendezvousServer {
  public:
   /// `advice` goes to each Rendezvous.
   RendezvousServer(std::vector<FileDescriptor> listeners, const RendezvousInfo& info, const Settings& settings,
                    std::string advice = {});
 
-  /// Serves on the calling thread: an id's until its rendezvous is over, a launcher's until stop().
+  /// Serves on the calling thread: an id's until its one round is over, a launcher's until stop().
   void serve() noexcept;
   void stop();
   /// Lets the next hellos in.
   void begin_round();
-  /// Fails the present rendezvous for rank 0.
+  /// Fails the latest round for rank 0.
   void give_up(std::int32_t size, const Error& error);
   /// Tells ask_job() where the ranks of a communicator are, until withdrawn. The latest hides earlier ones.
   void publish(const void* owner, Bytes directory);
@@ -37,7 +37,7 @@ class RendezvousServer {
   /// Whether a caller that spells the rendezvous server differently means this one, and not another job's at another of
   /// this machine's addresses. Nothing while that is not known.
   [[nodiscard]] std::optional<bool> is_meant_by(const Address& address);
-  /// Turns the caller away unless the latest rendezvous is open to this rank.
+  /// Turns the caller away unless the latest round is open to this rank.
   bool lets_in(ConnectionId connection, std::int32_t rank);
   void answer_question(ConnectionId connection);
   [[nodiscard]] bool finished() const;
@@ -46,7 +46,7 @@ class RendezvousServer {
   Connections connections_;
   RendezvousInfo info_;
   std::future<std::vector<Address>> lookup_;
-  std::vector<Address> host_addresses_;  // Of the invitation's host, on this machine.
+  std::vector<Address> host_addresses_;  // Of info_'s host, as this machine resolves it.
   std::string advice_;
   std::map<ConnectionId, std::int32_t> welcomed_;  // Ranks that have probed, and not yet said hello.
   Deadline unused_until_;

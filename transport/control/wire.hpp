@@ -1,5 +1,6 @@
 /// @file
 /// What the control plane sends. Whoever dials sends a secret; after that, both sides send frames.
+/// A rank probes the rendezvous server, says hello and is admitted. Rank 0 then gets all contacts and passes them on.
 #pragma once
 
 #include <tutti/tutti.h>
@@ -47,23 +48,23 @@ struct RendezvousInfo {
 
   [[nodiscard]] tutti_id_t encode() const;
   [[nodiscard]] static RendezvousInfo decode(const tutti_id_t& id);
-  /// As the user gave it.
+  /// The server's host and port, as the user gave them.
   [[nodiscard]] std::string root() const;
 };
 
 /// Asks whether a listener is the caller's rendezvous server. It commits to nothing, so a rank may try several at once.
 struct Probe {
   std::uint64_t job = 0;
-  std::uint64_t root = 0;  ///< A hash of RendezvousInfo::place().
+  std::uint64_t root = 0;  ///< A hash of RendezvousInfo::root().
   std::int32_t rank = 0;
-  Address resolved;  ///< What that place means to the caller. No family if it only guesses that this is the machine.
+  Address resolved;  ///< What the caller resolved that to. No family if it only guesses that this is the machine.
 };
 
 /// How to reach a rank, and where it thinks it is.
 struct Contact {
-  std::uint64_t local_name = 0;
-  std::uint64_t machine = 0;
-  std::uint64_t process = 0;
+  std::uint64_t local_name = 0;  ///< Of its abstract Unix socket.
+  std::uint64_t machine = 0;     ///< Its machine_key().
+  std::uint64_t process = 0;     ///< Its process_key().
   Address address;
   std::uint32_t unused = 0;
 };
@@ -72,7 +73,7 @@ struct Hello {
   std::int32_t version = TUTTI_VERSION;
   std::int32_t rank = 0;
   std::int32_t size = 0;
-  std::int32_t timeout_ms = -1;  ///< How much longer the rank waits; negative for ever.
+  std::int32_t time_left_ms = -1;  ///< How much longer the rank waits; negative for ever.
   /// Without an address, if the rank is on the rendezvous server's machine and cannot tell which one the others reach.
   Contact contact;
   Address dialled;  ///< Where the rank found the rendezvous server.
@@ -100,16 +101,16 @@ enum class FrameKind : std::uint8_t {
   kFailure,    ///< An error.
   kLost,       ///< A rank that vanished, and how that was noticed.
   kLeft,       ///< A rank that said goodbye.
-  kGoodbye,    ///< Whether the sender's messages came by this connection.
+  kGoodbye,    ///< Whether the sender's messages came by this connection, and whether its process is exiting.
   kAsk,        ///< From outside the job: a rendezvous server gives the next two, a rank the third.
   kPresence,   ///< A byte for each rank: whether it has arrived.
   kDirectory,  ///< A running communicator's secret and contacts.
-  kReport,
-  kProbe,     ///< A Probe: a rank's first frame to the rendezvous server, which gives one of the next two.
-  kWelcome,   ///< The rank may say hello.
-  kOtherJob,  ///< The rendezvous server is not the caller's.
-  kRoute,     ///< An Address for a hello that had none; the rank then says hello again. No family: any will do.
-  kGiveUp,    ///< In place of a hello: the size, and the error that keeps the rank away.
+  kReport,     ///< A rank's text for ask_job().
+  kProbe,      ///< A Probe: a rank's first frame to the rendezvous server, which gives one of the next two.
+  kWelcome,    ///< The rank may say hello.
+  kOtherJob,   ///< The rendezvous server is not the caller's.
+  kListenAt,   ///< An Address for a hello that had none; the rank then says hello again. No family: any will do.
+  kGiveUp,     ///< In place of a hello: the size, and the error that keeps the rank away.
   kCount
 };
 

@@ -12,7 +12,7 @@ namespace tutti::transport {
 namespace {
 
 constexpr std::size_t kRegionBytes = std::size_t{128} << 20U;  // Addresses only.
-constexpr std::size_t kGpuExtentAlignment = 512;
+constexpr std::size_t kGpuExtentAlignment = 512;  // Keeps two links out of one GPU cache line, of 128 bytes.
 
 struct RegionTable {
   std::mutex mutex;

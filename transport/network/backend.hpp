@@ -21,11 +21,11 @@ struct NetworkBuffer {
   UserBufferTransfer* transfer = nullptr;  ///< Set if the memory is the caller's.
 };
 
-/// Moves messages between machines, reliably but in no order. One thread at a time may use it.
+/// Moves messages between machines, reliably but in no order. An eager message is copied on both sides. A bulk message
+/// is a small header, and a payload that goes straight from and to its own memory. Not thread-safe.
 class NetworkBackend {
  public:
-  /// Hears from the backend's calls. A bulk message is a small label, and a payload that travels from and to its own
-  /// memory.
+  /// Is called from within the backend's functions, on their thread.
   class Handler {
    public:
     virtual void on_eager(std::span<const std::byte> eager) = 0;
@@ -64,9 +64,9 @@ class NetworkBackend {
   virtual void deregister_memory(MemoryRegistration registration) = 0;
 
   virtual void connect(std::int32_t peer, std::span<const std::byte> address) = 0;
-  /// Ends the user-buffer transfers of bulk messages to a peer that takes nothing more.
+  /// Ends the user-buffer transfers to a peer that takes nothing more.
   virtual void abandon(std::int32_t peer) = 0;
-  /// Leaves `letter` empty, with some capacity if it can.
+  /// Leaves `eager` empty, with some capacity if it can.
   virtual void send_eager(std::int32_t peer, Bytes& eager) = 0;
   /// The buffer must stay until the peer has taken it, or its user-buffer transfer has ended.
   virtual void send_bulk(std::int32_t peer, std::span<const std::byte> header, const NetworkBuffer& buffer) = 0;

@@ -146,7 +146,7 @@ bool NetworkProtocol::serve(Peer& peer) {
     if (end->writes)
       moved = (peer.wants_no_more ? discard_messages(*end) : end->remote && send_messages(*end)) || moved;
   }
-  // Credit rides for free on an eager message that goes anyway.
+  // Credit costs nothing extra in an eager message that goes anyway.
   if (!peer.eager.empty()) acknowledge(peer, true);
   return moved;
 }
@@ -195,7 +195,7 @@ std::optional<std::int32_t> NetworkProtocol::undelivered_peer(std::uint64_t deli
 }
 
 bool NetworkProtocol::next_to_send(const End& end, LaneUpdate& message) const {
-  // A recalled payload is gone, and so is the call that its message and all later ones belong to.
+  // A cancelled payload is gone, and so is the call that its message and all later ones belong to.
   return end.mirror.next_message(message) && (!cancelled_ || end.mirror.transfer(message) == nullptr);
 }
 
@@ -356,7 +356,7 @@ bool NetworkProtocol::finish_sending() {
 }
 
 void NetworkProtocol::close() {
-  const std::unique_ptr<NetworkBackend> backend = std::move(backend_);  // It ends even if a notice throws.
+  const std::unique_ptr<NetworkBackend> backend = std::move(backend_);  // It ends even if a send throws.
   for (const auto& [rank, peer] : peers_) {
     tell(rank, Writer{}.put(ProxyMessage::kWantsNoMore));
   }

@@ -16,23 +16,23 @@
 
 namespace tutti::transport {
 
-/// Keeps a rank's queues in step with those on other machines. Data goes by the backend; setting up and parting go by
+/// Keeps a rank's queues in step with those on other machines. Data goes by the backend; setting up and closing go by
 /// the control plane. One thread at a time may use it.
 class NetworkProtocol final : private NetworkBackend::Handler {
  public:
   explicit NetworkProtocol(const RankContext& context);
 
-  /// Null after close(), abort() or forsake().
+  /// Null after close(), abort() or leak_backend().
   [[nodiscard]] NetworkBackend* backend() const { return backend_.get(); }
 
   void add(const LinkEnd& end, std::byte* queues, const NetworkBuffer& gpu_payloads);
   void on_control_message(const Message& message);
   enum class Pass : std::uint8_t {
     kSend,
-    kExchange,
-    kIdle,  ///< It also pays for what can wait.
+    kExchange,  ///< Sends and receives.
+    kIdle,      ///< It also sends the credit that was held back.
   };
-  /// Returns whether anything moved.
+  /// Serves every link once, and returns whether anything moved.
   bool pass(Pass kind);
   /// A number for undelivered_peer(), which stands for all that has been written so far. A pass must follow.
   [[nodiscard]] std::uint64_t begin_delivery() const { return rounds_begun_ + 1; }
@@ -41,11 +41,11 @@ class NetworkProtocol final : private NetworkBackend::Handler {
   /// Whether all that was written is in its readers' queues, or they are gone. Call it between passes, once the
   /// writing is over.
   [[nodiscard]] bool finish_sending();
-  /// Tells peers that nothing more will be taken, and lets go of the queues.
+  /// Tells peers that this rank receives nothing more, and lets go of the queues.
   void close();
   /// Starts no more user-buffer transfers, and returns whether those under way have ended.
   [[nodiscard]] bool cancel_transfers();
-  /// Breaks off all that is under way. Only close() may follow.
+  /// Aborts all that is under way. Only close() may follow.
   void abort() { backend_.reset(); }
   /// Likewise at the very end of the process, when UCX may not even be told to stop.
   void leak_backend() { leaked_ = backend_.release(); }
@@ -70,17 +70,17 @@ class NetworkProtocol final : private NetworkBackend::Handler {
     std::uint64_t key = 0;                                                ///< For LaneUpdate::key.
     bool takes_gpu_memory = false;
     bool connected = false;
-    Bytes eager;
+    Bytes eager;  ///< Short messages and credit, collected for one eager message.
     // These count the bytes of messages, each with its LaneUpdate.
     std::uint64_t sent = 0;
-    std::uint64_t acked = 0;  ///< By its acknowledgement.
+    std::uint64_t acked = 0;  ///< Of those sent.
     std::uint64_t due = 0;    ///< What had been sent when the latest round of delivery began.
     std::uint64_t received = 0;
-    std::uint64_t acks_sent = 0;
+    std::uint64_t acks_sent = 0;           ///< Of those received.
     std::optional<std::uint64_t> awaited;  ///< All that it will ever send, until that has arrived here.
-    bool told_total = false;
-    bool wants_no_more = false;  ///< Or wants no more.
-    std::optional<Deadline> fail_at;
+    bool told_total = false;               ///< It knows how much this rank will ever send.
+    bool wants_no_more = false;            ///< It has all that this rank sent, or has closed.
+    std::optional<Deadline> fail_at;       ///< Set once its connection has broken.
     std::string connection_error;
   };
 

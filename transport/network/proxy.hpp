@@ -22,7 +22,8 @@ struct Delivery {
 };
 
 /// Carries a rank's links to other machines. Its thread reads the writer's queues and fills the reader's, so the two
-/// ranks see only local memory. It takes the control plane's Topic::kNetwork.
+/// ranks see only local memory. It handles Topic::kNetwork. NetworkProtocol does the work; this class decides on which
+/// thread, and when.
 class Proxy final : public UserBufferService {
  public:
   /// Throws if UCX is missing. It opens no connection. If the rank's place wants GPU-direct, it waits for the context's
@@ -38,7 +39,7 @@ class Proxy final : public UserBufferService {
   /// queues. One thread at a time may call it.
   std::byte* carry(const LinkEnd& end, std::byte* host_queues);
   /// Does the thread's work once, on the caller's, and returns whether anything moved. While calls keep coming the
-  /// thread sleeps, so a CPU that runs a plan makes one after each job and while it waits. Thread-safe.
+  /// thread sleeps, so a CPU that runs a plan makes one after each tile and while it waits. Thread-safe.
   bool progress();
   /// Whether all that was written before the first call with `delivery` will arrive even if the process ends now. Until
   /// then it does the thread's work. If no data moves for the timeout, it fails the communicator and throws.

@@ -6,6 +6,7 @@
 namespace tutti::transport {
 namespace {
 
+// Assumes that a GPU sees these stores to pinned memory in order, and that 8-byte ones are not torn over PCIe.
 std::uint64_t acquire_word(std::uint64_t& word) { return std::atomic_ref{word}.load(std::memory_order_acquire); }
 void release_word(std::uint64_t& word, std::uint64_t value) {
   std::atomic_ref{word}.store(value, std::memory_order_release);

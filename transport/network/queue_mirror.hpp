@@ -19,7 +19,7 @@ namespace tutti::transport {
 struct LaneUpdate {
   static constexpr std::uint32_t kNoLane = ~0U;  ///< Of an update that carries only its acknowledgement.
 
-  std::uint64_t key = 0;  ///< The recipient's own random word, which shuts out strangers.
+  std::uint64_t key = 0;  ///< The recipient's own random word, which shuts out other senders.
   std::uint32_t end = 0;  ///< As the recipient numbers them.
   std::uint32_t lane = 0;
   std::uint64_t count = 0;  ///< Messages before this one, or those that the reader has finished with.
@@ -66,7 +66,8 @@ class QueueMirror {
   void unpack(const LaneUpdate& message, const std::byte* source) const;
   /// Shows the reader a message whose payload is in place.
   void publish(const LaneUpdate& message);
-  /// Fills in the new credit of `update.lane`. Unless `eager`, it holds back credit that the writer can do without.
+  /// Fills in the new credit of `update.lane`. Unless `all_credit`, it holds back credit that the writer can do
+  /// without.
   [[nodiscard]] bool next_credit(LaneUpdate& update, bool all_credit);
 
  private:

@@ -39,7 +39,7 @@ void require_descriptors(std::size_t count, std::int32_t rank) {
   }
 }
 
-/// Letters and bulk messages are UCX's active messages.
+/// Eager and bulk messages are UCX's active messages.
 class UcxBackend final : public NetworkBackend {
  public:
   UcxBackend(const Options& options, Handler& handler) : ucx_{options}, rank_{options.rank}, handler_{handler} {
@@ -162,7 +162,7 @@ class UcxBackend final : public NetworkBackend {
     ucp_ep_h handle = nullptr;
     bool used = false;
   };
-  /// A request, with the eager message or label that it needs.
+  /// A request, with the eager message or header that it needs.
   struct Request {
     void* handle = nullptr;
     Bytes bytes;
@@ -249,7 +249,7 @@ class UcxBackend final : public NetworkBackend {
     start(ucx_->ucp_ep_close_nbx(std::exchange(endpoint.handle, nullptr), &force));
   }
 
-  /// Readies the request that start() takes. Its memory stays in place, and is used again afterwards.
+  /// Prepares the request that start() takes. Its memory stays in place, and is used again afterwards.
   Request& next_request(Purpose purpose, std::int32_t peer, std::span<const std::byte> header = {},
                         UserBufferTransfer* transfer = nullptr) {
     if (spares_.empty()) spares_.emplace_back();

@@ -64,7 +64,8 @@ UcxContext::UcxContext(const NetworkBackend::Options& options)
   // For its own staging buffers UCX frees GPU or pinned memory, which waits for the kernel that waits for UCX.
   if (gpu_ != nullptr) prefer("RNDV_FRAG_MEM_TYPES", "");
   if (!rdma) prefer("ZCOPY_THRESH", "16K");
-  // Credit has already made room for a bulk message, and a rendezvous over TCP costs more than the copy that it saves.
+  // Credit has already made room for a bulk message, and UCX's RNDV handshake over TCP costs more than the copy that it
+  // saves.
   avoids_rndv_ = !rdma && !user_sets_ucx("RNDV_THRESH");
 
   // Newer releases let a peer's card read registered memory only if the context has the RMA feature.
@@ -87,7 +88,7 @@ UcxContext::~UcxContext() {
 }
 
 std::uint32_t UcxContext::bulk_flags(const NetworkBuffer& buffer) const {
-  if (buffer.on_gpu) return UCP_AM_SEND_FLAG_RNDV;  // An eager message arrives in host memory.
+  if (buffer.on_gpu) return UCP_AM_SEND_FLAG_RNDV;  // UCX's eager protocol delivers to host memory.
   return avoids_rndv_ ? UCP_AM_SEND_FLAG_EAGER : 0;
 }
 

@@ -9,8 +9,8 @@ namespace tutti::transport {
 namespace {
 
 constexpr std::int32_t kMostDescribedRanks = 65536;
-constexpr std::int32_t kDescribedMultiprocessors = 132;
-constexpr double kDescribedGigabits = 400;
+constexpr std::int32_t kDescribedMultiprocessors = 132;  // A described GPU is an H100 SXM,
+constexpr double kDescribedGigabits = 400;               // and its card is NDR InfiniBand.
 
 void check_description(const tutti_machine_description_t& machine) {
   if (machine.rank_count < 1 || machine.rank_count > kMostDescribedRanks) {

@@ -7,7 +7,7 @@
 
 namespace tutti::transport {
 
-/// Where a PCI device is plugged in.
+/// Where a PCI device or a thread is in its machine. -1 means unknown.
 struct Location {
   std::int64_t pci_address = -1;
   std::int64_t pci_switch = -1;

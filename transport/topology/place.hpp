@@ -42,9 +42,9 @@ struct Place {
   std::int64_t pci_switch = -1;   ///< Address of the GPU's outermost PCIe bridge.
   std::int64_t pci_address = -1;  ///< Domain, bus, device and function, packed so that they sort.
   bool peer_access = true;        ///< Off on one rank, it is off for all on its GPU.
-  std::uint32_t peer_slots = 8;
-  bool nvswitch = false;       ///< Peer connections are unlimited.
-  std::vector<PeerGpu> peers;  ///< Only those that the rank's process can see.
+  std::uint32_t peer_slots = 8;   ///< CUDA allows a GPU eight peers, machine-wide, without NVSwitch.
+  bool nvswitch = false;          ///< Peer connections are unlimited.
+  std::vector<PeerGpu> peers;     ///< Only those that the rank's process can see.
   /// In a described machine, GPUs of one group are peers over `group_link`, with no list.
   std::int32_t group = -1;
   std::int32_t group_link = TUTTI_LINK_THROUGH_HOST;

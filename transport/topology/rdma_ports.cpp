@@ -11,7 +11,7 @@
 namespace tutti::transport {
 namespace {
 
-/// Width and speed each come as one set bit.
+/// Width and speed each come as one set bit, in InfiniBand's order: speeds run from SDR to NDR.
 double port_gigabits(const ibv_port_attr& port) {
   constexpr std::array<double, 5> kLanes{1, 4, 8, 12, 2};
   constexpr std::array<double, 8> kLaneGigabits{2.5, 5, 10, 10, 14, 25, 50, 100};
