@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "tests/support/skip.hpp"
-#include "tests/transport/control/job.hpp"
+#include "tests/transport/control/loopback.hpp"
 #include "transport/control/wire.hpp"
 
 namespace tutti::test {
@@ -27,7 +27,7 @@ FileDescriptor client_that_says(const transport::Address& address, const std::st
   return socket;
 }
 
-TEST_CASE("short, junk and silent clients on the meeting point do not hold up creation") {
+TEST_CASE("short, junk and silent clients on the rendezvous server do not hold up creation") {
   const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   const transport::Address address = transport::RendezvousInfo::decode(id).address;
   std::vector<FileDescriptor> clients;
@@ -73,7 +73,7 @@ TEST_CASE("raising the failure cancels a creation that would wait for ever") {
   const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   Failure failure;
   const std::jthread canceller{[&] {
-    std::this_thread::sleep_for(std::chrono::milliseconds{50});
+    sleep_ms(50);
     failure.raise({TUTTI_ERROR_ABORTED, "stop"});
   }};
   check_error(error_of([&] { const ControlPlane control{{id, 0, 2}, loopback_settings(-1), failure}; }),
@@ -84,7 +84,7 @@ TEST_CASE("a wrong address is named") {
   const std::string root = free_root();
   check_error(launch_error(launched_settings(root, 1, 2, 200)), TUTTI_ERROR_TIMEOUT,
               "rank 0 did not answer at " + root);
-  const FileDescriptor squatter = transport::listen_at(transport::HostAndPort::parse(root).resolve_all().front());
+  const FileDescriptor other_program = transport::listen_at(transport::HostAndPort::parse(root).resolve_all().front());
   check_error(launch_error(launched_settings(root, 1, 2, 200)), TUTTI_ERROR_TIMEOUT, root);
   check_error(launch_error(launched_settings(root, 0, 2)), TUTTI_ERROR_SYSTEM, "has the port");
   check_error(launch_error(launched_settings("127.0.0.1", 0, 2)), TUTTI_ERROR_INVALID_ARGUMENT, "host:port");
@@ -100,7 +100,7 @@ TEST_CASE("a wrong token is refused and does the job no harm") {
   });
 }
 
-TEST_CASE("a meeting point off loopback needs a token") {
+TEST_CASE("a rendezvous server off loopback needs a token") {
   Settings settings = launched_settings("192.0.2.1:29400", 1, 2);
   settings.token.clear();
   check_error(error_of([&] { (void)transport::ticket_from_environment(settings); }), TUTTI_ERROR_INVALID_ARGUMENT,
@@ -110,7 +110,7 @@ TEST_CASE("a meeting point off loopback needs a token") {
 TEST_CASE("ranks wait for a late rank 0, and make several communicators from one environment") {
   const std::string root = free_root();
   on_threads(5, [&](int rank) {
-    if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds{150});
+    if (rank == 0) sleep_ms(150);
     const Settings settings = launched_settings(root, rank, 5);
     for (int round = 0; round < 5; ++round) {
       LaunchedRank first{settings};
@@ -134,7 +134,7 @@ TEST_CASE("ranks meet over IPv6") {
   });
 }
 
-TEST_CASE("a job tells who is missing at the meeting point, and later gives each rank's report") {
+TEST_CASE("a job tells who is missing at the rendezvous server, and later gives each rank's report") {
   const std::string root = free_root();
   const std::string token = launched_settings(root, 0, 3).token;
   std::latch reporting{3};

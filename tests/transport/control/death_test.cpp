@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
-#include "tests/transport/control/job.hpp"
+#include "tests/transport/control/loopback.hpp"
 
 namespace tutti::test {
 namespace {
@@ -80,7 +80,7 @@ TEST_CASE("every survivor learns exactly which ranks were killed, the root and w
   }
 }
 
-TEST_CASE("a rank that dies at the meeting point is named to those that wait there") {
+TEST_CASE("a rank that dies at the rendezvous server is named to those that wait there") {
   for (const int doomed : {0, 2}) {
     const std::string root = free_root();
     const Victim victim{root, {doomed}};

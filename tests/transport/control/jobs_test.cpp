@@ -1,5 +1,5 @@
 // Jobs that share a machine, and ranks that fail before they have joined theirs.
-#include "tests/transport/control/job.hpp"
+#include "tests/transport/control/loopback.hpp"
 #include "transport/control/join.hpp"
 #include "transport/control/launcher.hpp"
 
@@ -18,14 +18,12 @@ Error error_of_joining(const Ticket& ticket, const Settings& settings = loopback
   return error_of([&] { const ControlPlane control{ticket, settings, failure}; });
 }
 
-void pause_ms(int milliseconds) { std::this_thread::sleep_for(std::chrono::milliseconds{milliseconds}); }
-
 TEST_CASE("two jobs that derive the same port both run, and stay apart") {
   const std::string root = free_root();
   on_threads(4, [&](int index) {
     const int job = index / 2;
     const int rank = index % 2;
-    if (job != rank) pause_ms(200);  // So each job's first rank finds only the other's.
+    if (job != rank) sleep_ms(200);  // So each job's first rank finds only the other's.
     Failure failure;
     ControlPlane control{ticket_of_job(std::to_string(job), root, true, rank), loopback_settings(), failure};
     CHECK(control.all_gather(bytes_of(job)) == std::vector<Bytes>(2, bytes_of(job)));
@@ -34,7 +32,7 @@ TEST_CASE("two jobs that derive the same port both run, and stay apart") {
 
 TEST_CASE("a job runs although a silent program has its derived port") {
   const std::string root = free_root();
-  const FileDescriptor squatter = transport::listen_at(transport::HostAndPort::parse(root).resolve_all().front());
+  const FileDescriptor other_program = transport::listen_at(transport::HostAndPort::parse(root).resolve_all().front());
   on_threads(2, [&](int rank) { CHECK(error_of_joining(ticket_of_job("a", root, true, rank)).status() == TUTTI_OK); });
 }
 
@@ -68,7 +66,7 @@ TEST_CASE("a rank that fails before it can join fails the others, whichever come
         const tutti_id_t id = launched ? tutti_id_t{} : transport::open_rendezvous(loopback_settings());
         on_threads(3, [&](int rank) {
           const Ticket ticket = launched ? ticket_of_job("a", root, false, rank, 3) : Ticket{id, rank, 3};
-          if ((rank == culprit) != culprit_is_first) pause_ms(50 * (rank + 1));
+          if ((rank == culprit) != culprit_is_first) sleep_ms(50 * (rank + 1));
           if (rank == culprit) {
             return transport::report_failed_join(ticket, loopback_settings(), {TUTTI_ERROR_SYSTEM, "no GPU"});
           }
@@ -103,10 +101,10 @@ TEST_CASE("a job may try again after a report, which ends even if nobody listens
   });
 }
 
-TEST_CASE("raising the failure cancels the search for a meeting point") {
+TEST_CASE("raising the failure cancels the search for a rendezvous server") {
   Failure failure;
   const std::jthread canceller{[&] {
-    pause_ms(50);
+    sleep_ms(50);
     failure.raise({TUTTI_ERROR_ABORTED, "stop"});
   }};
   const Ticket ticket = ticket_of_job("a", free_root(), false, 1);

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/text.hpp"
-#include "tests/transport/control/job.hpp"
+#include "tests/transport/control/loopback.hpp"
 
 namespace tutti::test {
 namespace {

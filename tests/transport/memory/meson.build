@@ -1,6 +1,7 @@
 test('memory',
-     executable('test_memory', 'hwloc_xml.cpp', 'job.cpp', 'links.cpp', 'peer_budget.cpp', 'topology.cpp', 'windows.cpp',
-                override_options: suite_options, dependencies: [layers_dep, doctest_main_dep]),
+     executable('test_memory', 'fixture.cpp', 'links.cpp', 'peer_budget.cpp', 'windows.cpp',
+                '../topology/hwloc_xml.cpp', '../topology/topology.cpp',
+                override_options: suite_options, dependencies: [layers_dep, harness_dep]),
      depends: fake_driver, timeout: 300)
 test('sixteen GPUs',
      executable('test_sixteen_gpus', 'sixteen_gpus.cpp', override_options: suite_options, dependencies: harness_dep),

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tests/transport/memory/job.hpp"
+#include "tests/transport/memory/fixture.hpp"
 
 namespace tutti::test {
 namespace {
@@ -13,11 +13,11 @@ int count_carried(const std::vector<LinkEnd>& ends, tutti_link_class carrier) {
   return static_cast<int>(std::count_if(ends.begin(), ends.end(), [&](const auto& e) { return e.carrier == carrier; }));
 }
 
-std::vector<int> peers_at(const Player& player, std::initializer_list<int> distances) {
+std::vector<int> peers_at(const TestRank& self, std::initializer_list<int> distances) {
   std::vector<int> peers;
   for (const int distance : distances) {
-    peers.push_back((player.rank + distance) % player.size);
-    peers.push_back((player.rank + player.size - distance) % player.size);
+    peers.push_back((self.rank + distance) % self.size);
+    peers.push_back((self.rank + self.size - distance) % self.size);
   }
   return peers;
 }
@@ -47,38 +47,38 @@ TEST_CASE("the budget shares a pair's slot, holds both GPUs to the limit, and ke
 TEST_CASE("16 GPUs stay within 8 slots over several communicators, islands first, and destroy returns them (nccl#51)") {
   for (const bool processes : {false, true}) {
     const ScratchFile slots{""};
-    auto seating = seat_per_gpu(16, "pcie", processes);
-    for (Seat& seat : seating) seat.environment.emplace_back("FAKE_SLOT_FILE", slots.path());
-    run_players(seating, [](Player& player) {
-      const auto slots_used = [&] { return FAKE(fake_peer_slots_used)(player.rank); };
+    auto setups = rank_per_gpu(16, "pcie", processes);
+    for (RankSetup& setup : setups) setup.environment.emplace_back("FAKE_SLOT_FILE", slots.path());
+    run_test_ranks(setups, [](TestRank& self) {
+      const auto slots_used = [&] { return FAKE(fake_peer_slots_used)(self.rank); };
       {
-        const Ensemble first{player};
+        const TransportStack first{self};
         const tutti_topology_t& view = first.context.topology->view();
         CHECK(view.island_count == 2);
-        CHECK(view.island_of[player.rank] == player.rank / 8);
+        CHECK(view.island_of[self.rank] == self.rank / 8);
         // Links between the islands come first, and would like every slot.
         std::vector<int> far;
         std::vector<int> near;
         for (const int peer : first.everyone()) {
-          if (peer != player.rank) (peer / 8 == player.rank / 8 ? near : far).push_back(peer);
+          if (peer != self.rank) (peer / 8 == self.rank / 8 ? near : far).push_back(peer);
         }
-        CHECK(count_carried(first.exchange({player.rank ^ 8}, 1), TUTTI_LINK_PCIE) == 2);
+        CHECK(count_carried(first.exchange({self.rank ^ 8}, 1), TUTTI_LINK_PCIE) == 2);
         CHECK(count_carried(first.exchange(far), TUTTI_LINK_PCIE) == 2);
         CHECK(count_carried(first.exchange(near), TUTTI_LINK_PCIE) == 14);
-        const Ensemble second{player};
-        CHECK(count_carried(second.exchange({player.rank ^ 9}, 1), TUTTI_LINK_THROUGH_HOST) == 2);
+        const TransportStack second{self};
+        CHECK(count_carried(second.exchange({self.rank ^ 9}, 1), TUTTI_LINK_THROUGH_HOST) == 2);
         CHECK(count_carried(second.exchange(second.everyone()), TUTTI_LINK_PCIE) == 16);
         CHECK(slots_used() == 8);
-        CHECK(core::peer_use(player.gpu->uuid()).connected.size() == 8);
+        CHECK(core::peer_use(self.gpu->uuid()).connected.size() == 8);
         CHECK(FAKE(fake_peer_refusals)() == 0);
-        player.meet();
+        self.barrier();
       }
-      player.meet();
+      self.barrier();
       CHECK(slots_used() == 0);
-      CHECK(core::peer_use(player.gpu->uuid()).connected.empty());
-      player.meet();
-      const Ensemble third{player};
-      CHECK(count_carried(third.exchange({player.rank ^ 9}), TUTTI_LINK_PCIE) == 2);
+      CHECK(core::peer_use(self.gpu->uuid()).connected.empty());
+      self.barrier();
+      const TransportStack third{self};
+      CHECK(count_carried(third.exchange({self.rank ^ 9}), TUTTI_LINK_PCIE) == 2);
     });
   }
 }
@@ -86,55 +86,55 @@ TEST_CASE("16 GPUs stay within 8 slots over several communicators, islands first
 TEST_CASE("slots held by another library move only the refused links to host memory (nccl#51)") {
   for (const bool processes : {false, true}) {
     const ScratchFile slots{""};
-    auto seating = seat_per_gpu(6, "pcie", processes);
-    for (Seat& seat : seating) seat.environment.emplace_back("FAKE_SLOT_FILE", slots.path());
-    run_players(seating, [](Player& player) {
+    auto setups = rank_per_gpu(6, "pcie", processes);
+    for (RankSetup& setup : setups) setup.environment.emplace_back("FAKE_SLOT_FILE", slots.path());
+    run_test_ranks(setups, [](TestRank& self) {
       FAKE(fake_hold_peer_slots)(0, 6);
-      const Ensemble ensemble{player};
-      CHECK(count_carried(ensemble.exchange(peers_at(player, {1})), TUTTI_LINK_PCIE) == 4);
+      const TransportStack stack{self};
+      CHECK(count_carried(stack.exchange(peers_at(self, {1})), TUTTI_LINK_PCIE) == 4);
       for (const std::uint32_t name : {0, 1}) {
         const int refusals = FAKE(fake_peer_refusals)();
-        player.meet();
-        for (const LinkEnd& end : ensemble.exchange(peers_at(player, {2}), name)) {
-          CHECK(end.carrier == (end.peer == 0 || player.rank == 0 ? TUTTI_LINK_THROUGH_HOST : TUTTI_LINK_PCIE));
+        self.barrier();
+        for (const LinkEnd& end : stack.exchange(peers_at(self, {2}), name)) {
+          CHECK(end.carrier == (end.peer == 0 || self.rank == 0 ? TUTTI_LINK_THROUGH_HOST : TUTTI_LINK_PCIE));
         }
         if (name == 1) CHECK(FAKE(fake_peer_refusals)() == refusals);  // The driver is not asked again.
       }
-      CHECK(count_carried(ensemble.exchange(peers_at(player, {1}), 2), TUTTI_LINK_PCIE) == 4);
-      CHECK(core::peer_use(player.gpu->uuid()).connected.size() == (player.rank == 0 ? 2 : 4 - (player.rank + 1) % 2));
-      CHECK(device::Gpu::current_ordinal(player.settings) == -1);
-      player.meet();
+      CHECK(count_carried(stack.exchange(peers_at(self, {1}), 2), TUTTI_LINK_PCIE) == 4);
+      CHECK(core::peer_use(self.gpu->uuid()).connected.size() == (self.rank == 0 ? 2 : 4 - (self.rank + 1) % 2));
+      CHECK(device::Gpu::current_ordinal(self.settings) == -1);
+      self.barrier();
     });
   }
 }
 
 TEST_CASE("behind NVSwitch, 16 GPUs are one island with no budget") {
-  run_players(seat_per_gpu(16, "nvswitch", false), [](Player& player) {
-    const Ensemble ensemble{player};
-    CHECK(ensemble.context.topology->view().island_count == 1);
-    CHECK(count_carried(ensemble.exchange(ensemble.everyone()), TUTTI_LINK_NVLINK) == 30);
+  run_test_ranks(rank_per_gpu(16, "nvswitch", false), [](TestRank& self) {
+    const TransportStack stack{self};
+    CHECK(stack.context.topology->view().island_count == 1);
+    CHECK(count_carried(stack.exchange(stack.everyone()), TUTTI_LINK_NVLINK) == 30);
   });
 }
 
 TEST_CASE("GPUs are matched by UUID when each process sees other ones, or none (tensorpipe#412)") {
-  auto seating = seat_per_gpu(5, "pairs", true);
+  auto setups = rank_per_gpu(5, "pairs", true);
   const std::array visible{"0,1", "1,0", "2", "3,2,1,0", ""};
   const std::array ordinals{0, 0, 0, 1, -1};  // The machine's GPUs 0, 1, 2 and 2, and the host.
-  for (std::size_t rank = 0; rank < seating.size(); ++rank) {
-    seating[rank].gpu = ordinals[rank];
-    seating[rank].environment.emplace_back("CUDA_VISIBLE_DEVICES", visible[rank]);
+  for (std::size_t rank = 0; rank < setups.size(); ++rank) {
+    setups[rank].gpu = ordinals[rank];
+    setups[rank].environment.emplace_back("CUDA_VISIBLE_DEVICES", visible[rank]);
   }
-  run_players(seating, [](Player& player) {
-    const Ensemble ensemble{player};
-    for (const LinkEnd& end : ensemble.exchange(ensemble.everyone())) {
-      if (end.peer == player.rank) continue;
-      const bool paired = end.peer / 2 == player.rank / 2;
-      const auto within_pair = player.rank < 2 ? TUTTI_LINK_NVLINK : TUTTI_LINK_TIME_SLICED;
+  run_test_ranks(setups, [](TestRank& self) {
+    const TransportStack stack{self};
+    for (const LinkEnd& end : stack.exchange(stack.everyone())) {
+      if (end.peer == self.rank) continue;
+      const bool paired = end.peer / 2 == self.rank / 2;
+      const auto within_pair = self.rank < 2 ? TUTTI_LINK_NVLINK : TUTTI_LINK_TIME_SLICED;
       CHECK(end.carrier == (paired ? within_pair : TUTTI_LINK_THROUGH_HOST));
-      CHECK(end.carrier == ensemble.context.topology->link_class(player.rank, end.peer));
+      CHECK(end.carrier == stack.context.topology->link_class(self.rank, end.peer));
     }
-    if (player.rank == 4) {
-      const Error error = error_of([&] { player.gpu = device::Gpu::open(0, player.settings); });
+    if (self.rank == 4) {
+      const Error error = error_of([&] { self.gpu = device::Gpu::open(0, self.settings); });
       CHECK(error.status() == TUTTI_ERROR_DEVICE);
       CHECK(mentions(error, "CUDA_VISIBLE_DEVICES"));
     }

@@ -1,4 +1,4 @@
-#include "tests/transport/memory/job.hpp"
+#include "tests/transport/memory/fixture.hpp"
 #include "transport/memory/window.hpp"
 
 namespace tutti::test {
@@ -9,14 +9,14 @@ using transport::free_shareable;
 using transport::Window;
 
 /// Registers part of an allocation, of another size on each rank, and reads every rank's through the view.
-void expect_window(const Ensemble& ensemble, bool zero_copy, std::size_t unit = std::size_t{3} << 19U) {
-  const Player& player = ensemble.player;
+void expect_window(const TransportStack& stack, bool zero_copy, std::size_t unit = std::size_t{3} << 19U) {
+  const TestRank& self = stack.self;
   const auto offset_on = [&](int rank) { return (unit * (rank % 3)) + 24; };
-  auto* memory = static_cast<std::byte*>(allocate_shareable(player.gpu, offset_on(player.rank) + 100));
-  std::byte* data = memory + offset_on(player.rank);
-  const int own = 1000 + player.rank;
-  player.copy(data, &own, sizeof own);
-  const Window window{ensemble.context, data, 64};
+  auto* memory = static_cast<std::byte*>(allocate_shareable(self.gpu, offset_on(self.rank) + 100));
+  std::byte* data = memory + offset_on(self.rank);
+  const int own = 1000 + self.rank;
+  self.copy(data, &own, sizeof own);
+  const Window window{stack.context, data, 64};
   free_shareable(memory);
   CHECK(window.contains(data + 60, 4));
   CHECK_FALSE(window.contains(data + 60, 5));
@@ -24,12 +24,12 @@ void expect_window(const Ensemble& ensemble, bool zero_copy, std::size_t unit = 
   CHECK_FALSE(window.contains(data + 1, SIZE_MAX));
   CHECK(window.zero_copy() == zero_copy);
   CHECK(window.origin() == memory);
-  for (int rank = 0; rank < player.size && zero_copy; ++rank) {
+  for (int rank = 0; rank < self.size && zero_copy; ++rank) {
     int seen = 0;
-    player.copy(&seen, window.view() + (rank * window.stride()) + offset_on(rank), sizeof seen);
+    self.copy(&seen, window.view() + (rank * window.stride()) + offset_on(rank), sizeof seen);
     CHECK(seen == 1000 + rank);
   }
-  player.meet();
+  self.barrier();
 }
 
 }  // namespace
@@ -37,55 +37,54 @@ void expect_window(const Ensemble& ensemble, bool zero_copy, std::size_t unit = 
 TEST_CASE("a window shows every rank's range at one stride, and keeps freed memory alive") {
   for (const bool processes : {false, true}) {
     for (const int gpu : {-1, 0}) {
-      run_players(seats(3, gpu, processes), [](Player& player) {
-        const Ensemble ensemble{player};
-        expect_window(ensemble, true);
-        expect_window(ensemble, true);
+      run_test_ranks(ranks_on(3, gpu, processes), [](TestRank& self) {
+        const TransportStack stack{self};
+        expect_window(stack, true);
+        expect_window(stack, true);
       });
     }
   }
 }
 
 TEST_CASE("a window on GPU allocations beyond 4 GiB is mapped whole") {
-  run_players(seats(2, 0, true),
-              [](Player& player) { expect_window(Ensemble{player}, true, (std::size_t{1} << 32U) + 8); });
+  run_test_ranks(ranks_on(2, 0, true),
+                 [](TestRank& self) { expect_window(TransportStack{self}, true, (std::size_t{1} << 32U) + 8); });
 }
 
 TEST_CASE("no rank has zero-copy if homes are mixed, or if one rank may not map the others") {
-  auto mixed = seats(3, 0, true);
+  auto mixed = ranks_on(3, 0, true);
   mixed[1].gpu = -1;
-  auto forced = seats(3, 0, true);
+  auto forced = ranks_on(3, 0, true);
   forced[2].environment = {{"TUTTI_PEER_ACCESS", "off"}};
-  auto apart = seats(2, -1, true);
+  auto apart = ranks_on(2, -1, true);
   apart[1].environment = {{"TUTTI_MACHINE", "other"}};
-  for (const auto& seating : {mixed, forced, apart}) {
-    run_players(seating, [](Player& player) { expect_window(Ensemble{player}, false); });
+  for (const auto& setups : {mixed, forced, apart}) {
+    run_test_ranks(setups, [](TestRank& self) { expect_window(TransportStack{self}, false); });
   }
 }
 
 TEST_CASE("a window across GPUs takes peer slots and returns them, and the driver's refusal reaches all ranks") {
-  run_players(seat_per_gpu(3, "pcie", false), [](Player& player) {
-    const Ensemble ensemble{player};
-    expect_window(ensemble, true);
-    player.meet();
-    CHECK(FAKE(fake_peer_slots_used)(player.rank) == 0);
+  run_test_ranks(rank_per_gpu(3, "pcie", false), [](TestRank& self) {
+    const TransportStack stack{self};
+    expect_window(stack, true);
+    self.barrier();
+    CHECK(FAKE(fake_peer_slots_used)(self.rank) == 0);
     FAKE(fake_hold_peer_slots)(2, 7);
-    player.meet();
-    expect_window(ensemble, false);
+    self.barrier();
+    expect_window(stack, false);
     CHECK(FAKE(fake_peer_refusals)() > 0);
-    CHECK(FAKE(fake_peer_slots_used)(player.rank) == 0);
+    CHECK(FAKE(fake_peer_slots_used)(self.rank) == 0);
   });
 }
 
 TEST_CASE("a bad range on one rank is an error on all, and the next window works") {
-  run_players(seats(2, -1, true), [](Player& player) {
-    const Ensemble ensemble{player};
+  run_test_ranks(ranks_on(2, -1, true), [](TestRank& self) {
+    const TransportStack stack{self};
     void* memory = allocate_shareable(nullptr, 100);
     int plain = 0;
     for (const auto& range : {std::pair<void*, std::size_t>{memory, 101}, {&plain, 4}, {nullptr, 4}}) {
       const Error error = error_of([&] {
-        const Window window{ensemble.context, player.rank == 1 ? range.first : memory,
-                            player.rank == 1 ? range.second : 4};
+        const Window window{stack.context, self.rank == 1 ? range.first : memory, self.rank == 1 ? range.second : 4};
       });
       CHECK(error.status() == TUTTI_ERROR_INVALID_ARGUMENT);
       CHECK(mentions(error, "rank 1"));
@@ -94,7 +93,7 @@ TEST_CASE("a bad range on one rank is an error on all, and the next window works
     CHECK(error_of([&] { free_shareable(memory); }).status() == TUTTI_ERROR_INVALID_ARGUMENT);
     CHECK(error_of([] { free_shareable(allocate_shareable(nullptr, SIZE_MAX)); }).status() ==
           TUTTI_ERROR_OUT_OF_MEMORY);
-    expect_window(ensemble, true);
+    expect_window(stack, true);
   });
 }
 

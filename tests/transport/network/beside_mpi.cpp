@@ -33,7 +33,7 @@ double microseconds_a_call(const std::function<void()>& call, std::size_t calls)
   return time;
 }
 
-struct Contest {
+struct Comparison {
   tutti_comm_t* comm;
   int rank;
   int size;
@@ -87,19 +87,19 @@ struct Contest {
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
-  Contest contest{};
-  MPI_Comm_rank(MPI_COMM_WORLD, &contest.rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &contest.size);
-  const std::string machine = std::to_string(contest.rank);
+  Comparison comparison{};
+  MPI_Comm_rank(MPI_COMM_WORLD, &comparison.rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &comparison.size);
+  const std::string machine = std::to_string(comparison.rank);
   const std::array<tutti_param_t, 2> settings{{{"TUTTI_MACHINE", machine.c_str()}, {"TUTTI_INTERFACE", "lo"}}};
   const tutti_comm_config_t config{.struct_size = sizeof config,
                                    .home = TUTTI_HOME_HOST,
                                    .settings = settings.data(),
                                    .setting_count = settings.size()};
   tutti_id_t id{};
-  if (contest.rank == 0) require(tutti_id_create_with(&config, &id));
+  if (comparison.rank == 0) require(tutti_id_create_with(&config, &id));
   MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-  require(tutti_comm_create(&id, contest.rank, contest.size, &config, &contest.comm));
+  require(tutti_comm_create(&id, comparison.rank, comparison.size, &config, &comparison.comm));
 
   std::vector<int> sizes{8, 1 << 10, 1 << 14, 1 << 16, 1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 26};
   if (argc > 1) sizes.clear();
@@ -107,9 +107,9 @@ int main(int argc, char** argv) {
     const auto [end, error] = std::from_chars(word.begin(), word.end(), sizes.emplace_back());
     require(error == std::errc{} && end == word.end() && sizes.back() >= 4, "give sizes in bytes, from 4 to 2^31 - 1");
   }
-  if (contest.rank == 0)
+  if (comparison.rank == 0)
     fmt::print("{:<14}{:>10}{:>12}{:>12}{:>10}\n", "call", "bytes", "Tutti, us", "MPI, us", "speed-up");
-  for (const int bytes : sizes) contest.run_size(bytes / 4);
-  require(tutti_comm_destroy(contest.comm));
+  for (const int bytes : sizes) comparison.run_size(bytes / 4);
+  require(tutti_comm_destroy(comparison.comm));
   MPI_Finalize();
 }

@@ -22,11 +22,10 @@ Function* real(Function* /*own*/, const char* name) {
 
 /// Returns whether `type` was true of the memory, and turns it into one that the real UCX takes.
 bool translate(const void* memory, ucs_memory_type_t& type) {
-  constexpr int kMemoryType = 2;
   constexpr unsigned kOnDevice = 2;
   unsigned found = 0;
   void* value = &found;
-  tutti::fake::cuPointerGetAttributes(1, &kMemoryType, &value, tutti::device::address_of(memory));
+  tutti::fake::cuPointerGetAttributes(1, &tutti::device::kPointerMemoryType, &value, tutti::device::address_of(memory));
   tutti::device::Context context = nullptr;
   tutti::fake::cuCtxGetCurrent(&context);
   const bool named_gpu = std::exchange(type, UCS_MEMORY_TYPE_HOST) == UCS_MEMORY_TYPE_CUDA;

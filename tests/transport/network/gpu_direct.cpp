@@ -116,9 +116,8 @@ TEST_CASE("over TCP, payloads go through host memory unless GPU memory is demand
 TEST_CASE("over RDMA, payloads stay in GPU memory if the GPU orders the card's writes" *
           doctest::test_suite("gpu-direct-rdma")) {
   run_ranks(gpus_apart(2), [](const Rank& rank) {
-    constexpr int kWritesOrdering = 118;
     int ordering = 0;
-    expect_cuda(cuda().device_get_attribute(&ordering, kWritesOrdering, current_gpu()));
+    expect_cuda(cuda().device_get_attribute(&ordering, tutti::device::kRdmaWritesOrdering, current_gpu()));
     expect_direct(traffic_of_a_long_call(rank, {}), ordering != 0);
     if (ordering == 0) expect_refusal(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}, {"TUTTI_GPU_DIRECT", "RDMA"});
   });

@@ -47,7 +47,7 @@ void switch_port(int machine, const char* change) {
   run_ip(fmt::format("-n switch link set port{} {}", machine, change));
 }
 
-Comm meet_at(const Rank& rank, const char* root) {
+Comm join_at(const Rank& rank, const char* root) {
   const std::array<std::pair<const char*, std::string>, 4> variables{{{"TUTTI_ROOT", root},
                                                                       {"TUTTI_TOKEN", "for this test only"},
                                                                       {"TUTTI_RANK", std::to_string(rank.index)},
@@ -192,7 +192,7 @@ TEST_CASE("data uses the address on which the ranks met, among several on an int
     for (const char* root : {"192.0.2.1:29400", "203.0.113.1:29400", "[2001:db8::1]:29400"}) {
       note(root);
       rank.meet();
-      const Comm comm = meet_at(rank, root);
+      const Comm comm = join_at(rank, root);
       Checker{rank, comm, 400'000}.check({.count = 100'000});
     }
     rank.meet();

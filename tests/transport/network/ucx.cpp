@@ -99,11 +99,11 @@ TEST_CASE("random calls are exact over the network while the counters wrap") {
 TEST_CASE("two machines of two pass every collective over the RDMA device that libibverbs finds" *
           doctest::test_suite("rdma")) {
   run_ranks({.ranks = 4, .processes = true, .machines = 2, .seconds = 400}, [](const Rank& rank) {
-    const auto count_rdma_routes = [](void*, std::int32_t, std::int32_t, const char* text) {
+    const auto count_rdma_connections = [](void*, std::int32_t, std::int32_t, const char* text) {
       const std::string_view line{text};
       if (line.starts_with("reaches rank")) ++Rank::shared(line.find(" by rc_") == std::string_view::npos ? 0 : 1);
     };
-    expect_ok(tutti_log_set_callback(TUTTI_LOG_INFO, count_rdma_routes, nullptr));
+    expect_ok(tutti_log_set_callback(TUTTI_LOG_INFO, count_rdma_connections, nullptr));
     const Comm comm{rank, {.timeout_ms = 120'000}};
     Checker checker{rank, comm, 2'000'000};
     for (int collective = 0; collective < kCollectiveCount; ++collective) {

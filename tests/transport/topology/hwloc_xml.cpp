@@ -1,4 +1,4 @@
-#include "tests/transport/memory/hwloc_xml.hpp"
+#include "tests/transport/topology/hwloc_xml.hpp"
 
 #include <fmt/core.h>
 

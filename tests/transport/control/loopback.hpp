@@ -1,5 +1,5 @@
 /// @file
-/// Small jobs of control plane, on loopback.
+/// Runs the control planes of a few ranks on threads, over loopback.
 #pragma once
 
 #include <doctest/doctest.h>
@@ -10,6 +10,8 @@
 #include <thread>
 #include <vector>
 
+#include "tests/support/world.hpp"
+#include "tests/transport/errors.hpp"
 #include "transport/control/control_plane.hpp"
 #include "transport/control/socket.hpp"
 
@@ -42,8 +44,8 @@ inline void on_threads(int count, const std::function<void(int)>& body) {
 }
 
 /// Rank r is on pretend machine r % machines.
-inline void with_meshes(int size, int machines, const std::function<void(ControlPlane&, Failure&)>& body,
-                        std::int64_t timeout_ms = 20000) {
+inline void with_control_planes(int size, int machines, const std::function<void(ControlPlane&, Failure&)>& body,
+                                std::int64_t timeout_ms = 20000) {
   const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   on_threads(size, [&](int rank) {
     Settings settings = loopback_settings(timeout_ms);
@@ -55,19 +57,10 @@ inline void with_meshes(int size, int machines, const std::function<void(Control
 }
 
 inline bool eventually(const std::function<bool()>& condition) {
-  for (const Deadline deadline{15000}; !deadline.passed(); std::this_thread::sleep_for(std::chrono::milliseconds{2})) {
+  for (const Deadline deadline{15000}; !deadline.passed(); sleep_ms(2)) {
     if (condition()) return true;
   }
   return false;
-}
-
-inline Error error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error;
-  }
-  return {TUTTI_OK, "no error"};
 }
 
 inline void check_error(const Error& error, tutti_status_t status, const std::string& words) {
@@ -75,7 +68,7 @@ inline void check_error(const Error& error, tutti_status_t status, const std::st
   CAPTURE(text);
   CAPTURE(words);
   CHECK(error.status() == status);
-  CHECK(text.find(words) != std::string::npos);
+  CHECK(mentions(error, words));
 }
 
 inline Bytes bytes_of(int value) { return Writer{}.put(value).take(); }

@@ -1,4 +1,4 @@
-#include "tests/transport/memory/job.hpp"
+#include "tests/transport/memory/fixture.hpp"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -13,25 +13,26 @@
 #include <thread>
 
 #include "core/peer_budget.hpp"
+#include "tests/support/world.hpp"
 
 namespace tutti::test {
 namespace {
 
-constexpr unsigned kJobSeconds = 120;
+constexpr unsigned kProcessSeconds = 120;
 
-/// What all of a job's processes see.
-struct JobBoard {
-  std::atomic<int> arrivals{0};
+/// What all of a run's processes see.
+struct SharedState {
+  std::atomic<int> barrier_entries{0};
   tutti_id_t id{};
 };
-JobBoard* job_board = nullptr;
+SharedState* shared_state = nullptr;
 
 /// Ends a rank's process at its first failed check, since only its exit status reaches the test.
 class EndOnFailure : public doctest::IReporter {
  public:
   explicit EndOnFailure(const doctest::ContextOptions& /*options*/) {}
   void log_assert(const doctest::AssertData& check) override {
-    if (!check.m_failed || job_board == nullptr) return;
+    if (!check.m_failed || shared_state == nullptr) return;
     std::printf("%s:%d: %s is false: %s\n", check.m_file, check.m_line, check.m_expr, check.m_decomp.c_str());
     std::fflush(stdout);
     _exit(1);
@@ -50,11 +51,11 @@ class EndOnFailure : public doctest::IReporter {
 };
 REGISTER_LISTENER("end on failure", 0, EndOnFailure);
 
-void play(const std::vector<Seat>& seating, int rank, const std::function<void(Player&)>& body) {
+void run_rank(const std::vector<RankSetup>& setups, int rank, const std::function<void(TestRank&)>& body) {
   try {
-    Player player{rank, static_cast<int>(seating.size()), Settings::load(), nullptr};
-    if (seating[rank].gpu >= 0) player.gpu = device::Gpu::open(seating[rank].gpu, player.settings);
-    body(player);
+    TestRank self{rank, static_cast<int>(setups.size()), Settings::load(), nullptr};
+    if (setups[rank].gpu >= 0) self.gpu = device::Gpu::open(setups[rank].gpu, self.settings);
+    body(self);
   } catch (const std::exception& error) {
     std::printf("rank %d: %s\n", rank, error.what());
     std::fflush(stdout);
@@ -63,22 +64,23 @@ void play(const std::vector<Seat>& seating, int rank, const std::function<void(P
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs at these times.
-[[noreturn]] void run_process(const std::vector<Seat>& seating, int process, const std::function<void(Player&)>& body) {
+[[noreturn]] void run_process(const std::vector<RankSetup>& setups, int process,
+                              const std::function<void(TestRank&)>& body) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  alarm(kJobSeconds);
+  alarm(kProcessSeconds);
   std::vector<int> ranks;
   const char* real = std::getenv("TEST_REAL_GPU");
   if (real == nullptr) unsetenv("CUDA_VISIBLE_DEVICES");
   setenv("TUTTI_CUDA_DRIVER", real != nullptr ? "libcuda.so.1" : fake_driver_path().c_str(), 1);
-  for (int rank = 0; rank < std::ssize(seating); ++rank) {
-    if (seating[rank].process != process) continue;
+  for (int rank = 0; rank < std::ssize(setups); ++rank) {
+    if (setups[rank].process != process) continue;
     ranks.push_back(rank);
-    for (const auto& [name, value] : seating[rank].environment) setenv(name.c_str(), value.c_str(), 1);
+    for (const auto& [name, value] : setups[rank].environment) setenv(name.c_str(), value.c_str(), 1);
   }
   {
     std::vector<std::jthread> threads;
     threads.reserve(ranks.size());
-    for (const int rank : ranks) threads.emplace_back([&, rank] { play(seating, rank, body); });
+    for (const int rank : ranks) threads.emplace_back([&, rank] { run_rank(setups, rank, body); });
   }
   std::exit(0);
 }
@@ -96,30 +98,30 @@ std::vector<std::byte> link_pattern(int writer, int reader, std::uint32_t name, 
 
 }  // namespace
 
-std::vector<Seat> seats(int ranks, int gpu, bool processes) {
-  std::vector<Seat> seating(ranks, Seat{.gpu = gpu});
-  for (int rank = 0; rank < ranks && processes; ++rank) seating[rank].process = rank;
-  return seating;
+std::vector<RankSetup> ranks_on(int ranks, int gpu, bool processes) {
+  std::vector<RankSetup> setups(ranks, RankSetup{.gpu = gpu});
+  for (int rank = 0; rank < ranks && processes; ++rank) setups[rank].process = rank;
+  return setups;
 }
 
-std::vector<Seat> seat_per_gpu(int gpus, const std::string& link, bool processes) {
-  std::vector<Seat> seating = seats(gpus, 0, processes);
+std::vector<RankSetup> rank_per_gpu(int gpus, const std::string& link, bool processes) {
+  std::vector<RankSetup> setups = ranks_on(gpus, 0, processes);
   for (int rank = 0; rank < gpus; ++rank) {
-    seating[rank].gpu = rank;
-    seating[rank].environment = {{"TUTTI_CUDA_DRIVER", fake_driver_path()},
-                                 {"FAKE_GPUS", std::to_string(gpus)},
-                                 {"FAKE_LINK", link},
-                                 {"CUDA_VISIBLE_DEVICES", "all"}};
+    setups[rank].gpu = rank;
+    setups[rank].environment = {{"TUTTI_CUDA_DRIVER", fake_driver_path()},
+                                {"FAKE_GPUS", std::to_string(gpus)},
+                                {"FAKE_LINK", link},
+                                {"CUDA_VISIBLE_DEVICES", "all"}};
   }
-  return seating;
+  return setups;
 }
 
-void Player::meet() const {
-  const int everyone = ((job_board->arrivals++ / size) + 1) * size;
-  while (job_board->arrivals < everyone) std::this_thread::sleep_for(std::chrono::microseconds{500});
+void TestRank::barrier() const {
+  const int everyone = ((shared_state->barrier_entries++ / size) + 1) * size;
+  while (shared_state->barrier_entries < everyone) std::this_thread::sleep_for(std::chrono::microseconds{500});
 }
 
-void Player::copy(void* to, const void* from, std::size_t bytes) const {
+void TestRank::copy(void* to, const void* from, std::size_t bytes) const {
   if (gpu != nullptr) {
     gpu->copy(to, from, bytes);
   } else {
@@ -127,16 +129,16 @@ void Player::copy(void* to, const void* from, std::size_t bytes) const {
   }
 }
 
-void run_players(const std::vector<Seat>& seating, const std::function<void(Player&)>& body) {
-  void* board = mmap(nullptr, sizeof(JobBoard), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  REQUIRE(board != MAP_FAILED);
+void run_test_ranks(const std::vector<RankSetup>& setups, const std::function<void(TestRank&)>& body) {
+  void* shared = mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(shared != MAP_FAILED);
   std::fflush(stdout);
   std::vector<pid_t> running;
-  for (int process = 0; process <= seating.back().process; ++process) {
+  for (int process = 0; process <= setups.back().process; ++process) {
     const pid_t child = fork();
     if (child == 0) {
-      job_board = static_cast<JobBoard*>(board);
-      run_process(seating, process, body);
+      shared_state = static_cast<SharedState*>(shared);
+      run_process(setups, process, body);
     }
     REQUIRE(child > 0);
     running.push_back(child);
@@ -147,19 +149,19 @@ void run_players(const std::vector<Seat>& seating, const std::function<void(Play
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
   }
-  munmap(board, sizeof(JobBoard));
+  munmap(shared, sizeof(SharedState));
   CHECK(status == 0);
 }
 
-Ensemble::Ensemble(const Player& own) : player{own} {
-  if (player.rank == 0) job_board->id = transport::open_rendezvous(player.settings);
-  player.meet();
-  const transport::Ticket ticket{job_board->id, player.rank, player.size};
-  player.meet();
-  control = std::make_unique<transport::ControlPlane>(ticket, player.settings, failure);
-  transport::Place place = transport::Place::discover(player.gpu.get(), player.settings);
-  place.machine = control->machine_of(player.rank);
-  place.process = control->process_of(player.rank);
+TransportStack::TransportStack(const TestRank& own) : self{own} {
+  if (self.rank == 0) shared_state->id = transport::open_rendezvous(self.settings);
+  self.barrier();
+  const transport::Ticket ticket{shared_state->id, self.rank, self.size};
+  self.barrier();
+  control = std::make_unique<transport::ControlPlane>(ticket, self.settings, failure);
+  transport::Place place = transport::Place::discover(self.gpu.get(), self.settings);
+  place.machine = control->machine_of(self.rank);
+  place.process = control->process_of(self.rank);
   Writer writer;
   place.write(writer);
   std::vector<transport::Place> places;
@@ -167,26 +169,26 @@ Ensemble::Ensemble(const Player& own) : player{own} {
     Reader reader{body};
     places.push_back(transport::Place::read(reader));
   }
-  context = {control.get(),    &failure,
-             &player.settings, std::make_shared<transport::Topology>(std::move(places), player.settings),
-             player.gpu,       &core::peer_budget(player.settings)};
+  context = {control.get(),  &failure,
+             &self.settings, std::make_shared<transport::Topology>(std::move(places), self.settings),
+             self.gpu,       &core::peer_budget(self.settings)};
   links = std::make_unique<transport::Links>(context);
 }
 
-Ensemble::~Ensemble() {
+TransportStack::~TransportStack() {
   links->close();
   control->stop_handlers();
   control.reset();
 }
 
-std::vector<int> Ensemble::everyone() const {
-  std::vector<int> ranks(player.size);
+std::vector<int> TransportStack::everyone() const {
+  std::vector<int> ranks(self.size);
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }
 
-std::vector<transport::LinkEnd> Ensemble::exchange(const std::vector<int>& peers, std::uint32_t name,
-                                                   kit::QueueShape shape) const {
+std::vector<transport::LinkEnd> TransportStack::exchange(const std::vector<int>& peers, std::uint32_t name,
+                                                         kit::QueueShape shape) const {
   std::vector<transport::LinkEnd> ends;
   for (const int peer : peers) {
     for (const bool writes : {true, false}) ends.push_back({peer, writes, name, shape});
@@ -194,44 +196,27 @@ std::vector<transport::LinkEnd> Ensemble::exchange(const std::vector<int>& peers
   links->connect(ends);
   std::vector<std::byte> seen(shape.bytes());
   const auto holds = [&](const transport::LinkEnd& end, const std::vector<std::byte>& expected) {
-    player.copy(seen.data(), end.memory, seen.size());
+    self.copy(seen.data(), end.memory, seen.size());
     return std::memcmp(seen.data(), expected.data(), seen.size()) == 0;
   };
   for (const transport::LinkEnd& end : ends) {
     if (!end.writes) continue;
     CHECK(holds(end, std::vector<std::byte>(seen.size())));
     // The pattern depends on the carrier, so ends that disagree on that show.
-    auto pattern = link_pattern(player.rank, end.peer, name + (end.carrier << 16U), seen.size());
-    player.copy(end.memory, pattern.data(), pattern.size());
+    auto pattern = link_pattern(self.rank, end.peer, name + (end.carrier << 16U), seen.size());
+    self.copy(end.memory, pattern.data(), pattern.size());
   }
-  player.meet();
+  self.barrier();
   for (const transport::LinkEnd& end : ends) {
-    if (!end.writes) CHECK(holds(end, link_pattern(end.peer, player.rank, name + (end.carrier << 16U), seen.size())));
+    if (!end.writes) CHECK(holds(end, link_pattern(end.peer, self.rank, name + (end.carrier << 16U), seen.size())));
   }
-  player.meet();
+  self.barrier();
   return ends;
 }
 
-std::string fake_driver_path() {
-  std::array<char, 4096> path{};
-  const std::string executable{path.data(), static_cast<std::size_t>(readlink("/proc/self/exe", path.data(), 4096))};
-  return executable.substr(0, executable.rfind('/')) + "/../../fake_driver/libfake_cuda.so";
-}
+std::string fake_driver_path() { return executable_folder() + "/../../fake_driver/libfake_cuda.so"; }
 
 void* fake_symbol(const char* name) { return dlsym(dlopen(fake_driver_path().c_str(), RTLD_NOW), name); }
-
-Error error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error;
-  }
-  return {TUTTI_OK, ""};
-}
-
-bool mentions(const Error& error, std::string_view text) {
-  return std::string_view{error.what()}.find(text) != std::string_view::npos;
-}
 
 ScratchFile::ScratchFile(std::string_view contents) : file_{memfd_create("scratch", 0)} {
   REQUIRE(write(file_.get(), contents.data(), contents.size()) == std::ssize(contents));

@@ -6,45 +6,47 @@
 #include <string>
 #include <vector>
 
-#include "base/error.hpp"
 #include "tests/fake_driver/fake.hpp"
+#include "tests/transport/errors.hpp"
 #include "transport/memory/links.hpp"
 
-/// Runs ranks on the transport alone. Each job gets fresh processes, so that each can have a fake machine of its own.
+/// Runs ranks on the transport alone. Each run gets fresh processes, so that each can have a fake machine of its own.
 namespace tutti::test {
 
-struct Seat {
+/// Where one rank runs.
+struct RankSetup {
   int process = 0;
   int gpu = -1;                                                  ///< As its process numbers it; -1 for the host.
   std::vector<std::pair<std::string, std::string>> environment;  ///< For its whole process.
 };
 
 /// Ranks on the GPU `gpu`, or on the host: all in one process, or in one each.
-[[nodiscard]] std::vector<Seat> seats(int ranks, int gpu, bool processes);
+[[nodiscard]] std::vector<RankSetup> ranks_on(int ranks, int gpu, bool processes);
 /// A rank on each of `gpus` fake GPUs.
-[[nodiscard]] std::vector<Seat> seat_per_gpu(int gpus, const std::string& link, bool processes);
+[[nodiscard]] std::vector<RankSetup> rank_per_gpu(int gpus, const std::string& link, bool processes);
 
-struct Player {
+/// What the body of a test knows of its own rank.
+struct TestRank {
   int rank;
   int size;
   Settings settings;
   std::shared_ptr<device::Gpu> gpu;
 
   /// Waits for all ranks.
-  void meet() const;
+  void barrier() const;
   /// Copies between the CPU and memory at this rank's home.
   void copy(void* to, const void* from, std::size_t bytes) const;
 };
 
 /// A failed check or an exception on any rank fails the test.
-void run_players(const std::vector<Seat>& seating, const std::function<void(Player&)>& body);
+void run_test_ranks(const std::vector<RankSetup>& setups, const std::function<void(TestRank&)>& body);
 
 /// What a communicator has of the transport. All ranks make it together.
-struct Ensemble {
-  explicit Ensemble(const Player& own);
-  Ensemble(const Ensemble&) = delete;
-  Ensemble& operator=(const Ensemble&) = delete;
-  ~Ensemble();
+struct TransportStack {
+  explicit TransportStack(const TestRank& own);
+  TransportStack(const TransportStack&) = delete;
+  TransportStack& operator=(const TransportStack&) = delete;
+  ~TransportStack();
 
   /// Connects a link to and from each of `peers`, and checks that each starts zeroed and carries its writer's bytes.
   /// Returns the ends in pairs: to the peer, then from it.
@@ -54,7 +56,7 @@ struct Ensemble {
   [[nodiscard]] std::vector<int> everyone() const;
 
   static constexpr kit::QueueShape kSmallShape{2, 4, 1152, 0};
-  const Player& player;
+  const TestRank& self;
   Failure failure;
   std::unique_ptr<transport::ControlPlane> control;
   transport::RankContext context;
@@ -65,10 +67,6 @@ struct Ensemble {
 [[nodiscard]] void* fake_symbol(const char* name);
 #define FAKE(function) reinterpret_cast<decltype(&fake::function)>(::tutti::test::fake_symbol(#function))
 [[nodiscard]] std::string fake_driver_path();
-
-/// The error that `action` throws; TUTTI_OK if it throws none.
-[[nodiscard]] Error error_of(const std::function<void()>& action);
-[[nodiscard]] bool mentions(const Error& error, std::string_view text);
 
 /// A file with no name in any folder, which child processes can open too.
 class ScratchFile {

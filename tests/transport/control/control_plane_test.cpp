@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "tests/support/skip.hpp"
-#include "tests/transport/control/job.hpp"
+#include "tests/transport/control/loopback.hpp"
 
 namespace tutti::test {
 namespace {
@@ -20,7 +20,7 @@ int entries_in(const char* path) {
 TEST_CASE("all-gather gives every rank every rank's bytes, on one machine and on three") {
   for (const int size : {1, 2, 7, 23}) {
     for (const int machines : {1, 3}) {
-      with_meshes(size, machines, [&](ControlPlane& control, Failure& failure) {
+      with_control_planes(size, machines, [&](ControlPlane& control, Failure& failure) {
         const auto bytes_from = [](int rank) { return Bytes(rank * 3001UL, static_cast<std::byte>(rank)); };
         const auto all = control.all_gather(bytes_from(control.rank()));
         const auto identities = control.all_gather(Writer{}.put(control.identity()).take());
@@ -40,7 +40,7 @@ TEST_CASE("messages keep their order when all ranks call each other at once and 
   constexpr int kSize = 9;
   constexpr int kMessages = 40;
   for (int round = 0; round < 10; ++round) {
-    with_meshes(kSize, 1 + (round % 3), [](ControlPlane& control, Failure& failure) {
+    with_control_planes(kSize, 1 + (round % 3), [](ControlPlane& control, Failure& failure) {
       for (int i = 0; i < kMessages * kSize; ++i) control.send(i % kSize, Topic::kLinks, bytes_of(i / kSize));
       for (int i = 0; i < kMessages * kSize; ++i) {
         CHECK(number_in(control.receive(i % kSize, Topic::kLinks, Deadline{20000}).body) == i / kSize);
@@ -52,7 +52,7 @@ TEST_CASE("messages keep their order when all ranks call each other at once and 
 
 TEST_CASE("a large last message outlives its sender, whose leaving is no failure") {
   for (const int machines : {1, 2}) {
-    with_meshes(8, machines, [](ControlPlane& control, Failure& failure) {
+    with_control_planes(8, machines, [](ControlPlane& control, Failure& failure) {
       const Bytes large(4U << 20U, std::byte{7});
       if (control.rank() == 7) control.send(2, Topic::kMembership, large);
       if (control.rank() != 2) return;
@@ -66,7 +66,7 @@ TEST_CASE("a large last message outlives its sender, whose leaving is no failure
 }
 
 TEST_CASE("descriptors arrive with their own messages, also those sent before the handler") {
-  with_meshes(2, 1, [](ControlPlane& control, Failure&) {
+  with_control_planes(2, 1, [](ControlPlane& control, Failure&) {
     for (int value = 1; value <= 30; ++value) {
       control.send(1 - control.rank(), Topic::kWindows, bytes_of(value),
                    FileDescriptor{value % 3 == 0 ? -1 : ::eventfd(value, EFD_CLOEXEC)});
@@ -92,20 +92,20 @@ TEST_CASE("stopping the handlers waits for the one that runs, and lets no other 
   std::atomic<int> ended = 0;
   control.on_tick([&] {
     ++started;
-    std::this_thread::sleep_for(std::chrono::milliseconds{30});
+    sleep_ms(30);
     ++ended;
   });
   REQUIRE(eventually([&] { return started >= 2; }));
   control.stop_handlers();
   const int at_stop = ended;
   control.post([&] { ++started; });
-  std::this_thread::sleep_for(std::chrono::milliseconds{120});
+  sleep_ms(120);
   CHECK(started == at_stop);
 }
 
 TEST_CASE("what a task throws reaches every rank, and messages flow on") {
-  with_meshes(11, 2, [](ControlPlane& control, Failure& failure) {
-    if (control.rank() == 9) control.post([] { fail(TUTTI_ERROR_DEVICE, "the card fell out"); });
+  with_control_planes(11, 2, [](ControlPlane& control, Failure& failure) {
+    if (control.rank() == 9) control.post([] { tutti::fail(TUTTI_ERROR_DEVICE, "the card fell out"); });
     CHECK(eventually([&] { return failure.raised(); }));
     check_error(failure.error(), TUTTI_ERROR_DEVICE, control.rank() == 9 ? "the card" : "rank 9: the card fell out");
     control.send((control.rank() + 1) % 11, Topic::kMembership, bytes_of(control.rank()));
@@ -145,11 +145,13 @@ TEST_CASE("a rank that stays out of an all-gather is named on the others") {
       check_error(error_of([&] { (void)control.all_gather({}); }), TUTTI_ERROR_TIMEOUT, "rank 6 did not take part");
     }
   };
-  with_meshes(7, 1, body, 1000);
+  with_control_planes(7, 1, body, 1000);
 }
 
-TEST_CASE("creating and destroying meshes leaves no thread or descriptor") {
-  const auto create = [] { with_meshes(3, 2, [](ControlPlane&, Failure& failure) { CHECK_FALSE(failure.raised()); }); };
+TEST_CASE("creating and destroying control planes leaves no thread or descriptor") {
+  const auto create = [] {
+    with_control_planes(3, 2, [](ControlPlane&, Failure& failure) { CHECK_FALSE(failure.raised()); });
+  };
   create();
   const int threads = entries_in("/proc/self/task");
   const int descriptors = entries_in("/proc/self/fd");

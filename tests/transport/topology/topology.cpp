@@ -2,8 +2,8 @@
 #include <numeric>
 #include <random>
 
-#include "tests/transport/memory/hwloc_xml.hpp"
-#include "tests/transport/memory/job.hpp"
+#include "tests/transport/memory/fixture.hpp"
+#include "tests/transport/topology/hwloc_xml.hpp"
 
 namespace tutti::test {
 namespace {
@@ -111,10 +111,10 @@ TEST_CASE("without NVSwitch, islands are as few and as even as the peer slots al
 }
 
 TEST_CASE("the budget does not cut an NVLink pair apart") {
-  run_players(seat_per_gpu(10, "pairs", false), [](Player& player) {
-    const Ensemble ensemble{player};
-    CHECK(ensemble.context.topology->view().island_count == 2);
-    CHECK(steps_over(*ensemble.context.topology, TUTTI_LINK_NVLINK) == 5);
+  run_test_ranks(rank_per_gpu(10, "pairs", false), [](TestRank& self) {
+    const TransportStack stack{self};
+    CHECK(stack.context.topology->view().island_count == 2);
+    CHECK(steps_over(*stack.context.topology, TUTTI_LINK_NVLINK) == 5);
   });
 }
 
@@ -135,18 +135,18 @@ TEST_CASE("the view of any described machine is consistent with its links") {
     const tutti_topology_t& view = topology->view();
     std::int32_t inner = 0;
     std::int32_t outer = 0;
-    bool sound = true;
+    bool consistent = true;
     for (int a = 0; a < view.rank_count; ++a) {
       const std::int32_t* island = view.island_start + view.island_of[a];
-      sound =
-          sound && view.order[view.position[a]] == a && view.position[a] >= island[0] && view.position[a] < island[1];
+      consistent = consistent && view.order[view.position[a]] == a && view.position[a] >= island[0] &&
+                   view.position[a] < island[1];
       for (int b = 0; b < view.rank_count; ++b) {
-        sound = sound && view.link_class(&view, a, b) == view.link_class(&view, b, a);
+        consistent = consistent && view.link_class(&view, a, b) == view.link_class(&view, b, a);
         outer = std::max(outer, view.link_class(&view, a, b));
         if (view.island_of[a] == view.island_of[b]) inner = std::max(inner, view.link_class(&view, a, b));
       }
     }
-    CHECK(sound);
+    CHECK(consistent);
     CHECK(view.inner_class == inner);
     CHECK(view.outer_class == outer);
     CHECK(crossings(*topology, &Place::machine) == (view.machine_count == 1 ? 0 : view.machine_count));
@@ -189,14 +189,14 @@ TEST_CASE("a machine is crowded when its ranks have fewer CPUs among them than t
 
 TEST_CASE("TUTTI_TOPOLOGY_FILE stands for the machine that live ranks are on") {
   const ScratchFile file{two_socket_xml()};
-  auto seating = seat_per_gpu(8, "pcie", false);
+  auto setups = rank_per_gpu(8, "pcie", false);
   const auto gpus = shuffled(8, 5);
-  for (int rank = 0; rank < 8; ++rank) seating[rank].gpu = gpus[rank];
-  seating[0].environment.emplace_back("TUTTI_TOPOLOGY_FILE", file.path());
-  run_players(seating, [&](Player& player) {
-    const Ensemble ensemble{player};
-    const Topology& topology = *ensemble.context.topology;
-    CHECK(topology.place(player.rank).numa_node == gpus[player.rank] / 4);
+  for (int rank = 0; rank < 8; ++rank) setups[rank].gpu = gpus[rank];
+  setups[0].environment.emplace_back("TUTTI_TOPOLOGY_FILE", file.path());
+  run_test_ranks(setups, [&](TestRank& self) {
+    const TransportStack stack{self};
+    const Topology& topology = *stack.context.topology;
+    CHECK(topology.place(self.rank).numa_node == gpus[self.rank] / 4);
     CHECK(crossings(topology, &Place::package) == 2);
     CHECK(crossings(topology, &Place::pci_switch) == 4);
   });

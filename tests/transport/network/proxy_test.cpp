@@ -2,15 +2,15 @@
 
 #include <atomic>
 
-#include "tests/transport/control/job.hpp"
+#include "tests/transport/control/loopback.hpp"
 
 namespace tutti::test {
 namespace {
 
 /// One end of a link of one lane, worked by hand as a kernel would.
-class HandQueue {
+class ManualQueue {
  public:
-  HandQueue(int peer, bool writes, std::uint32_t name, kit::QueueShape shape)
+  ManualQueue(int peer, bool writes, std::uint32_t name, kit::QueueShape shape)
       : end{peer, writes, name, shape}, lines_(shape.bytes() / sizeof(kit::Line)) {}
 
   [[nodiscard]] std::byte* memory() { return reinterpret_cast<std::byte*>(lines_.data()); }
@@ -34,7 +34,7 @@ class HandQueue {
 };
 
 void with_proxies(const std::function<void(ControlPlane&, const transport::RankContext&)>& body) {
-  with_meshes(2, 2, [&](ControlPlane& control, Failure& failure) {
+  with_control_planes(2, 2, [&](ControlPlane& control, Failure& failure) {
     const Settings settings = loopback_settings();
     const std::vector<transport::Place> places{{.machine = 0, .process = 0}, {.machine = 1, .process = 1}};
     body(control, {&control, &failure, &settings, std::make_shared<transport::Topology>(places, settings)});
@@ -46,8 +46,8 @@ TEST_CASE("a network link flows while another is full, and closing delivers both
   with_proxies([](ControlPlane& control, const transport::RankContext& context) {
     constexpr kit::QueueShape kShape{1, 4, 262144 + kit::kSlotOverhead, 0};
     const bool writes = control.rank() == 0;
-    HandQueue full{1 - control.rank(), writes, 1, kShape};
-    HandQueue flowing{1 - control.rank(), writes, 2, kShape};
+    ManualQueue full{1 - control.rank(), writes, 1, kShape};
+    ManualQueue flowing{1 - control.rank(), writes, 2, kShape};
     transport::Proxy proxy{context};
     proxy.carry(full.end, full.memory());
     proxy.carry(flowing.end, flowing.memory());
@@ -72,14 +72,14 @@ TEST_CASE("a network link flows while another is full, and closing delivers both
 TEST_CASE("a flagged message crosses the network only once all of its lines are written") {
   with_proxies([](ControlPlane& control, const transport::RankContext& context) {
     constexpr std::uint32_t kBytes = 8 * sizeof(kit::Line);
-    HandQueue queue{1 - control.rank(), control.rank() == 0, 1, {1, 2, 1024, 1}};
+    ManualQueue queue{1 - control.rank(), control.rank() == 0, 1, {1, 2, 1024, 1}};
     const auto lines = queue.payload(0, kBytes);
     transport::Proxy proxy{context};
     proxy.carry(queue.end, queue.memory());
     if (queue.end.writes) {
       queue.post(0, kBytes);
       for (const std::size_t index : {7, 6, 5, 4, 0, 1, 2, 3}) {
-        std::this_thread::sleep_for(std::chrono::milliseconds{40});
+        sleep_ms(40);
         lines[index].value = 100 + index;
         std::atomic_ref{lines[index].flag}.store(1);
       }
