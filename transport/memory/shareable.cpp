@@ -9,7 +9,7 @@
 namespace tutti::transport {
 namespace {
 
-constexpr std::size_t kLargestShareable = std::size_t{1} << 46U;  // Half of the 47 bits that x86-64 gives a process.
+constexpr std::size_t kLargestShareable = std::size_t{1} << 46U;  // Half of an x86-64 process's address space.
 
 struct ShareableTable {
   std::mutex mutex;
