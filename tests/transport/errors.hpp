@@ -7,7 +7,8 @@
 
 #include "base/error.hpp"
 
-namespace tutti::test {
+// Keeps the symbols of these helpers apart from those of tests/support, with which they are linked.
+namespace tutti::test::inline transport_support {
 
 /// The error that `action` throws; TUTTI_OK if it throws none.
 [[nodiscard]] inline Error error_of(const std::function<void()>& action) {
@@ -23,4 +24,4 @@ namespace tutti::test {
   return std::string_view{error.what()}.find(text) != std::string_view::npos;
 }
 
-}  // namespace tutti::test
+}  // namespace tutti::test::inline transport_support

@@ -116,7 +116,7 @@ TEST_CASE("ranks wait for a late rank 0, and make several communicators from one
       LaunchedRank first{settings};
       LaunchedRank second{settings};
       CHECK(first.control.identity() != second.control.identity());
-      CHECK(number_in(first.control.all_gather(bytes_of(rank)).back()) == 4);
+      CHECK(decode_number(first.control.all_gather(encode_number(rank)).back()) == 4);
     }
   });
 }
@@ -130,7 +130,7 @@ TEST_CASE("ranks meet over IPv6") {
     settings.machine = std::to_string(rank);
     LaunchedRank launched{settings};
     CHECK(launched.control.address().text() == "::1");
-    CHECK(number_in(launched.control.all_gather(bytes_of(rank)).back()) == 2);
+    CHECK(decode_number(launched.control.all_gather(encode_number(rank)).back()) == 2);
   });
 }
 

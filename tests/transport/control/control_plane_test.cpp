@@ -41,9 +41,9 @@ TEST_CASE("messages keep their order when all ranks call each other at once and 
   constexpr int kMessages = 40;
   for (int round = 0; round < 10; ++round) {
     with_control_planes(kSize, 1 + (round % 3), [](ControlPlane& control, Failure& failure) {
-      for (int i = 0; i < kMessages * kSize; ++i) control.send(i % kSize, Topic::kLinks, bytes_of(i / kSize));
+      for (int i = 0; i < kMessages * kSize; ++i) control.send(i % kSize, Topic::kLinks, encode_number(i / kSize));
       for (int i = 0; i < kMessages * kSize; ++i) {
-        CHECK(number_in(control.receive(i % kSize, Topic::kLinks, Deadline{20000}).body) == i / kSize);
+        CHECK(decode_number(control.receive(i % kSize, Topic::kLinks, Deadline{20000}).body) == i / kSize);
       }
       CHECK(std::string{failure.error().what()} == "");
     });
@@ -68,13 +68,13 @@ TEST_CASE("a large last message outlives its sender, whose leaving is no failure
 TEST_CASE("descriptors arrive with their own messages, also those sent before the handler") {
   with_control_planes(2, 1, [](ControlPlane& control, Failure&) {
     for (int value = 1; value <= 30; ++value) {
-      control.send(1 - control.rank(), Topic::kWindows, bytes_of(value),
+      control.send(1 - control.rank(), Topic::kWindows, encode_number(value),
                    FileDescriptor{value % 3 == 0 ? -1 : ::eventfd(value, EFD_CLOEXEC)});
     }
     (void)control.all_gather({});
     std::atomic<int> handled = 0;
     control.handle(Topic::kWindows, [&](transport::Message message) {
-      const int value = number_in(message.body);
+      const int value = decode_number(message.body);
       eventfd_t held = 0;
       if (message.file) ::eventfd_read(message.file.get(), &held);
       CHECK(static_cast<int>(held) == (value % 3 == 0 ? 0 : value));
@@ -108,9 +108,9 @@ TEST_CASE("what a task throws reaches every rank, and messages flow on") {
     if (control.rank() == 9) control.post([] { tutti::fail(TUTTI_ERROR_DEVICE, "the card fell out"); });
     CHECK(eventually([&] { return failure.raised(); }));
     check_error(failure.error(), TUTTI_ERROR_DEVICE, control.rank() == 9 ? "the card" : "rank 9: the card fell out");
-    control.send((control.rank() + 1) % 11, Topic::kMembership, bytes_of(control.rank()));
+    control.send((control.rank() + 1) % 11, Topic::kMembership, encode_number(control.rank()));
     const int before = (control.rank() + 10) % 11;
-    CHECK(number_in(control.receive(before, Topic::kMembership, Deadline{20000}, true).body) == before);
+    CHECK(decode_number(control.receive(before, Topic::kMembership, Deadline{20000}, true).body) == before);
   });
 }
 

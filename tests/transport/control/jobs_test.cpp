@@ -26,7 +26,7 @@ TEST_CASE("two jobs that derive the same port both run, and stay apart") {
     if (job != rank) sleep_ms(200);  // So each job's first rank finds only the other's.
     Failure failure;
     ControlPlane control{ticket_of_job(std::to_string(job), root, true, rank), loopback_settings(), failure};
-    CHECK(control.all_gather(bytes_of(job)) == std::vector<Bytes>(2, bytes_of(job)));
+    CHECK(control.all_gather(encode_number(job)) == std::vector<Bytes>(2, encode_number(job)));
   });
 }
 

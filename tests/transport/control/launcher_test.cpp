@@ -85,11 +85,11 @@ TEST_CASE("the innermost launcher wins, however launchers nest") {
   }
 }
 
-TEST_CASE("where no ancestor can be read, leftovers lose to a launcher's whole set") {
-  for (const char* leftover : {"RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 ", "RANK=x WORLD_SIZE=y ", "WORLD_SIZE=64 ", "RANK=9 ",
-                               "PMI_SIZE=3 ", "PMIX_RANK=5 ", "RANK=0 WORLD_SIZE=2 "}) {
-    CHECK(chosen_among(leftover + of_mpirun()) == "Open MPI 1/2 127.0.0.1");
-    CHECK(chosen_among(leftover + of_srun()) == "Slurm 5/8 n1");
+TEST_CASE("where no ancestor can be read, stale variables lose to a launcher's whole set") {
+  for (const char* stale : {"RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 ", "RANK=x WORLD_SIZE=y ", "WORLD_SIZE=64 ", "RANK=9 ",
+                            "PMI_SIZE=3 ", "PMIX_RANK=5 ", "RANK=0 WORLD_SIZE=2 "}) {
+    CHECK(chosen_among(stale + of_mpirun()) == "Open MPI 1/2 127.0.0.1");
+    CHECK(chosen_among(stale + of_srun()) == "Slurm 5/8 n1");
   }
   CHECK(chosen_among(of_pod() + of_mpirun()) == "Open MPI 1/2 127.0.0.1");
   CHECK(chosen_among(of_srun() + of_torchrun()) == "torchrun 3/4 127.0.0.1");

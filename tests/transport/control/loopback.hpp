@@ -15,7 +15,7 @@
 #include "transport/control/control_plane.hpp"
 #include "transport/control/socket.hpp"
 
-namespace tutti::test {
+namespace tutti::test::inline transport_support {
 
 using transport::ControlPlane;
 using transport::PeerState;
@@ -71,8 +71,8 @@ inline void check_error(const Error& error, tutti_status_t status, const std::st
   CHECK(mentions(error, words));
 }
 
-inline Bytes bytes_of(int value) { return Writer{}.put(value).take(); }
-inline int number_in(const Bytes& bytes) { return Reader{bytes}.get<int>(); }
+inline Bytes encode_number(int value) { return Writer{}.put(value).take(); }
+inline int decode_number(const Bytes& bytes) { return Reader{bytes}.get<int>(); }
 
 inline std::string free_root(const std::string& host = "127.0.0.1") {
   return transport::local_address(transport::listen_at(transport::HostAndPort{host, 0}.resolve_all().front())).text();
@@ -95,4 +95,4 @@ struct LaunchedRank {
   ControlPlane control;
 };
 
-}  // namespace tutti::test
+}  // namespace tutti::test::inline transport_support

@@ -15,7 +15,7 @@
 #include "core/peer_budget.hpp"
 #include "tests/support/world.hpp"
 
-namespace tutti::test {
+namespace tutti::test::inline transport_support {
 namespace {
 
 constexpr unsigned kProcessSeconds = 120;
@@ -224,7 +224,7 @@ ScratchFile::ScratchFile(std::string_view contents) : file_{memfd_create("scratc
 
 std::string ScratchFile::path() const { return fmt::format("/proc/self/fd/{}", file_.get()); }
 
-}  // namespace tutti::test
+}  // namespace tutti::test::inline transport_support
 
 /// ThreadSanitizer would otherwise hold each of the many processes for a second as it exits.
 extern "C" const char* __tsan_default_options() { return "atexit_sleep_ms=0"; }  // NOLINT(bugprone-reserved-identifier)

@@ -11,7 +11,7 @@
 #include "transport/memory/links.hpp"
 
 /// Runs ranks on the transport alone. Each run gets fresh processes, so that each can have a fake machine of its own.
-namespace tutti::test {
+namespace tutti::test::inline transport_support {
 
 /// Where one rank runs.
 struct RankSetup {
@@ -78,4 +78,4 @@ class ScratchFile {
   FileDescriptor file_;
 };
 
-}  // namespace tutti::test
+}  // namespace tutti::test::inline transport_support

@@ -86,7 +86,7 @@ TEST_CASE("a link that outgrows the GPU memory set aside stays in host memory") 
 }
 
 TEST_CASE("GPU memory that UCX refuses, or keeps no record of, leaves a link in host memory") {
-  if (!fake_driver()) return skip("only the stand-in for UCX can be told to refuse");
+  if (!fake_driver()) return skip("only the fake UCX can be told to refuse");
   for (const char* fault : {"fake_ucx_refuse_gpu_memory", "fake_ucx_keep_no_record"}) {
     run_ranks(gpus_apart(2), [fault](const Rank& rank) {
       void* ucx = dlopen(std::getenv("TUTTI_UCX_LIBRARY"), RTLD_NOW);
