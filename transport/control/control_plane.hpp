@@ -18,16 +18,19 @@
 
 namespace tutti::transport {
 
+class ControlThread;
+struct Contact;
+
 /// What a rank needs to join.
 struct Ticket {
   tutti_id_t id{};
   std::int32_t rank = 0;
   std::int32_t size = 1;
-  bool hosts_rendezvous = false;  ///< This rank opens the meeting point at the id's address.
+  bool hosts_rendezvous = false;  ///< This rank opens the rendezvous server at the id's address.
 };
 
-/// Opens a meeting point in this process. It closes by itself once all ranks have met. It listens at `proven`,
-/// an address that those ranks are known to reach, or else on the best interface.
+/// Opens a rendezvous server in this process: a listener at which ranks find each other. It closes once all have. It
+/// listens at `proven`, an address that those ranks are known to reach, or else on the best interface.
 [[nodiscard]] tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven = {});
 /// Reads the launcher's variables.
 [[nodiscard]] Ticket ticket_from_environment(const Settings& settings);
@@ -42,6 +45,7 @@ struct Message {
   Bytes body;
   FileDescriptor file;
 };
+using MessageHandler = std::function<void(Message)>;
 
 /// What a rank is doing when it gathers.
 struct GatherLabel {
@@ -54,7 +58,7 @@ struct GatherLabel {
 
 enum class PeerState : std::uint8_t { kPresent, kLeft, kLost };
 
-/// A communicator's control plane: bootstrap, messages between any two ranks, and news of failures. One service thread
+/// A communicator's control plane: bootstrap, messages between any two ranks, and news of failures. One control thread
 /// runs all handlers, which must not wait for another rank; what they throw is raised on `failure`.
 ///
 /// The first failure goes to every rank, and a rank that vanishes without leaving is one. A process that exits with
@@ -69,14 +73,14 @@ class ControlPlane {
   /// Leaves: sends what is queued, for a bounded time, and needs no other rank.
   ~ControlPlane();
 
-  [[nodiscard]] std::int32_t rank() const;
-  [[nodiscard]] std::int32_t size() const;
+  [[nodiscard]] std::int32_t rank() const { return rank_; }
+  [[nodiscard]] std::int32_t size() const { return size_; }
   /// The same on all ranks, and different for each communicator.
   [[nodiscard]] std::uint64_t identity() const;
   /// Numbered from 0 in order of lowest rank, alike on all ranks. Ranks of one machine can pass descriptors.
-  [[nodiscard]] std::int32_t machine_of(std::int32_t rank) const;
+  [[nodiscard]] std::int32_t machine_of(std::int32_t rank) const { return machines_.at(rank); }
   /// Likewise, over all machines.
-  [[nodiscard]] std::int32_t process_of(std::int32_t rank) const;
+  [[nodiscard]] std::int32_t process_of(std::int32_t rank) const { return processes_.at(rank); }
   /// The address of this rank's interface towards other machines, without a port.
   [[nodiscard]] Address address() const;
   /// A rank has left only once its last message has been handled.
@@ -85,13 +89,13 @@ class ControlPlane {
   /// Never blocks or throws for the peer's sake. Ordered per peer; `peer` may be this rank.
   void send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file = {});
   /// Messages that came before the handler are delivered to it.
-  void handle(Topic topic, std::function<void(Message)> handler);
+  void handle(Topic topic, MessageHandler handler);
   /// For topics with no handler. Throws if `peer` is gone or time is up; and on a failure, unless told not to.
   [[nodiscard]] Message receive(std::int32_t peer, Topic topic, Deadline deadline, bool despite_failure = false);
-  /// Collective and blocking; one at a time. Throws on a failure, after the timeout, or if the ranks' occasions differ.
+  /// Collective and blocking; one at a time. Throws on a failure, after the timeout, or if the ranks' labels differ.
   [[nodiscard]] std::vector<Bytes> all_gather(Bytes mine, const GatherLabel& label = {});
 
-  /// Runs `task` on the service thread.
+  /// Runs `task` on the control thread.
   void post(std::function<void()> task);
   /// Runs `task` there about every 50 ms.
   void on_tick(std::function<void()> task);
@@ -101,8 +105,20 @@ class ControlPlane {
   void stop_handlers();
 
  private:
-  class Service;
-  std::unique_ptr<Service> service_;
+  void join(const Ticket& ticket, const Settings& settings);
+  bool confirm_machines(std::vector<Contact>& contacts);
+  Bytes gather_and_fetch(const Bytes& mine, const GatherLabel& label);
+  void send_down(Topic topic, const Bytes& body);
+  [[nodiscard]] Deadline deadline_with(std::int64_t slack_ms) const;
+
+  std::int32_t rank_;
+  std::int32_t size_;
+  Failure& failure_;
+  std::int64_t timeout_ms_;
+  std::vector<std::int32_t> children_;
+  std::vector<std::int32_t> machines_;
+  std::vector<std::int32_t> processes_;
+  std::unique_ptr<ControlThread> thread_;
 };
 
 }  // namespace tutti::transport

@@ -7,7 +7,7 @@
 namespace tutti::transport {
 namespace {
 
-/// Holds the largest slot, so that a parcel is one write to the socket and one copy out of UCX.
+/// Holds the largest slot, so that a bulk message is one write to the socket and one copy out of UCX.
 constexpr const char* kTcpSegment = "260K";
 
 ucs_memory_type_t memory_type(bool on_gpu) { return on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST; }
@@ -27,17 +27,17 @@ bool has_record_of(const UcxLibrary& ucx, std::span<const std::byte> gpu_memory)
 
 }  // namespace
 
-UcxContext::Scope::Scope(const UcxContext& context) : log_{context.rank_}, sockets_{context.socket_rules_} {
+UcxContext::Scope::Scope(const UcxContext& context) : caller_{context.caller_} {
   if (context.gpu_ == nullptr) return;
   gpu_context_.emplace(context.gpu_->context());
   relaxed_.emplace();
 }
 
-UcxContext::UcxContext(const Courier::Options& options)
-    : library_{UcxLibrary::load(options.library)}, rank_{options.rank}, gpu_{options.gpu} {
+UcxContext::UcxContext(const NetworkBackend::Options& options)
+    : library_{UcxLibrary::load(options.library)}, gpu_{options.gpu}, caller_{options.rank} {
   // For a peer on loopback, UCX dials the usual address whichever it was given.
-  if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) socket_rules_.only = options.interface;
-  socket_rules_.trusts_routes = !user_sets_ucx("NET_DEVICES");  // Among several devices, UCX must still pair them.
+  if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) caller_.only = options.interface;
+  caller_.trusts_routes = !user_sets_ucx("NET_DEVICES");  // Among several devices, UCX must still pair them.
   const Scope scope{*this};
   ucp_config_t* raw = nullptr;
   check(library_.ucp_config_read(nullptr, nullptr, &raw), "read its settings");
@@ -53,7 +53,7 @@ UcxContext::UcxContext(const Courier::Options& options)
   prefer("NET_DEVICES", rdma ? options.nic + "," + options.interface.name : options.interface.name);
   prefer("TCP_BRIDGE_ENABLE", "y");  // The ranks have met on the interface, whatever its kind.
   prefer("TCP_CONN_NB", "y");        // Otherwise a partition holds connect() for minutes.
-  // The mesh finds dead ranks. UCX's own probes would also take a job that was suspended for a dead one.
+  // The control plane finds dead ranks. UCX's own probes would also take a job that was suspended for a dead one.
   prefer("KEEPALIVE_INTERVAL", "inf");
   // Otherwise UCX opens files whenever an interface gains or loses its last endpoint, and aborts if it cannot.
   if (!rdma) prefer("ADAPTIVE_PROGRESS", "n");
@@ -64,10 +64,11 @@ UcxContext::UcxContext(const Courier::Options& options)
   // For its own staging buffers UCX frees GPU or pinned memory, which waits for the kernel that waits for UCX.
   if (gpu_ != nullptr) prefer("RNDV_FRAG_MEM_TYPES", "");
   if (!rdma) prefer("ZCOPY_THRESH", "16K");
-  // Credit has already made room for a parcel, and a rendezvous over TCP costs more than the copy that it saves.
-  sends_eagerly_ = !rdma && !user_sets_ucx("RNDV_THRESH");
+  // Credit has already made room for a bulk message, and UCX's RNDV handshake over TCP costs more than the copy that it
+  // saves.
+  avoids_rndv_ = !rdma && !user_sets_ucx("RNDV_THRESH");
 
-  // Newer releases let a peer's card read enrolled memory only if the context has the RMA feature.
+  // Newer releases let a peer's card read registered memory only if the context has the RMA feature.
   const std::uint64_t features = rdma ? UCP_FEATURE_AM | UCP_FEATURE_RMA : UCP_FEATURE_AM;
   const ucp_params_t parameters{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
   const auto keeper = keep_flags_if(gpu_ != nullptr);
@@ -82,20 +83,20 @@ UcxContext::UcxContext(const Courier::Options& options)
 
 UcxContext::~UcxContext() {
   const Scope scope{*this};
-  while (!enrolments_.empty()) deregister_memory(*enrolments_.begin());
+  while (!registrations_.empty()) deregister_memory(*registrations_.begin());
   context_.reset();
 }
 
-std::uint32_t UcxContext::parcel_flags(const Cargo& cargo) const {
-  if (cargo.on_gpu) return UCP_AM_SEND_FLAG_RNDV;  // An eager message arrives in host memory.
-  return sends_eagerly_ ? UCP_AM_SEND_FLAG_EAGER : 0;
+std::uint32_t UcxContext::bulk_flags(const NetworkBuffer& buffer) const {
+  if (buffer.on_gpu) return UCP_AM_SEND_FLAG_RNDV;  // UCX's eager protocol delivers to host memory.
+  return avoids_rndv_ ? UCP_AM_SEND_FLAG_EAGER : 0;
 }
 
-ucp_request_param_t UcxContext::parameters_for(const Cargo& cargo) {
+ucp_request_param_t UcxContext::parameters_for(const NetworkBuffer& buffer) {
   ucp_request_param_t parameters{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-                                 .memory_type = memory_type(cargo.on_gpu),
-                                 .memh = reinterpret_cast<ucp_mem_h>(cargo.registration)};
-  if (cargo.registration != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+                                 .memory_type = memory_type(buffer.on_gpu),
+                                 .memh = reinterpret_cast<ucp_mem_h>(buffer.registration)};
+  if (buffer.registration != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
   return parameters;
 }
 
@@ -111,23 +112,23 @@ std::optional<MemoryRegistration> UcxContext::register_memory(std::span<std::byt
   const ucs_status_t status = library_.ucp_mem_map(context_.get(), &parameters, &handle);
   if (on_gpu && !has_record_of(library_, memory)) {
     if (status == UCS_OK) library_.ucp_mem_unmap(context_.get(), handle);
-    log(TUTTI_LOG_WARN, rank_,
+    log(TUTTI_LOG_WARN, caller_.rank,
         "UCX keeps no record of GPU memory, so network links go through host memory; unset UCX_MEMTYPE_CACHE, and "
         "check that UCX's libucm_cuda finds the CUDA runtime");
     return std::nullopt;
   }
   if (status != UCS_OK) {
-    log(on_gpu ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, rank_,
+    log(on_gpu ? TUTTI_LOG_WARN : TUTTI_LOG_INFO, caller_.rank,
         "UCX could not register {} bytes of {} memory ({}), so they go through host queues", memory.size(),
         on_gpu ? "GPU" : "host", describe(status));
     return std::nullopt;
   }
-  return *enrolments_.insert(reinterpret_cast<MemoryRegistration>(handle));
+  return *registrations_.insert(reinterpret_cast<MemoryRegistration>(handle));
 }
 
 void UcxContext::deregister_memory(MemoryRegistration registration) {
   const Scope scope{*this};
-  if (enrolments_.extract(registration))
+  if (registrations_.extract(registration))
     library_.ucp_mem_unmap(context_.get(), reinterpret_cast<ucp_mem_h>(registration));
 }
 
@@ -138,7 +139,7 @@ void UcxContext::check(ucs_status_t status, const char* action) const {
 }
 
 std::string UcxContext::describe(ucs_status_t status) const {
-  const std::string detail = UcxLogScope::last_error();
+  const std::string detail = take_last_ucx_error();
   return fmt::format("{}{}{}", library_.ucs_status_string(status), detail.empty() ? "" : ": ", detail);
 }
 

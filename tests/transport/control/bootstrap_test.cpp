@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "tests/transport/control/job.hpp"
 #include "tests/support/skip.hpp"
+#include "tests/transport/control/loopback.hpp"
 #include "transport/control/wire.hpp"
 
 namespace tutti::test {
@@ -27,9 +27,9 @@ FileDescriptor client_that_says(const transport::Address& address, const std::st
   return socket;
 }
 
-TEST_CASE("short, junk and silent clients on the meeting point do not hold up creation") {
+TEST_CASE("short, junk and silent clients on the rendezvous server do not hold up creation") {
   const tutti_id_t id = transport::open_rendezvous(loopback_settings());
-  const transport::Address address = transport::Invitation::decode(id).address;
+  const transport::Address address = transport::RendezvousInfo::decode(id).address;
   std::vector<FileDescriptor> clients;
   for (int i = 0; i < 50; ++i) {
     for (const std::string& text : {std::string{}, std::string{"hi"}, std::string(4000, '\xff')}) {
@@ -73,18 +73,18 @@ TEST_CASE("raising the failure cancels a creation that would wait for ever") {
   const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   Failure failure;
   const std::jthread canceller{[&] {
-    std::this_thread::sleep_for(std::chrono::milliseconds{50});
+    sleep_ms(50);
     failure.raise({TUTTI_ERROR_ABORTED, "stop"});
   }};
-  check_error(error_of([&] { const ControlPlane control{{id, 0, 2}, loopback_settings(-1), failure}; }), TUTTI_ERROR_ABORTED,
-              "stop");
+  check_error(error_of([&] { const ControlPlane control{{id, 0, 2}, loopback_settings(-1), failure}; }),
+              TUTTI_ERROR_ABORTED, "stop");
 }
 
 TEST_CASE("a wrong address is named") {
   const std::string root = free_root();
   check_error(launch_error(launched_settings(root, 1, 2, 200)), TUTTI_ERROR_TIMEOUT,
               "rank 0 did not answer at " + root);
-  const FileDescriptor squatter = transport::listen_at(transport::HostAndPort::parse(root).resolve());
+  const FileDescriptor other_program = transport::listen_at(transport::HostAndPort::parse(root).resolve_all().front());
   check_error(launch_error(launched_settings(root, 1, 2, 200)), TUTTI_ERROR_TIMEOUT, root);
   check_error(launch_error(launched_settings(root, 0, 2)), TUTTI_ERROR_SYSTEM, "has the port");
   check_error(launch_error(launched_settings("127.0.0.1", 0, 2)), TUTTI_ERROR_INVALID_ARGUMENT, "host:port");
@@ -100,7 +100,7 @@ TEST_CASE("a wrong token is refused and does the job no harm") {
   });
 }
 
-TEST_CASE("a meeting point off loopback needs a token") {
+TEST_CASE("a rendezvous server off loopback needs a token") {
   Settings settings = launched_settings("192.0.2.1:29400", 1, 2);
   settings.token.clear();
   check_error(error_of([&] { (void)transport::ticket_from_environment(settings); }), TUTTI_ERROR_INVALID_ARGUMENT,
@@ -110,13 +110,13 @@ TEST_CASE("a meeting point off loopback needs a token") {
 TEST_CASE("ranks wait for a late rank 0, and make several communicators from one environment") {
   const std::string root = free_root();
   on_threads(5, [&](int rank) {
-    if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds{150});
+    if (rank == 0) sleep_ms(150);
     const Settings settings = launched_settings(root, rank, 5);
     for (int round = 0; round < 5; ++round) {
       LaunchedRank first{settings};
       LaunchedRank second{settings};
       CHECK(first.control.identity() != second.control.identity());
-      CHECK(number_in(first.control.all_gather(bytes_of(rank)).back()) == 4);
+      CHECK(decode_number(first.control.all_gather(encode_number(rank)).back()) == 4);
     }
   });
 }
@@ -126,15 +126,15 @@ TEST_CASE("ranks meet over IPv6") {
   if (error_of([&] { root = free_root("::1"); }).status() != TUTTI_OK) return skip("this machine has no IPv6 loopback");
   on_threads(3, [&](int rank) {
     Settings settings = launched_settings(root, rank, 3);
-    settings.interface.clear();  // So the ranks listen where they reached the meeting point from.
+    settings.interface.clear();  // So the ranks listen where they reached the rendezvous server from.
     settings.machine = std::to_string(rank);
     LaunchedRank launched{settings};
     CHECK(launched.control.address().text() == "::1");
-    CHECK(number_in(launched.control.all_gather(bytes_of(rank)).back()) == 2);
+    CHECK(decode_number(launched.control.all_gather(encode_number(rank)).back()) == 2);
   });
 }
 
-TEST_CASE("a job tells who is missing at the meeting point, and later gives each rank's report") {
+TEST_CASE("a job tells who is missing at the rendezvous server, and later gives each rank's report") {
   const std::string root = free_root();
   const std::string token = launched_settings(root, 0, 3).token;
   std::latch reporting{3};

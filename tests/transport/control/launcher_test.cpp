@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/text.hpp"
-#include "tests/transport/control/job.hpp"
+#include "tests/transport/control/loopback.hpp"
 
 namespace tutti::test {
 namespace {
@@ -85,11 +85,11 @@ TEST_CASE("the innermost launcher wins, however launchers nest") {
   }
 }
 
-TEST_CASE("where no ancestor can be read, leftovers lose to a launcher's whole set") {
-  for (const char* leftover : {"RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 ", "RANK=x WORLD_SIZE=y ", "WORLD_SIZE=64 ", "RANK=9 ",
-                               "PMI_SIZE=3 ", "PMIX_RANK=5 ", "RANK=0 WORLD_SIZE=2 "}) {
-    CHECK(chosen_among(leftover + of_mpirun()) == "Open MPI 1/2 127.0.0.1");
-    CHECK(chosen_among(leftover + of_srun()) == "Slurm 5/8 n1");
+TEST_CASE("where no ancestor can be read, stale variables lose to a launcher's whole set") {
+  for (const char* stale : {"RANK=0 WORLD_SIZE=1 LOCAL_RANK=0 ", "RANK=x WORLD_SIZE=y ", "WORLD_SIZE=64 ", "RANK=9 ",
+                            "PMI_SIZE=3 ", "PMIX_RANK=5 ", "RANK=0 WORLD_SIZE=2 "}) {
+    CHECK(chosen_among(stale + of_mpirun()) == "Open MPI 1/2 127.0.0.1");
+    CHECK(chosen_among(stale + of_srun()) == "Slurm 5/8 n1");
   }
   CHECK(chosen_among(of_pod() + of_mpirun()) == "Open MPI 1/2 127.0.0.1");
   CHECK(chosen_among(of_srun() + of_torchrun()) == "torchrun 3/4 127.0.0.1");
@@ -155,7 +155,7 @@ TEST_CASE("a launcher that names no host needs TUTTI_ROOT, and bad numbers are r
 }
 
 TEST_CASE("a real interface wins over bridges that are listed first, unless TUTTI_INTERFACE says otherwise") {
-  const auto at = [](const char* host) { return transport::HostAndPort{host, 0}.resolve(); };
+  const auto at = [](const char* host) { return transport::HostAndPort{host, 0}.resolve_all().front(); };
   const std::vector<transport::Interface> interfaces{{"lo", at("127.0.0.1")},     {"docker0", at("192.0.2.1")},
                                                      {"veth3f", at("192.0.2.2")}, {"eno1", at("2001:db8::1")},
                                                      {"eno1", at("192.0.2.3")},   {"eno2", at("192.0.2.4")}};

@@ -3,8 +3,8 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "tests/transport/network/traffic.hpp"
 #include "tests/support/exchange.hpp"
+#include "tests/transport/network/traffic.hpp"
 
 using namespace tutti::test;
 
@@ -86,7 +86,7 @@ TEST_CASE("a link that outgrows the GPU memory set aside stays in host memory") 
 }
 
 TEST_CASE("GPU memory that UCX refuses, or keeps no record of, leaves a link in host memory") {
-  if (!fake_driver()) return skip("only the stand-in for UCX can be told to refuse");
+  if (!fake_driver()) return skip("only the fake UCX can be told to refuse");
   for (const char* fault : {"fake_ucx_refuse_gpu_memory", "fake_ucx_keep_no_record"}) {
     run_ranks(gpus_apart(2), [fault](const Rank& rank) {
       void* ucx = dlopen(std::getenv("TUTTI_UCX_LIBRARY"), RTLD_NOW);
@@ -116,9 +116,8 @@ TEST_CASE("over TCP, payloads go through host memory unless GPU memory is demand
 TEST_CASE("over RDMA, payloads stay in GPU memory if the GPU orders the card's writes" *
           doctest::test_suite("gpu-direct-rdma")) {
   run_ranks(gpus_apart(2), [](const Rank& rank) {
-    constexpr int kWritesOrdering = 118;
     int ordering = 0;
-    expect_cuda(cuda().device_get_attribute(&ordering, kWritesOrdering, current_gpu()));
+    expect_cuda(cuda().device_get_attribute(&ordering, tutti::device::kRdmaWritesOrdering, current_gpu()));
     expect_direct(traffic_of_a_long_call(rank, {}), ordering != 0);
     if (ordering == 0) expect_refusal(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}, {"TUTTI_GPU_DIRECT", "RDMA"});
   });

@@ -1,5 +1,5 @@
 /// @file
-/// Small jobs of meshes, on loopback.
+/// Runs the control planes of a few ranks on threads, over loopback.
 #pragma once
 
 #include <doctest/doctest.h>
@@ -10,10 +10,12 @@
 #include <thread>
 #include <vector>
 
+#include "tests/support/world.hpp"
+#include "tests/transport/errors.hpp"
 #include "transport/control/control_plane.hpp"
 #include "transport/control/socket.hpp"
 
-namespace tutti::test {
+namespace tutti::test::inline transport_support {
 
 using transport::ControlPlane;
 using transport::PeerState;
@@ -42,8 +44,8 @@ inline void on_threads(int count, const std::function<void(int)>& body) {
 }
 
 /// Rank r is on pretend machine r % machines.
-inline void with_meshes(int size, int machines, const std::function<void(ControlPlane&, Failure&)>& body,
-                        std::int64_t timeout_ms = 20000) {
+inline void with_control_planes(int size, int machines, const std::function<void(ControlPlane&, Failure&)>& body,
+                                std::int64_t timeout_ms = 20000) {
   const tutti_id_t id = transport::open_rendezvous(loopback_settings());
   on_threads(size, [&](int rank) {
     Settings settings = loopback_settings(timeout_ms);
@@ -55,19 +57,10 @@ inline void with_meshes(int size, int machines, const std::function<void(Control
 }
 
 inline bool eventually(const std::function<bool()>& condition) {
-  for (const Deadline deadline{15000}; !deadline.passed(); std::this_thread::sleep_for(std::chrono::milliseconds{2})) {
+  for (const Deadline deadline{15000}; !deadline.passed(); sleep_ms(2)) {
     if (condition()) return true;
   }
   return false;
-}
-
-inline Error error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error;
-  }
-  return {TUTTI_OK, "no error"};
 }
 
 inline void check_error(const Error& error, tutti_status_t status, const std::string& words) {
@@ -75,14 +68,14 @@ inline void check_error(const Error& error, tutti_status_t status, const std::st
   CAPTURE(text);
   CAPTURE(words);
   CHECK(error.status() == status);
-  CHECK(text.find(words) != std::string::npos);
+  CHECK(mentions(error, words));
 }
 
-inline Bytes bytes_of(int value) { return Writer{}.put(value).take(); }
-inline int number_in(const Bytes& bytes) { return Reader{bytes}.get<int>(); }
+inline Bytes encode_number(int value) { return Writer{}.put(value).take(); }
+inline int decode_number(const Bytes& bytes) { return Reader{bytes}.get<int>(); }
 
 inline std::string free_root(const std::string& host = "127.0.0.1") {
-  return transport::local_address(transport::listen_at(transport::HostAndPort{host, 0}.resolve())).text();
+  return transport::local_address(transport::listen_at(transport::HostAndPort{host, 0}.resolve_all().front())).text();
 }
 
 inline Settings launched_settings(const std::string& root, int rank, int size, std::int64_t timeout_ms = 20000) {
@@ -102,4 +95,4 @@ struct LaunchedRank {
   ControlPlane control;
 };
 
-}  // namespace tutti::test
+}  // namespace tutti::test::inline transport_support
