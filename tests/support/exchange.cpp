@@ -7,6 +7,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "tests/support/paths.hpp"
+
 namespace tutti::test {
 
 Exchange::Exchange(const Transfers& transfers, int rank, std::uint64_t seed, Buffer& send, Buffer& recv)

@@ -10,5 +10,9 @@ harness = static_library('harness', 'buffer.cpp', 'call.cpp', 'checker.cpp', 'co
                          'world.cpp', cpp_args: doctest_args, dependencies: [doctest, internal])
 harness_dep = declare_dependency(link_with: harness, dependencies: [doctest_main_dep, internal, tutti_dep])
 
+# Machines and modules that exist only as descriptions, for tests that run no ranks.
+models = static_library('models', 'described.cpp', 'scripted.cpp', dependencies: [tutti_dep, doctest_main_dep, fmt])
+models_dep = declare_dependency(link_with: models, dependencies: [tutti_dep, doctest_main_dep, fmt])
+
 # The bodies of tests only call the harness, and compile far sooner this way.
 suite_options = ['optimization=0']

@@ -3,7 +3,6 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -149,13 +148,6 @@ void run_world(Job job) {
     run_in_threads(job);
   }
   report(world);
-}
-
-std::string executable_folder() {
-  std::array<char, 4096> path{};
-  if (readlink("/proc/self/exe", path.data(), path.size() - 1) <= 0) fail("cannot read /proc/self/exe");
-  const std::string file = path.data();
-  return file.substr(0, file.rfind('/'));
 }
 
 std::int64_t now_ms() {

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "tests/support/expect.hpp"
+#include "tests/support/paths.hpp"
 #include "tests/support/skip.hpp"
 
 /// Runs one test body on several ranks. The environment chooses the default world:
@@ -73,8 +74,6 @@ void run_ranks(const World& world, const Body& body) {
   if constexpr (!std::is_empty_v<Body>) std::memcpy(job.closure.data(), &body, sizeof body);
   run_world(job);
 }
-
-[[nodiscard]] std::string executable_folder();
 
 /// A clock that all processes share.
 [[nodiscard]] std::int64_t now_ms();

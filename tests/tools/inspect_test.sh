@@ -11,7 +11,7 @@ TUTTI_MODULE_PATH=$scratch/$steering:$scratch expect "info warns of useless modu
   "MODULE_PATH +$scratch/$shown.*Warnings.*/$shown was refused.*warning: .*holds no file" info
 [[ $(<"$scratch/output") != *[$'\e\a']* ]]
 verdict "info prints no control character" $?
-sed 's/channels=1"/channels=1 "/' "$(dirname "$0")/../select/tuning-0.1.json" >"$scratch/tuning.json"
+sed 's/channels=1"/channels=1 "/' "$(dirname "$0")/../core/select/tuning-0.1.json" >"$scratch/tuning.json"
 TUTTI_TUNING_FILE=$scratch/tuning.json expect "info warns of a tuning table that fits no job" 0 "warning: .*fits no job" info
 TUTTI_TUNING_FILE=$scratch/tuning.json expect "explain warns that no tuning table fits" 0 "warning: no tuning table" \
   explain -n 2 --home host

@@ -1,0 +1,77 @@
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <set>
+
+#include "tests/support/checker.hpp"
+#include "tests/support/paths.hpp"
+
+using namespace tutti::test;
+
+namespace {
+
+constexpr std::array<std::string_view, 5> kBundled{"alltoallv", "direct", "hierarchical", "ring", "tree"};
+
+std::string module_of(const std::string& variant) { return variant.substr(0, variant.find('/')); }
+
+void expect_own_kernels(Checker& checker, const Comm& comm, Call call, std::set<std::string>& modules) {
+  for (const std::string& variant : checker.variants(call)) {
+    call.algorithm = variant;
+    checker.check(call);
+    expect_words(comm.last_call().kernel, {fmt::format("tutti_{}_", module_of(variant))});
+    modules.insert(module_of(variant));
+  }
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("modules");
+
+TEST_CASE("each module's own kernel is the one launched for the hot cases") {
+  if (!gpu_by_default()) return skip("kernels need TEST_HOME=gpu");
+  std::size_t modules_expected = kBundled.size() - 1;
+  for (const int machines : {1, 2}) {  // The hierarchical module needs islands.
+    run_ranks({.ranks = 4, .machines = machines}, [modules_expected](const Rank& rank) {
+      const Comm comm{rank};
+      Checker checker{rank, comm, 1 << 16, Memory::kDeviceWindow};
+      std::set<std::string> modules;
+      for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
+        expect_own_kernels(checker, comm, {.count = 1000, .dtype = dtype}, modules);
+      }
+      expect_own_kernels(checker, comm, {.collective = Collective::kAllGather, .count = 1000}, modules);
+      expect_own_kernels(checker, comm, {.collective = Collective::kAllToAllV, .count = 1000}, modules);
+      expect(modules.size() == modules_expected, "every module to have run");
+      checker.check({.count = 1000, .dtype = TUTTI_I16});
+      expect_words(comm.last_call().kernel, {"tutti_generic"});
+    });
+    modules_expected = kBundled.size();
+  }
+}
+
+TEST_CASE("leaving out a module's file removes its variants and nothing else") {
+  run_ranks({3}, [](const Rank& rank) {
+    const Call call{.count = 1000};
+    const Comm complete{rank};
+    const std::vector<std::string> all = Checker{rank, complete, 4096}.variants(call);
+    for (const std::string_view missing : {"direct", "ring", "tree"}) {
+      tutti_registry_t* registry = nullptr;
+      expect_ok(tutti_registry_create(TUTTI_REGISTRY_EMPTY, &registry));
+      for (const std::string_view name : kBundled) {
+        const std::string path = fmt::format("{}/algos/{}.so", build_folder(), name);
+        if (name != missing) expect_ok(tutti_registry_add_path(registry, path.c_str()));
+      }
+      const Comm comm{rank, {.registry = registry}};
+      expect_ok(tutti_registry_destroy(registry));
+      Checker checker{rank, comm, 4096};
+      std::vector<std::string> rest = all;
+      expect(std::erase_if(rest, [&](const std::string& name) { return module_of(name) == missing; }) > 0,
+             "variants to go");
+      expect(checker.variants(call) == rest, "the other modules' variants");
+      checker.check(call);
+      const Trial named = checker.prepare({.count = 1000, .algorithm = std::string{missing}});
+      expect_error(checker.run(named, Mode::kBlocking), TUTTI_ERROR_INVALID_ARGUMENT, {missing});
+    }
+  });
+}
+
+TEST_SUITE_END();

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "tests/support/described.hpp"
+
+namespace tutti::test {
+
+/// What the plans of all ranks really do, counted in messages.
+struct Traffic {
+  using ByClass = std::array<int, TUTTI_LINK_CLASS_SLOTS>;
+
+  struct Link {
+    int from;
+    int to;
+    int messages;
+  };
+
+  Traffic(const Described& machine, const tutti_call_facts_t& call, const char* algorithm);
+
+  std::vector<Link> links;
+  /// What each rank sends, and what each receives.
+  std::vector<ByClass> loads;
+  int most_incoming_links = 0;
+  /// Links on the longest path that data takes.
+  int hops = 0;
+};
+
+}  // namespace tutti::test

@@ -1,0 +1,16 @@
+test_collectives = executable('test_collectives', 'all_reduce.cpp', 'caches.cpp', 'communicators.cpp', 'groups.cpp',
+                              'matrices.cpp', 'property.cpp', '../algos/modules.cpp', '../bindings/c/arguments.cpp',
+                              '../exec/arithmetic.cpp', '../exec/progress/requests.cpp',
+                              dependencies: harness_dep, override_options: suite_options)
+
+test('collectives on host threads', test_collectives, depends: bundled_modules, timeout: 600)
+test('collectives on host processes', test_collectives, depends: bundled_modules, timeout: 600,
+     env: ['TEST_LAUNCH=processes'], args: ['--test-suite=smoke,property,groups,communicators'])
+
+if get_option('b_sanitize') == 'none'
+  test('allocations', executable('test_allocations', 'allocations.cpp', dependencies: harness_dep),
+       depends: bundled_modules)
+endif
+
+test('collectives on a fake GPU', test_collectives, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
+     args: ['--test-suite=smoke,groups,requests,communicators,rounds' + (nvcc.found() ? ',modules' : '')])

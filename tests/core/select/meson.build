@@ -1,0 +1,16 @@
+test_select = executable('test_select', 'first_run_test.cpp', 'registry_test.cpp', 'selection_test.cpp',
+                         'tuning_test.cpp', '../../exec/plan/verifier_test.cpp',
+                         cpp_args: '-DTUNING_OF_0_1="@0@"'.format(meson.current_source_dir() / 'tuning-0.1.json'),
+                         dependencies: [models_dep, dl])
+test('select', test_select, depends: bundled_modules, suite: 'threadless', timeout: 120)
+
+parts_sources = ['sample_topology_test.cpp', 'unchecked_rank_test.cpp']
+# A sanitizer has an operator new of its own.
+if get_option('b_sanitize') == 'none'
+  parts_sources += 'short_of_memory_test.cpp'
+endif
+test_select_parts = executable('test_select_parts', parts_sources, dependencies: [layers_dep, doctest_main_dep])
+test('select parts', test_select_parts, depends: bundled_modules, suite: 'threadless', timeout: 120)
+
+check_cost = executable('check_cost', 'check_cost.cpp', dependencies: layers_dep)
+benchmark('plan check', check_cost, depends: bundled_modules, timeout: 0)

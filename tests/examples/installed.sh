@@ -1,0 +1,80 @@
+#!/bin/bash
+# Installs the build to a fresh prefix, and works with it as a module's author would.
+# usage: installed.sh BUILD PREFIX LIBDIR [NVCC]
+source "$(dirname "$0")/../package/checks.sh"
+build=$1 nvcc=${4:-}
+libdir=$work/root$2/$3
+modules=$libdir/tutti/modules
+export PATH=$work/root$2/bin:$PATH${nvcc:+:$(dirname "$(realpath "$nvcc")")}
+export PKG_CONFIG_PATH=$libdir/pkgconfig LD_LIBRARY_PATH=$libdir TUTTI_INTERFACE=lo
+cd "$work" || exit
+
+builds_examples() {
+  meson install -C "$build" --no-rebuild --quiet --destdir "$work/root"
+  cp -r "$root/examples" .
+  make -f examples/Makefile NVCC="$nvcc"
+}
+
+stand_alone() {
+  for module in "$modules"/*.so; do
+    [ "$(nm -D --defined-only --format=just-symbols "$module")" = tutti_module_entry ]
+  done
+  for module in "$modules"/*.so ./*.so; do
+    readelf --dynamic --dyn-syms --wide "$module" > needs
+    [ "$(grep -cE 'NEEDED.*tutti|UND tutti' needs)" = 0 ]
+  done
+}
+
+examples_conform() {
+  tutti verify ./halving_doubling.so ./int8_all_reduce.so
+  tutti verify ./fused_rmsnorm.so --param hidden=8
+}
+
+# Prints the fenced blocks of one language.
+blocks() {
+  awk -v fence="\`\`\`$1" '$0 == fence {on = 1; next} /^```/ {on = 0} on' "$root/docs/writing-a-module.md"
+}
+
+guide_works() {
+  blocks c > star.c
+  blocks sh | grep -v -e ^nvcc -e ^bin2c | sh -ex
+  TUTTI_MODULE_PATH=$work/star.so TUTTI_ALGORITHM=star tutti run -n 3 ./sum | grep "by star/bulk"
+}
+
+guide_kernels_compile() {
+  blocks cuda > star.cu
+  blocks sh | grep -e ^nvcc -e ^bin2c | sh -ex
+  grep -q star_image star_image.c
+}
+
+algorithms() {
+  tutti info --json | python3 -c '
+import json, sys
+for module in json.load(sys.stdin)["modules"]:
+    for variant in module["variants"]:
+        print(module["name"], variant["name"], variant["collective"])'
+}
+
+removal_is_local() {
+  algorithms > all
+  for name in alltoallv direct hierarchical ring tree; do
+    grep -q "^$name " all
+    mv "$modules/$name.so" removed
+    algorithms | diff - <(grep -v "^$name " all)
+    tutti run -n 2 ./sum
+    mv removed "$modules/$name.so"
+  done
+}
+
+check "the examples build outside the tree with only pkg-config" builds_examples
+check "modules export one function and link nothing of Tutti" stand_alone
+check "the examples built outside the tree pass their tests" env TEST_EXAMPLES="$work" TEST_EFFORT=light \
+  "$build/tests/examples/test_examples"
+check "tutti verify accepts the example modules" examples_conform
+check "the guide's module builds, verifies and runs" guide_works
+if [ -n "$nvcc" ]; then
+  check "the guide's kernels compile" guide_kernels_compile
+else
+  echo "SKIPPED: the guide's kernels compile: this build has no nvcc"
+fi
+check "removing a module's file removes its algorithms and nothing else" removal_is_local
