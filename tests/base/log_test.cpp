@@ -1,7 +1,6 @@
 #include "base/log.hpp"
 
 #include <doctest/doctest.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -9,6 +8,9 @@
 #include <fstream>
 #include <latch>
 #include <thread>
+
+#include "tests/support/process.hpp"
+#include "tests/support/scratch_folder.hpp"
 
 namespace tutti {
 namespace {
@@ -35,20 +37,6 @@ std::vector<std::string> lines_during(void (*action)()) {
   action();
   set_log_callback(TUTTI_LOG_OFF, nullptr, nullptr);
   return heard;
-}
-
-/// The child's exit code, or -1 if it hangs.
-int exit_code_of_child(void (*body)()) {
-  std::fflush(nullptr);
-  const pid_t child = ::fork();
-  if (child == 0) {
-    ::alarm(20);
-    body();
-    std::_Exit(1);
-  }
-  int status = 0;
-  ::waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
 TEST_CASE("a user's text cannot add a line to the log") {
@@ -79,7 +67,7 @@ TEST_CASE("a child that was forked while another thread was in the callback can 
   {
     const std::jthread logger{[] { log(TUTTI_LOG_WARN, 0, "in the parent"); }};
     entered.wait();
-    CHECK(exit_code_of_child([] { log(TUTTI_LOG_WARN, 1, "in the child"); }) == 7);
+    CHECK(test::exit_code_of_child([] { log(TUTTI_LOG_WARN, 1, "in the child"); }) == 7);
     forked.count_down();
   }
   set_log_callback(TUTTI_LOG_OFF, nullptr, nullptr);
@@ -95,12 +83,12 @@ TEST_CASE("an exit handler can log, even if the callback called exit") {
     set_log_callback(TUTTI_LOG_ERROR, [](void*, std::int32_t, std::int32_t, const char*) { std::exit(2); }, nullptr);
     log(TUTTI_LOG_ERROR, 0, "fatal");
   };
-  CHECK(exit_code_of_child(exit_in_callback) == 7);
+  CHECK(test::exit_code_of_child(exit_in_callback) == 7);
 }
 
 TEST_CASE("each rank gets a log file of its own") {
-  std::string folder = "/tmp/tutti-log-XXXXXX";
-  REQUIRE(::mkdtemp(folder.data()) != nullptr);
+  const test::ScratchFolder scratch;
+  const std::string& folder = scratch.path();
   Settings settings;
   settings.log = TUTTI_LOG_INFO;
   settings.log_file = folder + "/%p.%r";

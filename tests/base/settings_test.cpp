@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "tests/support/process.hpp"
 
 namespace tutti {
 namespace {
@@ -48,16 +49,10 @@ TEST_CASE("a misspelt name or a bad value is refused by name") {
   refused("TUTTI_LOG", nullptr, "null");
 }
 
-// NOLINTBEGIN(concurrency-mt-unsafe): no other thread runs.
 Settings loaded_with(const std::string& name) {
-  struct Unset {
-    const std::string& name;
-    ~Unset() { ::unsetenv(name.c_str()); }
-  } const unset{name};
-  ::setenv(name.c_str(), "tcp://192.0.2.1:80", 1);
+  const test::ScopedVariable variable{name.c_str(), "tcp://192.0.2.1:80"};
   return Settings::load();
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 TEST_CASE("a near miss in the environment is refused") {
   for (const auto& [name, meant] : std::vector<std::pair<std::string, std::string>>{{"ALGORITM", "ALGORITHM"},
@@ -94,13 +89,10 @@ TEST_CASE("other programs' variables are ignored in the environment, and refused
 }
 
 TEST_CASE("overrides win over the environment, and an empty one restores the default") {
-  // NOLINTBEGIN(concurrency-mt-unsafe): this program has one thread.
-  ::setenv("TUTTI_PEER_SLOTS", "3", 1);
+  const test::ScopedVariable slots{"TUTTI_PEER_SLOTS", "3"};
   CHECK(Settings::load().peer_slots == 3);
   CHECK(Settings::load(std::vector<tutti_param_t>{{"TUTTI_PEER_SLOTS", "5"}}).peer_slots == 5);
   CHECK(Settings::load(std::vector<tutti_param_t>{{"TUTTI_PEER_SLOTS", ""}}).peer_slots == 8);
-  ::unsetenv("TUTTI_PEER_SLOTS");
-  // NOLINTEND(concurrency-mt-unsafe)
 }
 
 TEST_CASE("every shown value reads back as itself, and the token is not shown") {

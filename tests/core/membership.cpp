@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <string_view>
 #include <thread>
 
 #include "tests/support/failure_checks.hpp"
+#include "tests/support/log_lines.hpp"
 
 using namespace tutti::test;
 
@@ -40,19 +42,12 @@ void expect_working_shrink(const Rank& rank, const Comm& comm, const std::vector
   Checker{rank, child, 4096}.check({.count = 100});
 }
 
-/// While it lives, a rank of this process that leads a split or a shrink is slow to hand out the child's id.
-class SlowLeader {
- public:
-  SlowLeader() {
-    const auto dawdle = [](void* /*context*/, std::int32_t /*level*/, std::int32_t /*rank*/, const char* text) {
-      if (std::string_view{text}.starts_with("meeting point at")) sleep_ms(600);
-    };
-    expect_ok(tutti_log_set_callback(TUTTI_LOG_INFO, dawdle, nullptr));
-  }
-  SlowLeader(const SlowLeader&) = delete;
-  SlowLeader& operator=(const SlowLeader&) = delete;
-  ~SlowLeader() { tutti_log_set_callback(TUTTI_LOG_OFF, nullptr, nullptr); }
-};
+/// While the result lives, a rank of this process that leads a split or a shrink is slow to hand out the child's id.
+LogListener slow_down_leader() {
+  return {TUTTI_LOG_INFO, [](std::int32_t /*level*/, std::string_view text) {
+            if (text.starts_with("meeting point at")) sleep_ms(600);
+          }};
+}
 
 }  // namespace
 
@@ -110,7 +105,7 @@ TEST_CASE("a rank that is through with a split may call or abort the parent befo
   for (const bool aborts : {false, true}) {
     run_ranks({.ranks = 3, .processes = true}, [aborts](const Rank& rank) {
       const Comm comm{rank};
-      const SlowLeader slow;
+      const LogListener slow_leader = slow_down_leader();
       tutti_comm_t* handle = nullptr;
       expect_ok(tutti_comm_split(comm, rank.index == 2 ? TUTTI_NO_COLOR : 0, 0, nullptr, &handle));
       const Comm child{handle};
@@ -262,7 +257,7 @@ TEST_CASE("a survivor that dies after it has agreed to a shrink is named at once
     const Comm comm{rank};
     rank.meet();
     if (rank.index == 3) return;
-    const SlowLeader slow;
+    const LogListener slow_leader = slow_down_leader();
     const std::jthread killer{[&] {
       sleep_ms(200);
       if (rank.index == rank.world.mortal) kill(getpid(), SIGKILL);

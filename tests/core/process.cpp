@@ -6,7 +6,6 @@
 #include <cfenv>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -16,6 +15,7 @@
 
 #include "tests/support/failure_checks.hpp"
 #include "tests/support/leaks.hpp"
+#include "tests/support/scratch_folder.hpp"
 
 using namespace tutti::test;
 
@@ -125,8 +125,8 @@ TEST_CASE("a rank that exits after its last call fails no peer's call") {
 
 TEST_CASE("a forked child cannot use or harm its parent's communicator and trace") {
   run_ranks(host_processes(), [](const Rank& rank) {
-    const std::string path = std::filesystem::temp_directory_path() / ("tutti-fork-" + std::to_string(getpid()));
-    const std::string pattern = path + "-%r";
+    const ScratchFolder folder;
+    const std::string pattern = folder.path() + "/trace-%r";
     Comm comm{rank, {.settings = {{"TUTTI_TRACE", pattern.c_str()}}}};
     Checker checker{rank, comm, 4096};
     checker.check({.count = 100});
@@ -142,9 +142,8 @@ TEST_CASE("a forked child cannot use or harm its parent's communicator and trace
     expect_clean_end(child);
     rank.meet();
     checker.check({.count = 100, .seed = 1});
-    const std::string file = path + "-" + std::to_string(rank.index);
+    const std::string file = folder.path() + "/trace-" + std::to_string(rank.index);
     const auto trace = nlohmann::json::parse(std::ifstream{file});
-    std::filesystem::remove(file);
     expect(trace.at("traceEvents").size() == 3, "the rank's name and two calls, though the communicator still lives");
   });
 }

@@ -4,9 +4,9 @@
 #include <tutti/tutti.h>
 
 #include <array>
-#include <cstdlib>
 
 #include "device/driver.hpp"
+#include "tests/support/loaded_driver.hpp"
 #include "tests/support/paths.hpp"
 #include "tests/support/skip.hpp"
 
@@ -15,15 +15,10 @@ namespace device = tutti::device;
 #define TEST_FIND(library, name) reinterpret_cast<decltype(&(name))>(dlsym(library, #name))
 
 TEST_CASE("device memory allocated before the library was loaded is known as device memory") {
-  const char* path = std::getenv("TUTTI_CUDA_DRIVER");
-  void* const driver = dlopen(path != nullptr ? path : "libcuda.so.1", RTLD_NOW);
-  if (driver == nullptr) return tutti::test::skip("no GPU");
-  device::Driver cuda;
-#define TEST_LOAD_FUNCTION(member, symbol, parameters) \
-  cuda.member = reinterpret_cast<decltype(cuda.member)>(dlsym(driver, #symbol));
-  TUTTI_DRIVER_FUNCTIONS(TEST_LOAD_FUNCTION)
+  const tutti::test::LoadedDriver driver;
+  const device::Driver& cuda = driver.table;
   device::Context context = nullptr;
-  if (cuda.init(0) != 0 || cuda.primary_context_retain(&context, 0) != 0) return tutti::test::skip("no GPU");
+  if (!driver.usable || cuda.primary_context_retain(&context, 0) != 0) return tutti::test::skip("no GPU");
   REQUIRE(cuda.context_push(context) == 0);
   const std::array<float, 3> input{1, 2, 3};
   device::Address memory = 0;

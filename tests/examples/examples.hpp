@@ -3,23 +3,21 @@
 #include <tutti/module.h>
 
 #include <cstdlib>
-#include <memory>
 #include <string>
 
 #include "tests/support/paths.hpp"
+#include "tests/support/scripted.hpp"
 #include "tests/support/world.hpp"
 
 namespace tutti::test {
 
-using Registry = std::unique_ptr<tutti_registry_t, decltype(&tutti_registry_destroy)>;
-
 /// The bundled modules and one example, from the folder TEST_EXAMPLES or else from the build tree.
-[[nodiscard]] inline Registry with_example(const std::string& name) {
+[[nodiscard]] inline RegistryHandle with_example(const std::string& name) {
   const char* folder = std::getenv("TEST_EXAMPLES");
   const std::string path = (folder != nullptr ? folder : build_folder() + "/examples") + "/" + name + ".so";
   tutti_registry_t* handle = nullptr;
   expect_ok(tutti_registry_create(0, &handle));
-  Registry registry{handle, tutti_registry_destroy};
+  RegistryHandle registry{handle, tutti_registry_destroy};
   expect_ok(tutti_registry_add_path(handle, path.c_str()));
   return registry;
 }

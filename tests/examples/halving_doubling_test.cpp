@@ -10,7 +10,7 @@ namespace tutti::test {
 namespace {
 
 TEST_CASE("halving and doubling verify for 1 to 33 ranks") {
-  const Registry registry = with_example("halving_doubling");
+  const RegistryHandle registry = with_example("halving_doubling");
   for (int ranks = 1; ranks <= 33; ++ranks) {
     const Described machine{{.rank_count = ranks, .ranks_per_machine = 5}, 1, registry.get()};
     CHECK(machine.fault(facts("all_reduce", 1000), "halving_doubling/halving") == "");
@@ -21,7 +21,7 @@ TEST_CASE("halving and doubling verify for 1 to 33 ranks") {
 TEST_CASE("halving and doubling are exact for any type and op") {
   for (const int ranks : {1, 2, 6, 8}) {
     run_ranks({.ranks = ranks}, [](const Rank& rank) {
-      const Registry registry = with_example("halving_doubling");
+      const RegistryHandle registry = with_example("halving_doubling");
       const Comm comm{rank, {.registry = registry.get()}};
       Checker checker{rank, comm, std::size_t{4} << 20U};
       for (const char* algorithm : {"halving_doubling/halving", "halving_doubling/doubling"}) {
@@ -36,7 +36,7 @@ TEST_CASE("halving and doubling are exact for any type and op") {
 }
 
 TEST_CASE("doubling wins small calls on a cluster by its estimate alone, and loses large ones") {
-  const Registry registry = with_example("halving_doubling");
+  const RegistryHandle registry = with_example("halving_doubling");
   const Described cluster{{.rank_count = 512, .ranks_per_machine = 1}, 0, registry.get()};
   const auto winner = [&](std::uint64_t count) {
     return std::string{cluster.candidates(facts("all_reduce", count)).at(0).algorithm};
@@ -47,7 +47,7 @@ TEST_CASE("doubling wins small calls on a cluster by its estimate alone, and los
 
 TEST_CASE("doubling runs unasked between two machines, where it sends the fewest slow messages") {
   run_ranks({.ranks = 4, .gpu = false, .machines = 2}, [](const Rank& rank) {
-    const Registry registry = with_example("halving_doubling");
+    const RegistryHandle registry = with_example("halving_doubling");
     const Comm comm{rank, {.registry = registry.get()}};
     Checker checker{rank, comm, std::size_t{4} << 20U};
     checker.check({.count = 8});

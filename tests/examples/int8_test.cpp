@@ -68,7 +68,7 @@ class Quantised {
 
  private:
   static constexpr float kGuard = 12345;
-  Registry registry_ = with_example("int8_all_reduce");
+  RegistryHandle registry_ = with_example("int8_all_reduce");
   Comm comm_;
   Memory memory_;
 };
@@ -82,7 +82,7 @@ void expect_same_on_all_ranks(const Rank& rank, const std::vector<float>& values
 }
 
 TEST_CASE("the int8 plans verify for 1 to 33 ranks") {
-  const Registry registry = with_example("int8_all_reduce");
+  const RegistryHandle registry = with_example("int8_all_reduce");
   for (int ranks = 1; ranks <= 33; ++ranks) {
     CHECK(Described{{.rank_count = ranks}, 0, registry.get()}.fault(facts("all_reduce", 1000), "int8") == "");
   }

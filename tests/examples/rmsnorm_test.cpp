@@ -127,7 +127,7 @@ void check_layer(const Rank& rank, const Comm& comm, const Layer& layer, const c
 }
 
 TEST_CASE("the fused norm's plans verify for 1 to 33 ranks") {
-  const Registry registry = with_example("fused_rmsnorm");
+  const RegistryHandle registry = with_example("fused_rmsnorm");
   const tutti_param_t hidden{"hidden", "64"};
   tutti_call_facts_t call = facts("all_reduce", 6400);
   call.collective = kFused;
@@ -143,7 +143,7 @@ TEST_CASE("the fused norm's plans verify for 1 to 33 ranks") {
 TEST_CASE("the fused norm adds the sum to the residual and normalises each row") {
   for (const int ranks : {1, 2, 5}) {
     run_ranks({.ranks = ranks}, [](const Rank& rank) {
-      const Registry registry = with_example("fused_rmsnorm");
+      const RegistryHandle registry = with_example("fused_rmsnorm");
       const Comm comm{rank, {.registry = registry.get()}};
       for (const Layer& layer :
            {Layer{1, 8, TUTTI_F32, true, 0}, Layer{3, 1000, TUTTI_BF16, false, 1},
@@ -157,7 +157,7 @@ TEST_CASE("the fused norm adds the sum to the residual and normalises each row")
 
 TEST_CASE("the fused norm refuses bad parameters and missing operands") {
   run_ranks({.ranks = 2}, [](const Rank& rank) {
-    const Registry registry = with_example("fused_rmsnorm");
+    const RegistryHandle registry = with_example("fused_rmsnorm");
     const Comm comm{rank, {.registry = registry.get()}};
     const Buffer buffer{home_memory(rank.world), 64 * sizeof(float)};
     const auto call = [&](tutti_param_t param) {

@@ -36,7 +36,9 @@ struct BodyEnded {};
 
 [[nodiscard]] Board& board();
 [[nodiscard]] Seat& own_seat();
-void record_failure(std::string_view text);
+/// Keeps a rank's first failure, and stops the world.
+void record_failure(Seat& seat, std::string_view text);
+inline void record_failure(std::string_view text) { record_failure(own_seat(), text); }
 
 template <std::size_t Capacity>
 void store_text(std::array<char, Capacity>& to, std::string_view text) {

@@ -3,30 +3,16 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <cstdlib>
+#include <chrono>
+#include <cstdint>
 #include <map>
 #include <mutex>
+#include <thread>
+
+#include "tests/support/loaded_driver.hpp"
 
 namespace tutti::test {
 namespace {
-
-struct LoadedDriver {
-  void* library = nullptr;
-  device::Driver table;
-  bool usable = false;
-
-  LoadedDriver() {
-    const char* path = std::getenv("TUTTI_CUDA_DRIVER");
-    library = dlopen(path != nullptr ? path : "libcuda.so.1", RTLD_NOW);
-    if (library == nullptr) return;
-#define TEST_LOAD_FUNCTION(member, symbol, parameters) \
-  table.member = reinterpret_cast<decltype(table.member)>(dlsym(library, #symbol));
-    TUTTI_DRIVER_FUNCTIONS(TEST_LOAD_FUNCTION)
-#undef TEST_LOAD_FUNCTION
-    int count = 0;
-    usable = table.init(0) == device::kSuccess && table.device_get_count(&count) == device::kSuccess && count > 0;
-  }
-};
 
 const LoadedDriver& loaded_driver() {
   static const LoadedDriver loaded;
@@ -79,6 +65,14 @@ Stream::Stream(bool non_blocking) { expect_cuda(cuda().stream_create(&stream_, n
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Stream::~Stream() { cuda().stream_destroy(stream_); }
 void Stream::synchronize(Where where) const { expect_cuda(cuda().stream_synchronize(stream_), where); }
+
+void delay_stream(device::Stream stream, int milliseconds) {
+  const auto sleep = [](void* time) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{reinterpret_cast<std::intptr_t>(time)});
+  };
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a graph may run the function many times, so it can own no memory.
+  expect_cuda(cuda().launch_host_function(stream, sleep, reinterpret_cast<void*>(std::intptr_t{milliseconds})));
+}
 
 Graph::Graph(const Stream& stream, bool other_threads_use_cuda, const std::function<void()>& enqueue) {
   constexpr int kGlobalMode = 0;

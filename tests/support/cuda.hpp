@@ -34,6 +34,9 @@ class Stream {
   device::Stream stream_ = nullptr;
 };
 
+/// Makes what follows on the stream start that much later.
+void delay_stream(device::Stream stream, int milliseconds);
+
 class Graph {
  public:
   /// Captures what `enqueue` puts on the stream, in the strictest mode that lets other threads work.

@@ -1,18 +1,21 @@
 #pragma once
 
-#include <doctest/doctest.h>
 #include <ftw.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <system_error>
 
 namespace tutti::test {
 
-/// A folder that goes with its files.
+/// A temporary folder that is removed with its files. It throws on failure, so it works in the body of a rank.
 class ScratchFolder {
  public:
-  ScratchFolder() { REQUIRE(mkdtemp(path_.data()) != nullptr); }
+  ScratchFolder() {
+    if (mkdtemp(path_.data()) == nullptr) throw std::system_error{errno, std::generic_category(), path_};
+  }
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder() {
@@ -26,9 +29,9 @@ class ScratchFolder {
   [[nodiscard]] std::string write(const std::string& name, const std::string& text) const {
     std::string file = path_ + "/" + name;
     std::FILE* stream = std::fopen(file.c_str(), "w");
-    REQUIRE(stream != nullptr);
-    CHECK(std::fwrite(text.data(), 1, text.size(), stream) == text.size());
-    CHECK(std::fclose(stream) == 0);
+    if (stream == nullptr) throw std::system_error{errno, std::generic_category(), file};
+    const bool written = std::fwrite(text.data(), 1, text.size(), stream) == text.size();
+    if (std::fclose(stream) != 0 || !written) throw std::system_error{errno, std::generic_category(), file};
     return file;
   }
 

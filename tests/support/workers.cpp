@@ -81,15 +81,6 @@ std::string describe_end(int status) {
                              : fmt::format("its process exited with status {}", WEXITSTATUS(status));
 }
 
-void blame(int rank, std::string_view text) {
-  Seat& seat = board().seats[rank];
-  if (seat.failure_order == 0) {
-    store_text(seat.failure, text);
-    seat.failure_order = ++board().failures;
-  }
-  board().stopped = true;
-}
-
 }  // namespace
 
 Workers& Workers::instance() {
@@ -175,11 +166,11 @@ void Workers::await(const World& world) {
     for (int rank = 0; rank < world.ranks; ++rank) {
       if (running[rank].fd < 0 || (running[rank].revents == 0 && !late)) continue;
       if (bool done = false; late) {
-        blame(rank, fmt::format("it hangs after {} s", world.seconds));
+        record_failure(board().seats[rank], fmt::format("it hangs after {} s", world.seconds));
       } else if (!take(running[rank].fd, done)) {
         const int status = reap(workers_[rank]);
         const bool killed = rank == world.mortal && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-        if (!killed && (!world.exits || status != 0)) blame(rank, describe_end(status));
+        if (!killed && (!world.exits || status != 0)) record_failure(board().seats[rank], describe_end(status));
         board().seats[rank].gone = true;
       }
       running[rank].fd = -1;

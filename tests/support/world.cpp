@@ -103,8 +103,7 @@ Board& board() {
 
 Seat& own_seat() { return board().seats[seat_of_thread]; }
 
-void record_failure(std::string_view text) {
-  Seat& seat = own_seat();
+void record_failure(Seat& seat, std::string_view text) {
   if (seat.failure_order != 0) return;
   store_text(seat.failure, text);
   seat.failure_order = ++board().failures;

@@ -1,10 +1,9 @@
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <bit>
 
 #include "tests/bindings/nccl/ranks.hpp"
+#include "tests/support/loopback_listener.hpp"
+#include "tests/support/process.hpp"
 
 using namespace tutti::test;
 
@@ -13,27 +12,9 @@ namespace {
 /// Long enough for a waiting rank to turn to the address.
 constexpr std::chrono::milliseconds kLateness{1300};
 
-/// Holds a loopback port, and never answers there.
-struct TakenPort {
-  TakenPort() {
-    sockaddr_in bound{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t length = sizeof bound;
-    REQUIRE(::bind(listener, reinterpret_cast<sockaddr*>(&bound), length) == 0);
-    REQUIRE(::listen(listener, 8) == 0);
-    REQUIRE(::getsockname(listener, reinterpret_cast<sockaddr*>(&bound), &length) == 0);
-    address = "127.0.0.1:" + std::to_string(ntohs(bound.sin_port));
-  }
-  TakenPort(const TakenPort&) = delete;
-  TakenPort& operator=(const TakenPort&) = delete;
-  ~TakenPort() { ::close(listener); }
-
-  int listener = ::socket(AF_INET, SOCK_STREAM, 0);
-  std::string address;
-};
-
 struct AtFreeAddress : OnHost {
   ScopedVariable no_token{"TUTTI_TOKEN", ""};
-  ScopedVariable address{"NCCL_COMM_ID", TakenPort{}.address.c_str()};
+  ScopedVariable address{"NCCL_COMM_ID", LoopbackListener{}.address().c_str()};
 };
 
 ncclUniqueId own_id() {
@@ -139,7 +120,7 @@ TEST_CASE_FIXTURE(AtFreeAddress, "a program that broadcasts its ids needs nothin
     make_subgroups(dead, 1, 1);
   } else {
     make_subgroups("192.0.2.1:29400", 0, 1);  // Without a token, nothing dials an address off loopback.
-    make_subgroups(TakenPort{}.address.c_str(), 0, 1);
+    make_subgroups(LoopbackListener{}.address().c_str(), 0, 1);
   }
 }
 

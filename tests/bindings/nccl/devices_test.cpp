@@ -2,9 +2,11 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "tests/bindings/nccl/ranks.hpp"
+#include "tests/support/process.hpp"
 
 using namespace tutti::test;
 

@@ -1,10 +1,10 @@
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <set>
 
 #include "tests/bindings/nccl/ranks.hpp"
+#include "tests/support/process.hpp"
 
 using namespace tutti::test;
 
@@ -13,13 +13,7 @@ namespace {
 /// Whether `body` returns true in a forked child, in good time.
 template <typename Body>
 bool holds_in_child(Body body) {
-  const pid_t child = ::fork();
-  if (child == 0) {
-    ::alarm(20);
-    ::_exit(body() ? 0 : 1);
-  }
-  int status = -1;
-  return child > 0 && ::waitpid(child, &status, 0) == child && status == 0;
+  return exit_code_of_child([&] { std::_Exit(body() ? 0 : 1); }) == 0;
 }
 
 }  // namespace

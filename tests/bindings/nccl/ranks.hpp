@@ -3,12 +3,12 @@
 #include <doctest/doctest.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "bindings/nccl/handles.hpp"
+#include "tests/support/process.hpp"
 
 #define REQUIRE_NCCL(call) REQUIRE_MESSAGE((call) == ncclSuccess, tutti::test::last_nccl_error())
 
@@ -30,22 +30,6 @@ inline std::string last_algorithm(ncclComm_t comm) {
   REQUIRE(tutti_comm_last_call(behind(comm), &call) == TUTTI_OK);
   return static_cast<const char*>(call.algorithm);
 }
-
-/// Sets an environment variable for a scope.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const char* value) : name_{name} {
-    if (const char* before = std::getenv(name)) before_ = before;
-    ::setenv(name, value, 1);
-  }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable() { before_.empty() ? ::unsetenv(name_) : ::setenv(name_, before_.c_str(), 1); }
-
- private:
-  const char* name_;
-  std::string before_;
-};
 
 /// Keeps the ranks on the host, where a call is complete when it returns, and on loopback.
 struct OnHost {

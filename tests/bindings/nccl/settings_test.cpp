@@ -1,9 +1,11 @@
 #include <tutti/tutti.h>
-#include <unistd.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "tests/bindings/nccl/ranks.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/scratch_folder.hpp"
 
 using namespace tutti::test;
 using namespace tutti::nccl;
@@ -84,16 +86,13 @@ TEST_CASE_FIXTURE(OnHost, "other NCCL_ variables reach Tutti, and bad ones are r
     CHECK(last_error_has("NCCL_MAX_CTAS"));
   }
   SUBCASE("NCCL_DEBUG") {
-    std::string path = "/tmp/tutti-nccl-log-XXXXXX";
-    const int file = ::mkstemp(path.data());
-    REQUIRE(file >= 0);
+    const ScratchFolder folder;
+    const std::string path = folder.write("log", "");
     const ScopedVariable where{"NCCL_DEBUG_FILE", path.c_str()};
     CHECK(channels_with(nullptr) > 0);
-    CHECK(::lseek(file, 0, SEEK_END) == 0);
+    CHECK(std::filesystem::file_size(path) == 0);
     const ScopedVariable level{"NCCL_DEBUG", "info"};
     CHECK(channels_with(nullptr) > 0);
-    CHECK(::lseek(file, 0, SEEK_END) > 0);
-    ::close(file);
-    ::unlink(path.c_str());
+    CHECK(std::filesystem::file_size(path) > 0);
   }
 }

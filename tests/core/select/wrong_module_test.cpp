@@ -3,6 +3,7 @@
 
 #include "algos/common/plan_writer.hpp"
 #include "tests/support/checker.hpp"
+#include "tests/support/scripted.hpp"
 
 namespace tutti::test {
 namespace {
@@ -19,18 +20,7 @@ const tutti_module_t* slipshod_module() {
       .estimate = [](void*, uint32_t, const tutti_topology_t*, const tutti_call_facts_t*, tutti_estimate_t*) {},
       .plan = [](void*, uint32_t, const tutti_topology_t* topology, const tutti_shape_t*, int32_t, int32_t rank,
                  tutti_plan_builder_t* builder) -> const char* {
-        const algos::PlanWriter plan{*builder};
-        constexpr algos::Route kRoute{};
-        const int last = topology->rank_count - 1;
-        algos::Operands sources{algos::input()};
-        algos::Operands destinations{algos::output()};
-        for (int peer = 1; peer <= last; ++peer) {
-          if (peer != last) sources.push_back(kRoute.from(peer));
-          destinations.push_back(kRoute.to(peer));
-        }
-        if (rank == 0) plan.add_lone_step({}, sources, destinations);
-        if (rank != 0 && rank != last) plan.add_lone_step({}, {algos::input()}, {kRoute.to(0)});
-        if (rank != 0) plan.add_lone_step({}, {kRoute.from(0)}, {algos::output()});
+        write_star(algos::PlanWriter{*builder}, rank, topology->rank_count, topology->rank_count - 1);
         return nullptr;
       }};
   return &table;

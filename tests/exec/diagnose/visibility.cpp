@@ -1,29 +1,18 @@
-#include <arpa/inet.h>
 #include <doctest/doctest.h>
 #include <fmt/core.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <cstdio>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "tests/support/failure_checks.hpp"
+#include "tests/support/loopback_listener.hpp"
 #include "tests/support/paths.hpp"
+#include "tests/support/scratch_folder.hpp"
 
 using namespace tutti::test;
 
 namespace {
-
-int free_loopback_port() {
-  const int probe = socket(AF_INET, SOCK_STREAM, 0);
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t length = sizeof address;
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  expect(bind(probe, generic, length) == 0 && getsockname(probe, generic, &length) == 0, "a free port");
-  close(probe);
-  return ntohs(address.sin_port);
-}
 
 std::string output_of(const std::string& command) {
   std::string output;
@@ -41,7 +30,7 @@ TEST_SUITE_BEGIN("visibility");
 TEST_CASE("tutti status names the rank that the others wait for") {
   run_ranks({.ranks = 3, .processes = true, .machines = 1}, [](const Rank& rank) {
     constexpr const char* kToken = "00112233445566778899aabbccddeeff";
-    if (rank.index == 0) Rank::shared(0) = free_loopback_port();
+    if (rank.index == 0) Rank::shared(0) = LoopbackListener{}.port();
     rank.meet();
     const std::string root = fmt::format("127.0.0.1:{}", Rank::shared(0).load());
     const std::string index = std::to_string(rank.index);
@@ -69,9 +58,9 @@ TEST_CASE("tutti status names the rank that the others wait for") {
 }
 
 TEST_CASE("a trace holds each call of each rank in order") {
-  const int test_process = getpid();
-  run_ranks({3}, [test_process](const Rank& rank) {
-    const std::string stem = fmt::format("{}/tutti-trace-{}-", P_tmpdir, test_process);
+  run_ranks({3}, [](const Rank& rank) {
+    const ScratchFolder folder;
+    const std::string stem = folder.path() + "/trace-";
     const std::string pattern = stem + "%r.json";
     std::vector<std::string> made;
     {
@@ -86,7 +75,6 @@ TEST_CASE("a trace holds each call of each rank in order") {
     }
     const std::string path = fmt::format("{}{}.json", stem, rank.index);
     const nlohmann::json trace = nlohmann::json::parse(std::ifstream{path});
-    std::remove(path.c_str());
     std::size_t found = 0;
     for (const nlohmann::json& event : trace.is_array() ? trace : trace.at("traceEvents")) {
       if (event.at("ph") != "X") continue;

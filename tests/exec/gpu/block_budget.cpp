@@ -6,6 +6,7 @@
 
 #include "tests/exec/gpu/dispatch.hpp"
 #include "tests/support/exchange.hpp"
+#include "tests/support/log_lines.hpp"
 
 using namespace tutti::test;
 
@@ -25,23 +26,7 @@ void require_launch_each(const Comm& comm) {
 }
 
 /// Whether the library has said that a launch got fewer blocks than it wanted.
-class NarrowingWatch {
- public:
-  NarrowingWatch() {
-    const auto listen = [](void* seen, std::int32_t /*level*/, std::int32_t /*rank*/, const char* text) {
-      if (std::string_view{text}.find("runs on fewer") != std::string_view::npos)
-        *static_cast<std::atomic<bool>*>(seen) = true;
-    };
-    expect_ok(tutti_log_set_callback(TUTTI_LOG_WARN, listen, &seen_));
-  }
-  NarrowingWatch(const NarrowingWatch&) = delete;
-  NarrowingWatch& operator=(const NarrowingWatch&) = delete;
-  ~NarrowingWatch() { tutti_log_set_callback(TUTTI_LOG_OFF, nullptr, nullptr); }
-  [[nodiscard]] bool seen() const { return seen_; }
-
- private:
-  std::atomic<bool> seen_ = false;
-};
+bool was_narrowed(const LogLines& warnings) { return warnings.count({"runs on fewer"}) > 0; }
 
 }  // namespace
 
@@ -63,7 +48,7 @@ TEST_CASE("a communicator leaves blocks to the GPU's processes that are not in i
 TEST_CASE("waiting calls of several communicators share their process's blocks") {
   run_ranks({.ranks = 2, .gpu = true, .processes = true, .machines = 1}, [](const Rank& rank) {
     constexpr int kComms = 3;
-    const NarrowingWatch narrowing;
+    const LogLines warnings;
     std::deque<Comm> comms;
     std::deque<Checker> checkers;
     std::vector<Trial> trials;
@@ -78,7 +63,7 @@ TEST_CASE("waiting calls of several communicators share their process's blocks")
       expect_ok(trials[i].start(comms[i], checkers[i].options(Mode::kStream), nullptr));
     }
     if (rank.index == 0) {
-      expect(narrowing.seen(), "a warning");
+      expect(was_narrowed(warnings), "a warning");
       if (const auto running = reinterpret_cast<int (*)()>(cuda_symbol("fake_running_blocks"))) {
         const int allowed = (budget_of_gpu() / 2) + kComms - 1;  // A call always gets one.
         for (const std::int64_t end = now_ms() + 5000; running() < allowed && now_ms() < end;) sleep_ms(1);
@@ -96,7 +81,7 @@ TEST_CASE("waiting calls of several communicators share their process's blocks")
 
 TEST_CASE("every call is right when one rank has fewer blocks for it than its peers") {
   run_ranks({.ranks = 3, .gpu = true, .processes = true, .machines = 1}, [](const Rank& rank) {
-    const NarrowingWatch narrowing;
+    const LogLines warnings;
     const CommOptions options{.settings = {{"TUTTI_GPU_BLOCKS", "15"}}};
     const Comm hog{rank, options};
     const Comm comm{rank, options};
@@ -112,7 +97,7 @@ TEST_CASE("every call is right when one rank has fewer blocks for it than its pe
     checker.check_every_variant({.count = count, .mode = Mode::kStream});
     for (int i = 1; i < kCollectiveCount; ++i)
       checker.check({.collective = static_cast<Collective>(i), .count = count, .mode = Mode::kStream, .seed = 1U + i});
-    expect(narrowing.seen() == (rank.index == 0), "fewer blocks on rank 0 alone");
+    expect(was_narrowed(warnings) == (rank.index == 0), "fewer blocks on rank 0 alone");
     check_transfers(checker, comm, {{0, 1, 4 * count}}, 1, Mode::kStream);
     dispatch.refill(1);
     expect_ok(dispatch.start(comm, {.struct_size = sizeof(tutti_options_t), .stream = checker.stream().get()}));

@@ -18,9 +18,7 @@ tutti_options_t on_stream(const Stream& stream, tutti_group_t* group = nullptr) 
   return {.struct_size = sizeof(tutti_options_t), .stream = stream.get(), .group = group};
 }
 
-void delay(const Stream& stream) {
-  expect_cuda(cuda().launch_host_function(stream.get(), [](void* /*unused*/) { sleep_ms(60); }, nullptr));
-}
+void delay(const Stream& stream) { delay_stream(stream.get(), 60); }
 
 void follow(const Stream& later, const Stream& earlier) {
   device::Event event = nullptr;

@@ -9,9 +9,7 @@ namespace device = tutti::device;
 
 namespace {
 
-void hold_up(device::Stream stream) {
-  expect_cuda(cuda().launch_host_function(stream, [](void* /*unused*/) { sleep_ms(5); }, nullptr));
-}
+constexpr int kDelayMs = 5;
 
 void copy_on(device::Stream stream, const Buffer& to, const Buffer& from, std::size_t bytes) {
   expect_cuda(cuda().memcpy_async(device::address_of(to.data()), device::address_of(from.data()), bytes, stream));
@@ -34,7 +32,7 @@ TEST_CASE("a call runs after what is before it on any kind of stream and before 
     int round = 0;
     for (const auto stream : {non_blocking.get(), blocking.get(), per_thread, device::Stream{}}) {
       source.store(std::vector<int>(kCount, ++round * (rank.index + 1)));
-      hold_up(stream);
+      delay_stream(stream, kDelayMs);
       copy_on(stream, work, source, 4 * kCount);
       const tutti_options_t options{.struct_size = sizeof options, .flags = TUTTI_ON_STREAM, .stream = stream};
       expect_ok(tutti_all_reduce(comm, work.data(), work.data(), kCount, TUTTI_I32, TUTTI_SUM, &options, nullptr));
@@ -56,7 +54,7 @@ TEST_CASE("one communicator's collectives run in call order across streams") {
     std::int64_t wanted = 1;
     for (int i = 0; i < kCalls; ++i, wanted *= rank.size) {
       const tutti_options_t options{.struct_size = sizeof options, .stream = streams.at((i + rank.index) % 3).get()};
-      if (i % 5 == 1) hold_up(static_cast<device::Stream>(options.stream));
+      if (i % 5 == 1) delay_stream(static_cast<device::Stream>(options.stream), kDelayMs);
       expect_ok(tutti_all_reduce(comm, work.data(), work.data(), kCount, TUTTI_I64, TUTTI_SUM, &options, nullptr));
     }
     expect_ok(tutti_comm_flush(comm));
@@ -86,7 +84,7 @@ TEST_CASE("a deferred prescale factor is read when the call runs") {
     late.store<float>({rank.index == 0 ? 0.5F : 4});
     factor.store<float>({0});
     work.store(std::vector<float>(100, 3));
-    hold_up(stream.get());
+    delay_stream(stream.get(), kDelayMs);
     copy_on(stream.get(), factor, late, 4);
     const tutti_options_t options{.struct_size = sizeof options,
                                   .flags = TUTTI_PRESCALE_DEFERRED,
