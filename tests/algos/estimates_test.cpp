@@ -37,7 +37,7 @@ void check_bytes(const tutti_estimate_t& estimate, const Traffic& traffic, doubl
 }
 
 /// No figure of an estimate may be below the plans' own, or more than `slack` times above.
-void check_estimates(const Described& machine, double slack) {
+void check_estimates(const DescribedMachine& machine, double slack) {
   CAPTURE(machine.name());
   constexpr std::uint64_t kCount = 65536;  // A cell of an all-to-all-v is priced at this many floats.
   for (const tutti_call_facts_t& call : every_call(kCount, {0, machine.ranks() - 1})) {
@@ -62,15 +62,15 @@ void check_estimates(const Described& machine, double slack) {
 }
 
 TEST_CASE("on one island, each estimate equals its plans' traffic") {
-  for (const int ranks : {3, 4, 5, 8, 13, 32}) check_estimates(Described{{.rank_count = ranks}}, 1);
+  for (const int ranks : {3, 4, 5, 8, 13, 32}) check_estimates(DescribedMachine{{.rank_count = ranks}}, 1);
 }
 
 TEST_CASE("on several islands, each estimate bounds its plans' traffic closely") {
-  check_estimates(Described{{.rank_count = 16, .gpus_per_machine = 16, .gpus_per_group = 8}}, 1.5);
-  check_estimates(Described{{.rank_count = 32, .ranks_per_machine = 8, .gpus_per_machine = 8}, 1}, 1.5);
-  check_estimates(Described{{.rank_count = 19, .ranks_per_machine = 8}, 2}, 1.5);
-  check_estimates(Described{{.rank_count = 21, .ranks_per_machine = 7, .gpus_per_machine = 7, .gpus_per_group = 4}, 3},
-                  1.5);
+  check_estimates(DescribedMachine{{.rank_count = 16, .gpus_per_machine = 16, .gpus_per_group = 8}}, 1.5);
+  check_estimates(DescribedMachine{{.rank_count = 32, .ranks_per_machine = 8, .gpus_per_machine = 8}, 1}, 1.5);
+  check_estimates(DescribedMachine{{.rank_count = 19, .ranks_per_machine = 8}, 2}, 1.5);
+  check_estimates(
+      DescribedMachine{{.rank_count = 21, .ranks_per_machine = 7, .gpus_per_machine = 7, .gpus_per_group = 4}, 3}, 1.5);
 }
 
 }  // namespace

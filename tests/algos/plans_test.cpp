@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "tests/support/described.hpp"
+#include "tests/support/described_machine.hpp"
 #include "tests/support/log_lines.hpp"
 #include "tests/support/skip.hpp"
 
@@ -13,7 +13,7 @@ namespace {
 
 using Rows = std::set<std::string>;
 
-void verify_all(const Described& machine, Rows& verified) {
+void verify_all(const DescribedMachine& machine, Rows& verified) {
   const int ranks = machine.ranks();
   for (const tutti_call_facts_t& call : every_call(1000, {0, ranks / 2, ranks - 1})) {
     for (const tutti_candidate_t& candidate : machine.candidates(call)) {
@@ -42,11 +42,13 @@ TEST_CASE("every bundled plan verifies for 1 to 33 ranks, on one island and on u
   for (int ranks = 1; ranks <= 33; ++ranks) {
     if (kSanitized && !long_run() && ranks > 9 && ranks != 17) continue;  // The release build runs them all.
     const auto seed = static_cast<unsigned>(ranks);
-    verify_all(Described{{.rank_count = ranks}}, verified);
-    verify_all(Described{{.rank_count = ranks, .gpus_per_machine = ranks, .gpus_per_group = 2 + ranks % 5}, seed},
-               verified);
+    verify_all(DescribedMachine{{.rank_count = ranks}}, verified);
     verify_all(
-        Described{{.rank_count = ranks, .ranks_per_machine = 7, .gpus_per_machine = 7, .gpus_per_group = 4}, seed},
+        DescribedMachine{{.rank_count = ranks, .gpus_per_machine = ranks, .gpus_per_group = 2 + ranks % 5}, seed},
+        verified);
+    verify_all(
+        DescribedMachine{{.rank_count = ranks, .ranks_per_machine = 7, .gpus_per_machine = 7, .gpus_per_group = 4},
+                         seed},
         verified);
   }
   CHECK(!verified.empty());
@@ -55,8 +57,9 @@ TEST_CASE("every bundled plan verifies for 1 to 33 ranks, on one island and on u
 
 TEST_CASE("every bundled plan verifies with a rank a machine, and with more ranks an island than rails") {
   Rows verified;
-  for (const int ranks : {2, 3, 9}) verify_all(Described{{.rank_count = ranks, .ranks_per_machine = 1}}, verified);
-  verify_all(Described{{.rank_count = 37, .ranks_per_machine = 19}, 1}, verified);
+  for (const int ranks : {2, 3, 9})
+    verify_all(DescribedMachine{{.rank_count = ranks, .ranks_per_machine = 1}}, verified);
+  verify_all(DescribedMachine{{.rank_count = 37, .ranks_per_machine = 19}, 1}, verified);
   CHECK(verified.contains("all_reduce hierarchical/pipelined"));
 }
 
@@ -67,7 +70,7 @@ TEST_CASE("every bundled plan passes its check before a large job's first call, 
            {.rank_count = 255},
            {.rank_count = 1021, .ranks_per_machine = 7, .gpus_per_machine = 7, .gpus_per_group = 4}}) {
     if (kSanitized && !long_run() && machine.rank_count < 1000) continue;
-    const Described job{machine, 1};
+    const DescribedMachine job{machine, 1};
     for (const tutti_call_facts_t& call : every_call(1U << 24U, {job.ranks() / 2}))
       CHECK(!job.candidates(call).empty());
   }
@@ -76,7 +79,7 @@ TEST_CASE("every bundled plan passes its check before a large job's first call, 
 
 TEST_CASE("ring, tree and hierarchical plans verify at 1,024 ranks") {
   if (kSanitized && !long_run()) return skip("under a sanitizer it needs TEST_LONG=1");
-  const Described cluster{{.rank_count = 1024, .ranks_per_machine = 8, .gpus_per_machine = 8}, 1};
+  const DescribedMachine cluster{{.rank_count = 1024, .ranks_per_machine = 8, .gpus_per_machine = 8}, 1};
   const auto verifies = [&](const char* collective, const char* algorithm) {
     CHECK(cluster.fault(facts(collective, 1U << 20U, 700), algorithm) == "");
   };

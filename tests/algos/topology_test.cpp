@@ -20,12 +20,12 @@ int crossings(const Traffic& traffic, const std::int32_t* group_of) {
 }
 
 /// Three machines of four NVLink pairs each, in shuffled rank order.
-Described shuffled_pairs() {
-  return Described{{.rank_count = 24, .ranks_per_machine = 8, .gpus_per_machine = 8, .gpus_per_group = 2}, 5};
+DescribedMachine shuffled_pairs() {
+  return DescribedMachine{{.rank_count = 24, .ranks_per_machine = 8, .gpus_per_machine = 8, .gpus_per_group = 2}, 5};
 }
 
 TEST_CASE("a ring enters each island and each machine once") {
-  const Described machine = shuffled_pairs();
+  const DescribedMachine machine = shuffled_pairs();
   REQUIRE(machine.topology().island_count == 12);
   for (const char* collective : {"all_reduce", "reduce_scatter", "all_gather"}) {
     const Traffic traffic{machine, facts(collective, 1000), "ring"};
@@ -35,7 +35,7 @@ TEST_CASE("a ring enters each island and each machine once") {
 }
 
 TEST_CASE("a chain or a tree enters each other island and machine once, whatever its root") {
-  const Described machine = shuffled_pairs();
+  const DescribedMachine machine = shuffled_pairs();
   for (const auto& [algorithm, collective] : {std::pair{"ring", "broadcast"},
                                               {"ring", "reduce"},
                                               {"tree", "broadcast"},
@@ -53,18 +53,18 @@ TEST_CASE("a chain or a tree enters each other island and machine once, whatever
 TEST_CASE("the two trees of an all-reduce give no rank more than four links") {
   for (int ranks = 2; ranks <= 33; ++ranks) {
     CAPTURE(ranks);
-    CHECK(Traffic{Described{{.rank_count = ranks}}, facts("all_reduce", 1000), "tree"}.most_incoming_links <= 4);
+    CHECK(Traffic{DescribedMachine{{.rank_count = ranks}}, facts("all_reduce", 1000), "tree"}.most_incoming_links <= 4);
   }
 }
 
 TEST_CASE("a hierarchical all-reduce shares the traffic between islands equally among their ranks") {
-  const Described machine{{.rank_count = 32, .ranks_per_machine = 8, .gpus_per_machine = 8}, 6};
+  const DescribedMachine machine{{.rank_count = 32, .ranks_per_machine = 8, .gpus_per_machine = 8}, 6};
   const Traffic traffic{machine, facts("all_reduce", 1000), "hierarchical/pipelined"};
   for (const Traffic::ByClass& load : traffic.loads) CHECK(load[TUTTI_LINK_RDMA] == 6);  // Of 32 parts.
 }
 
 TEST_CASE("large all-reduces on two islands of 8 GPUs are hierarchical unasked") {
-  const Described machine{{.rank_count = 16, .gpus_per_machine = 16, .gpus_per_group = 8}};
+  const DescribedMachine machine{{.rank_count = 16, .gpus_per_machine = 16, .gpus_per_group = 8}};
   tutti_call_facts_t call = facts("all_reduce", 16U << 20U);
   call.flags = 0;
   CHECK(std::string{machine.candidates(call).at(0).algorithm}.starts_with("hierarchical/"));
@@ -72,7 +72,8 @@ TEST_CASE("large all-reduces on two islands of 8 GPUs are hierarchical unasked")
 
 TEST_CASE("small calls on 16,384 ranks take a logarithmic number of hops") {
   for (const int per_machine : {1, 8}) {
-    const Described cluster{{.rank_count = 16384, .ranks_per_machine = per_machine, .gpus_per_machine = per_machine}};
+    const DescribedMachine cluster{
+        {.rank_count = 16384, .ranks_per_machine = per_machine, .gpus_per_machine = per_machine}};
     for (const char* collective : {"all_reduce", "barrier", "broadcast", "reduce"}) {
       const tutti_candidate_t best = cluster.candidates(facts(collective, 8)).at(0);
       CAPTURE(std::string{collective});
@@ -83,7 +84,7 @@ TEST_CASE("small calls on 16,384 ranks take a logarithmic number of hops") {
 }
 
 TEST_CASE("above 256 ranks, direct serves only calls that must be reproducible") {
-  const Described cluster{{.rank_count = 257, .ranks_per_machine = 8}};
+  const DescribedMachine cluster{{.rank_count = 257, .ranks_per_machine = 8}};
   const auto is_direct = [](const tutti_candidate_t& bid) { return std::string{bid.algorithm}.starts_with("direct/"); };
   tutti_call_facts_t call = facts("all_reduce", 1000);
   const auto plain = cluster.candidates(call);

@@ -26,7 +26,7 @@ int longest_path_to(std::size_t step, const std::vector<std::vector<std::size_t>
 
 }  // namespace
 
-Traffic::Traffic(const Described& machine, const tutti_call_facts_t& call, const char* algorithm) {
+Traffic::Traffic(const DescribedMachine& machine, const tutti_call_facts_t& call, const char* algorithm) {
   std::map<std::tuple<int, int, int, int>, LinkEnds> ends;
   std::size_t steps = 0;
   for (int rank = 0; rank < machine.ranks(); ++rank) {

@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "tests/support/described.hpp"
+#include "tests/support/described_machine.hpp"
 
 namespace tutti::test {
 
@@ -17,7 +17,7 @@ struct Traffic {
     int messages;
   };
 
-  Traffic(const Described& machine, const tutti_call_facts_t& call, const char* algorithm);
+  Traffic(const DescribedMachine& machine, const tutti_call_facts_t& call, const char* algorithm);
 
   std::vector<Link> links;
   /// What each rank sends, and what each receives.

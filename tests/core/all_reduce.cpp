@@ -66,7 +66,7 @@ TEST_CASE("all-reduce of a large buffer is exact for every rank count and varian
       Checker checker{rank, comm, bytes, window_memory(rank.world)};
       Call call{.count = bytes / 4};
       for (const std::string& variant : checker.variants(call)) {
-        // Each variant meets every form at some rank count; threads and processes take opposite ones.
+        // Each variant runs in every form at some rank count; threads and processes take opposite ones.
         const std::uint64_t form = ++call.seed + rank.size + (rank.world.processes ? 1 : 0);
         call.algorithm = variant;
         call.in_place = form % 2 == 0;

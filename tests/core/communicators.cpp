@@ -30,12 +30,12 @@ TEST_CASE("non-blocking creation returns before the other ranks arrive") {
   run_ranks({3}, [](const Rank& rank) {
     const tutti_id_t id = Comm::share_id(rank);
     tutti_comm_t* handle = nullptr;
-    if (rank.index != 1) rank.meet();
+    if (rank.index != 1) rank.barrier();
     expect_ok(Comm::create(id, rank, {.flags = TUTTI_NONBLOCKING}, &handle));
     const Comm comm{handle};
     if (rank.index == 1) {
       expect(tutti_comm_status(comm, nullptr, 0) == TUTTI_IN_PROGRESS, "creation to be under way");
-      rank.meet();
+      rank.barrier();
     }
     Checker{rank, comm, 4096}.check({.count = 100});
     expect_ok(tutti_comm_status(comm, nullptr, 0));

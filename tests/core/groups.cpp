@@ -53,7 +53,7 @@ TEST_CASE("many chunks to one peer and to oneself match in posting order") {
   });
 }
 
-TEST_CASE("a lone send meets a receive that comes later or sooner") {
+TEST_CASE("a lone send matches a receive that comes later or sooner") {
   run_ranks({2}, [](const Rank& rank) {
     const Comm comm{rank};
     Checker checker{rank, comm, 3 << 20};
@@ -118,7 +118,7 @@ TEST_CASE("one thread drives all ranks through a group") {
         exchanges.emplace_back(around_the_ring(kRanks, bytes), index, round, spare.send(), spare.recv())
             .post(comms[index], options);
       }
-      note(describe(call));
+      set_activity(describe(call));
       expect_ok(tutti_group_submit(group, nullptr));
       for (const Comm& comm : comms) expect_ok(tutti_comm_flush(comm));
       for (const Trial& trial : trials) trial.verify();

@@ -64,7 +64,7 @@ tutti_status_t call_once(const Rank& rank, const Comm& comm, Checker& checker, i
 }
 
 void shrink_and_check(const Rank& rank, const Comm& comm) {
-  note("shrink");
+  set_activity("shrink");
   const std::int32_t victim = rank.world.mortal;
   std::array<std::int32_t, 4> lost{};
   std::int32_t lost_count = 0;
@@ -85,7 +85,7 @@ void run_kill_trial(const Rank& rank, int moment, std::uint64_t seed) {
   const tutti_id_t id = Comm::share_id(rank);
   std::jthread killer;
 
-  note("creation");
+  set_activity("creation");
   // A rank that dies before it has reached anyone looks like a late one, so only the timeout can tell.
   const CommOptions options{.timeout_ms = moment == kDuringCreation ? 1500 : 0};
   if (victim && moment == kDuringCreation) killer = die_after(20 * chance);
@@ -99,16 +99,16 @@ void run_kill_trial(const Rank& rank, int moment, std::uint64_t seed) {
     if (rank.world.mortal != 0) expect_words(tutti_last_error(), {std::to_string(rank.world.mortal)});
     expect_prompt_return();
     ++creations_failed();
-    return rank.meet();
+    return rank.barrier();
   }
 
-  if (moment != kDuringCreation) rank.meet();
+  if (moment != kDuringCreation) rank.barrier();
   std::optional<Checker> checker;
   if (moment == kDuringDestroy) {
     checker.emplace(rank, comm, 4096).check({.count = 1000});
     checker.reset();
-    rank.meet();
-    note("destroy");
+    rank.barrier();
+    set_activity("destroy");
     if (victim) killer = die_after(3 * chance);
     comm.destroy();
     return expect_prompt_return();
@@ -120,7 +120,7 @@ void run_kill_trial(const Rank& rank, int moment, std::uint64_t seed) {
     status = call_once(rank, comm, *checker, moment, 1000 * seed + round);
   expect_error(status, TUTTI_ERROR_PEER_LOST, {rank_name(rank.world.mortal)});
   expect_prompt_return();
-  rank.meet();
+  rank.barrier();
   if (creations_failed() == 0) shrink_and_check(rank, comm);
 }
 

@@ -13,21 +13,21 @@ using namespace tutti::test;
 
 namespace {
 
-enum class Deed : std::uint8_t { kSplit, kWindow, kAllReduce };
+enum class CallKind : std::uint8_t { kSplit, kWindow, kAllReduce };
 
-tutti_status_t do_deed(Deed deed, const Comm& comm, Buffer& memory) {
+tutti_status_t make_call(CallKind kind, const Comm& comm, Buffer& memory) {
   tutti_comm_t* child = nullptr;
   tutti_window_t* window = nullptr;
-  if (deed == Deed::kWindow) return tutti_window_register(comm, memory.data(), 4096, &window);
-  if (deed == Deed::kAllReduce)
+  if (kind == CallKind::kWindow) return tutti_window_register(comm, memory.data(), 4096, &window);
+  if (kind == CallKind::kAllReduce)
     return tutti_all_reduce(comm, memory.data(), memory.data(), 10, TUTTI_I32, TUTTI_SUM, nullptr, nullptr);
   const tutti_status_t status = tutti_comm_split(comm, 0, 0, nullptr, &child);
   const Comm owned{child};
   return status;
 }
 
-const char* name_of(Deed deed) {
-  return std::array{"split", "window_register", "all_reduce"}.at(static_cast<std::size_t>(deed));
+const char* name_of(CallKind kind) {
+  return std::array{"split", "window_register", "all_reduce"}.at(static_cast<std::size_t>(kind));
 }
 
 tutti_status_t shrink_without(const Comm& comm, const std::vector<std::int32_t>& lost, tutti_comm_t** child) {
@@ -54,18 +54,19 @@ LogListener slow_down_leader() {
 TEST_SUITE_BEGIN("sequence");
 
 TEST_CASE("a split and a window and a collective never pass for one another") {
-  for (const auto& [usual, odd] : {std::pair{Deed::kSplit, Deed::kWindow}, std::pair{Deed::kSplit, Deed::kAllReduce},
-                                   std::pair{Deed::kAllReduce, Deed::kWindow}}) {
+  for (const auto& [usual, odd] :
+       {std::pair{CallKind::kSplit, CallKind::kWindow}, std::pair{CallKind::kSplit, CallKind::kAllReduce},
+        std::pair{CallKind::kAllReduce, CallKind::kWindow}}) {
     run_ranks({scaled(3, 6, 6)}, [usual = usual, odd = odd](const Rank& rank) {
       const Comm comm{rank};
       Buffer memory{window_memory(rank.world), 4096};
-      expect_ok(do_deed(Deed::kAllReduce, comm, memory));
-      rank.meet();
+      expect_ok(make_call(CallKind::kAllReduce, comm, memory));
+      rank.barrier();
       const std::int64_t start = now_ms();
-      expect_error(do_deed(rank.index == rank.size - 1 ? odd : usual, comm, memory), TUTTI_ERROR_MISMATCH, {});
+      expect_error(make_call(rank.index == rank.size - 1 ? odd : usual, comm, memory), TUTTI_ERROR_MISMATCH, {});
       expect_sticky_failure(comm, start, TUTTI_ERROR_MISMATCH,
                             {name_of(usual), name_of(odd), "#2", rank_name(rank.size - 1)});
-      rank.meet();
+      rank.barrier();
     });
   }
 }
@@ -76,13 +77,13 @@ TEST_CASE("a split that overtakes a collective on one rank is named") {
     Buffer memory{home_memory(rank.world), 4096};
     tutti_request_t* request = nullptr;
     if (rank.index == 0) expect_ok(tutti_barrier(comm, nullptr, &request));
-    expect_error(do_deed(Deed::kSplit, comm, memory), TUTTI_ERROR_MISMATCH, {"rank 0", "rank 1", "split #1"});
+    expect_error(make_call(CallKind::kSplit, comm, memory), TUTTI_ERROR_MISMATCH, {"rank 0", "rank 1", "split #1"});
     if (request != nullptr) expect_error(tutti_request_wait(request), TUTTI_ERROR_MISMATCH, {});
-    rank.meet();
+    rank.barrier();
   });
 }
 
-TEST_CASE("a split that meets a replayed collective is named") {
+TEST_CASE("a split in the place of a replayed collective is named") {
   run_ranks({.ranks = 2, .gpu = true, .processes = true}, [](const Rank& rank) {
     const Comm comm{rank};
     Checker checker{rank, comm, 4096};
@@ -90,14 +91,14 @@ TEST_CASE("a split that meets a replayed collective is named") {
     const Graph graph{checker.stream(), false,
                       [&] { expect_ok(trial.start(comm, checker.options(Mode::kStream), nullptr)); }};
     graph.launch(checker.stream());
-    expect_ok(do_deed(Deed::kSplit, comm, checker.send()));
+    expect_ok(make_call(CallKind::kSplit, comm, checker.send()));
     expect_ok(tutti_comm_flush(comm));
-    rank.meet();
+    rank.barrier();
     const std::int64_t start = now_ms();
     if (rank.index == 0) graph.launch(checker.stream());
-    if (rank.index == 1) expect_error(do_deed(Deed::kSplit, comm, checker.send()), TUTTI_ERROR_MISMATCH, {});
+    if (rank.index == 1) expect_error(make_call(CallKind::kSplit, comm, checker.send()), TUTTI_ERROR_MISMATCH, {});
     expect_sticky_failure(comm, start, TUTTI_ERROR_MISMATCH, {"split", "all_reduce"});
-    rank.meet();
+    rank.barrier();
   });
 }
 
@@ -115,7 +116,7 @@ TEST_CASE("a rank that is through with a split may call or abort the parent befo
         expect_ok(tutti_comm_abort(comm));
       }
       if (rank.index != 2) expect_ok(tutti_barrier(child, nullptr, nullptr));
-      rank.meet();
+      rank.barrier();
     });
   }
 }
@@ -130,20 +131,21 @@ TEST_CASE("a refused split or window leaves the ranks in step") {
       expect_error(tutti_comm_split(comm, -7, 0, nullptr, &child), TUTTI_ERROR_INVALID_ARGUMENT, {"color"});
     expect_error(tutti_window_register(comm, rank.index == 2 ? static_cast<void*>(&window) : memory.data(), 8, &window),
                  TUTTI_ERROR_INVALID_ARGUMENT, {"rank 2"});
-    for (const Deed deed : {Deed::kSplit, Deed::kWindow, Deed::kAllReduce}) expect_ok(do_deed(deed, comm, memory));
+    for (const CallKind kind : {CallKind::kSplit, CallKind::kWindow, CallKind::kAllReduce})
+      expect_ok(make_call(kind, comm, memory));
   });
 }
 
 TEST_CASE("one rank's failure before it can join reaches the others at once") {
-  for (const tutti_param_t spoilt :
+  for (const tutti_param_t bad_setting :
        {tutti_param_t{"TUTTI_TUNING_FILE", "/nowhere/t"}, tutti_param_t{"TUTTI_LOG", "nowhere"}}) {
-    run_ranks({3}, [spoilt](const Rank& rank) {
+    run_ranks({3}, [bad_setting](const Rank& rank) {
       const tutti_id_t id = Comm::share_id(rank);
       const std::int64_t start = now_ms();
       tutti_comm_t* comm = nullptr;
-      const CommOptions options{.settings = std::vector(rank.index == 1 ? 1 : 0, spoilt)};
+      const CommOptions options{.settings = std::vector(rank.index == 1 ? 1 : 0, bad_setting)};
       expect_error(Comm::create(id, rank, options, &comm), TUTTI_ERROR_INVALID_ARGUMENT,
-                   {spoilt.key, "nowhere", rank.index == 1 ? "" : "rank 1"});
+                   {bad_setting.key, "nowhere", rank.index == 1 ? "" : "rank 1"});
       expect(now_ms() - start <= kPromptMs, "a prompt report");
     });
   }
@@ -159,14 +161,14 @@ TEST_CASE("a caller's text stays text in an error") {
 }
 
 TEST_CASE("one rank's failure in a split reaches the others at once") {
-  for (const tutti_param_t spoilt :
+  for (const tutti_param_t bad_setting :
        {tutti_param_t{"TUTTI_INTERFACE", "nowhere"}, tutti_param_t{"TUTTI_TRACE", "/nowhere/t"}}) {
     for (const int victim : {0, 2}) {
-      run_ranks({3}, [spoilt, victim](const Rank& rank) {
+      run_ranks({3}, [bad_setting, victim](const Rank& rank) {
         const Comm comm{rank};
         const tutti_comm_config_t config{
-            .struct_size = sizeof config, .settings = &spoilt, .setting_count = rank.index == victim ? 1U : 0U};
-        rank.meet();
+            .struct_size = sizeof config, .settings = &bad_setting, .setting_count = rank.index == victim ? 1U : 0U};
+        rank.barrier();
         const std::int64_t start = now_ms();
         tutti_comm_t* handle = nullptr;
         const tutti_status_t status = tutti_comm_split(comm, 0, 0, &config, &handle);
@@ -174,7 +176,7 @@ TEST_CASE("one rank's failure in a split reaches the others at once") {
         expect_error(status == TUTTI_OK ? tutti_barrier(child, nullptr, nullptr) : status, TUTTI_ERROR_SYSTEM,
                      {"nowhere"});
         expect_sticky_failure(comm, start, TUTTI_ERROR_SYSTEM, {"nowhere"});
-        rank.meet();
+        rank.barrier();
       });
     }
   }
@@ -184,7 +186,7 @@ TEST_CASE("survivors that name different ranks as lost are told both lists and c
   for (const int also_lost : {0, 2}) {  // With 0, they also disagree on who leads.
     run_ranks({4}, [also_lost](const Rank& rank) {
       const Comm comm{rank};
-      rank.meet();
+      rank.barrier();
       const std::int64_t start = now_ms();
       tutti_comm_t* child = nullptr;
       if (rank.index != 3) {
@@ -192,9 +194,9 @@ TEST_CASE("survivors that name different ranks as lost are told both lists and c
                      TUTTI_ERROR_MISMATCH, {"rank 1", "[3]", "[" + std::to_string(also_lost) + ", 3]"});
         expect(now_ms() - start <= kPromptMs, "a prompt report");
       }
-      rank.meet();
+      rank.barrier();
       if (rank.index != 3) expect_working_shrink(rank, comm, {3});
-      rank.meet();
+      rank.barrier();
     });
   }
 }
@@ -220,7 +222,7 @@ TEST_CASE("survivors that correct their lists at their own pace come together") 
       expect(child.info().size == 4, "all four survivors");
       expect_ok(tutti_barrier(child, nullptr, nullptr));
     }
-    rank.meet();
+    rank.barrier();
   });
 }
 
@@ -231,13 +233,13 @@ TEST_CASE("a rank that the survivors have left out cannot fail their shrink and 
     if (rank.index == 0) expect_ok(tutti_comm_abort(comm));
     while (tutti_comm_status(comm, nullptr, 0) == TUTTI_OK) sleep_ms(1);
     if (rank.index != 2) expect_working_shrink(rank, comm, {2});
-    rank.meet();
+    rank.barrier();
     if (rank.index == 2) expect_error(shrink_without(comm, {}, &child), TUTTI_ERROR_MISMATCH, {"[2]", "[]"});
-    rank.meet();
+    rank.barrier();
   });
 }
 
-TEST_CASE("a sound communicator can be shrunk several times with different lists") {
+TEST_CASE("a healthy communicator can be shrunk several times with different lists") {
   run_ranks({.ranks = 4, .gpu = false}, [](const Rank& rank) {
     const Comm comm{rank};
     for (const int left_out : {0, 3, 1, 1, 2, 0, 0, 2}) {
@@ -248,14 +250,14 @@ TEST_CASE("a sound communicator can be shrunk several times with different lists
       expect(child.info().rank == rank.index - (rank.index > left_out ? 1 : 0), "the old order");
       expect_ok(tutti_barrier(child, nullptr, nullptr));
     }
-    rank.meet();
+    rank.barrier();
   });
 }
 
 TEST_CASE("a survivor that dies after it has agreed to a shrink is named at once") {
   run_ranks({.ranks = 4, .gpu = false, .processes = true, .mortal = 1}, [](const Rank& rank) {
     const Comm comm{rank};
-    rank.meet();
+    rank.barrier();
     if (rank.index == 3) return;
     const LogListener slow_leader = slow_down_leader();
     const std::jthread killer{[&] {
@@ -274,7 +276,7 @@ TEST_CASE("a survivor that dies before it shrinks is named at once") {
   for (const int mortal : {0, 2}) {
     run_ranks({.ranks = 4, .gpu = false, .processes = true, .mortal = mortal}, [](const Rank& rank) {
       Comm comm{rank};
-      rank.meet();
+      rank.barrier();
       if (rank.index == 3) return;
       if (rank.index == rank.world.mortal) kill(getpid(), SIGKILL);
       const std::int64_t start = now_ms();
@@ -303,7 +305,7 @@ TEST_CASE("a refused group sends nothing on any of its communicators") {
 TEST_CASE("a group that fails on one communicator leaves no peer waiting on another") {
   run_ranks({2}, [](const Rank& rank) {
     const std::array comms{Comm{rank}, Comm{rank}};
-    rank.meet();
+    rank.barrier();
     const std::int64_t start = now_ms();
     if (rank.index == 0) {
       const tutti_options_t options = group_options();
@@ -314,7 +316,7 @@ TEST_CASE("a group that fails on one communicator leaves no peer waiting on anot
       expect_error(tutti_barrier(comms[1], nullptr, nullptr), TUTTI_ERROR_ABORTED, {"rank 0"});
     }
     expect_sticky_failure(comms[1], start, TUTTI_ERROR_ABORTED, {"rank 0"});
-    rank.meet();
+    rank.barrier();
   });
 }
 

@@ -140,7 +140,7 @@ TEST_CASE("a forked child cannot use or harm its parent's communicator and trace
       kSanitized ? _exit(status) : std::exit(status);  // A sanitizer's checks at exit need the parent's threads.
     }
     expect_clean_end(child);
-    rank.meet();
+    rank.barrier();
     checker.check({.count = 100, .seed = 1});
     const std::string file = folder.path() + "/trace-" + std::to_string(rank.index);
     const auto trace = nlohmann::json::parse(std::ifstream{file});
@@ -154,7 +154,7 @@ TEST_CASE("a forked child that lives on does not hide its parent's death") {
   run_ranks(world, [](const Rank& rank) {
     const Comm comm{rank};
     expect_ok(tutti_barrier(comm, nullptr, nullptr));
-    rank.meet();
+    rank.barrier();
     const std::int64_t start = now_ms();
     if (rank.index == 1 && fork() == 0) {
       while (Rank::shared(0) == 0 && now_ms() - start < 2 * kPromptMs) sleep_ms(5);
@@ -177,7 +177,7 @@ TEST_CASE("time for which the whole job was stopped is no stall" * doctest::test
       checker.check({.count = 100});
       const Trial trial = checker.prepare({.count = 100, .seed = 1});
       Rank::shared(rank.index) = getpid();
-      rank.meet();
+      rank.barrier();
       if (rank.index == 0) {
         sleep_ms(100);
         expect_clean_end(suspend_ranks(rank.size, timeout_ms + 500));
@@ -185,10 +185,10 @@ TEST_CASE("time for which the whole job was stopped is no stall" * doctest::test
       }
       expect_ok(checker.run(trial, Mode::kStream));
       trial.verify();
-      rank.meet();
+      rank.barrier();
       if (rank.index == 1 && rank.world.machines == 1)
         expect_error(checker.run(trial, Mode::kStream), TUTTI_ERROR_TIMEOUT, {"rank 0"});
-      rank.meet();
+      rank.barrier();
     });
   }
 }

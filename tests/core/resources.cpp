@@ -31,10 +31,10 @@ struct Usage {
 };
 
 Usage settled_usage(const Rank& rank) {
-  rank.meet();
-  sleep_ms(100);  // A meeting point closes a moment after its last rank has joined.
+  rank.barrier();
+  sleep_ms(100);  // A rendezvous closes a moment after its last rank has joined.
   const Usage usage;
-  rank.meet();
+  rank.barrier();
   return usage;
 }
 
@@ -121,7 +121,7 @@ TEST_CASE("an idle communicator uses under one percent of a core") {
       const double percent = 100.0 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC;
       if (long_run()) fmt::print("rank {}: idle at {:.3f}% of a core\n", rank.index, percent);
       expect(percent < 1, fmt::format("under 1% of a core, not {:.2f}%", percent));
-      rank.meet();
+      rank.barrier();
     });
   }
 }

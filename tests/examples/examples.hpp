@@ -6,7 +6,7 @@
 #include <string>
 
 #include "tests/support/paths.hpp"
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 #include "tests/support/world.hpp"
 
 namespace tutti::test {

@@ -4,7 +4,7 @@
 
 #include "tests/examples/examples.hpp"
 #include "tests/support/checker.hpp"
-#include "tests/support/described.hpp"
+#include "tests/support/described_machine.hpp"
 
 namespace tutti::test {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 TEST_CASE("halving and doubling verify for 1 to 33 ranks") {
   const RegistryHandle registry = with_example("halving_doubling");
   for (int ranks = 1; ranks <= 33; ++ranks) {
-    const Described machine{{.rank_count = ranks, .ranks_per_machine = 5}, 1, registry.get()};
+    const DescribedMachine machine{{.rank_count = ranks, .ranks_per_machine = 5}, 1, registry.get()};
     CHECK(machine.fault(facts("all_reduce", 1000), "halving_doubling/halving") == "");
     CHECK(machine.fault(facts("all_reduce", 1000), "halving_doubling/doubling") == "");
   }
@@ -37,7 +37,7 @@ TEST_CASE("halving and doubling are exact for any type and op") {
 
 TEST_CASE("doubling wins small calls on a cluster by its estimate alone, and loses large ones") {
   const RegistryHandle registry = with_example("halving_doubling");
-  const Described cluster{{.rank_count = 512, .ranks_per_machine = 1}, 0, registry.get()};
+  const DescribedMachine cluster{{.rank_count = 512, .ranks_per_machine = 1}, 0, registry.get()};
   const auto winner = [&](std::uint64_t count) {
     return std::string{cluster.candidates(facts("all_reduce", count)).at(0).algorithm};
   };

@@ -9,7 +9,7 @@
 #include "tests/examples/examples.hpp"
 #include "tests/support/buffer.hpp"
 #include "tests/support/comm.hpp"
-#include "tests/support/described.hpp"
+#include "tests/support/described_machine.hpp"
 
 namespace tutti::test {
 namespace {
@@ -76,34 +76,34 @@ class Quantised {
 void expect_same_on_all_ranks(const Rank& rank, const std::vector<float>& values) {
   const std::string_view bytes{reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
   Rank::shared(rank.index) = static_cast<std::int64_t>(std::hash<std::string_view>{}(bytes));
-  rank.meet();
+  rank.barrier();
   expect(Rank::shared(rank.index) == Rank::shared(0), "this rank's bits differ from rank 0's");
-  rank.meet();
+  rank.barrier();
 }
 
 TEST_CASE("the int8 plans verify for 1 to 33 ranks") {
   const RegistryHandle registry = with_example("int8_all_reduce");
   for (int ranks = 1; ranks <= 33; ++ranks) {
-    CHECK(Described{{.rank_count = ranks}, 0, registry.get()}.fault(facts("all_reduce", 1000), "int8") == "");
+    CHECK(DescribedMachine{{.rank_count = ranks}, 0, registry.get()}.fault(facts("all_reduce", 1000), "int8") == "");
   }
 }
 
 TEST_CASE("an int8 sum stays within its stated error, with the same bits on every rank") {
   for (const int ranks : {1, 2, 5}) {
     run_ranks({.ranks = ranks}, [](const Rank& rank) {
-      const Quantised job{rank};
+      const Quantised quantised{rank};
       for (const std::size_t count : {0, 1, 129, 5000, 400003}) {
         // Half a level for each other rank's input, which is at most 1, and for the sum, which is at most `size`.
         const double bound = ((2.0 * rank.size) - 1) / 254 * 1.01;
         const std::vector<double> exact = exact_sum(rank.size, count);
-        const std::vector<float> nearest = job.sum(gradient_of(rank.index, count), "nearest");
+        const std::vector<float> nearest = quantised.sum(gradient_of(rank.index, count), "nearest");
         expect(largest_error(nearest, exact) <= bound, "rounding to nearest erred too much");
         expect_same_on_all_ranks(rank, nearest);
-        const std::vector<float> stochastic = job.sum(gradient_of(rank.index, count), "stochastic");
+        const std::vector<float> stochastic = quantised.sum(gradient_of(rank.index, count), "stochastic");
         expect(largest_error(stochastic, exact) <= 2 * bound, "stochastic rounding erred too much");
         expect_same_on_all_ranks(rank, stochastic);
       }
-      if (rank.world.gpu) expect_words(job.comm().last_call().kernel, {"int8_all_reduce_f32"});
+      if (rank.world.gpu) expect_words(quantised.comm().last_call().kernel, {"int8_all_reduce_f32"});
     });
   }
 }
@@ -112,15 +112,16 @@ TEST_CASE("int8's stochastic errors cancel over calls, since the communicator's 
   run_ranks({.ranks = 2}, [](const Rank& rank) {
     constexpr std::size_t kCount = 1000;
     constexpr int kCalls = 100;
-    const Quantised job{rank};
+    const Quantised quantised{rank};
     const std::vector<float> gradient = gradient_of(rank.index, kCount);
     std::vector<double> mean(kCount);
     for (int call = 0; call < kCalls; ++call) {
-      const std::vector<float> sum = job.sum(gradient, "stochastic");
+      const std::vector<float> sum = quantised.sum(gradient, "stochastic");
       for (std::size_t i = 0; i < kCount; ++i) mean[i] += sum[i] / kCalls;
     }
     const std::vector<double> exact = exact_sum(rank.size, kCount);
-    expect(largest_error(mean, exact) < largest_error(job.sum(gradient, "nearest"), exact) / 2, "the errors remain");
+    expect(largest_error(mean, exact) < largest_error(quantised.sum(gradient, "nearest"), exact) / 2,
+           "the errors remain");
   });
 }
 
@@ -145,14 +146,14 @@ TEST_CASE("int8's kernel and host code give the same bits") {
 TEST_CASE("int8 never runs unasked, even where it is cheapest, and refuses what it cannot do") {
   run_ranks({.ranks = 2}, [](const Rank& rank) {
     constexpr std::size_t kCount = std::size_t{1} << 20U;
-    const Quantised job{rank};
+    const Quantised quantised{rank};
     Buffer buffer{home_memory(rank.world), kCount * sizeof(float)};
     buffer.store(gradient_of(rank.index, kCount));
     tutti_options_t options = default_options();
     const auto call = [&](tutti_op_t op) {
-      return tutti_all_reduce(job.comm(), buffer.data(), buffer.data(), kCount, TUTTI_F32, op, &options, nullptr);
+      return tutti_all_reduce(quantised.comm(), buffer.data(), buffer.data(), kCount, TUTTI_F32, op, &options, nullptr);
     };
-    const auto ran_int8 = [&] { return std::string{job.comm().last_call().algorithm} == "int8/two_shot"; };
+    const auto ran_int8 = [&] { return std::string{quantised.comm().last_call().algorithm} == "int8/two_shot"; };
     expect_ok(call(TUTTI_SUM));
     expect(!ran_int8(), "it ran unasked");
     options.flags = TUTTI_ALLOW_LOSSY;
@@ -165,7 +166,7 @@ TEST_CASE("int8 never runs unasked, even where it is cheapest, and refuses what 
     options.params = &param;
     options.param_count = 1;
     expect_error(call(TUTTI_SUM), TUTTI_ERROR_INVALID_ARGUMENT, {"nearest", "stochastic"});
-    expect_ok(tutti_barrier(job.comm(), nullptr, nullptr));
+    expect_ok(tutti_barrier(quantised.comm(), nullptr, nullptr));
   });
 }
 

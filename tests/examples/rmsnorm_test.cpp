@@ -10,7 +10,7 @@
 #include "tests/examples/examples.hpp"
 #include "tests/support/buffer.hpp"
 #include "tests/support/comm.hpp"
-#include "tests/support/described.hpp"
+#include "tests/support/described_machine.hpp"
 #include "tests/support/reference.hpp"
 
 namespace tutti::test {
@@ -84,7 +84,7 @@ void expect_normalised(const Layer& layer, const std::vector<double>& residual, 
 }
 
 void check_layer(const Rank& rank, const Comm& comm, const Layer& layer, const char* algorithm) {
-  note(fmt::format("{}: {} rows of {} {}", algorithm, layer.rows, layer.hidden, tutti_dtype_name(layer.dtype)));
+  set_activity(fmt::format("{}: {} rows of {} {}", algorithm, layer.rows, layer.hidden, tutti_dtype_name(layer.dtype)));
   const std::size_t count = layer.rows * layer.hidden;
   const std::size_t bytes = (count + layer.hidden) * bytes_of(layer.dtype);
   Buffer window_buffer{window_memory(rank.world), 2 * bytes};
@@ -134,7 +134,7 @@ TEST_CASE("the fused norm's plans verify for 1 to 33 ranks") {
   call.params = &hidden;
   call.param_count = 1;
   for (int ranks = 1; ranks <= 33; ++ranks) {
-    const Described machine{{.rank_count = ranks}, 0, registry.get()};
+    const DescribedMachine machine{{.rank_count = ranks}, 0, registry.get()};
     CHECK(machine.fault(call, "fused_rmsnorm/staged") == "");
     CHECK(machine.fault(call, "fused_rmsnorm/zero_copy") == "");
   }

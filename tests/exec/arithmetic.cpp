@@ -13,7 +13,7 @@ namespace {
 constexpr std::array kFloatTypes{TUTTI_F16, TUTTI_BF16, TUTTI_F32, TUTTI_F64, TUTTI_F8E4M3, TUTTI_F8E5M2};
 
 Bytes all_reduce_bytes(Checker& checker, const Comm& comm, const Call& call, const Bytes& input) {
-  note(describe(call));
+  set_activity(describe(call));
   tutti_options_t options = checker.options();
   options.flags = call.flags;
   options.algorithm = call.algorithm.empty() ? nullptr : call.algorithm.c_str();
@@ -161,9 +161,9 @@ TEST_CASE("inexact sums have the same bits on every rank and in every run") {
       call.algorithm = variant;
       const std::int64_t digest = digest_of(all_reduce_bytes(checker, comm, call, input));
       Rank::shared(rank.index) = digest;
-      rank.meet();
+      rank.barrier();
       expect(Rank::shared(rank.next()) == digest, "the next rank's bits");
-      rank.meet();
+      rank.barrier();
       expect(digest_of(all_reduce_bytes(checker, comm, call, input)) == digest, "the same bits again");
     }
   });

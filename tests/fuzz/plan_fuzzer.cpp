@@ -17,7 +17,7 @@ struct Damage {
   std::uint8_t value;
 };
 
-struct Saboteur {
+struct PlanMutator {
   const tutti_module_t* victim = nullptr;
   std::vector<Damage> damages;
   tutti_plan_builder_t* library = nullptr;
@@ -25,13 +25,13 @@ struct Saboteur {
 };
 
 void forward_step(tutti_plan_builder_t* builder, const tutti_step_t* given) {
-  auto& saboteur = *static_cast<Saboteur*>(builder->context);
+  auto& mutator = *static_cast<PlanMutator*>(builder->context);
   tutti_step_t step = *given;
   std::vector<tutti_operand_t> operands(step.sources, step.sources + step.source_count);
   operands.insert(operands.end(), step.destinations, step.destinations + step.destination_count);
   int copies = 1;
-  for (const Damage& damage : saboteur.damages) {
-    if (damage.step != saboteur.steps_seen) continue;
+  for (const Damage& damage : mutator.damages) {
+    if (damage.step != mutator.steps_seen) continue;
     tutti_operand_t& operand = operands[damage.operand % operands.size()];
     const auto small = static_cast<std::uint8_t>(damage.value % 6);
     // clang-format off
@@ -49,26 +49,26 @@ void forward_step(tutti_plan_builder_t* builder, const tutti_step_t* given) {
     }
     // clang-format on
   }
-  ++saboteur.steps_seen;
+  ++mutator.steps_seen;
   step.sources = operands.data();
   step.destinations = operands.data() + step.source_count;
   step.destination_count = static_cast<std::uint32_t>(operands.size()) - step.source_count;
-  for (; copies > 0; --copies) saboteur.library->add_step(saboteur.library, &step);
+  for (; copies > 0; --copies) mutator.library->add_step(mutator.library, &step);
 }
 
-tutti_module_t damaged_module(Saboteur& saboteur) {
-  tutti_module_t table = *saboteur.victim;
-  table.user_data = &saboteur;
+tutti_module_t damaged_module(PlanMutator& mutator) {
+  tutti_module_t table = *mutator.victim;
+  table.user_data = &mutator;
   table.estimate = [](void* user_data, auto... arguments) {
-    const tutti_module_t& victim = *static_cast<Saboteur*>(user_data)->victim;
+    const tutti_module_t& victim = *static_cast<PlanMutator*>(user_data)->victim;
     victim.estimate(victim.user_data, arguments...);
   };
   table.plan = [](void* user_data, std::uint32_t variant, const tutti_topology_t* topology, const tutti_shape_t* shape,
                   std::int32_t root, std::int32_t rank, tutti_plan_builder_t* library) {
-    auto& self = *static_cast<Saboteur*>(user_data);
+    auto& self = *static_cast<PlanMutator*>(user_data);
     self.library = library;
     const auto forward_channel = [](tutti_plan_builder_t* builder) {
-      tutti_plan_builder_t* real = static_cast<Saboteur*>(builder->context)->library;
+      tutti_plan_builder_t* real = static_cast<PlanMutator*>(builder->context)->library;
       real->add_channel(real);
     };
     tutti_plan_builder_t builder{sizeof builder, 0, forward_channel, forward_step, &self};
@@ -97,11 +97,11 @@ const tutti_module_t* bundled_module(std::uint32_t index) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   if (size < 4) return 0;
-  Saboteur saboteur{bundled_module(data[0])};
+  PlanMutator mutator{bundled_module(data[0])};
   for (std::size_t i = 4; i + 4 <= size; i += 4) {
-    saboteur.damages.push_back({static_cast<std::uint8_t>(data[i] % 32), data[i + 1], data[i + 2], data[i + 3]});
+    mutator.damages.push_back({static_cast<std::uint8_t>(data[i] % 32), data[i + 1], data[i + 2], data[i + 3]});
   }
-  const tutti_module_t table = damaged_module(saboteur);
+  const tutti_module_t table = damaged_module(mutator);
   const tutti_variant_t& variant = table.variants[data[1] % table.variant_count];
   const tutti_machine_description_t machine{sizeof machine, 1 + (data[2] % 5), 1 + (data[3] % 4)};
 
@@ -114,7 +114,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const tutti_status_t status =
       tutti_model_verify(model, &call, (table.name + ("/" + std::string{variant.name})).c_str());
   insist(status == TUTTI_OK || status == TUTTI_ERROR_UNSUPPORTED ||
-         (status == TUTTI_ERROR_MODULE && !saboteur.damages.empty()));
+         (status == TUTTI_ERROR_MODULE && !mutator.damages.empty()));
   tutti_model_destroy(model);
   tutti_registry_destroy(config.registry);
   return 0;

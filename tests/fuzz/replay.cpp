@@ -1,4 +1,4 @@
-// Stands in for libFuzzer under any compiler: runs a folder's seeds, and then seeded mutations of them.
+// Replaces libFuzzer under any compiler: runs a folder's seeds, and then seeded mutations of them.
 #include <dirent.h>
 
 #include <algorithm>

@@ -28,7 +28,7 @@ std::uint64_t armed_nth = 0;
 std::atomic<std::uint64_t> operations = 0;
 std::atomic<const char*> injected = nullptr;
 
-bool strikes(FaultKind kind, const char* name) {
+bool should_fail(FaultKind kind, const char* name) {
   if (!armed || kind != armed_kind || ++operations != armed_nth) return false;
   injected = name;
   if (std::getenv("TEST_FAULT_STACK") != nullptr) {
@@ -53,7 +53,8 @@ void make_fallible(device::Result (*&function)(Arguments...), const char* name) 
   if (gives_back(name)) return;
   function = [](Arguments... arguments) {
     constexpr device::Result kUnknownError = 999;
-    if (strikes(FaultKind::kDriverCall, kept_name)) return armed_nth % 2 == 0 ? device::kOutOfMemory : kUnknownError;
+    if (should_fail(FaultKind::kDriverCall, kept_name))
+      return armed_nth % 2 == 0 ? device::kOutOfMemory : kUnknownError;
     return (real_driver.*member)(arguments...);
   };
 }
@@ -86,14 +87,14 @@ const char* injected_fault() { return injected; }
 }  // namespace tutti::test
 
 using tutti::test::FaultKind;
-using tutti::test::strikes;
+using tutti::test::should_fail;
 
 // meson.build names each of these to the linker.
 // NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-identifier-naming)
 #define TEST_WRAP(Result, symbol, parameters, arguments, kind, failure) \
   extern "C" Result __real_##symbol parameters;                         \
   extern "C" Result __wrap_##symbol parameters {                        \
-    if (strikes(FaultKind::kind, #symbol)) {                            \
+    if (should_fail(FaultKind::kind, #symbol)) {                        \
       failure;                                                          \
     }                                                                   \
     return __real_##symbol arguments;                                   \

@@ -7,7 +7,7 @@ foreach symbol : wrapped
   wrap_args += '-Wl,--wrap=' + symbol
 endforeach
 
-test_injection = executable('test_injection', 'faults.cpp', 'life.cpp', 'sweep.cpp',
+test_injection = executable('test_injection', 'faults.cpp', 'lifecycle.cpp', 'sweep.cpp',
                             objects: libtutti.extract_all_objects(recursive: false), link_args: wrap_args,
                             dependencies: [doctest_main_dep, layers_dep])
 

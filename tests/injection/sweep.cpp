@@ -18,7 +18,7 @@
 #include <thread>
 #include <utility>
 
-#include "tests/injection/life.hpp"
+#include "tests/injection/lifecycle.hpp"
 #include "tests/support/skip.hpp"
 
 using namespace tutti::test;
@@ -30,17 +30,17 @@ class Run {
  public:
   explicit Run(const Injection& injection)
       : injection_{injection},
-        record_{*new(mmap(nullptr, sizeof(LifeRecord), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
-                    LifeRecord{}} {
+        record_{*new(mmap(nullptr, sizeof(LifecycleRecord), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
+                    LifecycleRecord{}} {
     constexpr unsigned kHangSeconds = 90;
     std::fflush(nullptr);
-    for (int rank = 0; rank < kLifeRanks; ++rank) {
+    for (int rank = 0; rank < kLifecycleRanks; ++rank) {
       processes_.at(rank) = fork();
       if (processes_.at(rank) != 0) continue;
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       for (const int number : {SIGILL, SIGFPE, SIGTERM, SIGABRT, SIGSEGV}) std::signal(number, SIG_DFL);  // doctest's.
       alarm(kHangSeconds);
-      live(injection, rank, record_);
+      run_lifecycle(injection, rank, record_);
       std::exit(EXIT_SUCCESS);  // Not _exit: the sanitizers look for leaks here.
     }
   }
@@ -49,20 +49,20 @@ class Run {
   ~Run() { munmap(&record_, sizeof record_); }
 
   [[nodiscard]] bool has_ended() {
-    for (int rank = 0; rank < kLifeRanks; ++rank) {
+    for (int rank = 0; rank < kLifecycleRanks; ++rank) {
       pid_t& process = processes_.at(rank);
       if (process != 0 && waitpid(process, &statuses_.at(rank), WNOHANG) != 0) process = 0;
     }
-    return std::ranges::count(processes_, 0) == kLifeRanks;
+    return std::ranges::count(processes_, 0) == kLifecycleRanks;
   }
 
   /// `clean` is the same run without a fault.
   void check(const Run& clean) const {
-    for (int rank = 0; rank < kLifeRanks; ++rank) {
-      const LifeRecord::OfRank& own = record_.ranks.at(rank);
+    for (int rank = 0; rank < kLifecycleRanks; ++rank) {
+      const LifecycleRecord::OfRank& own = record_.ranks.at(rank);
       std::string complaint = own.complaint.data();
       if (own.descriptors > clean.record_.ranks.at(rank).descriptors) complaint += " A descriptor is left.";
-      if (own.had_error && !was_struck() && statuses_.at(injection_.victim) == 0)
+      if (own.had_error && !was_injected() && statuses_.at(injection_.victim) == 0)
         complaint += " An error came with no fault.";
       if (statuses_.at(rank) != 0)
         complaint += fmt::format(" Its process ended with wait status {}.", statuses_.at(rank));
@@ -73,15 +73,17 @@ class Run {
     }
   }
 
-  [[nodiscard]] bool was_struck() const { return of_victim().fault[0] != '\0'; }
-  [[nodiscard]] bool had_error() const { return std::ranges::any_of(record_.ranks, &LifeRecord::OfRank::had_error); }
-  [[nodiscard]] const LifeRecord::OfRank& of_victim() const { return record_.ranks.at(injection_.victim); }
+  [[nodiscard]] bool was_injected() const { return of_victim().fault[0] != '\0'; }
+  [[nodiscard]] bool had_error() const {
+    return std::ranges::any_of(record_.ranks, &LifecycleRecord::OfRank::had_error);
+  }
+  [[nodiscard]] const LifecycleRecord::OfRank& of_victim() const { return record_.ranks.at(injection_.victim); }
 
  private:
   Injection injection_;
-  LifeRecord& record_;
-  std::array<pid_t, kLifeRanks> processes_{};
-  std::array<int, kLifeRanks> statuses_{};
+  LifecycleRecord& record_;
+  std::array<pid_t, kLifecycleRanks> processes_{};
+  std::array<int, kLifecycleRanks> statuses_{};
 };
 
 std::uint64_t number_in(const char* variable, std::uint64_t otherwise) {
@@ -108,7 +110,7 @@ void sweep(Injection injection) {
   // A run mostly sleeps.
   const std::size_t side_by_side = number_in("TEST_RUNS", 4UL * std::thread::hardware_concurrency());
   std::vector<std::uint64_t> left = choose_operations(clean.of_victim().operations);
-  int struck = 0;
+  int injected = 0;
   int errors = 0;
   for (std::list<Run> runs; !left.empty() || !runs.empty(); std::this_thread::sleep_for(nap)) {
     for (; !left.empty() && runs.size() < side_by_side; left.pop_back()) {
@@ -118,17 +120,17 @@ void sweep(Injection injection) {
     runs.remove_if([&](Run& run) {
       if (!run.has_ended()) return false;
       run.check(clean);
-      struck += run.was_struck() ? 1 : 0;
+      injected += run.was_injected() ? 1 : 0;
       errors += run.had_error() ? 1 : 0;
       return true;
     });
   }
-  CHECK(struck > 0);
+  CHECK(injected > 0);
   fmt::print("rank {}: {} of {} operations were failed; {} runs ended in errors, the others in right results\n",
-             injection.victim, struck, clean.of_victim().operations, errors);
+             injection.victim, injected, clean.of_victim().operations, errors);
 }
 
-/// Rank 0 holds the meeting points and the root of the control tree. Rank 2 is a leaf, and alone on its machine.
+/// Rank 0 holds each rendezvous and the root of the control tree. Rank 2 is a leaf, and alone on its machine.
 void sweep_both_ends(FaultKind kind, int machines, bool gpu) {
   if (gpu && std::getenv("TUTTI_CUDA_DRIVER") == nullptr) return skip("it needs the fake driver");
   for (const int victim : {0, 2}) {

@@ -39,9 +39,9 @@ tutti_comm_t* Comm::release() {
 
 tutti_id_t Comm::share_id(const Rank& rank) {
   if (rank.index == 0) expect_ok(tutti_id_create(&board().id));
-  rank.meet();
+  rank.barrier();
   const tutti_id_t id = board().id;
-  rank.meet();
+  rank.barrier();
   return id;
 }
 

@@ -13,21 +13,21 @@ namespace tutti::test {
 
 Exchange::Exchange(const Transfers& transfers, int rank, std::uint64_t seed, Buffer& send, Buffer& recv)
     : recv_{&recv} {
-  note(fmt::format("a group of {} transfers, seed {}", transfers.size(), seed));
+  set_activity(fmt::format("a group of {} transfers, seed {}", transfers.size(), seed));
   const Pattern noise = Inputs{{.collective = Collective::kBroadcast, .dtype = TUTTI_U64, .seed = seed}, 1}.of_rank(0);
   Image input;
   std::size_t sent = Image::kGuardBytes;
   std::size_t received = Image::kGuardBytes;
   for (std::size_t i = 0; i < transfers.size(); ++i) {
     const auto [from, to, bytes] = transfers[i];
-    const std::size_t phase = i * 13;
+    const std::size_t pattern_offset = i * 13;
     if (from == rank) {
-      input.paint({sent, bytes, noise, phase});
+      input.paint({sent, bytes, noise, pattern_offset});
       postings_.push_back({true, to, send.data() + sent, bytes});
       sent += bytes;
     }
     if (to == rank) {
-      expected_.paint({received, bytes, noise, phase});
+      expected_.paint({received, bytes, noise, pattern_offset});
       postings_.push_back({false, from, recv.data() + received, bytes});
       received += bytes + 16;  // A gap, to show an overrun.
     }

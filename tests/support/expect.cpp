@@ -29,17 +29,17 @@ void fail(std::string_view what, Where where) {
 }
 
 void expect(bool holds, std::string_view what, Where where) {
-  ++own_seat().checks;
+  ++own_record().checks;
   if (!holds) fail(fmt::format("expected: {}", what), where);
 }
 
 void expect_ok(tutti_status_t status, Where where) {
-  ++own_seat().checks;
+  ++own_record().checks;
   if (status != TUTTI_OK) fail(fmt::format("{}: {}", tutti_status_name(status), tutti_last_error()), where);
 }
 
 void expect_words(std::string_view text, std::initializer_list<std::string_view> words, Where where) {
-  ++own_seat().checks;
+  ++own_record().checks;
   const std::string plain = plain_form(text);
   for (const std::string_view word : words) {
     if (plain.find(plain_form(word)) == std::string::npos) fail(fmt::format("'{}' is not in: {}", word, text), where);
@@ -57,11 +57,11 @@ void expect_error(tutti_status_t status, tutti_status_t wanted, std::initializer
 }
 
 void skip_world(std::string_view reason) {
-  store_text(own_seat().skipped, reason);
+  store_text(own_record().skipped, reason);
   board().stopped = true;
   throw BodyEnded{};
 }
 
-void note(std::string_view activity) { store_text(own_seat().activity, activity); }
+void set_activity(std::string_view activity) { store_text(own_record().activity, activity); }
 
 }  // namespace tutti::test

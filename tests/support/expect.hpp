@@ -33,6 +33,8 @@ template <class T>
 [[noreturn]] void skip_world(std::string_view reason);
 
 /// Says what this rank is doing, for the report of a failure, a crash or a hang.
-void note(std::string_view activity);
+void set_activity(std::string_view activity);
+/// The name that tests/transport uses for set_activity().
+inline void note(std::string_view activity) { set_activity(activity); }
 
 }  // namespace tutti::test

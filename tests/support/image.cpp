@@ -7,7 +7,7 @@ namespace tutti::test {
 
 void Image::Run::render(std::byte* to, std::size_t length) const {
   const std::size_t period = pattern->size();
-  const std::size_t start = phase % period;
+  const std::size_t start = pattern_offset % period;
   const std::size_t head = std::min(length, period - start);
   std::copy_n(pattern->data() + start, head, to);
   std::copy_n(pattern->data(), std::min(length - head, start), to + head);
@@ -29,8 +29,8 @@ void Image::paint(const Run& run) {
   };
   const auto first = holding(run.offset);
   const auto last = holding(end);
-  const Run before{first->offset, run.offset - first->offset, first->pattern, first->phase};
-  const Run after{end, last->offset + last->bytes - end, last->pattern, last->phase + (end - last->offset)};
+  const Run before{first->offset, run.offset - first->offset, first->pattern, first->pattern_offset};
+  const Run after{end, last->offset + last->bytes - end, last->pattern, last->pattern_offset + (end - last->offset)};
   const auto place = runs_.insert(runs_.erase(first, last + 1), {run, after});
   if (before.bytes != 0) runs_.insert(place, before);
 }

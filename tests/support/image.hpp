@@ -18,7 +18,7 @@ class Image {
     std::size_t offset;
     std::size_t bytes;
     Pattern pattern;
-    std::size_t phase;
+    std::size_t pattern_offset;
 
     /// Writes the run's first `length` bytes.
     void render(std::byte* to, std::size_t length) const;

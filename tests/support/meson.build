@@ -11,7 +11,8 @@ harness = static_library('harness', 'buffer.cpp', 'call.cpp', 'checker.cpp', 'co
 harness_dep = declare_dependency(link_with: harness, dependencies: [doctest_main_dep, internal, tutti_dep])
 
 # Machines and modules that exist only as descriptions, for tests that run no ranks.
-models = static_library('models', 'described.cpp', 'scripted.cpp', dependencies: [tutti_dep, doctest_main_dep, fmt])
+models = static_library('models', 'described_machine.cpp', 'scripted_module.cpp',
+                        dependencies: [tutti_dep, doctest_main_dep, fmt])
 models_dep = declare_dependency(link_with: models, dependencies: [tutti_dep, doctest_main_dep, fmt])
 
 # The bodies of tests only call the harness, and compile far sooner this way.

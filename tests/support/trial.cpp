@@ -10,7 +10,7 @@ using enum Collective;
 
 Trial::Trial(const Call& call, int rank, int size, Buffer& send, Buffer& recv)
     : call_{call}, rank_{rank}, size_{size}, send_{&send}, recv_{&recv} {
-  note(describe(call));
+  set_activity(describe(call));
   if (call.collective == kBarrier) call_.count = 0;
   lay_out();
   refill(call.seed);
@@ -72,11 +72,11 @@ void Trial::lay_out() {
   }
 }
 
-Image::Run Trial::run_of(const Blocks& blocks, std::size_t block, Pattern pattern, int phase) const {
-  constexpr std::size_t kPhaseStep = 37;  // Each block starts elsewhere in the pattern, so a swap shows.
+Image::Run Trial::run_of(const Blocks& blocks, std::size_t block, Pattern pattern, int pattern_shift) const {
+  constexpr std::size_t kPatternStep = 37;  // Each block starts elsewhere in the pattern, so a swap shows.
   const std::size_t width = bytes_of(call_.dtype);
   return {blocks.start + blocks.offsets[block] * width, blocks.counts[block] * width, std::move(pattern),
-          phase * kPhaseStep * width};
+          pattern_shift * kPatternStep * width};
 }
 
 void Trial::refill(std::uint64_t data_seed) {

@@ -34,7 +34,7 @@ class Trial {
   [[nodiscard]] std::size_t cell(int from, int to) const;
   [[nodiscard]] Blocks blocks(bool per_rank, bool sending) const;
   void lay_out();
-  [[nodiscard]] Image::Run run_of(const Blocks& blocks, std::size_t block, Pattern pattern, int phase) const;
+  [[nodiscard]] Image::Run run_of(const Blocks& blocks, std::size_t block, Pattern pattern, int pattern_shift) const;
   [[nodiscard]] bool sends() const;
   [[nodiscard]] bool receives() const;
 

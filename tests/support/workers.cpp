@@ -26,53 +26,53 @@ std::array<int, 2> socket_pair() {
 }
 
 template <class T>
-void put(int socket, const T& value) {
+void send_value(int socket, const T& value) {
   send(socket, &value, sizeof value, MSG_NOSIGNAL);
 }
 
 template <class T>
-bool take(int socket, T& value) {
+bool receive_value(int socket, T& value) {
   return recv(socket, &value, sizeof value, 0) == sizeof value;
 }
 
-/// To the nursery: reap `pid`, or with none, start a worker on the socket that comes along.
-struct Order {
+/// To the fork server: reap `pid`, or with none, start a worker on the socket that comes along.
+struct ServerCommand {
   pid_t pid = 0;
   iovec data{&pid, sizeof pid};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{nullptr, 0, &data, 1, control.data(), control.size(), 0};
 };
 
-[[noreturn]] void serve_jobs(int socket) {
+[[noreturn]] void run_worker(int socket) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (Job job{}; take(socket, job); put(socket, true)) {
-    run_job(job);
-    if (job.rank.world.exits) break;
+  for (PackedBody packed{}; receive_value(socket, packed); send_value(socket, true)) {
+    run_body(packed);
+    if (packed.rank.world.exits) break;
   }
   std::exit(EXIT_SUCCESS);  // Not _exit: the sanitizers report here.
 }
 
-[[noreturn]] void serve_orders(int socket) {
+[[noreturn]] void run_fork_server(int socket) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const int number : {SIGINT, SIGILL, SIGFPE, SIGTERM, SIGABRT, SIGSEGV})
     std::signal(number, SIG_DFL);  // doctest's.
   while (true) {
-    Order order;
-    if (recvmsg(socket, &order.message, 0) <= 0) _exit(EXIT_SUCCESS);
+    ServerCommand command;
+    if (recvmsg(socket, &command.message, 0) <= 0) _exit(EXIT_SUCCESS);
     int answer = 0;
-    if (order.pid != 0) {
-      waitpid(order.pid, &answer, 0);
+    if (command.pid != 0) {
+      waitpid(command.pid, &answer, 0);
     } else {
       int worker_socket = -1;
-      std::memcpy(&worker_socket, CMSG_DATA(CMSG_FIRSTHDR(&order.message)), sizeof worker_socket);
+      std::memcpy(&worker_socket, CMSG_DATA(CMSG_FIRSTHDR(&command.message)), sizeof worker_socket);
       answer = fork();
       if (answer == 0) {
         close(socket);
-        serve_jobs(worker_socket);
+        run_worker(worker_socket);
       }
       close(worker_socket);
     }
-    put(socket, answer);
+    send_value(socket, answer);
   }
 }
 
@@ -91,14 +91,14 @@ Workers& Workers::instance() {
 Workers::Workers() {
   const auto [ours, theirs] = socket_pair();
   std::fflush(nullptr);
-  nursery_pid_ = fork();
-  if (nursery_pid_ < 0) throw std::system_error{errno, std::generic_category(), "fork"};
-  if (nursery_pid_ == 0) {
+  fork_server_pid_ = fork();
+  if (fork_server_pid_ < 0) throw std::system_error{errno, std::generic_category(), "fork"};
+  if (fork_server_pid_ == 0) {
     close(ours);
-    serve_orders(theirs);
+    run_fork_server(theirs);
   }
   close(theirs);
-  nursery_ = ours;
+  fork_server_ = ours;
 }
 
 Workers::~Workers() {
@@ -107,8 +107,8 @@ Workers::~Workers() {
     if (worker.pid != 0) shutdown(worker.socket, SHUT_RDWR);
   }
   for (Worker& worker : workers_) clean = (worker.pid == 0 || reap(worker) == 0) && clean;
-  close(nursery_);
-  waitpid(nursery_pid_, nullptr, 0);
+  close(fork_server_);
+  waitpid(fork_server_pid_, nullptr, 0);
   if (clean) return;
   std::puts("FAILED: a rank's process did not exit cleanly");
   std::fflush(stdout);
@@ -117,34 +117,34 @@ Workers::~Workers() {
 
 void Workers::start(Worker& worker) const {
   const auto [ours, theirs] = socket_pair();
-  Order order;
-  cmsghdr* header = CMSG_FIRSTHDR(&order.message);
+  ServerCommand command;
+  cmsghdr* header = CMSG_FIRSTHDR(&command.message);
   header->cmsg_len = CMSG_LEN(sizeof theirs);
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
   std::memcpy(CMSG_DATA(header), &theirs, sizeof theirs);
-  sendmsg(nursery_, &order.message, MSG_NOSIGNAL);
+  sendmsg(fork_server_, &command.message, MSG_NOSIGNAL);
   close(theirs);
   pid_t pid = 0;
-  if (!take(nursery_, pid) || pid <= 0) throw std::runtime_error{"cannot fork a rank's process"};
+  if (!receive_value(fork_server_, pid) || pid <= 0) throw std::runtime_error{"cannot fork a rank's process"};
   worker = {ours, pid};
 }
 
 int Workers::reap(Worker& worker) const {
   int status = -1;
-  put(nursery_, worker.pid);
-  take(nursery_, status);
+  send_value(fork_server_, worker.pid);
+  receive_value(fork_server_, status);
   close(worker.socket);
   worker = {};
   return status;
 }
 
-void Workers::run(Job job) {
-  const World world = job.rank.world;
-  for (job.rank.index = 0; job.rank.index < world.ranks; ++job.rank.index) {
-    Worker& worker = workers_[job.rank.index];
+void Workers::run(PackedBody packed) {
+  const World world = packed.rank.world;
+  for (packed.rank.index = 0; packed.rank.index < world.ranks; ++packed.rank.index) {
+    Worker& worker = workers_[packed.rank.index];
     if (worker.pid == 0) start(worker);
-    put(worker.socket, job);
+    send_value(worker.socket, packed);
   }
   await(world);
   if (board().failures == 0) return;
@@ -166,12 +166,12 @@ void Workers::await(const World& world) {
     for (int rank = 0; rank < world.ranks; ++rank) {
       if (running[rank].fd < 0 || (running[rank].revents == 0 && !late)) continue;
       if (bool done = false; late) {
-        record_failure(board().seats[rank], fmt::format("it hangs after {} s", world.seconds));
-      } else if (!take(running[rank].fd, done)) {
+        record_failure(board().records[rank], fmt::format("it hangs after {} s", world.seconds));
+      } else if (!receive_value(running[rank].fd, done)) {
         const int status = reap(workers_[rank]);
         const bool killed = rank == world.mortal && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-        if (!killed && (!world.exits || status != 0)) record_failure(board().seats[rank], describe_end(status));
-        board().seats[rank].gone = true;
+        if (!killed && (!world.exits || status != 0)) record_failure(board().records[rank], describe_end(status));
+        board().records[rank].gone = true;
       }
       running[rank].fd = -1;
       --left;

@@ -9,16 +9,16 @@
 
 namespace tutti::test {
 
-/// The processes that run ranks. They are forked from a nursery, itself forked before the test used threads or CUDA,
-/// and serve one world after another, since a CUDA process is slow to start.
+/// The processes that run ranks. They are forked from a fork server, itself forked before the test used threads or
+/// CUDA, and serve one world after another, since a CUDA process is slow to start.
 class Workers {
  public:
   [[nodiscard]] static Workers& instance();
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
 
-  /// Runs the job on each rank of its world. Deaths and hangs go to the board.
-  void run(Job job);
+  /// Runs the body on each rank of its world. Deaths and hangs go to the board.
+  void run(PackedBody packed);
 
  private:
   struct Worker {
@@ -33,8 +33,8 @@ class Workers {
   int reap(Worker& worker) const;
   void await(const World& world);
 
-  int nursery_ = -1;
-  pid_t nursery_pid_ = 0;
+  int fork_server_ = -1;
+  pid_t fork_server_pid_ = 0;
   std::array<Worker, kMostRanks> workers_{};
 };
 

@@ -17,7 +17,7 @@
 namespace tutti::test {
 namespace {
 
-thread_local int seat_of_thread = 0;
+thread_local int rank_of_thread = 0;
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
@@ -33,22 +33,23 @@ bool is_second_choice(const char* name, std::string_view first, std::string_view
 }
 
 bool all_gone(int ranks) {
-  return std::all_of(board().seats.begin(), board().seats.begin() + ranks,
-                     [](const Seat& seat) { return seat.gone.load(); });
+  return std::all_of(board().records.begin(), board().records.begin() + ranks,
+                     [](const RankRecord& record) { return record.gone.load(); });
 }
 
-void run_in_threads(Job job) {
-  const World world = job.rank.world;
+void run_in_threads(PackedBody packed) {
+  const World world = packed.rank.world;
   std::vector<std::jthread> threads;
-  for (job.rank.index = 0; job.rank.index < world.ranks; ++job.rank.index) threads.emplace_back(run_job, job);
+  for (packed.rank.index = 0; packed.rank.index < world.ranks; ++packed.rank.index)
+    threads.emplace_back(run_body, packed);
   const std::int64_t deadline = now_ms() + 1000LL * world.seconds;
   while (!all_gone(world.ranks) && now_ms() < deadline) sleep_ms(1);
   if (all_gone(world.ranks)) return;
   // A thread cannot be killed, so a hang ends the whole run.
   for (int rank = 0; rank < world.ranks; ++rank) {
-    const Seat& seat = board().seats[rank];
-    fmt::print("FAILED: after {} s, rank {} {} [{}] {}\n", world.seconds, rank, seat.gone ? "has ended" : "hangs",
-               seat.activity.data(), seat.failure.data());
+    const RankRecord& record = board().records[rank];
+    fmt::print("FAILED: after {} s, rank {} {} [{}] {}\n", world.seconds, rank, record.gone ? "has ended" : "hangs",
+               record.activity.data(), record.failure.data());
   }
   std::fflush(stdout);
   std::_Exit(EXIT_FAILURE);
@@ -59,15 +60,16 @@ void report(const World& world) {
   std::uint64_t checks = 0;
   for (int order = 1; order <= kFailuresShown; ++order) {
     for (int rank = 0; rank < world.ranks; ++rank) {
-      const Seat& seat = board().seats[rank];
-      if (seat.failure_order != order) continue;
-      FAIL_CHECK(fmt::format("rank {} of {} [{}] {}", rank, world.ranks, seat.activity.data(), seat.failure.data()));
+      const RankRecord& record = board().records[rank];
+      if (record.failure_order != order) continue;
+      FAIL_CHECK(
+          fmt::format("rank {} of {} [{}] {}", rank, world.ranks, record.activity.data(), record.failure.data()));
     }
   }
   if (board().failures != 0) FAIL(fmt::format("{} of {} ranks failed", board().failures.load(), world.ranks));
-  for (const Seat& seat : board().seats) {
-    checks += seat.checks;
-    if (seat.skipped[0] != '\0') return skip(seat.skipped.data());
+  for (const RankRecord& record : board().records) {
+    checks += record.checks;
+    if (record.skipped[0] != '\0') return skip(record.skipped.data());
   }
   CHECK(checks > 0);
 }
@@ -101,20 +103,20 @@ Board& board() {
   return *static_cast<Board*>(memory);
 }
 
-Seat& own_seat() { return board().seats[seat_of_thread]; }
+RankRecord& own_record() { return board().records[rank_of_thread]; }
 
-void record_failure(Seat& seat, std::string_view text) {
-  if (seat.failure_order != 0) return;
-  store_text(seat.failure, text);
-  seat.failure_order = ++board().failures;
+void record_failure(RankRecord& record, std::string_view text) {
+  if (record.failure_order != 0) return;
+  store_text(record.failure, text);
+  record.failure_order = ++board().failures;
   board().stopped = true;
 }
 
-void Rank::meet() const {
-  const std::uint64_t meeting = ++own_seat().meetings;
+void Rank::barrier() const {
+  const std::uint64_t reached = ++own_record().barriers;
   for (int other = 0; other < size; ++other) {
-    const Seat& seat = board().seats[other];
-    while (seat.meetings < meeting && !seat.gone && !board().stopped) sleep_ms(0.1);
+    const RankRecord& record = board().records[other];
+    while (record.barriers < reached && !record.gone && !board().stopped) sleep_ms(0.1);
   }
   if (!board().stopped) return;
   if (board().failures == 0) throw BodyEnded{};
@@ -123,28 +125,28 @@ void Rank::meet() const {
 
 std::atomic<std::int64_t>& Rank::shared(int which) { return board().values.at(which); }
 
-void run_job(const Job& job) {
-  seat_of_thread = job.rank.index;
+void run_body(const PackedBody& packed) {
+  rank_of_thread = packed.rank.index;
   try {
-    if (job.rank.world.gpu) use_gpu(0);
-    if (job.rank.world.mortal >= 0) job.rank.meet();
-    job.invoke(job.closure.data(), job.rank);
+    if (packed.rank.world.gpu) use_gpu(0);
+    if (packed.rank.world.mortal >= 0) packed.rank.barrier();
+    packed.invoke(packed.closure.data(), packed.rank);
   } catch (const BodyEnded&) {  // NOLINT(bugprone-empty-catch): the outcome is on the board.
   } catch (const std::exception& error) {
     record_failure(error.what());
   }
-  own_seat().gone = true;
+  own_record().gone = true;
 }
 
-void run_world(Job job) {
-  const World world = job.rank.world;
+void run_world(PackedBody packed) {
+  const World world = packed.rank.world;
   REQUIRE(world.ranks <= kMostRanks);
   new (&board()) Board{};
   Workers& workers = Workers::instance();  // The first use forks, so it comes before any thread or CUDA call.
   if (world.processes) {
-    workers.run(job);
+    workers.run(packed);
   } else {
-    run_in_threads(job);
+    run_in_threads(packed);
   }
   report(world);
 }

@@ -47,8 +47,10 @@ struct Rank {
   int size;
   World world;
 
-  /// Waits for every rank that is still running.
-  void meet() const;
+  /// Waits for every rank that is still running, without the library under test.
+  void barrier() const;
+  /// The name that tests/transport uses for barrier().
+  void meet() const { barrier(); }
   /// Numbers that all ranks see. They start at zero.
   [[nodiscard]] static std::atomic<std::int64_t>& shared(int which);
   [[nodiscard]] int next() const { return (index + 1) % size; }
@@ -56,23 +58,23 @@ struct Rank {
 };
 
 /// A body in a form that can go to a forked process.
-struct Job {
+struct PackedBody {
   Rank rank;
   void (*invoke)(const void* closure, const Rank& rank);
   alignas(16) std::array<std::byte, 512> closure;
 };
 
-void run_job(const Job& job);
-void run_world(Job job);
+void run_body(const PackedBody& packed);
+void run_world(PackedBody packed);
 
 /// `body` must capture by value, and point only to constants, since it may run in a process forked long before.
 template <class Body>
 void run_ranks(const World& world, const Body& body) {
-  static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= sizeof(Job::closure));
-  Job job{{0, world.ranks, world},
-          [](const void* closure, const Rank& rank) { (*static_cast<const Body*>(closure))(rank); }};
-  if constexpr (!std::is_empty_v<Body>) std::memcpy(job.closure.data(), &body, sizeof body);
-  run_world(job);
+  static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= sizeof(PackedBody::closure));
+  PackedBody packed{{0, world.ranks, world},
+                    [](const void* closure, const Rank& rank) { (*static_cast<const Body*>(closure))(rank); }};
+  if constexpr (!std::is_empty_v<Body>) std::memcpy(packed.closure.data(), &body, sizeof body);
+  run_world(packed);
 }
 
 /// A clock that all processes share.

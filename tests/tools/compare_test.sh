@@ -11,12 +11,12 @@ compare=(--build "$scratch/build" --out "$scratch" --nccl "$0")
 json=$scratch/headline.json
 winners='[r["peer"]["setting"] for r in d["results"] if (r["collective"], r["buffers"]) == '
 
-expect "compare prints the peer's fastest time and its setting" 0 \
+expect "compare prints the baseline's fastest time and its setting" 0 \
   'all_reduce, plain \| 10.0 / 1.6 = 0.16 \[16\+nowin\]' "${compare[@]}" headline
 holds "the best setting is chosen size by size" "$json" "$winners"'("all_reduce", "plain")] == 3 * ["16+nowin"] + ["16", "16", "8"]'
-holds "a stall in one collective does not cost the peer that setting in others" "$json" \
+holds "a stall in one collective does not cost the baseline that setting in others" "$json" \
   "$winners"'("broadcast", "windows")][-1] == "16"'
-holds "stalls and wrong results of the peer are reported" "$json" \
+holds "stalls and wrong results of the baseline are reported" "$json" \
   '"no progress" in d["notes"][0] and "16+register: NCCL gave a wrong" in d["notes"][-1]'
 (($(wc -l <"$scratch/daemons") > 1))
 verdict "a run that fails is followed by a fresh MPS daemon" $?

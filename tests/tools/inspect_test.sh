@@ -35,7 +35,7 @@ is_svg "plot draws odd names as text" "$scratch/plot.svg" '</text><script>\x1b\u
 subjects=(-n "1,2,5,12") few_ranks=()
 [[ -z ${SANITIZED:-} ]] || subjects=("$build/algos/ring.so" -n "1,3") few_ranks=(-n "2,5")
 expect "verify passes the bundled modules" 0 " 0 failed" verify "${subjects[@]}"
-expect "verify passes a sound module" 0 "ok +sample/all.* [1-9][0-9]* runs" verify "$module" "${few_ranks[@]}"
+expect "verify passes a correct module" 0 "ok +sample/all.* [1-9][0-9]* runs" verify "$module" "${few_ranks[@]}"
 FAULT="none, as a new collective" expect "verify runs a module's own collective" 0 "total.* [1-9][0-9]* runs" verify "$module" -n 2
 FAULT=abi expect "verify refuses another ABI" 1 "FAILED +ABI" verify "$module"
 FAULT=twice expect "verify finds a wrong plan" 1 "plans: 2 ranks on one machine.*rank [01]" verify "$module"

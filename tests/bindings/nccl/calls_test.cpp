@@ -90,7 +90,7 @@ TEST_CASE_FIXTURE(OnHost, "groups nest, belong to their thread, and start nothin
   CHECK(ncclGroupEnd() == ncclInvalidUsage);
 }
 
-TEST_CASE_FIXTURE(OnHost, "a refused call spoils its group, and the communicator stays usable") {
+TEST_CASE_FIXTURE(OnHost, "a refused call fails its group, and the communicator stays usable") {
   NcclRanks ranks{2};
   Ints values{1, 2};
   const auto sum = [&](int r, ncclComm_t comm) {

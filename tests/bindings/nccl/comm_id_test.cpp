@@ -37,10 +37,10 @@ struct LatePair {
   /// The other rank only joins the id, as one in another process does.
   void finish(int tag) {
     const std::jthread other{[&] {
-      const auto meeting = std::bit_cast<tutti_id_t>(id);
+      const auto rendezvous = std::bit_cast<tutti_id_t>(id);
       const tutti_comm_config_t config{.struct_size = sizeof config, .home = TUTTI_HOME_HOST};
       tutti_comm_t* raw = nullptr;
-      CHECK_MESSAGE(tutti_comm_create(&meeting, 1 - maker, 2, &config, &raw) == TUTTI_OK,
+      CHECK_MESSAGE(tutti_comm_create(&rendezvous, 1 - maker, 2, &config, &raw) == TUTTI_OK,
                     std::string{tutti_last_error()});
       int value = tag;
       CHECK(tutti_all_reduce(raw, &value, &value, 1, TUTTI_I32, TUTTI_SUM, nullptr, nullptr) == TUTTI_OK);
@@ -79,7 +79,8 @@ void end_ranks(const std::vector<ncclComm_t>& comms) {
 
 }  // namespace
 
-TEST_CASE_FIXTURE(AtFreeAddress, "ranks with different ids meet at NCCL_COMM_ID, one communicator after another") {
+TEST_CASE_FIXTURE(AtFreeAddress,
+                  "ranks with different ids find each other at NCCL_COMM_ID, one communicator after another") {
   const std::vector ids{own_id(), own_id(), own_id()};
   const std::vector<ncclComm_t> first = join_and_sum(ids);
   end_ranks(join_and_sum(ids));  // Such an id serves again.

@@ -139,7 +139,7 @@ TEST_CASE("a call's config caps its blocks, and the memory held is reported") {
       ncclAllReduceConfig(gpu.data, gpu.data, GpuRank::kCount, ncclFloat32, ncclSum, comm, gpu.stream, &config);
     }));
     tutti_call_info_t call{.struct_size = sizeof call};
-    REQUIRE(tutti_comm_last_call(behind(ranks.comms[0]), &call) == TUTTI_OK);
+    REQUIRE(tutti_comm_last_call(tutti_comm_of(ranks.comms[0]), &call) == TUTTI_OK);
     return call.channels;
   };
   CHECK(blocks_with({}) > 1);

@@ -44,13 +44,14 @@ TEST_CASE_FIXTURE(OnHost, "a fork beside a thread that polls leaves the child no
   std::thread watchdog{[&] {
     while (!done) ncclGetLastError(ranks.comms[0]);
   }};
-  bool sound = true;
-  for (int round = 0; round < 20 && sound; ++round) {
-    sound = holds_in_child([&] { return ncclCommDestroy(ranks.comms[0]) == ncclSuccess && ncclGetLastError(nullptr); });
+  bool healthy = true;
+  for (int round = 0; round < 20 && healthy; ++round) {
+    healthy =
+        holds_in_child([&] { return ncclCommDestroy(ranks.comms[0]) == ncclSuccess && ncclGetLastError(nullptr); });
   }
   done = true;
   watchdog.join();
-  CHECK(sound);
+  CHECK(healthy);
 }
 
 TEST_CASE_FIXTURE(OnHost, "the handle of a destroyed communicator or window never names a later one") {

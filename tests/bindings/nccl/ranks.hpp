@@ -23,11 +23,11 @@ inline bool last_error_has(const char* words) {
 }
 
 /// The communicator behind a handle, to ask Tutti what the shim made of a setting.
-inline tutti_comm_t* behind(ncclComm_t comm) { return comm->comm->raw(); }
+inline tutti_comm_t* tutti_comm_of(ncclComm_t comm) { return comm->comm->raw(); }
 
 inline std::string last_algorithm(ncclComm_t comm) {
   tutti_call_info_t call{.struct_size = sizeof call};
-  REQUIRE(tutti_comm_last_call(behind(comm), &call) == TUTTI_OK);
+  REQUIRE(tutti_comm_last_call(tutti_comm_of(comm), &call) == TUTTI_OK);
   return static_cast<const char*>(call.algorithm);
 }
 

@@ -30,7 +30,7 @@ int channels_with(void* config) {
   if (result == ncclSuccess) result = ncclCommInitRankConfig(&comm, 1, id, 0, static_cast<ncclConfig_t*>(config));
   if (result != ncclSuccess) return -result;
   tutti_comm_info_t info{.struct_size = sizeof info};
-  REQUIRE(tutti_comm_info(behind(comm), &info) == TUTTI_OK);
+  REQUIRE(tutti_comm_info(tutti_comm_of(comm), &info) == TUTTI_OK);
   REQUIRE_NCCL(ncclCommDestroy(comm));
   return static_cast<int>(info.channels);
 }

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "tests/support/log_lines.hpp"
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 
 namespace tutti::test {
 namespace {
@@ -19,28 +19,28 @@ const char* right_star(const PlanWriter& plan, const PlanRequest& request) {
   return nullptr;
 }
 
-/// "cheap" underbids "sound", and each test gives it a plan.
+/// "cheap" underbids "right", and each test gives it a plan.
 struct Underbid {
   Underbid() {
     cheap.estimate.hops[TUTTI_LINK_SHARED_MEMORY] = 1;
-    sound.estimate.hops[TUTTI_LINK_SHARED_MEMORY] = 1000;
+    right.estimate.hops[TUTTI_LINK_SHARED_MEMORY] = 1000;
   }
-  [[nodiscard]] Imagined machine(int ranks, int per_machine = 0) const {
-    return {{.rank_count = ranks, .ranks_per_machine = per_machine}, {&cheap, &sound}};
+  [[nodiscard]] ScriptedMachine machine(int ranks, int per_machine = 0) const {
+    return {{.rank_count = ranks, .ranks_per_machine = per_machine}, {&cheap, &right}};
   }
   /// Why "cheap" is declined, or nothing.
-  [[nodiscard]] static std::string objection(const Imagined& machine, const tutti_call_facts_t& call) {
+  [[nodiscard]] static std::string objection(const ScriptedMachine& machine, const tutti_call_facts_t& call) {
     for (const tutti_candidate_t& bid : machine.candidates(call)) {
       if (std::string{bid.algorithm} == "cheap/only") return bid.declined != nullptr ? bid.declined : "";
     }
     return "it is no candidate";
   }
-  void expect_declined(const Imagined& machine, const std::vector<std::string>& phrases) const {
+  void expect_declined(const ScriptedMachine& machine, const std::vector<std::string>& phrases) const {
     expect_error({TUTTI_OK, objection(machine, call)}, TUTTI_OK, phrases);
   }
 
-  Scripted cheap{"cheap"};
-  Scripted sound{"sound"};
+  ScriptedModule cheap{"cheap"};
+  ScriptedModule right{"right"};
   tutti_call_facts_t call = float_call("all_reduce", 16);
   LogLines warnings;
 };
@@ -50,11 +50,11 @@ TEST_CASE_FIXTURE(Underbid, "a wrong plan is declined with the reason, at any si
   for (const int ranks : {2, 64, 257, 65536}) {
     CAPTURE(ranks);
     const auto earlier = warnings.count({});
-    const Imagined job = machine(ranks, 8);
+    const ScriptedMachine job = machine(ranks, 8);
     expect_declined(job, {"fails verification", "lacks the input of rank", ranks > 256 ? "in a sample" : "ranks"});
-    CHECK(job.choice(call) == "sound/only");
+    CHECK(job.choice(call) == "right/only");
     CHECK(job.choice(call, "cheap") == "none");
-    CHECK(job.choice(call, "cheap", TUTTI_PREFER) == "sound/only");
+    CHECK(job.choice(call, "cheap", TUTTI_PREFER) == "right/only");
     CHECK(warnings.count({}) == earlier + 1);
   }
   CHECK(warnings.count({"cheap/only for all_reduce is declined", "lacks the input"}) == 4);
@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(Underbid, "a wrong plan is declined with the reason, at any si
 
 TEST_CASE_FIXTURE(Underbid, "a declined plan can still be looked at and verified by name") {
   cheap.plan_in_full = star_without_last;
-  const Imagined job = machine(4);
+  const ScriptedMachine job = machine(4);
   expect_error(job.verify(call, "cheap"), TUTTI_ERROR_MODULE, {"lacks the input of rank 3"});
   CHECK(job.verify(call).text == "");
   tutti_plan_t* plan = nullptr;
@@ -82,7 +82,7 @@ TEST_CASE_FIXTURE(Underbid, "each shape is checked for itself, and once") {
     return (spoilt || shape.wires != 1 ? star_without_last : right_star)(plan, request);
   };
   for (const int ranks : {3, 5000}) {
-    const Imagined job = machine(ranks);
+    const ScriptedMachine job = machine(ranks);
     for (const tutti_shape_t& shape : std::vector<tutti_shape_t>{{.parts = 2},
                                                                  {.wires = 9},
                                                                  {.max_links = 1},
@@ -124,7 +124,7 @@ TEST_CASE_FIXTURE(Underbid, "each root is checked for itself") {
   };
   call = float_call("broadcast", 16);
   for (const int ranks : {24, 8000}) {
-    const Imagined job = machine(ranks, 8);
+    const ScriptedMachine job = machine(ranks, 8);
     call.root = ranks - 12;
     CHECK(objection(job, call) == "");
     call.root = ranks - 9;
@@ -159,7 +159,7 @@ TEST_CASE_FIXTURE(Underbid, "a right plan for only some rank counts is never dec
     CHECK(machine(picky.ranks).choice(call) == "cheap/only");
     CHECK(warnings.count({"runs unverified"}) == (picky.provable ? 0 : 1));
     cheap.plan_in_full = star_without_last;
-    CHECK(machine(picky.ranks).choice(call) == (picky.provable ? "sound/only" : "cheap/only"));
+    CHECK(machine(picky.ranks).choice(call) == (picky.provable ? "right/only" : "cheap/only"));
   }
 }
 
@@ -256,7 +256,7 @@ TEST_CASE_FIXTURE(Underbid, "a lack of memory in a check ends the call, and decl
       if (short_of_memory && topology.rank_count < 1000) estimate.declined = "out of memory";
     };
   }
-  const Imagined job = machine(1000);
+  const ScriptedMachine job = machine(1000);
   uint32_t count = 0;
   CHECK(tutti_model_candidates(job.get(), &call, nullptr, nullptr, 0, &count) == TUTTI_ERROR_OUT_OF_MEMORY);
   short_of_memory = false;
@@ -265,7 +265,7 @@ TEST_CASE_FIXTURE(Underbid, "a lack of memory in a check ends the call, and decl
 }
 
 TEST_CASE_FIXTURE(Underbid, "an estimate far below the plan's traffic draws one warning") {
-  sound.bytes_per_block_byte = 3;
+  right.bytes_per_block_byte = 3;
   call.count = 1 << 20;
   std::string phrase;
   SUBCASE("no hops") {
@@ -276,7 +276,7 @@ TEST_CASE_FIXTURE(Underbid, "an estimate far below the plan's traffic draws one 
     cheap.bytes_per_block_byte = 0.5;
     phrase = "claims 2097152 bytes where a rank's plan moves 12582912";
   }
-  const Imagined job = machine(4);
+  const ScriptedMachine job = machine(4);
   CHECK(job.choice(call) == "cheap/only");
   CHECK(job.choice(call) == "cheap/only");
   CHECK(warnings.count({"cheap/only", phrase}) == 1);

@@ -6,7 +6,7 @@
 
 #include "tests/support/log_lines.hpp"
 #include "tests/support/scratch_folder.hpp"
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 
 namespace tutti::test {
 namespace {
@@ -36,47 +36,47 @@ void link_bundled(const std::string& name, const ScratchFolder& folder) {
 
 TEST_CASE("a table that breaks the module ABI is refused with the reason, and the rest keep working") {
   static const tutti_kernel_t kernel{sizeof kernel, TUTTI_ANY, TUTTI_ANY, 0, "other", "entry", "image"};
-  const std::vector<std::pair<const char*, void (*)(Scripted&)>> faults{
-      {"module ABI version 2", [](Scripted& bad) { bad.table.abi_version = 2; }},
-      {"struct_size is 0", [](Scripted& bad) { bad.table.struct_size = 0; }},
-      {"\"good\" is a duplicate", [](Scripted& bad) { bad.table.name = "good"; }},
-      {"name is missing", [](Scripted& bad) { bad.table.name = nullptr; }},
-      {"lower-case", [](Scripted& bad) { bad.table.name = "a/b"; }},
-      {"`estimate` function is missing", [](Scripted& bad) { bad.table.estimate = nullptr; }},
-      {"`plan` function is missing", [](Scripted& bad) { bad.table.plan = nullptr; }},
-      {"no variants", [](Scripted& bad) { bad.table.variant_count = 0; }},
-      {"`variants` is null", [](Scripted& bad) { bad.table.variants = nullptr; }},
-      {"variants[0].struct_size", [](Scripted& bad) { bad.variant.struct_size = 12; }},
-      {"flags", [](Scripted& bad) { bad.variant.flags = 64; }},
-      {"`pattern`", [](Scripted& bad) { bad.variant.collective = "novel"; }},
-      {"another pattern", [](Scripted& bad) { bad.variant.pattern = "gather"; }},
+  const std::vector<std::pair<const char*, void (*)(ScriptedModule&)>> faults{
+      {"module ABI version 2", [](ScriptedModule& bad) { bad.table.abi_version = 2; }},
+      {"struct_size is 0", [](ScriptedModule& bad) { bad.table.struct_size = 0; }},
+      {"\"good\" is a duplicate", [](ScriptedModule& bad) { bad.table.name = "good"; }},
+      {"name is missing", [](ScriptedModule& bad) { bad.table.name = nullptr; }},
+      {"lower-case", [](ScriptedModule& bad) { bad.table.name = "a/b"; }},
+      {"`estimate` function is missing", [](ScriptedModule& bad) { bad.table.estimate = nullptr; }},
+      {"`plan` function is missing", [](ScriptedModule& bad) { bad.table.plan = nullptr; }},
+      {"no variants", [](ScriptedModule& bad) { bad.table.variant_count = 0; }},
+      {"`variants` is null", [](ScriptedModule& bad) { bad.table.variants = nullptr; }},
+      {"variants[0].struct_size", [](ScriptedModule& bad) { bad.variant.struct_size = 12; }},
+      {"flags", [](ScriptedModule& bad) { bad.variant.flags = 64; }},
+      {"`pattern`", [](ScriptedModule& bad) { bad.variant.collective = "novel"; }},
+      {"another pattern", [](ScriptedModule& bad) { bad.variant.pattern = "gather"; }},
       {"module \"good\" gives it all_reduce",
-       [](Scripted& bad) { bad.variant = {sizeof bad.variant, 0, "v", "fused", "gather"}; }},
-      {"kernel ABI version 0", [](Scripted& bad) { bad.table.kernel_count = 1; }},
+       [](ScriptedModule& bad) { bad.variant = {sizeof bad.variant, 0, "v", "fused", "gather"}; }},
+      {"kernel ABI version 0", [](ScriptedModule& bad) { bad.table.kernel_count = 1; }},
       {"unknown variant \"other\"",
-       [](Scripted& bad) {
+       [](ScriptedModule& bad) {
          bad.table.kernel_abi_version = TUTTI_KERNEL_ABI;
          bad.table.kernels = &kernel;
          bad.table.kernel_count = 1;
        }},
   };
-  Scripted good{"good", "fused"};
+  ScriptedModule good{"good", "fused"};
   good.variant.pattern = "all_reduce";
   const RegistryHandle registry = make_registry();
   REQUIRE(tutti_registry_add_module(registry.get(), &good.table) == TUTTI_OK);
   for (const auto& [phrase, spoil] : faults) {
-    Scripted bad{"bad"};
+    ScriptedModule bad{"bad"};
     spoil(bad);
     expect_error(outcome_of(tutti_registry_add_module(registry.get(), &bad.table)), TUTTI_ERROR_MODULE, {phrase});
   }
-  const Scripted later{"another"};
+  const ScriptedModule later{"another"};
   REQUIRE(tutti_registry_add_module(registry.get(), &later.table) == TUTTI_OK);
   CHECK(names_in(registry.get()) == std::vector<std::string>{"another", "good"});
 }
 
 TEST_CASE("tables from older and newer headers load") {
   const RegistryHandle registry = make_registry();
-  Scripted older{"older"};
+  ScriptedModule older{"older"};
   older.table.host_step = [](void*, const tutti_host_step_t*) {};
   older.table.struct_size = offsetof(tutti_module_t, state_create);
   REQUIRE(tutti_registry_add_module(registry.get(), &older.table) == TUTTI_OK);
@@ -88,7 +88,7 @@ TEST_CASE("tables from older and newer headers load") {
   };
   std::array<NewerVariant, 2> rows{
       {{{sizeof(NewerVariant), 0, "first", "gather"}, 0}, {{sizeof(NewerVariant), 0, "second", "gather"}, 1}}};
-  Scripted newer{"newer"};
+  ScriptedModule newer{"newer"};
   newer.table.variants = &rows[0].known;
   newer.table.variant_count = 2;
   expect_error(outcome_of(tutti_registry_add_module(registry.get(), &newer.table)), TUTTI_ERROR_MODULE,
@@ -130,7 +130,7 @@ TEST_CASE("a module path that is missing or holds no module is a warning, and th
   const ScratchFolder folder;
   const std::string path = folder.path() + ":" + folder.path() + "/missing";
   const LogLines warnings;
-  CHECK(Imagined{{.rank_count = 2}, {}, {{"TUTTI_MODULE_PATH", path.c_str()}}}.choice(float_call()) != "none");
+  CHECK(ScriptedMachine{{.rank_count = 2}, {}, {{"TUTTI_MODULE_PATH", path.c_str()}}}.choice(float_call()) != "none");
   const std::string system = describe_system({{"TUTTI_MODULE_PATH", path.c_str()}, {"TUTTI_ALGORITHM", "rnig"}});
   for (const std::string& phrase :
        {folder.path() + " holds no file", std::string{"/missing was refused: the module path cannot be read"}}) {

@@ -2,7 +2,7 @@
 #include <cstddef>
 #include <numeric>
 
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 
 namespace tutti::test {
 namespace {
@@ -15,12 +15,12 @@ struct Rivals {
     wide.estimate.hops[TUTTI_LINK_SHARED_MEMORY] = 6;
     wide.bytes_per_block_byte = 2;
   }
-  [[nodiscard]] Imagined machine(const std::vector<tutti_param_t>& settings = {}) const {
+  [[nodiscard]] ScriptedMachine machine(const std::vector<tutti_param_t>& settings = {}) const {
     return {{.rank_count = 2}, {&quick, &wide}, settings};
   }
 
-  Scripted quick{"quick"};
-  Scripted wide{"wide"};
+  ScriptedModule quick{"quick"};
+  ScriptedModule wide{"wide"};
   tutti_call_facts_t small = float_call("all_reduce", 4);
   tutti_call_facts_t large = float_call("all_reduce", 1U << 24U);
 };
@@ -94,10 +94,10 @@ TEST_CASE("the core declines what it cannot run, and says why") {
       {"bulk wire", {.wires = 1U << TUTTI_WIRE_FLAGGED}, TUTTI_VARIANT_OWN_STEPS},
   };
   for (const Unfit& unfit : cases) {
-    Scripted module{"unfit", unfit.collective};
+    ScriptedModule module{"unfit", unfit.collective};
     module.variant.flags = unfit.variant_flags;
     module.estimate.shape = unfit.shape;
-    const Imagined machine{{.rank_count = 2, .gpus_per_machine = unfit.gpus}, {&module}};
+    const ScriptedMachine machine{{.rank_count = 2, .gpus_per_machine = unfit.gpus}, {&module}};
     expect_error(machine.verify(float_call(unfit.collective, 1024, unfit.fact_flags)), TUTTI_ERROR_UNSUPPORTED,
                  {unfit.phrase});
   }
@@ -129,7 +129,7 @@ TEST_CASE_FIXTURE(Rivals, "candidates are written at the caller's stride") {
     const char* algorithm;
   };
   std::vector<OlderCandidate> rows(3, {sizeof(OlderCandidate), 7, nullptr});
-  const Imagined model = machine();
+  const ScriptedMachine model = machine();
   uint32_t count = 0;
   REQUIRE(tutti_model_candidates(model.get(), &large, nullptr, reinterpret_cast<tutti_candidate_t*>(rows.data()), 3,
                                  &count) == TUTTI_OK);
@@ -139,7 +139,7 @@ TEST_CASE_FIXTURE(Rivals, "candidates are written at the caller's stride") {
 }
 
 TEST_CASE("a cap on blocks lowers the channels and raises the price") {
-  const Imagined machine{{.rank_count = 4, .gpus_per_machine = 4}, {}};
+  const ScriptedMachine machine{{.rank_count = 4, .gpus_per_machine = 4}, {}};
   tutti_call_facts_t call = float_call("all_reduce", 1U << 24U);
   const tutti_candidate_t uncapped = machine.candidates(call).front();
   call.max_blocks = 2;
@@ -150,7 +150,7 @@ TEST_CASE("a cap on blocks lowers the channels and raises the price") {
 }
 
 TEST_CASE("a small all-reduce on 16,384 ranks gets a logarithmic algorithm") {
-  const Imagined machine{{.rank_count = 16384, .ranks_per_machine = 8, .gpus_per_machine = 8}, {}};
+  const ScriptedMachine machine{{.rank_count = 16384, .ranks_per_machine = 8, .gpus_per_machine = 8}, {}};
   const tutti_estimate_t best = machine.candidates(float_call("all_reduce", 256)).front().estimate;
   CHECK(std::accumulate(std::begin(best.hops), std::end(best.hops), 0.0) <= 4 * 14);
   CHECK(best.messages <= 4 * 14);

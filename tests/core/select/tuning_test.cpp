@@ -2,7 +2,7 @@
 
 #include "tests/support/log_lines.hpp"
 #include "tests/support/scratch_folder.hpp"
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 
 namespace tutti::test {
 namespace {
@@ -18,7 +18,7 @@ struct Tuned {
   Tuned() {
     favourite.bytes_per_block_byte = 1;
     outsider.bytes_per_block_byte = 2;
-    key = tutti_model_tuning_key(Imagined{{.rank_count = 2}, {&favourite}}.get());
+    key = tutti_model_tuning_key(ScriptedMachine{{.rank_count = 2}, {&favourite}}.get());
   }
   [[nodiscard]] std::string file_with(const std::vector<std::string>& points) const {
     std::string list;
@@ -26,13 +26,13 @@ struct Tuned {
     return fmt::format(R"({{"format": "tutti-tuning", "version": 1, "tables": [{{"key": "{}", "points": [{}]}}]}})",
                        key, list);
   }
-  [[nodiscard]] Imagined load(const std::string& text, int ranks = 2) const {
+  [[nodiscard]] ScriptedMachine load(const std::string& text, int ranks = 2) const {
     const std::string file = folder.write("tuning.json", text);
     return {{.rank_count = ranks}, {&favourite, &outsider}, {{"TUTTI_TUNING_FILE", file.c_str()}}};
   }
 
-  Scripted favourite{"favourite"};
-  Scripted outsider{"outsider"};
+  ScriptedModule favourite{"favourite"};
+  ScriptedModule outsider{"outsider"};
   ScratchFolder folder;
   std::string key;
 };
@@ -42,7 +42,7 @@ tutti_call_facts_t of_bytes(uint64_t bytes, uint32_t flags = 0) { return float_c
 TEST_CASE_FIXTURE(Tuned, "measured times overrule the cost model, and are interpolated") {
   const std::string text = file_with({point("favourite", 1000, 10), point("favourite", 5000, 90),
                                       point("outsider", 5000, 50), point("outsider", 1000, 30), point("absent", 4, 1)});
-  const Imagined machine = load(text);
+  const ScriptedMachine machine = load(text);
   CHECK(machine.choice(of_bytes(2300)) == "favourite/only");
   CHECK(machine.choice(of_bytes(2400)) == "outsider/only");
   const tutti_candidate_t between = machine.candidates(of_bytes(4000)).front();
@@ -60,7 +60,7 @@ TEST_CASE_FIXTURE(Tuned, "measured times overrule the cost model, and are interp
 }
 
 TEST_CASE_FIXTURE(Tuned, "an unmeasured algorithm gains nothing from a slow machine") {
-  const Imagined machine = load(file_with({point("favourite", 4000, 1e6)}));
+  const ScriptedMachine machine = load(file_with({point("favourite", 4000, 1e6)}));
   const auto rows = machine.candidates(of_bytes(4000));
   CHECK(std::string{rows[0].algorithm} == "favourite/only");
   CHECK(rows[1].measured == 0);
@@ -101,7 +101,7 @@ TEST_CASE_FIXTURE(Tuned, "a tuning file that fits no job, or names nothing loade
 
 TEST_CASE("a tuning file of release 0.1 applies, whatever the default number of channels") {
   const tutti_param_t file{"TUTTI_TUNING_FILE", TUNING_OF_0_1};
-  const auto measured = [](const Imagined& machine) {
+  const auto measured = [](const ScriptedMachine& machine) {
     const auto bids = machine.candidates(of_bytes(1024));
     return std::count_if(bids.begin(), bids.end(), [](const tutti_candidate_t& bid) { return bid.measured == 1; });
   };
@@ -121,7 +121,7 @@ TEST_CASE_FIXTURE(Tuned, "a table for another number of channels serves only a j
   CHECK(notes.count({"channels=16", "differs only in channels"}) == 1);
 
   const std::string file = folder.write("tuning.json", text);
-  const Imagined capped{
+  const ScriptedMachine capped{
       {.rank_count = 2}, {&favourite, &outsider}, {{"TUTTI_TUNING_FILE", file.c_str()}, {"TUTTI_MAX_CHANNELS", "1"}}};
   CHECK(capped.choice(of_bytes(4)) == "favourite/only");
   CHECK(load(text, 3).choice(of_bytes(4)) == "favourite/only");
@@ -152,7 +152,7 @@ TEST_CASE_FIXTURE(Tuned, "a damaged, newer or missing tuning table is refused wi
     expect_error(load(text).creation(), TUTTI_ERROR_INVALID_ARGUMENT, {"tuning.json", phrase, "tutti tune"});
   }
   const std::string missing = folder.path() + "/missing";
-  expect_error(Imagined{{.rank_count = 2}, {&favourite}, {{"TUTTI_TUNING_FILE", missing.c_str()}}}.creation(),
+  expect_error(ScriptedMachine{{.rank_count = 2}, {&favourite}, {{"TUTTI_TUNING_FILE", missing.c_str()}}}.creation(),
                TUTTI_ERROR_INVALID_ARGUMENT, {missing, "cannot read"});
 }
 

@@ -3,7 +3,7 @@
 
 #include "algos/common/plan_writer.hpp"
 #include "tests/support/checker.hpp"
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 
 namespace tutti::test {
 namespace {

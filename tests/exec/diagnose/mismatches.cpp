@@ -18,7 +18,7 @@ void check_mismatch(const Rank& rank, const Call& usual, const Call& odd, std::i
     checker.check(odd, where);
   }
   const Trial trial = checker.prepare(rank.index == rank.size - 1 ? odd : usual);
-  rank.meet();
+  rank.barrier();
   const std::int64_t start = now_ms();
   const tutti_status_t status = checker.run(trial, connected ? Mode::kStream : Mode::kBlocking);
   if (rank.size == 2) expect_error(status, TUTTI_ERROR_MISMATCH, words, where);
@@ -26,7 +26,7 @@ void check_mismatch(const Rank& rank, const Call& usual, const Call& odd, std::i
   expect_words(comm.failure_text(), {rank_name(rank.size - 1)}, where);
   if (rank.size == 2) expect_words(comm.failure_text(), {"rank 0"}, where);
   trial.verify_bounds(where);
-  rank.meet();
+  rank.barrier();
 }
 
 template <class Body>
@@ -41,7 +41,7 @@ void check_transfer_mismatch(const Rank& rank, std::size_t sent, std::size_t exp
   Image guards;
   guards.cover(std::max(sent, expected));
   checker.recv().write(guards);
-  rank.meet();
+  rank.barrier();
   const std::int64_t start = now_ms();
   const std::string sent_text = std::to_string(sent);
   const std::string expected_text = std::to_string(expected);
@@ -53,7 +53,7 @@ void check_transfer_mismatch(const Rank& rank, std::size_t sent, std::size_t exp
   expect_sticky_failure(comm, start, TUTTI_ERROR_MISMATCH, {"rank 0", "rank 1", sent_text, expected_text});
   checker.recv().store(Bytes(expected, std::byte{0xA5}));
   expect(!checker.recv().difference(guards), "nothing past the receive buffer");
-  rank.meet();
+  rank.barrier();
 }
 
 void check_creation_mismatch(const Rank& rank, const CommOptions& options,
@@ -136,14 +136,14 @@ TEST_CASE("an all-to-all-v cell on which two ranks disagree is named with both s
         call.algorithm = variant;
         call.matrix = &counts;
         const Trial trial = checker.prepare(call);
-        rank.meet();
+        rank.barrier();
         const std::int64_t start = now_ms();
         const tutti_status_t status = checker.run(trial, Mode::kBlocking);
         if (rank.index == 1) expect_error(status, TUTTI_ERROR_MISMATCH, {});
         expect_sticky_failure(comm, start, TUTTI_ERROR_MISMATCH,
                               {"rank 1", "rank 2", std::to_string(sent), std::to_string(expected)});
         trial.verify_bounds();
-        rank.meet();
+        rank.barrier();
       }
     }
   });

@@ -21,7 +21,7 @@ TEST_CASE("a timeout names the send that was never posted and what its rank does
     Checker checker{rank, comm, 2 << 20};
     checker.check({.count = 100});
     const Trial trial = checker.prepare({.count = 100});
-    rank.meet();
+    rank.barrier();
     const std::int64_t start = now_ms();
     if (rank.index != 1) sleep_ms(200);  // So that the receive is the first to time out.
     const tutti_status_t status = rank.index == 1
@@ -30,7 +30,7 @@ TEST_CASE("a timeout names the send that was never posted and what its rank does
     expect_error(status, TUTTI_ERROR_TIMEOUT, {"rank 1", "1597440", "rank 2", "no send", "all-reduce"});
     expect(now_ms() - start >= short_timeout_ms() - 100, "no report before the timeout");
     expect_sticky_failure(comm, start + short_timeout_ms(), TUTTI_ERROR_TIMEOUT, {"1597440"});
-    rank.meet();
+    rank.barrier();
   });
 }
 
@@ -42,9 +42,9 @@ TEST_CASE("a timeout names the rank that never made the call") {
     checker.check(call);
     if (rank.index != 2)
       expect_error(checker.run(checker.prepare(call), Mode::kStream), TUTTI_ERROR_TIMEOUT, {"rank 2"});
-    rank.meet();
+    rank.barrier();
     expect_sticky_failure(comm, now_ms(), TUTTI_ERROR_TIMEOUT, {"rank 2"});
-    rank.meet();
+    rank.barrier();
   });
 }
 
@@ -91,7 +91,7 @@ TEST_CASE("one rank aborts two stuck communicators without the other ranks") {
       }
       expect(now_ms() - start <= kPromptMs, "a prompt return");
     }
-    rank.meet();
+    rank.barrier();
     if (rank.index == 0) return;
     for (const Comm& comm : comms) expect_sticky_failure(comm, now_ms(), TUTTI_ERROR_ABORTED, {"rank 0"});
   });
@@ -105,7 +105,7 @@ TEST_CASE("abort from another thread ends waiting calls and kernels and streams 
       const Call call{.count = 100'000};
       checker.check(call);
       const Trial trial = checker.prepare(call);
-      rank.meet();
+      rank.barrier();
       const std::int64_t start = now_ms();
       const std::jthread aborter{[&] {
         sleep_ms(50);
@@ -135,7 +135,7 @@ TEST_CASE("destroy cancels pending calls and needs no other rank") {
       expect(tutti_request_wait(receive) != TUTTI_OK && tutti_request_wait(barrier) != TUTTI_OK, "cancelled requests");
       expect(now_ms() - start <= kPromptMs, "a prompt return");
     }
-    rank.meet();
+    rank.barrier();
   });
 }
 
@@ -145,11 +145,11 @@ TEST_CASE("a call that needs a rank which has left fails at once and names it") 
       Comm comm{rank};
       if (connected) expect_ok(tutti_barrier(comm, nullptr, nullptr));
       if (rank.index == 2) comm.destroy();
-      rank.meet();
+      rank.barrier();
       const std::int64_t start = now_ms();
       if (rank.index != 2) expect_error(tutti_barrier(comm, nullptr, nullptr), TUTTI_ERROR_PEER_LOST, {"rank 2"});
       expect(now_ms() - start <= kPromptMs, "a prompt report");
-      rank.meet();
+      rank.barrier();
     });
   }
 }

@@ -31,7 +31,7 @@ TEST_CASE("tutti status names the rank that the others wait for") {
   run_ranks({.ranks = 3, .processes = true, .machines = 1}, [](const Rank& rank) {
     constexpr const char* kToken = "00112233445566778899aabbccddeeff";
     if (rank.index == 0) Rank::shared(0) = LoopbackListener{}.port();
-    rank.meet();
+    rank.barrier();
     const std::string root = fmt::format("127.0.0.1:{}", Rank::shared(0).load());
     const std::string index = std::to_string(rank.index);
     const auto settings = std::to_array<tutti_param_t>(
@@ -46,7 +46,7 @@ TEST_CASE("tutti status names the rank that the others wait for") {
     const Comm comm{handle};
     Checker checker{rank, comm, 4096};
     checker.check({.count = 100});
-    rank.meet();
+    rank.barrier();
     if (rank.index == 1) {
       sleep_ms(500);
       const std::string report =

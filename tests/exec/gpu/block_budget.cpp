@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-#include "tests/exec/gpu/dispatch.hpp"
+#include "tests/exec/gpu/dynamic_trial.hpp"
 #include "tests/support/exchange.hpp"
 #include "tests/support/log_lines.hpp"
 
@@ -41,7 +41,7 @@ TEST_CASE("a communicator leaves blocks to the GPU's processes that are not in i
     const Comm pair{handle};
     for (const Comm* comm : {&world, &pair})
       expect(std::cmp_equal(comm->info().channels, budget_of_gpu() / 4), "a quarter of the GPU's budget");
-    rank.meet();
+    rank.barrier();
   });
 }
 
@@ -57,7 +57,7 @@ TEST_CASE("waiting calls of several communicators share their process's blocks")
       trials.push_back(checkers.emplace_back(rank, comms.back(), 4 * kWideCount)
                            .prepare({.count = kWideCount, .algorithm = "ring", .seed = 1U + i}));
     }
-    if (rank.index == 1) rank.meet();
+    if (rank.index == 1) rank.barrier();
     for (int turn = 0; turn < kComms; ++turn) {
       const int i = rank.index == 0 ? turn : kComms - 1 - turn;  // No call may wait for another's blocks.
       expect_ok(trials[i].start(comms[i], checkers[i].options(Mode::kStream), nullptr));
@@ -70,7 +70,7 @@ TEST_CASE("waiting calls of several communicators share their process's blocks")
         sleep_ms(50);
         expect(running() == allowed, "the process's part of the blocks, not " + std::to_string(running()));
       }
-      rank.meet();
+      rank.barrier();
     }
     for (int i = 0; i < kComms; ++i) {
       expect_ok(tutti_comm_flush(comms[i]));
@@ -89,20 +89,20 @@ TEST_CASE("every call is right when one rank has fewer blocks for it than its pe
     const auto count = scaled<std::size_t>(30'011, 200'003, 200'003);
     Checker hogging{rank, hog, 4 * kWideCount};
     Checker checker{rank, comm, 4 * count * rank.size, Memory::kDeviceWindow};
-    Dispatch dispatch{Memory::kDevice, rank.index, rank.size, 20'000};
-    // A receive that stands until the end takes three of rank 0's five blocks.
-    const Exchange standing{{{1, 0, 4 * kWideCount}}, rank.index, 1, hogging.send(), hogging.recv()};
-    if (rank.index == 0) standing.post(hog, hogging.options(Mode::kStream));
+    DynamicTrial dynamic{Memory::kDevice, rank.index, rank.size, 20'000};
+    // A receive that is pending until the end takes three of rank 0's five blocks.
+    const Exchange pending{{{1, 0, 4 * kWideCount}}, rank.index, 1, hogging.send(), hogging.recv()};
+    if (rank.index == 0) pending.post(hog, hogging.options(Mode::kStream));
 
     checker.check_every_variant({.count = count, .mode = Mode::kStream});
     for (int i = 1; i < kCollectiveCount; ++i)
       checker.check({.collective = static_cast<Collective>(i), .count = count, .mode = Mode::kStream, .seed = 1U + i});
     expect(was_narrowed(warnings) == (rank.index == 0), "fewer blocks on rank 0 alone");
     check_transfers(checker, comm, {{0, 1, 4 * count}}, 1, Mode::kStream);
-    dispatch.refill(1);
-    expect_ok(dispatch.start(comm, {.struct_size = sizeof(tutti_options_t), .stream = checker.stream().get()}));
+    dynamic.refill(1);
+    expect_ok(dynamic.start(comm, {.struct_size = sizeof(tutti_options_t), .stream = checker.stream().get()}));
     expect_ok(tutti_comm_flush(comm));
-    dispatch.verify();
+    dynamic.verify();
     Trial trial = checker.prepare({.count = count});
     const Graph graph{checker.stream(), false,
                       [&] { expect_ok(trial.start(comm, checker.options(Mode::kStream), nullptr)); }};
@@ -113,9 +113,9 @@ TEST_CASE("every call is right when one rank has fewer blocks for it than its pe
       trial.verify();
     }
 
-    if (rank.index != 0) standing.post(hog, hogging.options(Mode::kStream));
+    if (rank.index != 0) pending.post(hog, hogging.options(Mode::kStream));
     expect_ok(tutti_comm_flush(hog));
-    standing.verify();
+    pending.verify();
   });
 }
 

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "tests/exec/gpu/dispatch.hpp"
+#include "tests/exec/gpu/dynamic_trial.hpp"
 
 using namespace tutti::test;
 
@@ -11,12 +11,12 @@ TEST_CASE("a dynamic all-to-all-v delivers counts that only the senders know") {
     run_ranks({ranks}, [](const Rank& rank) {
       const Comm comm{rank};
       Checker checker{rank, comm, 4096};
-      Dispatch dispatch{home_memory(rank.world), rank.index, rank.size, scaled(5000U, 200'000U, 200'000U)};
+      DynamicTrial dynamic{home_memory(rank.world), rank.index, rank.size, scaled(5000U, 200'000U, 200'000U)};
       for (int round = 0; round < scaled(3, 6, 10); ++round) {
-        dispatch.refill(round);
-        expect_ok(dispatch.start(comm, checker.options(round % 2 == 0 ? Mode::kBlocking : Mode::kStream)));
+        dynamic.refill(round);
+        expect_ok(dynamic.start(comm, checker.options(round % 2 == 0 ? Mode::kBlocking : Mode::kStream)));
         expect_ok(tutti_comm_flush(comm));
-        dispatch.verify();
+        dynamic.verify();
         checker.check({.collective = Collective::kAllToAllV, .count = 100, .seed = 1U + round});
       }
     });
@@ -26,17 +26,17 @@ TEST_CASE("a dynamic all-to-all-v delivers counts that only the senders know") {
 TEST_CASE("exceeding the receive capacity is an error and never an overrun") {
   run_ranks({3}, [](const Rank& rank) {
     const Comm comm{rank};
-    Dispatch dispatch{home_memory(rank.world), rank.index, rank.size, 5000};
-    dispatch.refill(1);
-    const tutti_status_t status = dispatch.start(comm, default_options(), rank.index == 1 ? 1 : 0);
+    DynamicTrial dynamic{home_memory(rank.world), rank.index, rank.size, 5000};
+    dynamic.refill(1);
+    const tutti_status_t status = dynamic.start(comm, default_options(), rank.index == 1 ? 1 : 0);
     if (rank.index == 1) {
       expect_error(status, TUTTI_ERROR_CAPACITY, {"rank 1", "capacity"});
-      dispatch.verify_untouched_from(1);
+      dynamic.verify_untouched_from(1);
     } else if (status == TUTTI_OK) {
-      dispatch.verify();
+      dynamic.verify();
     }
     expect_error(tutti_barrier(comm, nullptr, nullptr), TUTTI_ERROR_CAPACITY, {"rank 1"});
-    rank.meet();
+    rank.barrier();
   });
 }
 

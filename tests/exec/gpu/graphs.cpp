@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "tests/exec/gpu/dispatch.hpp"
+#include "tests/exec/gpu/dynamic_trial.hpp"
 #include "tests/support/exchange.hpp"
 
 using namespace tutti::test;
@@ -12,8 +12,8 @@ namespace {
 constexpr int kGraphRanks = 4;
 
 /// The ranks that one thread captures: its own in a process, else all, since ranks captured apart launch apart.
-struct Team {
-  explicit Team(const Rank& rank) {
+struct LocalRanks {
+  explicit LocalRanks(const Rank& rank) {
     if (rank.world.processes) {
       comms.emplace_back(rank);
     } else {
@@ -41,16 +41,16 @@ struct Team {
   Stream stream;
 };
 
-/// One call on each member of a team.
-struct TeamCall {
-  TeamCall(const Rank& rank, const Team& members, const Call& call) : team{members} {
-    for (const Comm& comm : team.comms) {
+/// One call on each of the local ranks.
+struct LocalCall {
+  LocalCall(const Rank& rank, const LocalRanks& members, const Call& call) : local{members} {
+    for (const Comm& comm : local.comms) {
       trials.push_back(checkers.emplace_back(rank, comm, 8 * call.count * kGraphRanks).prepare(call));
     }
   }
   void enqueue() const {
-    team.enqueue([&](std::size_t i, const tutti_options_t& options) {
-      expect_ok(trials[i].start(team.comms[i], options, nullptr));
+    local.enqueue([&](std::size_t i, const tutti_options_t& options) {
+      expect_ok(trials[i].start(local.comms[i], options, nullptr));
     });
   }
   void refill(std::uint64_t seed) {
@@ -60,16 +60,16 @@ struct TeamCall {
     for (const Trial& trial : trials) trial.verify(where);
   }
 
-  const Team& team;
+  const LocalRanks& local;
   std::deque<Checker> checkers;
   std::vector<Trial> trials;
 };
 
 template <class Body>
-void run_team(const Body& body) {
+void run_local_ranks(const Body& body) {
   if (!processes_by_default() && machines_by_default() > 1) return skip("pretend machines launch apart");
   run_ranks({.ranks = processes_by_default() ? kGraphRanks : 1, .gpu = true},
-            [body](const Rank& rank) { body(rank, Team{rank}); });
+            [body](const Rank& rank) { body(rank, LocalRanks{rank}); });
 }
 
 }  // namespace
@@ -77,20 +77,20 @@ void run_team(const Body& body) {
 TEST_SUITE_BEGIN("graphs");
 
 TEST_CASE("a captured first call replays 100 times with new input and with eager calls between") {
-  run_team([](const Rank& rank, const Team& team) {
-    TeamCall small{rank, team, {.count = 100}};
-    TeamCall large{
-        rank, team, {.count = scaled(3001U, 70001U, 70001U), .algorithm = "ring/pipelined", .in_place = true}};
-    TeamCall eager{rank, team, {.count = 333, .dtype = TUTTI_I32}};
-    const Graph graph{team.stream, false, [&] {
+  run_local_ranks([](const Rank& rank, const LocalRanks& local) {
+    LocalCall small{rank, local, {.count = 100}};
+    LocalCall large{
+        rank, local, {.count = scaled(3001U, 70001U, 70001U), .algorithm = "ring/pipelined", .in_place = true}};
+    LocalCall eager{rank, local, {.count = 333, .dtype = TUTTI_I32}};
+    const Graph graph{local.stream, false, [&] {
                         small.enqueue();
                         large.enqueue();
                       }};
     for (int replay = 0; replay < scaled(10, 100, 100); ++replay) {
-      for (TeamCall* call : {&small, &large, &eager}) call->refill(replay);
-      graph.launch(team.stream);
+      for (LocalCall* call : {&small, &large, &eager}) call->refill(replay);
+      graph.launch(local.stream);
       if (replay % 3 == 0) eager.enqueue();
-      team.finish();
+      local.finish();
       small.verify();
       large.verify();
       if (replay % 3 == 0) eager.verify();
@@ -101,82 +101,82 @@ TEST_CASE("a captured first call replays 100 times with new input and with eager
 TEST_CASE("a graph that outlives its communicator replays without harm") {
   if (!processes_by_default() && machines_by_default() > 1) return skip("pretend machines launch apart");
   run_ranks({.ranks = processes_by_default() ? kGraphRanks : 1, .gpu = true}, [](const Rank& rank) {
-    Team team{rank};
-    TeamCall call{rank, team, {.count = 1500}};
-    const Graph graph{team.stream, false, [&] { call.enqueue(); }};
-    graph.launch(team.stream);
-    team.finish();
+    LocalRanks local{rank};
+    LocalCall call{rank, local, {.count = 1500}};
+    const Graph graph{local.stream, false, [&] { call.enqueue(); }};
+    graph.launch(local.stream);
+    local.finish();
     call.verify();
-    rank.meet();
-    for (Comm& comm : team.comms) comm.destroy();
-    graph.launch(team.stream);
-    team.stream.synchronize();
-    rank.meet();
+    rank.barrier();
+    for (Comm& comm : local.comms) comm.destroy();
+    graph.launch(local.stream);
+    local.stream.synchronize();
+    rank.barrier();
   });
 }
 
 TEST_CASE("every collective replays from a graph") {
-  run_team([](const Rank& rank, const Team& team) {
-    std::deque<TeamCall> calls;
+  run_local_ranks([](const Rank& rank, const LocalRanks& local) {
+    std::deque<LocalCall> calls;
     for (int i = 0; i < kCollectiveCount; ++i) {
       const auto collective = static_cast<Collective>(i);
-      calls.emplace_back(rank, team,
+      calls.emplace_back(rank, local,
                          Call{.collective = collective,
                               .count = 1500,
                               .root = has_root(collective) ? 1 : 0,
                               .misaligned = true,
                               .seed = 7U + i});
     }
-    const Graph graph{team.stream, false, [&] {
-                        for (const TeamCall& call : calls) call.enqueue();
+    const Graph graph{local.stream, false, [&] {
+                        for (const LocalCall& call : calls) call.enqueue();
                       }};
     for (int replay = 0; replay < scaled(2, 5, 5); ++replay) {
-      for (TeamCall& call : calls) call.refill(replay);
-      graph.launch(team.stream);
-      team.finish();
-      for (const TeamCall& call : calls) call.verify();
+      for (LocalCall& call : calls) call.refill(replay);
+      graph.launch(local.stream);
+      local.finish();
+      for (const LocalCall& call : calls) call.verify();
     }
   });
 }
 
 TEST_CASE("a group of transfers replays from a graph") {
-  run_team([](const Rank& rank, const Team& team) {
+  run_local_ranks([](const Rank& rank, const LocalRanks& local) {
     const Transfers transfers{{0, 1, 200'000}, {1, 0, 3}, {2, 2, 100}, {3, 0, 0}, {0, 1, 17}, {2, 3, 50'000}};
     std::deque<Checker> checkers;
-    for (const Comm& comm : team.comms) checkers.emplace_back(rank, comm, 300'000);
+    for (const Comm& comm : local.comms) checkers.emplace_back(rank, comm, 300'000);
     std::optional<Graph> graph;
     for (int replay = 0; replay < scaled(3, 20, 20); ++replay) {
       std::vector<Exchange> exchanges;
       exchanges.reserve(checkers.size());
       for (std::size_t i = 0; i < checkers.size(); ++i) {
-        exchanges.emplace_back(transfers, team.comms[i].info().rank, replay, checkers[i].send(), checkers[i].recv());
+        exchanges.emplace_back(transfers, local.comms[i].info().rank, replay, checkers[i].send(), checkers[i].recv());
       }
       const auto post = [&](std::size_t i, const tutti_options_t& options) {
-        exchanges[i].post(team.comms[i], options);
+        exchanges[i].post(local.comms[i], options);
       };
-      if (!graph) graph.emplace(team.stream, false, [&] { team.enqueue(post, true); });
-      graph->launch(team.stream);
-      team.finish();
+      if (!graph) graph.emplace(local.stream, false, [&] { local.enqueue(post, true); });
+      graph->launch(local.stream);
+      local.finish();
       for (const Exchange& exchange : exchanges) exchange.verify();
     }
   });
 }
 
 TEST_CASE("a captured dynamic all-to-all-v replays 100 times with new counts") {
-  run_team([](const Rank& /*rank*/, const Team& team) {
-    std::deque<Dispatch> dispatches;
-    for (const Comm& comm : team.comms) {
-      dispatches.emplace_back(Memory::kDevice, comm.info().rank, kGraphRanks, scaled(3000, 20'000, 20'000));
+  run_local_ranks([](const Rank& /*rank*/, const LocalRanks& local) {
+    std::deque<DynamicTrial> trials;
+    for (const Comm& comm : local.comms) {
+      trials.emplace_back(Memory::kDevice, comm.info().rank, kGraphRanks, scaled(3000, 20'000, 20'000));
     }
     const auto start = [&](std::size_t i, const tutti_options_t& options) {
-      expect_ok(dispatches[i].start(team.comms[i], options));
+      expect_ok(trials[i].start(local.comms[i], options));
     };
-    const Graph graph{team.stream, false, [&] { team.enqueue(start); }};
+    const Graph graph{local.stream, false, [&] { local.enqueue(start); }};
     for (int replay = 0; replay < scaled(10, 100, 100); ++replay) {
-      for (Dispatch& dispatch : dispatches) dispatch.refill(replay);
-      graph.launch(team.stream);
-      team.finish();
-      for (Dispatch& dispatch : dispatches) dispatch.verify();
+      for (DynamicTrial& dynamic : trials) dynamic.refill(replay);
+      graph.launch(local.stream);
+      local.finish();
+      for (DynamicTrial& dynamic : trials) dynamic.verify();
     }
   });
 }

@@ -23,7 +23,7 @@ TEST_CASE("reduce and all-reduce are right for every pair of memory kinds and ev
     const Comm comm{rank};
     Random random{12045};
     for (int pair = 0; pair < kKindCount * kKindCount; ++pair) {
-      // Each rank meets every pair, while its peers use others.
+      // Each rank uses every pair, while its peers use others.
       Checker checker{rank, comm, 1 << 15, kind_at(pair + rank.index), kind_at(pair / kKindCount + 2 * rank.index)};
       for (const Collective collective : {Collective::kReduce, Collective::kAllReduce}) {
         Call call{.collective = collective, .root = has_root(collective) ? pair % rank.size : 0};

@@ -1,5 +1,5 @@
-test_devices = executable('test_devices', 'block_budget.cpp', 'dispatch.cpp', 'dynamic.cpp', 'graphs.cpp', 'links.cpp',
-                          'memory_kinds.cpp', 'order.cpp', 'streams.cpp', '../shared_gpu/sharing.cpp',
+test_devices = executable('test_devices', 'block_budget.cpp', 'dynamic.cpp', 'dynamic_trial.cpp', 'graphs.cpp',
+                          'links.cpp', 'memory_kinds.cpp', 'order.cpp', 'streams.cpp', '../shared_gpu/sharing.cpp',
                           dependencies: harness_dep, override_options: suite_options)
 
 # Without a GPU, this runs the cases that host ranks can, and reports the others as skipped.

@@ -158,7 +158,7 @@ TEST_CASE("a window goes while a kernel of the process waits for a peer") {
     if (rank.index == 0) expect_ok(tutti_barrier(comm, &options, nullptr));
     expect_ok(tutti_window_deregister(window));
     expect_ok(tutti_mem_free(memory));
-    rank.meet();
+    rank.barrier();
     if (rank.index == 1) expect_ok(tutti_barrier(comm, &options, nullptr));
     expect_ok(tutti_comm_flush(comm));
   });

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 
 namespace tutti::test {
 namespace {
@@ -23,11 +23,11 @@ using Script = std::function<void(const PlanWriter& plan, int rank, int ranks)>;
 
 Outcome verdict(Script script, int ranks = 2, const char* collective = "all_reduce", tutti_shape_t shape = {},
                 uint32_t variant_flags = 0) {
-  Scripted module{"planted", collective};
+  ScriptedModule module{"planted", collective};
   module.variant.flags = variant_flags;
   module.estimate.shape = shape;
   module.write_plan = std::move(script);
-  return Imagined{{.rank_count = ranks}, {&module}}.verify(float_call(collective, 1024, TUTTI_FACT_ZERO_COPY));
+  return ScriptedMachine{{.rank_count = ranks}, {&module}}.verify(float_call(collective, 1024, TUTTI_FACT_ZERO_COPY));
 }
 
 void expect_fault(const Outcome& outcome, const std::vector<std::string>& phrases) {
@@ -286,9 +286,9 @@ TEST_CASE("plans too large to verify are refused quickly") {
 }
 
 TEST_CASE("a plan comes back as it was written, with defaults filled in") {
-  Scripted module;
+  ScriptedModule module;
   module.write_plan = one_shot;
-  const Imagined machine{{.rank_count = 3}, {&module}};
+  const ScriptedMachine machine{{.rank_count = 3}, {&module}};
   const tutti_call_facts_t call = float_call();
   tutti_plan_t* plan = nullptr;
   expect_error(outcome_of(tutti_model_plan(machine.get(), &call, nullptr, 3, &plan)), TUTTI_ERROR_INVALID_ARGUMENT,

@@ -15,11 +15,11 @@ TEST_CASE("a request returns before its peers call and then progresses by itself
     const Trial trial = checker.prepare({.count = scaled(30011U, 500009U, 500009U)});
     tutti_request_t* request = nullptr;
     std::atomic<int> notified = 0;
-    if (rank.index != 0) rank.meet();
+    if (rank.index != 0) rank.barrier();
     expect_ok(trial.start(comm, default_options(), &request));
     if (rank.index == 0) {
       expect(tutti_request_test(request) == TUTTI_IN_PROGRESS, "no result before the other ranks call");
-      rank.meet();
+      rank.barrier();
     }
     const tutti_notify_fn count_up = [](void* counter, tutti_status_t status) {
       *static_cast<std::atomic<int>*>(counter) += status == TUTTI_OK ? 1 : 100;
@@ -29,7 +29,7 @@ TEST_CASE("a request returns before its peers call and then progresses by itself
     trial.verify();
     expect_ok(tutti_request_test(request));
     expect_ok(tutti_request_wait(request));
-    expect(notified == 1, "one notice of success");
+    expect(notified == 1, "one notification of success");
   });
 }
 

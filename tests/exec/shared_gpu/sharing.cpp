@@ -109,7 +109,7 @@ TEST_CASE("two communicators called in opposite order finish or show the cycle")
         expect_error(status, TUTTI_ERROR_TIMEOUT, {"rank 0", "rank 1", "wait"});
       }
     }
-    rank.meet();
+    rank.barrier();
   });
 }
 

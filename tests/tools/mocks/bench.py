@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stands in for `tutti` under scripts/compare, with a peer whose times depend on its settings in a known way.
+"""A mock of `tutti` under scripts/compare, with a baseline whose times depend on its settings in a known way.
 
 The peer takes 100 µs over its blocks, a quarter of that with NCCL_SYM_NOWIN_ENABLE, and 7 more with graph mixing.
 Tutti takes 10. With 16 blocks the peer stalls in the 256 MiB all-reduce; with registration it is fastest but wrong.

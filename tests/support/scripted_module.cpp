@@ -1,4 +1,4 @@
-#include "tests/support/scripted.hpp"
+#include "tests/support/scripted_module.hpp"
 
 #include <span>
 
@@ -20,7 +20,7 @@ void write_star(const algos::PlanWriter& plan, int rank, int ranks, int left_out
   plan.add_lone_step({}, sources, destinations);
 }
 
-Scripted::Scripted(const char* name, const char* collective) {
+ScriptedModule::ScriptedModule(const char* name, const char* collective) {
   variant = {.struct_size = sizeof variant, .name = "only", .collective = collective};
   write_plan = [](const algos::PlanWriter& plan, int rank, int ranks) { write_star(plan, rank, ranks); };
   table.struct_size = sizeof table;
@@ -31,7 +31,7 @@ Scripted::Scripted(const char* name, const char* collective) {
   table.variant_count = 1;
   table.estimate = [](void* user_data, uint32_t, const tutti_topology_t* topology, const tutti_call_facts_t* call,
                       tutti_estimate_t* answer) {
-    const auto& self = *static_cast<const Scripted*>(user_data);
+    const auto& self = *static_cast<const ScriptedModule*>(user_data);
     *answer = self.estimate;
     if (self.adjust) self.adjust(*topology, *call, *answer);
     answer->struct_size = sizeof *answer;
@@ -40,7 +40,7 @@ Scripted::Scripted(const char* name, const char* collective) {
   };
   table.plan = [](void* user_data, uint32_t, const tutti_topology_t* topology, const tutti_shape_t* shape, int32_t root,
                   int32_t rank, tutti_plan_builder_t* builder) -> const char* {
-    const auto& self = *static_cast<const Scripted*>(user_data);
+    const auto& self = *static_cast<const ScriptedModule*>(user_data);
     if (self.plan_in_full) return self.plan_in_full(algos::PlanWriter{*builder}, {*topology, *shape, root, rank});
     if (!self.write_plan) return "the test gave no plan";
     self.write_plan(algos::PlanWriter{*builder}, rank, topology->rank_count);
@@ -84,10 +84,10 @@ tutti_call_facts_t float_call(const char* collective, uint64_t count, uint32_t f
           .op = TUTTI_SUM};
 }
 
-Imagined::Imagined(tutti_machine_description_t machine, const std::vector<const Scripted*>& modules,
-                   const std::vector<tutti_param_t>& settings) {
+ScriptedMachine::ScriptedMachine(tutti_machine_description_t machine, const std::vector<const ScriptedModule*>& modules,
+                                 const std::vector<tutti_param_t>& settings) {
   const RegistryHandle registry = make_registry();
-  for (const Scripted* module : modules) {
+  for (const ScriptedModule* module : modules) {
     REQUIRE(outcome_of(tutti_registry_add_module(registry.get(), &module->table)).text == "");
   }
   machine.struct_size = sizeof machine;
@@ -100,8 +100,8 @@ Imagined::Imagined(tutti_machine_description_t machine, const std::vector<const 
   model_.reset(model);
 }
 
-std::vector<tutti_candidate_t> Imagined::candidates(const tutti_call_facts_t& call, const char* algorithm,
-                                                    uint32_t flags) const {
+std::vector<tutti_candidate_t> ScriptedMachine::candidates(const tutti_call_facts_t& call, const char* algorithm,
+                                                           uint32_t flags) const {
   REQUIRE(creation_.text == "");
   std::vector<tutti_candidate_t> rows(32, {.struct_size = sizeof(tutti_candidate_t)});
   const tutti_options_t options{.struct_size = sizeof options, .flags = flags, .algorithm = algorithm};
@@ -111,14 +111,14 @@ std::vector<tutti_candidate_t> Imagined::candidates(const tutti_call_facts_t& ca
   return rows;
 }
 
-std::string Imagined::choice(const tutti_call_facts_t& call, const char* algorithm, uint32_t flags) const {
+std::string ScriptedMachine::choice(const tutti_call_facts_t& call, const char* algorithm, uint32_t flags) const {
   for (const tutti_candidate_t& candidate : candidates(call, algorithm, flags)) {
     if (candidate.chosen != 0) return candidate.algorithm;
   }
   return "none";
 }
 
-Outcome Imagined::verify(const tutti_call_facts_t& call, const char* algorithm) const {
+Outcome ScriptedMachine::verify(const tutti_call_facts_t& call, const char* algorithm) const {
   REQUIRE(creation_.text == "");
   return outcome_of(tutti_model_verify(get(), &call, algorithm));
 }

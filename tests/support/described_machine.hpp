@@ -15,11 +15,11 @@ struct Step {
 };
 
 /// A machine that need not exist, seen through <tutti/inspect.h>.
-class Described {
+class DescribedMachine {
  public:
   /// A non-zero `shuffle_seed` deals the ranks to random places.
-  explicit Described(tutti_machine_description_t machine, unsigned shuffle_seed = 0,
-                     tutti_registry_t* registry = nullptr);
+  explicit DescribedMachine(tutti_machine_description_t machine, unsigned shuffle_seed = 0,
+                            tutti_registry_t* registry = nullptr);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const tutti_topology_t& topology() const { return *tutti_model_topology(model_.get()); }

@@ -1,5 +1,5 @@
-// Nothing here may allocate while the fault is armed, or the fault could strike the test.
-#include "tests/injection/life.hpp"
+// Nothing here may allocate while the fault is armed, or the fault could hit the test.
+#include "tests/injection/lifecycle.hpp"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -17,10 +17,10 @@
 namespace tutti::test {
 namespace {
 
-constexpr std::size_t kLifeCount = 6000;
+constexpr std::size_t kLifecycleCount = 6000;
 constexpr int kUntouched = -7;
 /// No run should come near it: a rank that times out was not told.
-constexpr int kLifeTimeoutMs = 30'000;
+constexpr int kLifecycleTimeoutMs = 30'000;
 
 int count_entries(const char* path) {
   int count = 0;
@@ -38,18 +38,18 @@ tutti_status_t twice(Call call) {
   return call() == TUTTI_OK ? TUTTI_OK : call();
 }
 
-class Life {
+class Lifecycle {
  public:
-  Life(const Injection& injection, int rank, LifeRecord& record)
+  Lifecycle(const Injection& injection, int rank, LifecycleRecord& record)
       : injection_{injection}, rank_{rank}, record_{record}, own_{record.ranks.at(rank)} {}
 
   void run() {
     if (injection_.gpu) open_stream();
     const int threads = count_threads();
     if (rank_ == injection_.victim) arm_fault(injection_.kind, injection_.nth);
-    static_cast<void>(create() && all_reduce(comm_, kLifeRanks, Manner::kBlocking) &&
-                      all_reduce(comm_, kLifeRanks, Manner::kRequest) &&
-                      all_reduce(comm_, kLifeRanks, Manner::kStream) && exchange(false) && exchange(true) &&
+    static_cast<void>(create() && all_reduce(comm_, kLifecycleRanks, CallMode::kBlocking) &&
+                      all_reduce(comm_, kLifecycleRanks, CallMode::kRequest) &&
+                      all_reduce(comm_, kLifecycleRanks, CallMode::kStream) && exchange(false) && exchange(true) &&
                       use_window() && split());
     for (tutti_comm_t* comm : {child_, comm_}) require(tutti_comm_destroy(comm) == TUTTI_OK, "destroy failed");
     require(twice([&] { return tutti_mem_free(memory_); }) == TUTTI_OK, "the window's memory cannot be freed");
@@ -59,7 +59,7 @@ class Life {
   }
 
  private:
-  enum class Manner : std::uint8_t { kBlocking, kRequest, kStream };
+  enum class CallMode : std::uint8_t { kBlocking, kRequest, kStream };
 
   void require(bool holds, const char* complaint) {
     if (!holds && own_.complaint[0] == '\0')
@@ -105,29 +105,29 @@ class Life {
       record_.has_id = true;
     }
     while (!record_.has_id) usleep(200);
-    const tutti_param_t machine{"TUTTI_MACHINE", rank_ * injection_.machines < kLifeRanks ? "first" : "second"};
+    const tutti_param_t machine{"TUTTI_MACHINE", rank_ * injection_.machines < kLifecycleRanks ? "first" : "second"};
     const tutti_comm_config_t config{.struct_size = sizeof config,
                                      .home = home(),
-                                     .timeout_ms = kLifeTimeoutMs,
+                                     .timeout_ms = kLifecycleTimeoutMs,
                                      .settings = &machine,
                                      .setting_count = 1};
-    const tutti_status_t status = tutti_comm_create(&record_.id, rank_, kLifeRanks, &config, &comm_);
+    const tutti_status_t status = tutti_comm_create(&record_.id, rank_, kLifecycleRanks, &config, &comm_);
     require((status == TUTTI_OK) == (comm_ != nullptr), "the handle does not go with the status");
     return ended_well(status, nullptr);
   }
 
-  bool all_reduce(tutti_comm_t* comm, int ranks, Manner manner) {
+  bool all_reduce(tutti_comm_t* comm, int ranks, CallMode mode) {
     step_ = std::array{"blocking all-reduce", "all-reduce with a request", "all-reduce on a stream"}.at(
-        static_cast<std::size_t>(manner));
-    if (manner == Manner::kStream && !injection_.gpu) return true;
+        static_cast<std::size_t>(mode));
+    if (mode == CallMode::kStream && !injection_.gpu) return true;
     std::ranges::fill(input_, ++round_);
     const tutti_options_t options{.struct_size = sizeof options,
-                                  .stream = manner == Manner::kStream ? stream_ : nullptr};
+                                  .stream = mode == CallMode::kStream ? stream_ : nullptr};
     tutti_request_t* request = nullptr;
-    tutti_status_t status = tutti_all_reduce(comm, input_.data(), output_.data(), kLifeCount, TUTTI_I32, TUTTI_SUM,
-                                             &options, manner == Manner::kRequest ? &request : nullptr);
+    tutti_status_t status = tutti_all_reduce(comm, input_.data(), output_.data(), kLifecycleCount, TUTTI_I32, TUTTI_SUM,
+                                             &options, mode == CallMode::kRequest ? &request : nullptr);
     if (request != nullptr) status = tutti_request_wait(request);
-    if (status == TUTTI_OK && manner == Manner::kStream) status = tutti_comm_flush(comm);
+    if (status == TUTTI_OK && mode == CallMode::kStream) status = tutti_comm_flush(comm);
     require(status != TUTTI_OK || output_is(ranks * round_), "the sum is wrong");
     return ended_well(status, comm);
   }
@@ -135,14 +135,14 @@ class Life {
   /// A ring of sends beside a barrier, in one group.
   bool exchange(bool with_request) {
     step_ = with_request ? "group with a request" : "group";
-    const int previous = (rank_ + kLifeRanks - 1) % kLifeRanks;
+    const int previous = (rank_ + kLifecycleRanks - 1) % kLifecycleRanks;
     std::ranges::fill(input_, (100 * ++round_) + rank_);
     tutti_options_t options{.struct_size = sizeof options, .stream = with_request ? nullptr : stream_};
     require(twice([&] { return tutti_group_create(&options.group); }) == TUTTI_OK, "there is no group");
     tutti_status_t status =
-        tutti_send(comm_, input_.data(), kLifeCount, TUTTI_I32, (rank_ + 1) % kLifeRanks, &options, nullptr);
+        tutti_send(comm_, input_.data(), kLifecycleCount, TUTTI_I32, (rank_ + 1) % kLifecycleRanks, &options, nullptr);
     if (status == TUTTI_OK)
-      status = tutti_recv(comm_, output_.data(), kLifeCount, TUTTI_I32, previous, &options, nullptr);
+      status = tutti_recv(comm_, output_.data(), kLifecycleCount, TUTTI_I32, previous, &options, nullptr);
     if (status == TUTTI_OK) status = tutti_barrier(comm_, &options, nullptr);
     tutti_request_t* request = nullptr;
     if (status == TUTTI_OK) {
@@ -162,7 +162,7 @@ class Life {
             "there is no memory");
     tutti_window_t* window = nullptr;
     if (!ended_well(tutti_window_register(comm_, memory_, sizeof input_, &window), comm_)) return false;
-    const std::span values{static_cast<int*>(memory_), kLifeCount};
+    const std::span values{static_cast<int*>(memory_), kLifecycleCount};
     std::ranges::fill(values, rank_ + 1);
     const tutti_options_t options{.struct_size = sizeof options,
                                   .flags = TUTTI_PREFER,
@@ -170,8 +170,8 @@ class Life {
                                   .send_window = window,
                                   .recv_window = window};
     const tutti_status_t status =
-        tutti_all_reduce(comm_, memory_, memory_, kLifeCount, TUTTI_I32, TUTTI_SUM, &options, nullptr);
-    require(status != TUTTI_OK || std::cmp_equal(std::ranges::count(values, 1 + 2 + 3), kLifeCount),
+        tutti_all_reduce(comm_, memory_, memory_, kLifecycleCount, TUTTI_I32, TUTTI_SUM, &options, nullptr);
+    require(status != TUTTI_OK || std::cmp_equal(std::ranges::count(values, 1 + 2 + 3), kLifecycleCount),
             "the sum is wrong");
     const bool goes_on = ended_well(status, comm_);
     require(tutti_window_deregister(window) == TUTTI_OK, "the window cannot go");
@@ -181,7 +181,7 @@ class Life {
   bool split() {
     step_ = "split";
     return ended_well(tutti_comm_split(comm_, rank_ == 1 ? 1 : 0, 0, nullptr, &child_), comm_) &&
-           all_reduce(child_, rank_ == 1 ? 1 : 2, Manner::kBlocking);
+           all_reduce(child_, rank_ == 1 ? 1 : 2, CallMode::kBlocking);
   }
 
   /// The library's. UCX and the fake driver have their own.
@@ -206,7 +206,7 @@ class Life {
   /// Memory is left to the sanitizer.
   void check_leaks(int threads) {
     step_ = "after destroy";
-    // A meeting point that has failed stays for a moment, for ranks that come late.
+    // A rendezvous that has failed stays for a moment, for ranks that come late.
     for (int nap = 0; count_threads() > threads && nap < 1500; ++nap) usleep(10'000);
     require(count_threads() <= threads, "a thread is left");
     own_.descriptors = count_entries("/proc/self/fd");
@@ -219,20 +219,22 @@ class Life {
 
   const Injection& injection_;
   int rank_;
-  LifeRecord& record_;
-  LifeRecord::OfRank& own_;
+  LifecycleRecord& record_;
+  LifecycleRecord::OfRank& own_;
   const char* step_ = "start";
   int round_ = 0;
   device::Stream stream_ = nullptr;
   tutti_comm_t* comm_ = nullptr;
   tutti_comm_t* child_ = nullptr;
   void* memory_ = nullptr;
-  std::array<int, kLifeCount> input_{};
-  std::array<int, kLifeCount> output_{};
+  std::array<int, kLifecycleCount> input_{};
+  std::array<int, kLifecycleCount> output_{};
 };
 
 }  // namespace
 
-void live(const Injection& injection, int rank, LifeRecord& record) { Life{injection, rank, record}.run(); }
+void run_lifecycle(const Injection& injection, int rank, LifecycleRecord& record) {
+  Lifecycle{injection, rank, record}.run();
+}
 
 }  // namespace tutti::test

@@ -1,4 +1,4 @@
-#include "tests/support/described.hpp"
+#include "tests/support/described_machine.hpp"
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -11,7 +11,8 @@
 
 namespace tutti::test {
 
-Described::Described(tutti_machine_description_t machine, unsigned shuffle_seed, tutti_registry_t* registry)
+DescribedMachine::DescribedMachine(tutti_machine_description_t machine, unsigned shuffle_seed,
+                                   tutti_registry_t* registry)
     : name_{fmt::format("{} ranks, {} a machine, {} GPUs in groups of {}, seed {}", machine.rank_count,
                         machine.ranks_per_machine, machine.gpus_per_machine, machine.gpus_per_group, shuffle_seed)} {
   std::vector<std::int32_t> placement(static_cast<std::size_t>(machine.rank_count));
@@ -26,7 +27,7 @@ Described::Described(tutti_machine_description_t machine, unsigned shuffle_seed,
   model_.reset(model);
 }
 
-std::vector<tutti_candidate_t> Described::candidates(const tutti_call_facts_t& call) const {
+std::vector<tutti_candidate_t> DescribedMachine::candidates(const tutti_call_facts_t& call) const {
   constexpr std::uint32_t kCapacity = 32;
   std::vector<tutti_candidate_t> found(kCapacity, {.struct_size = sizeof(tutti_candidate_t)});
   std::uint32_t count = 0;
@@ -42,12 +43,12 @@ std::vector<tutti_candidate_t> Described::candidates(const tutti_call_facts_t& c
   return found;
 }
 
-std::string Described::fault(const tutti_call_facts_t& call, const char* algorithm) const {
+std::string DescribedMachine::fault(const tutti_call_facts_t& call, const char* algorithm) const {
   if (tutti_model_verify(model_.get(), &call, algorithm) == TUTTI_OK) return {};
   return fmt::format("{} (root {}; {})", tutti_last_error(), call.root, name_);
 }
 
-std::vector<Step> Described::steps(const tutti_call_facts_t& call, const char* algorithm, int rank) const {
+std::vector<Step> DescribedMachine::steps(const tutti_call_facts_t& call, const char* algorithm, int rank) const {
   tutti_plan_t* plan = nullptr;
   const tutti_status_t status = tutti_model_plan(model_.get(), &call, algorithm, rank, &plan);
   REQUIRE_MESSAGE(status == TUTTI_OK, std::string{tutti_last_error()});

@@ -24,11 +24,11 @@ struct PlanRequest {
 };
 
 /// A module of one variant, "only", whose estimate and plan are set by the test.
-class Scripted {
+class ScriptedModule {
  public:
-  explicit Scripted(const char* name = "scripted", const char* collective = "all_reduce");
-  Scripted(const Scripted&) = delete;
-  Scripted& operator=(const Scripted&) = delete;
+  explicit ScriptedModule(const char* name = "scripted", const char* collective = "all_reduce");
+  ScriptedModule(const ScriptedModule&) = delete;
+  ScriptedModule& operator=(const ScriptedModule&) = delete;
 
   tutti_variant_t variant{};
   tutti_module_t table{};
@@ -60,10 +60,10 @@ using RegistryHandle = std::unique_ptr<tutti_registry_t, decltype(&tutti_registr
                                             uint32_t flags = 0);
 
 /// A described machine that knows only the given modules; or, with none, the bundled ones.
-class Imagined {
+class ScriptedMachine {
  public:
-  Imagined(tutti_machine_description_t machine, const std::vector<const Scripted*>& modules,
-           const std::vector<tutti_param_t>& settings = {});
+  ScriptedMachine(tutti_machine_description_t machine, const std::vector<const ScriptedModule*>& modules,
+                  const std::vector<tutti_param_t>& settings = {});
 
   [[nodiscard]] const Outcome& creation() const { return creation_; }
   [[nodiscard]] const tutti_model_t* get() const { return model_.get(); }

@@ -10,7 +10,7 @@
 
 namespace tutti::test {
 
-inline constexpr int kLifeRanks = 3;
+inline constexpr int kLifecycleRanks = 3;
 
 /// One run of a job, with one fault.
 struct Injection {
@@ -22,7 +22,7 @@ struct Injection {
 };
 
 /// What the processes of a run share with each other and with the test.
-struct LifeRecord {
+struct LifecycleRecord {
   struct OfRank {
     std::uint64_t operations;
     int descriptors;  ///< That are open at the end.
@@ -33,11 +33,11 @@ struct LifeRecord {
 
   tutti_id_t id;
   std::atomic<bool> has_id;
-  std::array<OfRank, kLifeRanks> ranks;
+  std::array<OfRank, kLifecycleRanks> ranks;
 };
 
-/// One rank's part in the whole life of a job: create, calls of every manner, a window, a split and destroy. Each step
+/// One rank's part in the whole life of a job: create, calls in every mode, a window, a split and destroy. Each step
 /// must give the right result or a clear error. It needs a process that has not used the library yet.
-void live(const Injection& injection, int rank, LifeRecord& record);
+void run_lifecycle(const Injection& injection, int rank, LifecycleRecord& record);
 
 }  // namespace tutti::test

@@ -1,4 +1,4 @@
-#include "tests/exec/gpu/dispatch.hpp"
+#include "tests/exec/gpu/dynamic_trial.hpp"
 
 #include <fmt/core.h>
 
@@ -13,7 +13,7 @@ constexpr std::size_t kGuardElements = 64;
 
 }  // namespace
 
-Dispatch::Dispatch(Memory kind, int rank, int size, std::size_t most)
+DynamicTrial::DynamicTrial(Memory kind, int rank, int size, std::size_t most)
     : rank_{rank},
       size_{size},
       most_{most},
@@ -24,15 +24,15 @@ Dispatch::Dispatch(Memory kind, int rank, int size, std::size_t most)
       recv_counts_{kind, 0},
       recv_offsets_{kind, 0} {}
 
-std::vector<std::uint16_t> Dispatch::cell(int from, int to) const {
+std::vector<std::uint16_t> DynamicTrial::cell(int from, int to) const {
   Random random{(seed_ * 64 + from) * 64 + to};
   std::vector<std::uint16_t> elements(random.one_in(4) && from != to ? 0 : 2 + random.below(most_ - 1));
   std::iota(elements.begin(), elements.end(), static_cast<std::uint16_t>(random.bits()));
   return elements;
 }
 
-void Dispatch::refill(std::uint64_t seed) {
-  note(fmt::format("dynamic all-to-all-v, seed {}", seed));
+void DynamicTrial::refill(std::uint64_t seed) {
+  set_activity(fmt::format("dynamic all-to-all-v, seed {}", seed));
   seed_ = seed;
   std::vector<std::uint16_t> data;
   std::vector<std::uint64_t> counts(size_);
@@ -50,7 +50,7 @@ void Dispatch::refill(std::uint64_t seed) {
   recv_.store(std::vector(capacity() + kGuardElements, kBlank));
 }
 
-tutti_status_t Dispatch::start(tutti_comm_t* comm, const tutti_options_t& options, std::size_t room) const {
+tutti_status_t DynamicTrial::start(tutti_comm_t* comm, const tutti_options_t& options, std::size_t room) const {
   const auto table = [](const Buffer& buffer) { return reinterpret_cast<std::uint64_t*>(buffer.data()); };
   return tutti_all_to_all_v_dynamic(comm, send_.data(), capacity(), table(send_counts_),
                                     rank_ % 2 == 0 ? nullptr : table(send_offsets_), recv_.data(),
@@ -58,7 +58,7 @@ tutti_status_t Dispatch::start(tutti_comm_t* comm, const tutti_options_t& option
                                     &options, nullptr);
 }
 
-void Dispatch::verify() {
+void DynamicTrial::verify() {
   std::vector<std::uint16_t> data;
   std::vector<std::uint64_t> counts;
   std::vector<std::uint64_t> offsets;
@@ -74,7 +74,7 @@ void Dispatch::verify() {
   expect(recv_.load<std::uint16_t>(data.size()) == data, "the blocks in rank order, and nothing after them");
 }
 
-void Dispatch::verify_untouched_from(std::size_t room) {
+void DynamicTrial::verify_untouched_from(std::size_t room) {
   const std::vector<std::uint16_t> data = recv_.load<std::uint16_t>(capacity() + kGuardElements);
   expect(std::all_of(data.begin() + static_cast<std::ptrdiff_t>(room), data.end(),
                      [](std::uint16_t value) { return value == kBlank; }),

@@ -5,10 +5,10 @@
 namespace tutti::test {
 
 /// One rank's side of a dynamic all-to-all-v, with counts that change from round to round.
-class Dispatch {
+class DynamicTrial {
  public:
   /// A cell holds up to `most` 16-bit elements.
-  Dispatch(Memory kind, int rank, int size, std::size_t most);
+  DynamicTrial(Memory kind, int rank, int size, std::size_t most);
 
   void refill(std::uint64_t seed);
   /// `room` replaces the receive capacity, unless it is 0.
