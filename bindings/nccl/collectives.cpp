@@ -16,7 +16,7 @@ tutti_dtype_t dtype_of(ncclDataType_t type) {
 }
 
 /// One call on its way to the C API, in the order of NCCL's arguments.
-struct Request {
+struct NcclCall {
   const char* collective;  ///< Tutti's name, or null for a transfer.
   std::size_t count;
   ncclDataType_t type;
@@ -30,32 +30,32 @@ struct Request {
 /// The same call in Tutti's terms.
 class Call {
  public:
-  explicit Call(const Request& request) : comm{find_comm(request.comm)}, dtype{dtype_of(request.type)} {
-    comm->settle();
-    if (comm->phase != Comm::Phase::kOpen) refuse(ncclInvalidUsage, "the communicator is finalized or revoked");
-    block_bytes_ = request.count * tutti_dtype_size(dtype);
-    if (request.op) read_op(*request.op);
-    if (request.config != nullptr) hints_ = CallHints{*request.config};
+  explicit Call(const NcclCall& arguments) : comm{find_comm(arguments.comm)}, dtype{dtype_of(arguments.type)} {
+    comm->await_background();
+    if (comm->state != Comm::State::kOpen) refuse(ncclInvalidUsage, "the communicator is finalized or revoked");
+    block_bytes_ = arguments.count * tutti_dtype_size(dtype);
+    if (arguments.op) read_op(*arguments.op);
+    if (arguments.config != nullptr) hints_ = CallHints{*arguments.config};
     options.max_blocks = hints_.max_blocks;
     if (comm->home.kind == TUTTI_HOME_DEVICE) {
       // Before the launch, where NCCL too puts it on drivers that cannot mark the launch itself.
-      if (hints_.launch_event != nullptr) record_event(hints_.launch_event, request.stream);
-      options.stream = request.stream;
+      if (hints_.launch_event != nullptr) record_event(hints_.launch_event, arguments.stream);
+      options.stream = arguments.stream;
       options.flags |= TUTTI_ON_STREAM;
     }
     if (!hints_.algorithm.empty()) {
       options.algorithm = hints_.algorithm.c_str();
-    } else if (request.collective != nullptr) {
-      options.algorithm = comm->settings.algorithm(request.collective);
+    } else if (arguments.collective != nullptr) {
+      options.algorithm = comm->settings.algorithm(arguments.collective);
     }
     if (options.algorithm != nullptr) options.flags |= TUTTI_PREFER;
     if (Group& group = Group::of_this_thread(); group.open()) {
       options.group = group.add_call(comm, {.struct_size = sizeof(tutti_call_facts_t),
-                                            .collective = request.collective,
-                                            .count = request.count,
+                                            .collective = arguments.collective,
+                                            .count = arguments.count,
                                             .dtype = dtype,
                                             .op = op,
-                                            .root = request.root});
+                                            .root = arguments.root});
     }
   }
   Call(const Call&) = delete;
@@ -100,9 +100,9 @@ class Call {
 };
 
 template <typename Issue>
-ncclResult_t issue(const Request& request, Issue&& to_tutti) {
+ncclResult_t issue(const NcclCall& arguments, Issue&& to_tutti) {
   return guarded_in_group([&] {
-    Call call{request};
+    Call call{arguments};
     call.comm->check(std::forward<Issue>(to_tutti)(call, call.comm->raw()));
     return ncclSuccess;
   });

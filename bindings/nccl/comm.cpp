@@ -17,7 +17,7 @@ void Comm::abort() {
 }
 
 void Comm::run_in_background(std::function<void()> work) {
-  settle();
+  await_background();
   const std::lock_guard lock{mutex_};
   // The thread holds no share, so that it never is the one to destroy; the destructor waits for it.
   std::thread{[this, work = std::move(work)]() mutable {
@@ -31,14 +31,14 @@ void Comm::run_in_background(std::function<void()> work) {
     const std::lock_guard finishing{mutex_};
     if (!background_failure_) background_failure_ = std::move(failure);
     busy_ = false;
-    settled_.notify_all();
+    background_ended_.notify_all();
   }}.detach();
   busy_ = true;
 }
 
-void Comm::settle() {
+void Comm::await_background() {
   std::unique_lock lock{mutex_};
-  settled_.wait(lock, [&] { return !busy_; });
+  background_ended_.wait(lock, [&] { return !busy_; });
 }
 
 ncclResult_t Comm::poll() {
@@ -49,7 +49,7 @@ ncclResult_t Comm::poll() {
   }
   const tutti_status_t status = tutti_comm_status(raw(), nullptr, 0);
   if (status == TUTTI_IN_PROGRESS) return ncclInProgress;
-  if (status == TUTTI_OK || phase == Phase::kRevoked) return ncclSuccess;
+  if (status == TUTTI_OK || state == State::kRevoked) return ncclSuccess;
   throw diagnosis(status);
 }
 
@@ -59,14 +59,14 @@ void Comm::check(tutti_status_t status) {
   nccl::check(status);
 }
 
-Failure Comm::diagnosis(tutti_status_t status) {
+Error Comm::diagnosis(tutti_status_t status) {
   // A mismatch that a kernel found gains the other rank's values a moment later, and PyTorch reads the text only once.
   constexpr std::chrono::milliseconds kTimeToCompareNotes{100};
   if (status == TUTTI_ERROR_MISMATCH && !failure_reported_) std::this_thread::sleep_for(kTimeToCompareNotes);
   failure_reported_ = true;
   std::array<char, 2048> text{};
   tutti_comm_status(raw(), text.data(), text.size());
-  return failure_of(status, (text.data() + creation_advice).c_str());
+  return error_of(status, (text.data() + creation_advice).c_str());
 }
 
 ncclRedOp_t Comm::add_factor(const Factor& factor) {

@@ -42,34 +42,34 @@ struct Window {
 /// What an ncclComm_t stands for. Each call holds a share of it, so that another thread may abort it meanwhile.
 class Comm {
  public:
-  enum class Phase : std::uint8_t { kOpen, kFinalized, kRevoked, kAborted };
+  enum class State : std::uint8_t { kOpen, kFinalized, kRevoked, kAborted };
 
   Comm(OwnedComm raw, Settings given, Home where, int own_rank, int rank_count)
       : settings{std::move(given)}, home{where}, rank{own_rank}, size{rank_count}, raw_{std::move(raw)} {}
   Comm(const Comm&) = delete;
   Comm& operator=(const Comm&) = delete;
-  ~Comm() { settle(); }
+  ~Comm() { await_background(); }
 
-  /// Background work may replace it, so other threads call settle() first.
+  /// Background work may replace it, so other threads call await_background() first.
   [[nodiscard]] tutti_comm_t* raw() const { return raw_.get(); }
   /// Gives up the present creation for another, unless it has succeeded or abort() was called.
   void replace_creation(OwnedComm other);
   /// Any thread may call it at any time.
   void abort();
 
-  /// Does nothing if another thread has changed the phase meanwhile.
-  void change_phase(Phase from, Phase to) { phase.compare_exchange_strong(from, to); }
+  /// Does nothing if another thread has changed the state meanwhile.
+  void change_state(State from, State to) { state.compare_exchange_strong(from, to); }
 
   /// Ends its calls, on all ranks, without that counting as a failure here.
   void revoke() {
-    phase = Phase::kRevoked;
+    state = State::kRevoked;
     abort();
   }
 
   /// Runs `work` on a thread of its own, for a non-blocking communicator. poll() gives its outcome.
   void run_in_background(std::function<void()> work);
   /// Waits for that work.
-  void settle();
+  void await_background();
   /// Throws the first failure, or says whether anything is still in progress.
   [[nodiscard]] ncclResult_t poll();
   /// As the free function, but with the fullest account of a failure of the communicator itself.
@@ -92,7 +92,7 @@ class Comm {
   const Home home;
   const int rank;
   const int size;
-  std::atomic<Phase> phase{Phase::kOpen};
+  std::atomic<State> state{State::kOpen};
   ncclComm_t handle = nullptr;  ///< Set by publish().
 
   // For seek_rank_zero().
@@ -101,13 +101,13 @@ class Comm {
   std::string creation_advice;  ///< Added to the diagnosis.
 
  private:
-  [[nodiscard]] Failure diagnosis(tutti_status_t status);
+  [[nodiscard]] Error diagnosis(tutti_status_t status);
 
   OwnedComm raw_;
   std::atomic<bool> failure_reported_{false};
   std::atomic<bool> busy_{false};
   std::mutex mutex_;
-  std::condition_variable settled_;
+  std::condition_variable background_ended_;
   bool aborted_ = false;
   std::exception_ptr background_failure_;
   std::map<ncclRedOp_t, Factor> factors_;

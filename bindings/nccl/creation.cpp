@@ -37,8 +37,8 @@ using Derive = std::function<tutti_status_t(Comm& parent, const tutti_comm_confi
 void add_child(Group& group, ncclComm_t handle, ncclComm_t* made, const ncclConfig_t* given, Derive derive) {
   const std::shared_ptr<Comm> comm = find_comm(handle);
   required(made, "newcomm") = nullptr;
-  const auto job = [&parent = *comm, made, settings = given != nullptr ? Settings{given} : comm->settings,
-                    derive = std::move(derive)] {
+  const auto operation = [&parent = *comm, made, settings = given != nullptr ? Settings{given} : comm->settings,
+                          derive = std::move(derive)] {
     std::vector<tutti_param_t> storage;
     tutti_comm_t* raw = nullptr;
     check(derive(parent, settings.config(storage), &raw));
@@ -48,7 +48,7 @@ void add_child(Group& group, ncclComm_t handle, ncclComm_t* made, const ncclConf
     check(tutti_comm_info(raw, &info));
     *made = publish(std::make_shared<Comm>(std::move(child), settings, parent.home, info.rank, info.size));
   };
-  group.add_job(comm, job, true);
+  group.add_operation(comm, operation, true);
 }
 
 }  // namespace
@@ -70,7 +70,7 @@ void ncclResetDebugInitInternal() {}
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return guarded([&] {
     ncclUniqueId& result = required(id, "uniqueId");
-    result = open_meeting_point();
+    result = open_rendezvous();
     if (const char* address = variable("NCCL_COMM_ID")) remember_own_id(result, address);
     return ncclSuccess;
   });
@@ -97,7 +97,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t* made, int size, const int* devices) {
   return as_group([&](Group& group) {
     required(made, "comms");
     if (size < 1 || size > TUTTI_MAX_RANKS) refuse(ncclInvalidArgument, "cannot make {} ranks", size);
-    const ncclUniqueId id = open_meeting_point();
+    const ncclUniqueId id = open_rendezvous();
     Home home = current_home();
     for (int rank = 0; rank < size; ++rank) {
       if (home.kind == TUTTI_HOME_DEVICE) home.device = devices != nullptr ? devices[rank] : rank;
@@ -111,7 +111,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* made
     if (color < kNoColor) refuse(ncclInvalidArgument, "color {} is negative; use NCCL_SPLIT_NOCOLOR for none", color);
     add_child(group, comm, made, config, [=](Comm& parent, const tutti_comm_config_t& raw, tutti_comm_t** child) {
       OwnedComm revived;
-      if (parent.phase == Comm::Phase::kRevoked) {  // It was aborted, and only a shrink starts from such a one.
+      if (parent.state == Comm::State::kRevoked) {  // It was aborted, and only a shrink starts from such a one.
         tutti_comm_t* whole = nullptr;
         check(tutti_comm_shrink(parent.raw(), nullptr, 0, nullptr, &whole));
         revived.reset(whole);
@@ -140,7 +140,7 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
   return guarded([&] {
     static_cast<void>(find_comm(comm));
     ncclUniqueId& result = required(id, "uniqueId");
-    result = open_meeting_point();
+    result = open_rendezvous();
     return ncclSuccess;
   });
 }

@@ -46,12 +46,12 @@ std::string in_quotes(std::string_view text) {
   return result + '"';
 }
 
-Failure failure_of(tutti_status_t status, const char* text) {
+Error error_of(tutti_status_t status, const char* text) {
   return {result_of(status), fmt::format("{}: {}", tutti_status_name(status), text)};
 }
 
 void check(tutti_status_t status) {
-  if (status != TUTTI_OK && status != TUTTI_IN_PROGRESS) throw failure_of(status, tutti_last_error());
+  if (status != TUTTI_OK && status != TUTTI_IN_PROGRESS) throw error_of(status, tutti_last_error());
 }
 
 void remember_error(const char* text) noexcept {
@@ -67,9 +67,9 @@ void remember_error(const char* text) noexcept {
 ncclResult_t remember_exception() noexcept {
   try {
     throw;
-  } catch (const Failure& failure) {
-    remember_error(failure.what());
-    return failure.result;
+  } catch (const Error& error) {
+    remember_error(error.what());
+    return error.result;
   } catch (const std::exception& error) {  // No memory, or no thread.
     remember_error(error.what());
     return ncclSystemError;

@@ -13,14 +13,15 @@
 
 namespace tutti::nccl {
 
-struct Failure : std::runtime_error {
-  Failure(ncclResult_t code, const std::string& text) : std::runtime_error{text}, result{code} {}
+/// A refusal or a failure, on its way to the exported function that returns its code.
+struct Error : std::runtime_error {
+  Error(ncclResult_t code, const std::string& text) : std::runtime_error{text}, result{code} {}
   ncclResult_t result;
 };
 
 template <typename... Values>
 [[noreturn]] void refuse(ncclResult_t result, fmt::format_string<Values...> format, Values&&... values) {
-  throw Failure{result, fmt::format(format, std::forward<Values>(values)...)};
+  throw Error{result, fmt::format(format, std::forward<Values>(values)...)};
 }
 
 template <typename Target>
@@ -43,7 +44,7 @@ template <typename Struct>
 /// A user's text in quotes, with anything but printable ASCII escaped.
 [[nodiscard]] std::string in_quotes(std::string_view text);
 
-[[nodiscard]] Failure failure_of(tutti_status_t status, const char* text);
+[[nodiscard]] Error error_of(tutti_status_t status, const char* text);
 
 /// Throws the failure of the C call that this thread has just made, if it had one.
 void check(tutti_status_t status);

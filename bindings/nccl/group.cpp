@@ -12,8 +12,8 @@
 namespace tutti::nccl {
 namespace {
 
-void run_in_order(const std::vector<Group::Job>& jobs) {
-  for (const Group::Job& job : jobs) job();
+void run_in_order(const std::vector<Group::AsyncOp>& operations) {
+  for (const Group::AsyncOp& operation : operations) operation();
 }
 
 double predicted_microseconds(const Comm& comm, const tutti_call_facts_t& facts) {
@@ -46,8 +46,8 @@ Group& Group::of_this_thread() {
   return group;
 }
 
-void Group::spoil(ncclResult_t result) noexcept {
-  if (open() && spoiled_ == ncclSuccess) spoiled_ = result;
+void Group::record_error(ncclResult_t result) noexcept {
+  if (open() && first_error_ == ncclSuccess) first_error_ = result;
 }
 
 Group::Work& Group::work() {
@@ -69,24 +69,26 @@ void Group::add_creation(std::shared_ptr<Comm> comm, ncclComm_t* handle) {
   work().creations.push_back({std::move(comm), handle});
 }
 
-void Group::add_job(const std::shared_ptr<Comm>& comm, Job job, bool may_outlast) {
-  auto jobs = std::find_if(work().jobs.begin(), work().jobs.end(), [&](const Jobs& each) { return each.comm == comm; });
-  if (jobs == work().jobs.end()) jobs = work().jobs.insert(jobs, {comm, {}, !comm->settings.blocking()});
-  jobs->list.push_back(std::move(job));
-  jobs->may_outlast = jobs->may_outlast && may_outlast;
+void Group::add_operation(const std::shared_ptr<Comm>& comm, AsyncOp operation, bool may_outlast) {
+  auto operations = std::find_if(work().operations.begin(), work().operations.end(),
+                                 [&](const CommOps& each) { return each.comm == comm; });
+  if (operations == work().operations.end())
+    operations = work().operations.insert(operations, {comm, {}, !comm->settings.blocking()});
+  operations->list.push_back(std::move(operation));
+  operations->may_outlast = operations->may_outlast && may_outlast;
 }
 
-void Group::add_undo(Job undo) { work().undos.push_back(std::move(undo)); }
+void Group::add_undo(Undo undo) { work().undos.push_back(std::move(undo)); }
 
 ncclResult_t Group::end(float* microseconds) {
   if (!open()) refuse(ncclInvalidUsage, "this thread has no open group; call ncclGroupStart first");
   if (--depth_ > 0) return ncclSuccess;
   const std::unique_ptr<Work> ended{std::exchange(work_, nullptr)};
-  const ncclResult_t spoiled = std::exchange(spoiled_, ncclSuccess);
-  if (spoiled != ncclSuccess || microseconds != nullptr) {
+  const ncclResult_t first_error = std::exchange(first_error_, ncclSuccess);
+  if (first_error != ncclSuccess || microseconds != nullptr) {
     if (ended) ended->drop();
-    if (spoiled == ncclSuccess) *microseconds = ended ? ended->price() : 0;
-    return spoiled;
+    if (first_error == ncclSuccess) *microseconds = ended ? ended->price() : 0;
+    return first_error;
   }
   if (!ended) return ncclSuccess;
   ncclResult_t created = ncclSuccess;
@@ -99,7 +101,7 @@ ncclResult_t Group::end(float* microseconds) {
     ended->drop();
     throw;
   }
-  const ncclResult_t ran = ended->run_jobs();
+  const ncclResult_t ran = ended->run_operations();
   return created != ncclSuccess ? created : ran;
 }
 
@@ -117,7 +119,7 @@ ncclResult_t Group::Work::finish_creations() {
 }
 
 void Group::Work::drop() {
-  for (const Job& undo : undos) undo();
+  for (const Undo& undo : undos) undo();
   for (const Creation& creation : creations) {
     creation.comm->abort();
     withdraw(*creation.comm);
@@ -135,24 +137,25 @@ void Group::Work::submit_calls() {
   check(status);
 }
 
-ncclResult_t Group::Work::run_jobs() {
+ncclResult_t Group::Work::run_operations() {
   ncclResult_t result = ncclSuccess;
   std::vector<std::future<void>> running;
   try {
-    running.reserve(jobs.size());
-    for (Jobs& each : jobs) {
+    running.reserve(operations.size());
+    for (CommOps& each : operations) {
       auto run = [list = std::move(each.list)] { run_in_order(list); };
       if (each.may_outlast) {
         each.comm->run_in_background(std::move(run));
         result = ncclInProgress;
       } else {
-        each.comm->settle();
-        running.push_back(std::async(jobs.size() == 1 ? std::launch::deferred : std::launch::async, std::move(run)));
+        each.comm->await_background();
+        running.push_back(
+            std::async(operations.size() == 1 ? std::launch::deferred : std::launch::async, std::move(run)));
       }
     }
   } catch (...) {
-    // No thread or no memory. The jobs that did start, and other ranks, would wait for those that never will.
-    for (const Jobs& each : jobs) each.comm->abort();
+    // No thread or no memory. The operations that did start, and other ranks, would wait for those that never will.
+    for (const CommOps& each : operations) each.comm->abort();
     throw;
   }
   for (std::future<void>& each : running) each.get();

@@ -15,7 +15,8 @@ namespace tutti::nccl {
 class Group {
  public:
   /// Work that waits for other ranks or for the GPU.
-  using Job = std::function<void()>;
+  using AsyncOp = std::function<void()>;
+  using Undo = std::function<void()>;
 
   [[nodiscard]] static Group& of_this_thread();
   [[nodiscard]] bool open() const { return depth_ > 0; }
@@ -25,17 +26,18 @@ class Group {
   /// Closing the outermost level does the work. With `microseconds`, it prices the calls and drops everything.
   [[nodiscard]] ncclResult_t end(float* microseconds = nullptr);
   /// Makes end() fail and start nothing.
-  void spoil(ncclResult_t result) noexcept;
+  void record_error(ncclResult_t result) noexcept;
 
-  /// Notes a call, and gives the group to record it in. A transfer has no `facts.collective`.
+  /// Adds a call, and gives the group to record it in. A transfer has no `facts.collective`.
   [[nodiscard]] tutti_group_t* add_call(std::shared_ptr<Comm> comm, const tutti_call_facts_t& facts);
-  /// Notes a communicator whose creation has begun. If the group fails, it is destroyed and `*handle` is cleared.
+  /// Adds a communicator whose creation has begun. If the group fails, it is destroyed and `*handle` is cleared.
   void add_creation(std::shared_ptr<Comm> comm, ncclComm_t* handle);
-  /// One communicator's jobs run in order, and different ones' side by side: they may be ranks that wait for each
-  /// other. Only `may_outlast` jobs of a non-blocking communicator go on after end(). A job holds no share of `comm`.
-  void add_job(const std::shared_ptr<Comm>& comm, Job job, bool may_outlast);
-  /// `undo` runs if the group ends before its jobs start. It must not throw.
-  void add_undo(Job undo);
+  /// One communicator's operations run in order, and different ones' side by side: they may be ranks that wait for each
+  /// other. Only `may_outlast` ones of a non-blocking communicator go on after end(). `operation` holds no share of
+  /// `comm`.
+  void add_operation(const std::shared_ptr<Comm>& comm, AsyncOp operation, bool may_outlast);
+  /// `undo` runs if the group ends before its operations start. It must not throw.
+  void add_undo(Undo undo);
 
  private:
   struct Call {
@@ -46,9 +48,9 @@ class Group {
     std::shared_ptr<Comm> comm;
     ncclComm_t* handle;
   };
-  struct Jobs {
+  struct CommOps {
     std::shared_ptr<Comm> comm;
-    std::vector<Job> list;
+    std::vector<AsyncOp> list;
     bool may_outlast;
   };
   struct DiscardGroup {
@@ -58,12 +60,12 @@ class Group {
     std::vector<Call> calls;  ///< They keep the communicators of `recorded` alive.
     std::unique_ptr<tutti_group_t, DiscardGroup> recorded;
     std::vector<Creation> creations;
-    std::vector<Jobs> jobs;
-    std::vector<Job> undos;
+    std::vector<CommOps> operations;
+    std::vector<Undo> undos;
 
     [[nodiscard]] ncclResult_t finish_creations();
     void submit_calls();
-    [[nodiscard]] ncclResult_t run_jobs();
+    [[nodiscard]] ncclResult_t run_operations();
     [[nodiscard]] float price() const;
     /// Takes back what the group has begun.
     void drop();
@@ -72,16 +74,16 @@ class Group {
   [[nodiscard]] Work& work();
 
   int depth_ = 0;
-  ncclResult_t spoiled_ = ncclSuccess;
+  ncclResult_t first_error_ = ncclSuccess;
   Work* work_ = nullptr;  ///< Owned. Null while there is none.
   unsigned generation_ = 0;
 };
 
-/// Runs the body of an exported function that may be called inside a group, which its failure spoils.
+/// Runs the body of an exported function that may be called inside a group, whose end then returns its error.
 template <typename Body>
 ncclResult_t guarded_in_group(Body&& body) noexcept {
   const ncclResult_t result = guarded(std::forward<Body>(body));
-  if (result != ncclSuccess && result != ncclInProgress) Group::of_this_thread().spoil(result);
+  if (result != ncclSuccess && result != ncclInProgress) Group::of_this_thread().record_error(result);
   return result;
 }
 

@@ -39,7 +39,7 @@ OwnedComm grow(Comm& parent, const ncclUniqueId& own_id, int size, tutti_comm_co
   OwnedComm grown{raw};
   while (tutti_comm_status(raw, nullptr, 0) == TUTTI_IN_PROGRESS) {
     // Aborting the parent is the caller's only way to end the wait for a new rank.
-    if (parent.phase == Comm::Phase::kRevoked || parent.phase == Comm::Phase::kAborted) tutti_comm_abort(raw);
+    if (parent.state == Comm::State::kRevoked || parent.state == Comm::State::kAborted) tutti_comm_abort(raw);
     std::this_thread::sleep_for(std::chrono::microseconds{500});
   }
   check(tutti_comm_status(raw, nullptr, 0));

@@ -21,7 +21,7 @@ DriverCalls load_driver_calls() {
   const auto initialise = reinterpret_cast<int (*)(unsigned)>(::dlsym(driver, "cuInit"));
   constexpr int kStubLibrary = 34;
   constexpr int kNoDevice = 100;
-  // Any other failure is a broken GPU, which libtutti explains. The host must not stand in for that.
+  // Any other failure is a broken GPU, which libtutti explains. The host must not take its place.
   const int status = initialise != nullptr ? initialise(0) : kStubLibrary;
   if (status == kStubLibrary || status == kNoDevice) return {};
   return {reinterpret_cast<decltype(DriverCalls::current_device)>(::dlsym(driver, "cuCtxGetDevice")),

@@ -23,7 +23,7 @@ std::string naming_comm_id(std::string text) {
 
 IdExchange::IdExchange(Settings settings, const std::string& address, const ncclUniqueId& own_id, int rank, int size)
     : settings_{std::move(settings)} {
-  settings_.meet_at(address, rank, size);
+  settings_.set_rendezvous(address, rank, size);
   thread_ = std::jthread{[this, own_id](const std::stop_token& stop) { run(stop, own_id); }};
 }
 

@@ -24,7 +24,7 @@ auto& own_ids() {
 
 }  // namespace
 
-ncclUniqueId open_meeting_point() {
+ncclUniqueId open_rendezvous() {
   const Settings settings{nullptr};
   std::vector<tutti_param_t> storage;
   const tutti_comm_config_t config = settings.config(storage);
@@ -45,7 +45,7 @@ Destination destination_of(const ncclUniqueId& id, int rank) {
   const bool unused = own->second.used_by.insert(rank).second;
   std::string address = own->second.address;
   lock.unlock();
-  return {unused ? id : open_meeting_point(), std::move(address)};
+  return {unused ? id : open_rendezvous(), std::move(address)};
 }
 
 }  // namespace tutti::nccl

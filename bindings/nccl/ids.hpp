@@ -7,10 +7,10 @@
 
 namespace tutti::nccl {
 
-/// Opens a meeting point for one communicator.
-[[nodiscard]] ncclUniqueId open_meeting_point();
+/// Opens a rendezvous for one communicator.
+[[nodiscard]] ncclUniqueId open_rendezvous();
 
-/// Notes that this process made `id` while NCCL_COMM_ID was `address`. Such a program need not broadcast its ids.
+/// Records that this process made `id` while NCCL_COMM_ID was `address`. Such a program need not broadcast its ids.
 void remember_own_id(const ncclUniqueId& id, const char* address);
 
 /// Where a rank looks for the others.

@@ -52,7 +52,7 @@ ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, std:
     if (statistic < ncclStatGpuMemSuspend || statistic > ncclStatGpuMemTotal) {
       refuse(ncclInvalidArgument, "{} is no ncclCommMemStat_t", static_cast<int>(statistic));
     }
-    found->settle();
+    found->await_background();
     tutti_comm_info_t info{.struct_size = sizeof(tutti_comm_info_t)};
     found->check(tutti_comm_info(found->raw(), &info));
     // None of it can be suspended.
@@ -73,12 +73,12 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   if (comm == nullptr || is_inherited(comm)) return ncclSuccess;
   return as_group([&](Group& group) {
     const std::shared_ptr<Comm> found = find_comm(comm);
-    if (found->phase != Comm::Phase::kOpen) {
+    if (found->state != Comm::State::kOpen) {
       refuse(ncclInvalidArgument, "the communicator is already finalized or revoked; destroy it");
     }
-    group.add_undo([found] { found->change_phase(Comm::Phase::kFinalized, Comm::Phase::kOpen); });
-    found->change_phase(Comm::Phase::kOpen, Comm::Phase::kFinalized);
-    group.add_job(found, [&ending = *found] { ending.check(tutti_comm_flush(ending.raw())); }, true);
+    group.add_undo([found] { found->change_state(Comm::State::kFinalized, Comm::State::kOpen); });
+    found->change_state(Comm::State::kOpen, Comm::State::kFinalized);
+    group.add_operation(found, [&ending = *found] { ending.check(tutti_comm_flush(ending.raw())); }, true);
   });
 }
 
@@ -86,7 +86,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (comm == nullptr || is_inherited(comm)) return ncclSuccess;
   return as_group([&](Group& group) {
     const std::shared_ptr<Comm> found = find_comm(comm);
-    const auto job = [&ending = *found] {
+    const auto operation = [&ending = *found] {
       // NCCL lets enqueued calls finish, where Tutti would cancel them.
       const tutti_status_t status = tutti_comm_flush(ending.raw());
       withdraw(ending);
@@ -94,7 +94,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
       const bool peer_left = status == TUTTI_ERROR_PEER_LOST || status == TUTTI_ERROR_ABORTED;
       if (!peer_left && !ending.failure_reported()) ending.check(status);
     };
-    group.add_job(found, job, false);
+    group.add_operation(found, operation, false);
   });
 }
 
@@ -103,10 +103,10 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return guarded_in_group([&] {
     const std::shared_ptr<Comm> found = find_comm(comm);
     withdraw(*found);
-    found->phase = Comm::Phase::kAborted;
+    found->state = Comm::State::kAborted;
     found->abort();
     // Inside a group, all are aborted before any is freed: freeing GPU memory may wait for another one's kernel.
-    return as_group([&](Group& group) { group.add_job(found, [] {}, false); });
+    return as_group([&](Group& group) { group.add_operation(found, [] {}, false); });
   });
 }
 
@@ -115,8 +115,8 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
   return as_group([&](Group& group) {
     const std::shared_ptr<Comm> found = find_comm(comm);
     if (flags != 0) refuse(ncclInvalidArgument, "the revoke flags are {:#x}; pass NCCL_REVOKE_DEFAULT", flags);
-    if (found->phase != Comm::Phase::kOpen) refuse(ncclInvalidArgument, "the communicator is finalized or revoked");
+    if (found->state != Comm::State::kOpen) refuse(ncclInvalidArgument, "the communicator is finalized or revoked");
     found->revoke();
-    group.add_job(found, [&ending = *found] { tutti_comm_flush(ending.raw()); }, true);
+    group.add_operation(found, [&ending = *found] { tutti_comm_flush(ending.raw()); }, true);
   });
 }

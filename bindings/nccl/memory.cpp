@@ -41,7 +41,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* data, std::size_t byt
     const std::shared_ptr<Comm> found = find_comm(comm);
     required(window, "win") = nullptr;
     if (data == nullptr || bytes == 0) refuse(ncclInvalidArgument, "a window cannot be empty");
-    const auto job = [&owner = *found, data, bytes, window, flags] {
+    const auto operation = [&owner = *found, data, bytes, window, flags] {
       Window made{data, bytes};
       // Only this flag promises that all ranks' buffers are in windows whenever one rank's are.
       if ((flags & kSymmetricWindow) != 0) {
@@ -51,7 +51,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* data, std::size_t byt
       }
       *window = owner.add_window(made);
     };
-    group.add_job(found, job, false);
+    group.add_operation(found, operation, false);
   });
 }
 
@@ -64,11 +64,11 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
     group.add_undo([found, window] { found->set_retiring(window, false); });
     found->set_retiring(window, true);
     // Not before the group ends, since its earlier calls may use the window.
-    const auto job = [&owner = *found, window, after_calls = group.has_calls()] {
+    const auto operation = [&owner = *found, window, after_calls = group.has_calls()] {
       if (after_calls) tutti_comm_flush(owner.raw());
       check(tutti_window_deregister(owner.remove_window(window).symmetric));
     };
-    group.add_job(found, job, false);
+    group.add_operation(found, operation, false);
   });
 }
 

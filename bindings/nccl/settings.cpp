@@ -56,7 +56,7 @@ std::string_view first_offered(std::string_view list) {
 /// In lower case, and without spaces.
 std::string folded(std::string_view text) {
   std::string lowered = without(text, ' ');
-  for (char& letter : lowered) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (char& character : lowered) character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
   return lowered;
 }
 
@@ -146,7 +146,7 @@ void Settings::read_algorithms(std::string_view text) {
   }
 }
 
-void Settings::meet_at(const std::string& address, int rank, int size) {
+void Settings::set_rendezvous(const std::string& address, int rank, int size) {
   overrides_["TUTTI_ROOT"] = address;
   overrides_["TUTTI_RANK"] = std::to_string(rank);
   overrides_["TUTTI_SIZE"] = std::to_string(size);

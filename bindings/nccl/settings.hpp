@@ -27,8 +27,8 @@ class Settings {
   [[nodiscard]] bool blocking() const { return blocking_; }
   /// The algorithm that NCCL_ALGO prefers for one of Tutti's collectives, or null.
   [[nodiscard]] const char* algorithm(std::string_view collective) const;
-  /// Stands in for a launcher, so that an IdExchange can call tutti_comm_create_from_env().
-  void meet_at(const std::string& address, int rank, int size);
+  /// Sets what a launcher would, so that an IdExchange can call tutti_comm_create_from_env().
+  void set_rendezvous(const std::string& address, int rank, int size);
   /// The result points into this object and into `storage`.
   [[nodiscard]] tutti_comm_config_t config(std::vector<tutti_param_t>& storage) const;
 
