@@ -15,7 +15,7 @@ int bench_rank(Team& team, const BenchOptions& options, const Sweep& sweep, cons
   std::optional<Report> report;
   if (team.rank() == 0) {
     Setup setup = session.setup();
-    setup.peer_version = nccl_version;
+    setup.baseline_version = nccl_version;
     report.emplace(setup, options.json);
   }
   bool any_ran = false;
@@ -29,7 +29,7 @@ int bench_rank(Team& team, const BenchOptions& options, const Sweep& sweep, cons
     }
   }
   if (report) {
-    const CostSummary costs{session.tutti_costs(), info_of(session.comm()), session.peer_costs()};
+    const CostSummary costs{session.tutti_costs(), info_of(session.comm()), session.baseline_costs()};
     report->finish(options.costs ? std::optional{costs} : std::nullopt);
     if (!any_ran) fmt::print(stderr, "tutti: every call was declined, so nothing was measured\n");
   }

@@ -20,8 +20,8 @@ std::string figure_text(double value) {
   return fmt::format("{:.{}f}", value, value < 100 ? 2 : 1);
 }
 
-const Figure* measured_peer(const Outcome& outcome) {
-  return outcome.peer && !outcome.peer->declined ? &*outcome.peer : nullptr;
+const Figure* measured_baseline(const Outcome& outcome) {
+  return outcome.baseline && !outcome.baseline->declined ? &*outcome.baseline : nullptr;
 }
 
 /// The time of the variant that the automatic choice took, over the best variant's; 0 without such a comparison.
@@ -68,7 +68,7 @@ Json result_json(const Outcome& outcome, const Figure& figure) {
   json["algbw_gbps"] = gigabytes_per_second(what, figure);
   json["busbw_gbps"] = gigabytes_per_second(what, figure) * what.collective->bus_factor(what.ranks);
   if (outcome.floor_microseconds > 0) json["floor_us"] = outcome.floor_microseconds;
-  if (outcome.peer) json["peer"] = timing_json(*outcome.peer);
+  if (outcome.baseline) json["peer"] = timing_json(*outcome.baseline);
   return json;
 }
 
@@ -121,14 +121,15 @@ struct Report::State {
                         figure_text(figure.microseconds), figure_text(rate),
                         figure_text(rate * what.collective->bus_factor(what.ranks)),
                         figure_text(outcome.floor_microseconds), figure_text(figure.host_microseconds));
-    if (const Figure* peer = measured_peer(outcome)) {
-      line += fmt::format(" {:>9} {:>6} {:>6}", figure_text(peer->microseconds), figure_text(peer->host_microseconds),
-                          figure_text(peer->microseconds / figure.microseconds));
-    } else if (!setup.peer.empty()) {
+    if (const Figure* baseline = measured_baseline(outcome)) {
+      line += fmt::format(" {:>9} {:>6} {:>6}", figure_text(baseline->microseconds),
+                          figure_text(baseline->host_microseconds),
+                          figure_text(baseline->microseconds / figure.microseconds));
+    } else if (!setup.baseline.empty()) {
       line += fmt::format(" {:>9} {:>6} {:>6}", "-", "-", "-");
     }
     line += figure.wrong ? " WRONG" : " ok";
-    if (outcome.peer && outcome.peer->wrong) line += fmt::format(", {} wrong", setup.peer);
+    if (outcome.baseline && outcome.baseline->wrong) line += fmt::format(", {} wrong", setup.baseline);
     if (what.matrix != nullptr) line += " " + what.matrix->name;
     print(line);
   }
@@ -147,11 +148,11 @@ struct Report::State {
         {"cases", losses.size()}, {"within_10", within(1.10)}, {"within_25", within(1.25)}, {"worst", worst}};
   }
 
-  void summarize_peer() const {
+  void summarize_baseline() const {
     if (speedups.empty()) return;
     double logs = 0;
     for (const double speedup : speedups) logs += std::log(speedup);
-    print(fmt::format("# speed over {}'s in {} figures: geometric mean {:.2f}, lowest {:.2f}", setup.peer,
+    print(fmt::format("# speed over {}'s in {} figures: geometric mean {:.2f}, lowest {:.2f}", setup.baseline,
                       speedups.size(), std::exp(logs / static_cast<double>(speedups.size())),
                       *std::min_element(speedups.begin(), speedups.end())));
   }
@@ -178,10 +179,12 @@ Report::Report(const Setup& setup, const std::string& json_path)
   std::string heading = fmt::format("{:<16} {:>6} {:<6} {:<7} {:<5} {:<27} {:>3} {:>9} {:>7} {:>7} {:>8} {:>6}",
                                     "# collective", "size", "type", "buffers", "mode", "algorithm (* automatic)", "ch",
                                     "us", "algGB/s", "busGB/s", "floor", "host");
-  if (!setup.peer.empty()) {
-    document["peer"] = {{"name", setup.peer}, {"version", setup.peer_version}, {"settings", setup.peer_settings}};
-    state_->print(fmt::format("# {} {}: {}", setup.peer, setup.peer_version, join(setup.peer_settings, " ")));
-    heading += fmt::format(" {:>9} {:>6} {:>6}", setup.peer + " us", "host", "ratio");
+  if (!setup.baseline.empty()) {
+    document["peer"] = {
+        {"name", setup.baseline}, {"version", setup.baseline_version}, {"settings", setup.baseline_settings}};
+    state_->print(
+        fmt::format("# {} {}: {}", setup.baseline, setup.baseline_version, join(setup.baseline_settings, " ")));
+    heading += fmt::format(" {:>9} {:>6} {:>6}", setup.baseline + " us", "host", "ratio");
   }
   document["complete"] = false;
   document["results"] = Json::array();
@@ -195,13 +198,13 @@ void Report::add(const Outcome& outcome) {
   for (const Figure& figure : outcome.tutti) {
     state_->print_row(outcome, figure);
     state_->document["results"].push_back(result_json(outcome, figure));
-    const Figure* peer = measured_peer(outcome);
-    if (peer != nullptr && !figure.declined && (figure.requested == "auto" || outcome.tutti.size() == 1)) {
-      state_->speedups.push_back(peer->microseconds / figure.microseconds);
+    const Figure* baseline = measured_baseline(outcome);
+    if (baseline != nullptr && !figure.declined && (figure.requested == "auto" || outcome.tutti.size() == 1)) {
+      state_->speedups.push_back(baseline->microseconds / figure.microseconds);
     }
   }
-  if (outcome.peer && outcome.peer->declined) {
-    state_->print(fmt::format("# {} refused: {}", state_->setup.peer, *outcome.peer->declined));
+  if (outcome.baseline && outcome.baseline->declined) {
+    state_->print(fmt::format("# {} refused: {}", state_->setup.baseline, *outcome.baseline->declined));
   }
   if (const double loss = selection_loss(outcome); loss > 0) state_->losses.push_back(loss);
   state_->save(false);
@@ -210,16 +213,16 @@ void Report::add(const Outcome& outcome) {
 void Report::finish(const std::optional<CostSummary>& costs) {
   Json& document = state_->document;
   state_->summarize_selection();
-  state_->summarize_peer();
+  state_->summarize_baseline();
   if (costs) {
     state_->print(fmt::format("{}; rank 0 holds {} on its GPU and {} on the host", costs_text("tutti", costs->tutti),
                               format_bytes(costs->held.device_bytes), format_bytes(costs->held.host_bytes)));
     document["costs"]["tutti"] = costs_json(costs->tutti);
     document["costs"]["tutti"]["held_device_bytes"] = costs->held.device_bytes;
     document["costs"]["tutti"]["held_host_bytes"] = costs->held.host_bytes;
-    if (!state_->setup.peer.empty()) {
-      state_->print(costs_text(state_->setup.peer, costs->peer));
-      document["costs"]["peer"] = costs_json(costs->peer);
+    if (!state_->setup.baseline.empty()) {
+      state_->print(costs_text(state_->setup.baseline, costs->baseline));
+      document["costs"]["peer"] = costs_json(costs->baseline);
     }
   }
   document["complete"] = true;

@@ -11,7 +11,7 @@ namespace tutti::tools {
 struct CostSummary {
   Costs tutti;
   tutti_comm_info_t held;
-  Costs peer;
+  Costs baseline;
 };
 
 /// Prints a line for each figure as it comes, and saves the JSON file along the way, in case the run is cut short.

@@ -24,7 +24,7 @@ struct Figure {
 struct Outcome {
   Case what;
   std::vector<Figure> tutti;
-  std::optional<Figure> peer;
+  std::optional<Figure> baseline;
   double floor_microseconds = 0;  ///< 0 if the copy rate was not measured.
 };
 
@@ -44,9 +44,9 @@ struct Setup {
   std::uint32_t channels = 0;
   std::uint32_t max_blocks = 0;
   double copy_bytes_per_us = 0;  ///< Read plus written, by all ranks together.
-  std::string peer;              ///< Empty without one.
-  std::string peer_version;
-  std::vector<std::string> peer_settings;
+  std::string baseline;          ///< The library that Tutti is compared with, if any. Reports call it "peer".
+  std::string baseline_version;
+  std::vector<std::string> baseline_settings;
 };
 
 }  // namespace tutti::tools

@@ -82,17 +82,17 @@ void Session::connect() {
             .max_blocks = choices_.tutti.max_blocks};
   if (choices_.nccl) {
     team_.announce("creating NCCL's communicator");
-    setup_.peer_settings = configure_nccl(team_, ranks_per_gpu_, choices_.tutti.max_blocks);
-    peer_costs_.create_ms =
-        charge(peer_costs_, [&] { peer_ = make_nccl_library(team_, home_, choices_.nccl_all_types); });
-    setup_.peer = peer_->name();
+    setup_.baseline_settings = configure_nccl(team_, ranks_per_gpu_, choices_.tutti.max_blocks);
+    baseline_costs_.create_ms =
+        charge(baseline_costs_, [&] { baseline_ = make_nccl_library(team_, home_, choices_.nccl_all_types); });
+    setup_.baseline = baseline_->name();
   }
 }
 
 Session::~Session() {
   if (finished_) return;
   tutti_->abort();
-  if (peer_) peer_->abort();
+  if (baseline_) baseline_->abort();
 }
 
 void Session::finish() {
@@ -128,7 +128,7 @@ void Session::make_buffers(const std::vector<Case>& cases) {
     tutti_->make_windows(window_bytes);
     team_.announce("registering the peer's windows");
     team_.barrier();
-    if (peer_) peer_->make_windows(window_bytes);
+    if (baseline_) baseline_->make_windows(window_bytes);
   }
   // Smaller copies would show the cache and the launch, not the memory.
   const std::size_t bytes = std::min(std::max(plain_bytes, window_bytes), 256 * kMebibyte);
@@ -173,7 +173,7 @@ std::vector<Session::Entry> Session::list_entries(const Case& what, const Words&
     if (name == "all") add_variants();
   }
   if (algorithms.empty()) add_variants();
-  if (peer_ && peer_->serves(what)) entries.push_back({peer_.get(), {"auto"}, true, nullptr});
+  if (baseline_ && baseline_->serves(what)) entries.push_back({baseline_.get(), {"auto"}, true, nullptr});
   return entries;
 }
 
@@ -190,7 +190,7 @@ void Session::begin(Entry& entry, const Case& what, const Layout& layout, const 
   trial->fill(next_salt());
 
   const bool own = entry.library == tutti_.get();
-  Costs& costs = own ? tutti_costs_ : peer_costs_;
+  Costs& costs = own ? tutti_costs_ : baseline_costs_;
   const double milliseconds = charge(costs, [&] { figure.declined = trial->first_call(); });
   if (figure.declined) return;
   if (costs.first_call_ms == 0) costs.first_call_ms = milliseconds;
@@ -242,7 +242,7 @@ Outcome Session::measure(const Case& what, const Words& algorithms, double toler
       }
     }
     if (entry.library != tutti_.get()) {
-      outcome.peer = figure;
+      outcome.baseline = figure;
     } else if (entry.trial || entry.named) {
       outcome.tutti.push_back(figure);
     }

@@ -27,7 +27,7 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  /// Times the algorithms and the peer in turns, then checks each. No algorithms stand for every variant, and "all"
+  /// Times the algorithms and the baseline in turns, then checks each. No algorithms stand for every variant, and "all"
   /// for auto as well.
   [[nodiscard]] Outcome run(const Case& what, const Words& algorithms, double tolerance);
   /// Waits for all ranks, so that none frees what another still uses.
@@ -35,7 +35,7 @@ class Session {
 
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] const Costs& tutti_costs() const { return tutti_costs_; }
-  [[nodiscard]] const Costs& peer_costs() const { return peer_costs_; }
+  [[nodiscard]] const Costs& baseline_costs() const { return baseline_costs_; }
   [[nodiscard]] tutti_comm_t* comm() const { return tutti_->comm(); }
 
  private:
@@ -57,11 +57,11 @@ class Session {
   int ranks_per_gpu_ = 1;
   Buffers plain_;
   std::unique_ptr<TuttiLibrary> tutti_;
-  std::unique_ptr<Library> peer_;
+  std::unique_ptr<Library> baseline_;
   std::map<std::tuple<tutti_dtype_t, tutti_op_t, double>, Pattern> patterns_;
   Setup setup_;
   Costs tutti_costs_;
-  Costs peer_costs_;
+  Costs baseline_costs_;
   std::size_t salt_ = 0;
   bool finished_ = false;
 };

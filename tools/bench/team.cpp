@@ -19,7 +19,7 @@ constexpr int kRankFailed = 2;
 constexpr int kStalled = 3;
 constexpr int kMostLocalRanks = 1024;
 
-/// Ends the process when a rank is stuck where no timeout of Tutti's reaches, such as in a peer library.
+/// Ends the process when a rank is stuck where no timeout of Tutti's reaches, such as in the baseline library.
 class StallGuard {
  public:
   StallGuard(const Team& team, std::chrono::milliseconds limit)

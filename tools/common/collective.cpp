@@ -26,10 +26,10 @@ constexpr std::array<Collective, 14> kCollectives{{
     {Kind::kBarrier, "barrier", "barrier", false, false, true, false},
 }};
 
-std::string letters_of(std::string_view name) {
-  std::string letters = canonical_name(name);
-  std::erase(letters, '_');
-  return letters;
+std::string without_separators(std::string_view name) {
+  std::string plain = canonical_name(name);
+  std::erase(plain, '_');
+  return plain;
 }
 
 }  // namespace
@@ -64,7 +64,7 @@ std::span<const Collective> all_collectives() { return kCollectives; }
 
 const Collective* find_collective(std::string_view name) {
   for (const Collective& collective : kCollectives) {
-    if (letters_of(name) == letters_of(collective.name)) return &collective;
+    if (without_separators(name) == without_separators(collective.name)) return &collective;
   }
   return nullptr;
 }

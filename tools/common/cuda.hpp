@@ -33,7 +33,7 @@ struct Cuda {
   int (*graph_launch)(void*, void*) = nullptr;
   int (*graph_exec_destroy)(void*) = nullptr;
   int (*graph_destroy)(void*) = nullptr;
-  // A stand-in driver may lack these.
+  // A fake driver may lack these.
   int (*event_elapsed_time)(float*, void*, void*) = nullptr;
   int (*graph_upload)(void*, void*) = nullptr;
   int (*mem_get_info)(std::size_t*, std::size_t*) = nullptr;

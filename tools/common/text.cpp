@@ -29,9 +29,9 @@ std::string_view trim(std::string_view text) {
 
 std::string canonical_name(std::string_view text) {
   std::string name{trim(text)};
-  for (char& letter : name) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-    if (letter == '-') letter = '_';
+  for (char& character : name) {
+    if (character >= 'A' && character <= 'Z') character = static_cast<char>(character - 'A' + 'a');
+    if (character == '-') character = '_';
   }
   return name;
 }
@@ -47,9 +47,9 @@ std::string join(const std::vector<std::string>& words, std::string_view separat
 
 std::string escape_xml(std::string_view text) {
   std::string escaped;
-  for (const char letter : text) {
-    const bool special = letter == '&' || letter == '<' || letter == '>' || letter == '"';
-    escaped += special ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
+  for (const char character : text) {
+    const bool special = character == '&' || character == '<' || character == '>' || character == '"';
+    escaped += special ? fmt::format("&#{};", int{character}) : std::string(1, character);
   }
   return escaped;
 }

@@ -52,8 +52,8 @@ void add_results(std::vector<Panel>& panels, const Json& run) {
     if (panel == panels.end()) panel = panels.insert(panel, {name, machine, {}});
     panel->add(field("requested") == "auto" ? "Tutti" : field("requested"), bytes, result.at("time_us").get<double>());
     if (result.contains("peer")) {
-      const Json& peer = run.at("peer");
-      panel->add(fmt::format("{} {}", plain_text(peer.at("name")), plain_text(peer.at("version"))), bytes,
+      const Json& baseline = run.at("peer");
+      panel->add(fmt::format("{} {}", plain_text(baseline.at("name")), plain_text(baseline.at("version"))), bytes,
                  result.at("peer").value("time_us", 0.0));
     }
     // Below a microsecond, the floor would only stretch the axis.

@@ -69,9 +69,9 @@ std::vector<TextLine> content_lines(std::string_view text, std::size_t max_rows)
 
 bool separates_cells(std::string_view line, char delimiter) {
   bool quoted = false;
-  return std::any_of(line.begin(), line.end(), [&](char letter) {
-    if (letter == '"') quoted = !quoted;
-    return letter == delimiter && !quoted;
+  return std::any_of(line.begin(), line.end(), [&](char character) {
+    if (character == '"') quoted = !quoted;
+    return character == delimiter && !quoted;
   });
 }
 
@@ -82,7 +82,8 @@ char find_delimiter(const std::vector<TextLine>& lines) {
   std::ptrdiff_t best = -1;
   for (const TextLine& line : lines) {
     std::ptrdiff_t score = 0;
-    for (const char letter : line.text) score += (letter >= '0' && letter <= '9' ? 1 : 0) - (letter >= 'A' ? 1 : 0);
+    for (const char character : line.text)
+      score += (character >= '0' && character <= '9' ? 1 : 0) - (character >= 'A' ? 1 : 0);
     if (score < best) continue;
     best = score;
     sample = trim(line.text);
@@ -103,13 +104,13 @@ TableRow split_line(const TextLine& line, char delimiter, std::size_t max_cells)
     cell.clear();
   };
   bool quoted = false;
-  for (const char letter : line.text) {
-    if (letter == '"') {
+  for (const char character : line.text) {
+    if (character == '"') {
       quoted = !quoted;
-    } else if (!quoted && (letter == delimiter || (delimiter == ' ' && letter == '\t'))) {
+    } else if (!quoted && (character == delimiter || (delimiter == ' ' && character == '\t'))) {
       finish_cell();
     } else {
-      cell += letter;
+      cell += character;
     }
   }
   finish_cell();

@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kLossyTolerance = 0.05;
 
-struct Shot {
+struct CaseShape {
   std::uint64_t count;
   tutti_dtype_t dtype;
   tutti_op_t op;
@@ -17,26 +17,26 @@ struct Shot {
 };
 
 /// Counts that leave parts empty, short, and many tiles long.
-constexpr std::array<Shot, 7> kShots{{{0, TUTTI_F32, TUTTI_SUM, false},
-                                      {1, TUTTI_F32, TUTTI_SUM, false},
-                                      {1021, TUTTI_BF16, TUTTI_SUM, true},
-                                      {1021, TUTTI_I32, TUTTI_MAX, false},
-                                      {4096, TUTTI_F32, TUTTI_AVG, false},
-                                      {4096, TUTTI_F32, TUTTI_SUM, true},
-                                      {100003, TUTTI_F32, TUTTI_SUM, false}}};
+constexpr std::array<CaseShape, 7> kCaseShapes{{{0, TUTTI_F32, TUTTI_SUM, false},
+                                                {1, TUTTI_F32, TUTTI_SUM, false},
+                                                {1021, TUTTI_BF16, TUTTI_SUM, true},
+                                                {1021, TUTTI_I32, TUTTI_MAX, false},
+                                                {4096, TUTTI_F32, TUTTI_AVG, false},
+                                                {4096, TUTTI_F32, TUTTI_SUM, true},
+                                                {100003, TUTTI_F32, TUTTI_SUM, false}}};
 
 std::vector<Case> cases_for(const Subject& subject, int ranks, bool windows) {
   const Collective& pattern = *subject.pattern;
   std::vector<Case> cases;
-  cases.reserve(kShots.size());
-  for (const Shot& shot : kShots) {
+  cases.reserve(kCaseShapes.size());
+  for (const CaseShape& shape : kCaseShapes) {
     cases.push_back({.collective = &pattern,
                      .ranks = ranks,
-                     .count = pattern.kind == Kind::kBarrier ? 0 : shot.count,
-                     .dtype = shot.dtype,
-                     .op = pattern.folds ? shot.op : TUTTI_NO_OP,
+                     .count = pattern.kind == Kind::kBarrier ? 0 : shape.count,
+                     .dtype = shape.dtype,
+                     .op = pattern.folds ? shape.op : TUTTI_NO_OP,
                      .root = pattern.rooted ? static_cast<int>(cases.size()) % ranks : 0,
-                     .in_place = shot.in_place && pattern.works_in_place(),
+                     .in_place = shape.in_place && pattern.works_in_place(),
                      .windows = windows,
                      .custom = subject.is_custom() ? subject.variant.collective : nullptr});
   }
