@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "device/driver.hpp"
+#include "tests/support/driver_constants.hpp"
 
 namespace tutti::test {
 namespace {
@@ -90,12 +91,12 @@ class Lifecycle {
   void open_stream() {
     device::Context context = nullptr;
     const auto call = [&]<typename... Arguments>(const char* name, Arguments... arguments) {
-      require(reinterpret_cast<int (*)(Arguments...)>(driver_symbol(name))(arguments...) == 0, name);
+      require(reinterpret_cast<int (*)(Arguments...)>(driver_symbol(name))(arguments...) == device::kSuccess, name);
     };
-    call("cuInit", 0U);
+    call("cuInit", kNoDriverFlags);
     call("cuDevicePrimaryCtxRetain", &context, 0);
     call("cuCtxPushCurrent_v2", context);
-    call("cuStreamCreateWithPriority", &stream_, 1U, 0);
+    call("cuStreamCreateWithPriority", &stream_, device::kStreamNonBlocking, kDefaultStreamPriority);
   }
 
   bool create() {

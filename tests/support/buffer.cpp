@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tests/support/driver_constants.hpp"
+
 namespace tutti::test {
 namespace {
 
@@ -44,7 +46,7 @@ void Buffer::allocate() {
       memory = std::aligned_alloc(256, capacity_);
       break;
     case Memory::kPinned:
-      expect_cuda(cuda().mem_host_alloc(&memory, capacity_, 0));
+      expect_cuda(cuda().mem_host_alloc(&memory, capacity_, kNoDriverFlags));
       break;
     case Memory::kDevice:
       expect_cuda(cuda().mem_alloc(&address, capacity_));
@@ -56,7 +58,7 @@ void Buffer::allocate() {
     case Memory::kMapped:
       return map_device_memory();
     case Memory::kManaged:
-      expect_cuda(cuda().mem_alloc_managed(&address, capacity_, 1));
+      expect_cuda(cuda().mem_alloc_managed(&address, capacity_, kAttachGlobal));
       break;
     case Memory::kHostWindow:
       expect_ok(tutti_mem_alloc(TUTTI_HOME_HOST, 0, capacity_, &memory));
@@ -70,16 +72,16 @@ void Buffer::allocate() {
 }
 
 void Buffer::map_device_memory() {
-  const device::AllocationProperties properties{.handle_types = 0, .location = current_gpu()};
+  const device::AllocationProperties properties{.handle_types = kNoShareableHandle, .location = current_gpu()};
   const device::AccessDescription access{.location = current_gpu()};
   std::size_t granule = 0;
   device::Allocation allocation = 0;
   device::Address address = 0;
-  expect_cuda(cuda().mem_get_granularity(&granule, &properties, 0));
+  expect_cuda(cuda().mem_get_granularity(&granule, &properties, device::kMinimumGranularity));
   capacity_ = (capacity_ + granule - 1) / granule * granule;
-  expect_cuda(cuda().mem_create(&allocation, capacity_, &properties, 0));
-  expect_cuda(cuda().mem_address_reserve(&address, capacity_, 0, 0, 0));
-  expect_cuda(cuda().mem_map(address, capacity_, 0, allocation, 0));
+  expect_cuda(cuda().mem_create(&allocation, capacity_, &properties, kNoDriverFlags));
+  expect_cuda(cuda().mem_address_reserve(&address, capacity_, /*alignment=*/0, /*wanted_address=*/0, kNoDriverFlags));
+  expect_cuda(cuda().mem_map(address, capacity_, /*offset=*/0, allocation, kNoDriverFlags));
   expect_cuda(cuda().mem_set_access(address, capacity_, &access, 1));
   expect_cuda(cuda().mem_release(allocation));
   data_ = device::pointer_to(address);

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <thread>
 
+#include "tests/support/driver_constants.hpp"
 #include "tests/support/loaded_driver.hpp"
 
 namespace tutti::test {
@@ -61,7 +62,11 @@ int current_gpu() {
   return ordinal;
 }
 
-Stream::Stream(bool non_blocking) { expect_cuda(cuda().stream_create(&stream_, non_blocking ? 1 : 0, 0)); }
+Stream::Stream(bool non_blocking) {
+  const unsigned flags = non_blocking ? device::kStreamNonBlocking : kStreamBlocking;
+  expect_cuda(cuda().stream_create(&stream_, flags, kDefaultStreamPriority));
+}
+
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Stream::~Stream() { cuda().stream_destroy(stream_); }
 void Stream::synchronize(Where where) const { expect_cuda(cuda().stream_synchronize(stream_), where); }
@@ -75,10 +80,9 @@ void delay_stream(device::Stream stream, int milliseconds) {
 }
 
 Graph::Graph(const Stream& stream, bool other_threads_use_cuda, const std::function<void()>& enqueue) {
-  constexpr int kGlobalMode = 0;
-  constexpr int kThreadLocalMode = 1;
+  const int mode = other_threads_use_cuda ? kCaptureModeThreadLocal : kCaptureModeGlobal;
   device::Graph graph = nullptr;
-  expect_cuda(cuda().stream_begin_capture(stream.get(), other_threads_use_cuda ? kThreadLocalMode : kGlobalMode));
+  expect_cuda(cuda().stream_begin_capture(stream.get(), mode));
   try {
     enqueue();
   } catch (...) {
@@ -86,7 +90,7 @@ Graph::Graph(const Stream& stream, bool other_threads_use_cuda, const std::funct
     throw;
   }
   expect_cuda(cuda().stream_end_capture(stream.get(), &graph));
-  expect_cuda(cuda().graph_instantiate(&executable_, graph, 0));
+  expect_cuda(cuda().graph_instantiate(&executable_, graph, kNoDriverFlags));
   expect_cuda(cuda().graph_destroy(graph));  // As PyTorch does: only the executable lives on.
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "device/driver.hpp"
+#include "tests/support/driver_constants.hpp"
 
 namespace tutti::test {
 
@@ -23,7 +24,8 @@ struct LoadedDriver {
     TUTTI_DRIVER_FUNCTIONS(TEST_LOAD_FUNCTION)
 #undef TEST_LOAD_FUNCTION
     int count = 0;
-    usable = table.init(0) == device::kSuccess && table.device_get_count(&count) == device::kSuccess && count > 0;
+    usable = table.init(kNoDriverFlags) == device::kSuccess && table.device_get_count(&count) == device::kSuccess &&
+             count > 0;
   }
 };
 

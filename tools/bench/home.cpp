@@ -13,8 +13,6 @@ namespace tutti::tools {
 namespace {
 
 constexpr std::size_t kPinnedBytes = std::size_t{8} << 20;
-constexpr unsigned kNonBlockingStream = 1;
-constexpr int kThreadLocalCapture = 1;
 
 std::uint64_t device_address(const void* pointer) { return reinterpret_cast<std::uint64_t>(pointer); }
 
@@ -28,9 +26,9 @@ Home::Home(int device) : device_{device} {
   cuda_->check(cuda_->primary_context_retain(&handle, device), "open the GPU");
   cuda_->check(cuda_->context_push(handle), "use the GPU");
   context_ = Owned{handle, [](void* context) { cuda().context_pop(&context); }};
-  cuda_->check(cuda_->stream_create(&handle, kNonBlockingStream, 0), "create a stream");
+  cuda_->check(cuda_->stream_create(&handle, Cuda::kStreamNonBlocking, Cuda::kDefaultPriority), "create a stream");
   stream_ = Owned{handle, cuda_->stream_destroy};
-  cuda_->check(cuda_->mem_host_alloc(&handle, kPinnedBytes, 0), "allocate pinned memory");
+  cuda_->check(cuda_->mem_host_alloc(&handle, kPinnedBytes, Cuda::kNoFlags), "allocate pinned memory");
   pinned_ = Owned{handle, cuda_->mem_free_host};
   if (cuda_->event_elapsed_time == nullptr) return;
   start_event_ = make_event();
@@ -39,7 +37,7 @@ Home::Home(int device) : device_{device} {
 
 Owned Home::make_event() const {
   void* event = nullptr;
-  cuda_->check(cuda_->event_create(&event, 0), "create an event");
+  cuda_->check(cuda_->event_create(&event, Cuda::kEventWithTiming), "create an event");
   return {event, cuda_->event_destroy};
 }
 
@@ -53,7 +51,9 @@ std::string Home::name() const {
 std::optional<double> Home::free_bytes() const {
   std::size_t free = 0;
   std::size_t total = 0;
-  if (!is_gpu() || cuda_->mem_get_info == nullptr || cuda_->mem_get_info(&free, &total) != 0) return std::nullopt;
+  if (!is_gpu() || cuda_->mem_get_info == nullptr || cuda_->mem_get_info(&free, &total) != Cuda::kSuccess) {
+    return std::nullopt;
+  }
   return static_cast<double>(free);
 }
 
@@ -111,17 +111,17 @@ void Home::synchronize() const {
 }
 
 Owned Home::capture(const std::function<void()>& enqueue) const {
-  cuda_->check(cuda_->stream_begin_capture(stream(), kThreadLocalCapture), "begin a capture");
+  cuda_->check(cuda_->stream_begin_capture(stream(), Cuda::kCaptureModeThreadLocal), "begin a capture");
   void* handle = nullptr;
   try {
     enqueue();
   } catch (...) {
-    if (cuda_->stream_end_capture(stream(), &handle) == 0) cuda_->graph_destroy(handle);
+    if (cuda_->stream_end_capture(stream(), &handle) == Cuda::kSuccess) cuda_->graph_destroy(handle);
     throw;
   }
   cuda_->check(cuda_->stream_end_capture(stream(), &handle), "end a capture");
   const std::shared_ptr<void> source{handle, cuda_->graph_destroy};
-  cuda_->check(cuda_->graph_instantiate(&handle, source.get(), 0), "instantiate a graph");
+  cuda_->check(cuda_->graph_instantiate(&handle, source.get(), Cuda::kNoFlags), "instantiate a graph");
   Owned graph{handle, [source](void* ready) { cuda().graph_exec_destroy(ready); }};
   // Otherwise the first launch uploads it, while other ranks' kernels already wait.
   if (cuda_->graph_upload != nullptr) cuda_->check(cuda_->graph_upload(handle, stream()), "upload a graph");

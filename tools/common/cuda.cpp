@@ -41,7 +41,7 @@ Cuda load_cuda() {
   library.find(driver.event_elapsed_time, "cuEventElapsedTime");
   library.find(driver.graph_upload, "cuGraphUpload");
   library.find(driver.mem_get_info, "cuMemGetInfo_v2");
-  driver.check(driver.init(0), "start CUDA");
+  driver.check(driver.init(Cuda::kNoFlags), "start CUDA");
   driver.check(driver.device_get_count(&driver.device_count), "count the GPUs");
   if (driver.device_count == 0) throw Problem{"the CUDA driver sees no GPU"};
   return driver;
@@ -50,7 +50,7 @@ Cuda load_cuda() {
 }  // namespace
 
 void Cuda::check(int result, const char* action) const {
-  if (result == 0) return;
+  if (result == kSuccess) return;
   const char* text = nullptr;
   get_error_string(result, &text);
   throw Problem{"cannot {}: {} (CUDA error {})", action, text != nullptr ? text : "unknown error", result};

@@ -8,6 +8,14 @@ namespace tutti::tools {
 
 /// The few driver functions that the tools call. Handles and device addresses are both pointer-sized.
 struct Cuda {
+  // From cuda.h.
+  static constexpr int kSuccess = 0;                 // CUDA_SUCCESS
+  static constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
+  static constexpr unsigned kEventWithTiming = 0;    // CU_EVENT_DEFAULT
+  static constexpr int kCaptureModeThreadLocal = 1;  // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+  static constexpr unsigned kNoFlags = 0;
+  static constexpr int kDefaultPriority = 0;
+
   int (*init)(unsigned) = nullptr;
   int (*get_error_string)(int, const char**) = nullptr;
   int (*device_get_count)(int*) = nullptr;

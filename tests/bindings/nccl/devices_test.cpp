@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tests/bindings/nccl/ranks.hpp"
+#include "tests/support/driver_constants.hpp"
 #include "tests/support/process.hpp"
 
 using namespace tutti::test;
@@ -20,14 +21,14 @@ void driver_call(const char* name, Arguments... arguments) {
   void* function = ::dlsym(driver, name);
   INFO(std::string{name});
   REQUIRE(function != nullptr);
-  REQUIRE(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0);
+  REQUIRE(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == tutti::device::kSuccess);
 }
 
 /// Does what cudaSetDevice() does, for a scope.
 class CurrentDevice {
  public:
   explicit CurrentDevice(int device) {
-    driver_call("cuInit", 0U);
+    driver_call("cuInit", kNoDriverFlags);
     driver_call("cuDevicePrimaryCtxRetain", &context_, device);
     driver_call("cuCtxPushCurrent_v2", context_);
   }
@@ -47,7 +48,7 @@ struct GpuRank {
   GpuRank(int ordinal, float value) : device{ordinal} {
     const CurrentDevice current{device};
     REQUIRE_NCCL(ncclMemAlloc(&data, kBytes));
-    driver_call("cuStreamCreateWithPriority", &stream, 1U, 0);
+    driver_call("cuStreamCreateWithPriority", &stream, tutti::device::kStreamNonBlocking, kDefaultStreamPriority);
     const std::vector<float> values(kCount, value);
     copy(data, values.data());
   }
@@ -158,7 +159,7 @@ TEST_CASE("a call's launch event follows the earlier work of its stream") {
   NcclRanks ranks{1};
   const CurrentDevice current{0};
   void* event = nullptr;
-  driver_call("cuEventCreate", &event, 2U);
+  driver_call("cuEventCreate", &event, tutti::device::kEventNoTiming);
   std::atomic<bool> earlier_work_done{false};
   void (*work)(void*) = [](void* done) {
     std::this_thread::sleep_for(std::chrono::milliseconds{100});

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tests/exec/gpu/dynamic_trial.hpp"
+#include "tests/support/driver_constants.hpp"
 #include "tests/support/exchange.hpp"
 #include "tests/support/log_lines.hpp"
 
@@ -15,9 +16,8 @@ namespace {
 constexpr std::size_t kWideCount = 1 << 18;
 
 int budget_of_gpu() {
-  constexpr int kMultiprocessors = 16;
   int count = 0;
-  expect_cuda(cuda().device_get_attribute(&count, kMultiprocessors, current_gpu()));
+  expect_cuda(cuda().device_get_attribute(&count, tutti::device::kMultiprocessorCount, current_gpu()));
   return count * 85 / 100;
 }
 

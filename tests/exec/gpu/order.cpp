@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "tests/support/driver_constants.hpp"
 #include "tests/support/exchange.hpp"
 
 using namespace tutti::test;
@@ -22,9 +23,9 @@ void delay(const Stream& stream) { delay_stream(stream.get(), 60); }
 
 void follow(const Stream& later, const Stream& earlier) {
   device::Event event = nullptr;
-  expect_cuda(cuda().event_create(&event, 0));
+  expect_cuda(cuda().event_create(&event, kNoDriverFlags));
   expect_cuda(cuda().event_record(event, earlier.get()));
-  expect_cuda(cuda().stream_wait_event(later.get(), event, 0));
+  expect_cuda(cuda().stream_wait_event(later.get(), event, kNoDriverFlags));
   expect_cuda(cuda().event_destroy(event));
 }
 

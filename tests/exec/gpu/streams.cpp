@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "tests/support/driver_constants.hpp"
 #include "tests/support/exchange.hpp"
 
 using namespace tutti::test;
@@ -28,7 +29,8 @@ TEST_CASE("a call runs after what is before it on any kind of stream and before 
     Buffer source{Memory::kPinned, 4 * kCount};
     Buffer work{Memory::kDevice, 4 * kCount};
     Buffer result{Memory::kPinned, 4 * kCount};
-    auto* const per_thread = reinterpret_cast<device::Stream>(2);  // NOLINT(performance-no-int-to-ptr): CUDA's handle.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA's handle.
+    auto* const per_thread = reinterpret_cast<device::Stream>(kPerThreadStream);
     int round = 0;
     for (const auto stream : {non_blocking.get(), blocking.get(), per_thread, device::Stream{}}) {
       source.store(std::vector<int>(kCount, ++round * (rank.index + 1)));

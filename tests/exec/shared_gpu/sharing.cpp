@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "tests/support/driver_constants.hpp"
 #include "tests/support/exchange.hpp"
 
 using namespace tutti::test;
@@ -38,9 +39,8 @@ TEST_SUITE_BEGIN("sharing");
 
 TEST_CASE("ranks on one GPU choose how to share it with no setting") {
   run_ranks({.ranks = 2, .gpu = true, .machines = 1}, [](const Rank& rank) {
-    constexpr int kMpsAttribute = 133;
     int under_mps = 0;
-    cuda().device_get_attribute(&under_mps, kMpsAttribute, 0);
+    cuda().device_get_attribute(&under_mps, device::kMpsEnabled, 0);
     const int apart = under_mps != 0 ? TUTTI_SHARING_SEPARATE : TUTTI_SHARING_PHASES;
     const Comm comm{rank};
     expect(comm.info().sharing == (rank.world.processes ? apart : int{TUTTI_SHARING_ONE_LAUNCH}), "the way that fits");
