@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <set>
+#include <string>
 
 #include "tests/support/checker.hpp"
 #include "tests/support/paths.hpp"
@@ -14,11 +15,21 @@ constexpr std::array<std::string_view, 5> kBundled{"alltoallv", "direct", "hiera
 
 std::string module_of(const std::string& variant) { return variant.substr(0, variant.find('/')); }
 
+/// Whether `kernel` is one of those that the bundled module shares with others of its kind.
+bool is_kernel_of(const std::string& module, const std::string& kernel) {
+  if (module == "direct" || module == "alltoallv") {
+    return kernel.starts_with("tutti_sprint_bulk_") || kernel.starts_with("tutti_sprint_flagged_") ||
+           kernel.starts_with("tutti_sprint_zero_copy_");
+  }
+  return kernel.starts_with("tutti_bulk_") || kernel.starts_with("tutti_flagged_");
+}
+
 void expect_own_kernels(Checker& checker, const Comm& comm, Call call, std::set<std::string>& modules) {
   for (const std::string& variant : checker.variants(call)) {
     call.algorithm = variant;
     checker.check(call);
-    expect_words(comm.last_call().kernel, {fmt::format("tutti_{}_", module_of(variant))});
+    const std::string kernel{comm.last_call().kernel};
+    expect(is_kernel_of(module_of(variant), kernel), fmt::format("a kernel of {}'s module, not {}", variant, kernel));
     modules.insert(module_of(variant));
   }
 }
