@@ -3,30 +3,17 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <cstdlib>
+#include <chrono>
+#include <cstdint>
 #include <map>
 #include <mutex>
+#include <thread>
+
+#include "tests/support/driver_constants.hpp"
+#include "tests/support/loaded_driver.hpp"
 
 namespace tutti::test {
 namespace {
-
-struct LoadedDriver {
-  void* library = nullptr;
-  device::Driver table;
-  bool usable = false;
-
-  LoadedDriver() {
-    const char* path = std::getenv("TUTTI_CUDA_DRIVER");
-    library = dlopen(path != nullptr ? path : "libcuda.so.1", RTLD_NOW);
-    if (library == nullptr) return;
-#define TEST_LOAD_FUNCTION(member, symbol, parameters) \
-  table.member = reinterpret_cast<decltype(table.member)>(dlsym(library, #symbol));
-    TUTTI_DRIVER_FUNCTIONS(TEST_LOAD_FUNCTION)
-#undef TEST_LOAD_FUNCTION
-    int count = 0;
-    usable = table.init(0) == device::kSuccess && table.device_get_count(&count) == device::kSuccess && count > 0;
-  }
-};
 
 const LoadedDriver& loaded_driver() {
   static const LoadedDriver loaded;
@@ -75,16 +62,27 @@ int current_gpu() {
   return ordinal;
 }
 
-Stream::Stream(bool non_blocking) { expect_cuda(cuda().stream_create(&stream_, non_blocking ? 1 : 0, 0)); }
+Stream::Stream(bool non_blocking) {
+  const unsigned flags = non_blocking ? device::kStreamNonBlocking : kStreamBlocking;
+  expect_cuda(cuda().stream_create(&stream_, flags, kDefaultStreamPriority));
+}
+
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Stream::~Stream() { cuda().stream_destroy(stream_); }
 void Stream::synchronize(Where where) const { expect_cuda(cuda().stream_synchronize(stream_), where); }
 
+void delay_stream(device::Stream stream, int milliseconds) {
+  const auto sleep = [](void* time) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{reinterpret_cast<std::intptr_t>(time)});
+  };
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a graph may run the function many times, so it can own no memory.
+  expect_cuda(cuda().launch_host_function(stream, sleep, reinterpret_cast<void*>(std::intptr_t{milliseconds})));
+}
+
 Graph::Graph(const Stream& stream, bool other_threads_use_cuda, const std::function<void()>& enqueue) {
-  constexpr int kGlobalMode = 0;
-  constexpr int kThreadLocalMode = 1;
+  const int mode = other_threads_use_cuda ? kCaptureModeThreadLocal : kCaptureModeGlobal;
   device::Graph graph = nullptr;
-  expect_cuda(cuda().stream_begin_capture(stream.get(), other_threads_use_cuda ? kThreadLocalMode : kGlobalMode));
+  expect_cuda(cuda().stream_begin_capture(stream.get(), mode));
   try {
     enqueue();
   } catch (...) {
@@ -92,7 +90,7 @@ Graph::Graph(const Stream& stream, bool other_threads_use_cuda, const std::funct
     throw;
   }
   expect_cuda(cuda().stream_end_capture(stream.get(), &graph));
-  expect_cuda(cuda().graph_instantiate(&executable_, graph, 0));
+  expect_cuda(cuda().graph_instantiate(&executable_, graph, kNoDriverFlags));
   expect_cuda(cuda().graph_destroy(graph));  // As PyTorch does: only the executable lives on.
 }
 

@@ -8,6 +8,14 @@ namespace tutti::tools {
 
 /// The few driver functions that the tools call. Handles and device addresses are both pointer-sized.
 struct Cuda {
+  // From cuda.h.
+  static constexpr int kSuccess = 0;                 // CUDA_SUCCESS
+  static constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
+  static constexpr unsigned kEventWithTiming = 0;    // CU_EVENT_DEFAULT
+  static constexpr int kCaptureModeThreadLocal = 1;  // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+  static constexpr unsigned kNoFlags = 0;
+  static constexpr int kDefaultPriority = 0;
+
   int (*init)(unsigned) = nullptr;
   int (*get_error_string)(int, const char**) = nullptr;
   int (*device_get_count)(int*) = nullptr;
@@ -33,7 +41,7 @@ struct Cuda {
   int (*graph_launch)(void*, void*) = nullptr;
   int (*graph_exec_destroy)(void*) = nullptr;
   int (*graph_destroy)(void*) = nullptr;
-  // A stand-in driver may lack these.
+  // A fake driver may lack these.
   int (*event_elapsed_time)(float*, void*, void*) = nullptr;
   int (*graph_upload)(void*, void*) = nullptr;
   int (*mem_get_info)(std::size_t*, std::size_t*) = nullptr;
