@@ -8,7 +8,7 @@
 namespace tutti::core {
 namespace {
 
-// These counts keep a check within 30 ms and 30 MiB; tests/select/check_cost.cpp measures it. Ranks that differ in
+// These counts keep a check within 30 ms and 30 MiB; tests/core/select/check_cost.cpp measures it. Ranks that differ in
 // any of them could choose differently.
 
 /// All-pairs and ring plans of 64 ranks have up to 27,000.

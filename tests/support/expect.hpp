@@ -34,7 +34,5 @@ template <class T>
 
 /// Says what this rank is doing, for the report of a failure, a crash or a hang.
 void set_activity(std::string_view activity);
-/// The name that tests/transport uses for set_activity().
-inline void note(std::string_view activity) { set_activity(activity); }
 
 }  // namespace tutti::test

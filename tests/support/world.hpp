@@ -49,8 +49,6 @@ struct Rank {
 
   /// Waits for every rank that is still running, without the library under test.
   void barrier() const;
-  /// The name that tests/transport uses for barrier().
-  void meet() const { barrier(); }
   /// Numbers that all ranks see. They start at zero.
   [[nodiscard]] static std::atomic<std::int64_t>& shared(int which);
   [[nodiscard]] int next() const { return (index + 1) % size; }

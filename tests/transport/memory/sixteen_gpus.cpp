@@ -57,12 +57,12 @@ TEST_CASE("16 GPUs form two islands unasked, stay in budget over two communicato
       expect_words(choice, {"hierarchical"});
       Checker{rank, first, 40'000}.check({.count = 10'000, .algorithm = choice});
       Checker{rank, second, 40'000}.check({.collective = Collective::kAllToAll, .count = 500, .mode = Mode::kStream});
-      rank.meet();
+      rank.barrier();
       expect(FAKE(fake_peer_slots_used)(rank.index) == 8, "all slots in use");
       expect(FAKE(fake_peer_refusals)() == refusals, "the budget kept the driver from having to refuse");
-      rank.meet();
+      rank.barrier();
     }
-    rank.meet();
+    rank.barrier();
     expect(FAKE(fake_peer_slots_used)(rank.index) == 0, "slots back after destroy");
   });
 }
@@ -78,11 +78,11 @@ TEST_CASE("with slots held by another library, results are right and the context
     Checker checker{rank, comm, 40'000};
     checker.check({.count = 10'000, .algorithm = "hierarchical"});
     checker.check({.collective = Collective::kAllToAll, .count = 500});
-    rank.meet();
+    rank.barrier();
     expect(FAKE(fake_peer_refusals)() > 0, "refusals by the driver");
     expect(FAKE(fake_peer_slots_used)(rank.index) >= 3, "the other links still on peer access");
     expect(current_context() == before, "the caller's context");
-    rank.meet();
+    rank.barrier();
   });
 }
 

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <utility>
 
-#include "tests/failures/failure_checks.hpp"
+#include "tests/support/failure_checks.hpp"
 #include "tests/transport/network/traffic.hpp"
 
 using namespace tutti::test;
@@ -42,7 +42,7 @@ tutti_request_t* start_receive(const Comm& comm, Payload& bytes, int peer) {
 void warm_up(const Rank& rank, const Comm& comm) {
   Payload bytes(kLongBytes);
   expect_ok(tutti_request_wait(rank.index == 0 ? start_send(comm, bytes, 1) : start_receive(comm, bytes, 0)));
-  rank.meet();
+  rank.barrier();
 }
 
 /// Keeps a rank's process stopped while it lives. That rank calls offer() first.
@@ -172,7 +172,7 @@ TEST_CASE("a message of another length does not reach a waiting receive's buffer
       expect_error(tutti_recv(comm, bytes.data(), 900'000, TUTTI_U8, 0, nullptr, nullptr), TUTTI_ERROR_MISMATCH,
                    {"900000", "1000000"});
     }
-    rank.meet();
+    rank.barrier();
     expect(holds_only(bytes, rank.index), "an untouched buffer");
   });
 }
@@ -186,11 +186,11 @@ TEST_CASE("a receive that ends in the middle of its message takes no more of it"
       Payload bytes(kLongBytes, 1);
       if (rank.index == 0) {
         tutti_request_t* request = start_send(comm, bytes, 1);
-        rank.meet();
+        rank.barrier();
         expect(tutti_request_wait(request) != TUTTI_OK, "no success for a part of a message");
-        return rank.meet();
+        return rank.barrier();
       }
-      rank.meet();
+      rank.barrier();
       sleep_ms(50);  // The sender fills the queue.
       {
         const Freeze sender;
@@ -199,7 +199,7 @@ TEST_CASE("a receive that ends in the middle of its message takes no more of it"
         end_early(comm, request, ending);
         std::ranges::fill(bytes, 7);
       }
-      rank.meet();
+      rank.barrier();
       sleep_ms(50);
       expect(holds_only(bytes, 7), "a buffer that is the caller's again");
     });
@@ -215,12 +215,12 @@ TEST_CASE("a send to a stopped rank can be cut short, and what overwrites its bu
       Payload bytes(kLongBytes, 1);
       if (rank.index == 1) {
         tutti_request_t* request = start_receive(comm, bytes, 0);
-        rank.meet();
+        rank.barrier();
         expect(tutti_request_wait(request) != TUTTI_OK, "no success for a part of a message");
         expect(holds_only(bytes, 1), "none of the bytes that were written after the send ended");
-        return rank.meet();
+        return rank.barrier();
       }
-      rank.meet();
+      rank.barrier();
       {
         const Freeze receiver;
         tutti_request_t* request = start_send(comm, bytes, 1);
@@ -232,7 +232,7 @@ TEST_CASE("a send to a stopped rank can be cut short, and what overwrites its bu
                "a return in bounded time");
         std::ranges::fill(bytes, 7);
       }
-      rank.meet();
+      rank.barrier();
     });
   }
 }
@@ -266,7 +266,7 @@ TEST_CASE("a long send to a rank that has left fails at once and names it") {
     Comm comm{rank};
     warm_up(rank, comm);
     if (rank.index == 1) comm.destroy();
-    rank.meet();
+    rank.barrier();
     if (rank.index == 1) return;
     const Payload bytes(kLongBytes);
     const std::int64_t start = now_ms();

@@ -54,7 +54,7 @@ TEST_CASE("a lack of file descriptors as UCX starts is an error on both ranks th
       const Comm comm{rank};
       std::optional<DescriptorShortage> shortage;
       if (rank.index == 1) shortage.emplace(spare);
-      rank.meet();
+      rank.barrier();
       const tutti_status_t status = tutti_barrier(comm, nullptr, nullptr);
       shortage.reset();
       expect_error(status, TUTTI_ERROR_SYSTEM, {"file descriptors", "rank 1", "ulimit -n"});
@@ -66,7 +66,7 @@ TEST_CASE("calls and destroy need no file descriptor once the links are connecte
   run_ranks({.ranks = 2, .gpu = false, .processes = true, .machines = 2}, [](const Rank& rank) {
     Comm comm{rank};
     expect_ok(tutti_barrier(comm, nullptr, nullptr));
-    rank.meet();
+    rank.barrier();
     const DescriptorShortage shortage{0};
     expect_ok(tutti_barrier(comm, nullptr, nullptr));
     comm.destroy();

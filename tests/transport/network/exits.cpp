@@ -23,7 +23,7 @@ void receive_from_leaver(const Rank& rank, std::size_t bytes) {
   SentBytes received(bytes);
   tutti_request_t* request = nullptr;
   expect_ok(tutti_recv(comm, received.data(), bytes, TUTTI_U8, 0, nullptr, &request));
-  rank.meet();
+  rank.barrier();
   expect_ok(tutti_request_wait(request));
   expect(received == SentBytes(bytes, kSentByte), "all the data");
 }
@@ -62,7 +62,7 @@ TEST_CASE("a finished send arrives although its process ends at once, with no ex
         if (rank.index == 1) return receive_from_leaver(rank, bytes);
         const Comm comm{rank};
         const SentBytes sent(bytes, kSentByte);
-        rank.meet();
+        rank.barrier();
         tutti_request_t* request = nullptr;
         expect_ok(tutti_send(comm, sent.data(), bytes, TUTTI_U8, 1, nullptr,
                              finish == Finish::kBlocking ? nullptr : &request));
@@ -88,7 +88,7 @@ TEST_CASE("an exit handler that is older than the communicator can still call ov
       join_for_good(rank);
       expect_ok(tutti_barrier(lasting_comm, nullptr, nullptr));
     });
-    rank.meet();
+    rank.barrier();
     expect(Rank::shared(0) == 4, "the sum on both ranks");
   });
 }
@@ -111,7 +111,7 @@ TEST_CASE("a send on a stream arrives although its process exits once the stream
         const Stream stream;
         tutti_options_t options = default_options();
         options.stream = stream.get();
-        rank.meet();
+        rank.barrier();
         expect_ok(tutti_send(lasting_comm, sent.data(), bytes, TUTTI_U8, 1, &options, nullptr));
         stream.synchronize();
         excuse_leaks_at_exit();

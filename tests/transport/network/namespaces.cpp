@@ -86,12 +86,12 @@ TEST_CASE("an all-reduce between machines is hierarchical where that pays, and i
     const Comm comm{rank};
     Checker checker{rank, comm, kBytes};
     const std::uint64_t before = bytes_through_eth0();
-    rank.meet();
+    rank.barrier();
     checker.check({.count = kBytes / 4});
     expect_words(comm.last_call().algorithm, {"hierarchical"});
     std::atomic<std::int64_t>& counted = Rank::shared(rank.index / 4);
     counted += static_cast<std::int64_t>(comm.info().network_bytes_sent);
-    rank.meet();
+    rank.barrier();
     // Each machine must send at least one buffer's worth; a flat algorithm would send nearly two.
     const std::uint64_t sent = bytes_through_eth0() - before;
     expect(sent >= kBytes && sent < kBytes * 3 / 2, fmt::format("about {} bytes on eth0, not {}", kBytes, sent));
@@ -148,12 +148,12 @@ TEST_CASE("a silent partition is reported on both sides, by name, before the tim
     const Comm comm{rank, {.timeout_ms = 6000}};
     Checker checker{rank, comm, 400'000};
     checker.check({.count = 100'000});
-    rank.meet();
+    rank.barrier();
     if (rank.index == 0) switch_port(1, "nomaster");
-    rank.meet();
+    rank.barrier();
     // A timeout would have another status.
     const tutti_status_t status = checker.run(checker.prepare({.count = 100'000}), Mode::kBlocking);
-    rank.meet();
+    rank.barrier();
     if (rank.index == 0) switch_port(1, "master bridge0");
     expect_error(status, TUTTI_ERROR_PEER_LOST, {fmt::format("rank {} cannot be reached", rank.next())});
   });
@@ -172,7 +172,7 @@ TEST_CASE("destroy returns after a partition that has filled the sockets") {
           tutti_all_reduce(comm, values.data(), values.data(), values.size(), TUTTI_U32, TUTTI_SUM, nullptr, nullptr);
     }
     comm.destroy();
-    rank.meet();
+    rank.barrier();
     if (rank.index == 2) run_ip("neighbour delete 192.0.2.1 dev eth0");
     expect(status == TUTTI_ERROR_PEER_LOST || status == TUTTI_ERROR_TIMEOUT, "the partition to end the calls");
   });
@@ -190,12 +190,12 @@ TEST_CASE("data uses the address on which the ranks met, among several on an int
     run_ip(fmt::format("address add 2001:db8::{}/64 dev eth0 nodad", host));
     run_ip(fmt::format("address add 2001:db8:{}::1/64 dev eth0 nodad", host));
     for (const char* root : {"192.0.2.1:29400", "203.0.113.1:29400", "[2001:db8::1]:29400"}) {
-      note(root);
-      rank.meet();
+      set_activity(root);
+      rank.barrier();
       const Comm comm = join_at(rank, root);
       Checker{rank, comm, 400'000}.check({.count = 100'000});
     }
-    rank.meet();
+    rank.barrier();
     run_ip("address flush dev eth0 scope global");
     run_ip(fmt::format("address add 192.0.2.{}/24 dev eth0", host));
   });

@@ -50,7 +50,7 @@ TEST_CASE("signal handlers, allocator and environment are the same after a call 
     const std::vector<void*> before = signal_handlers();
     const std::string code = allocator_code();
     const std::vector<std::string> variables = environment();
-    rank.meet();
+    rank.barrier();
     const Comm comm{rank};
     Checker{rank, comm, 4000}.check({.count = 1000});
     expect(ucx_is_loaded() && comm.info().network_bytes_received > 0, "a call over UCX");
@@ -79,7 +79,7 @@ TEST_CASE("a send that completed is delivered although its rank is destroyed bef
       expect_ok(tutti_send(comm, sent.data(), sent.size(), TUTTI_I32, 1, nullptr, nullptr));
       comm.destroy();
     }
-    rank.meet();
+    rank.barrier();
     if (rank.index == 0) return;
     std::vector<int> received(sent.size());
     expect_ok(tutti_recv(comm, received.data(), received.size(), TUTTI_I32, 0, nullptr, nullptr));
@@ -111,7 +111,7 @@ TEST_CASE("two machines of two pass every collective over the RDMA device that l
         checker.check({.collective = static_cast<Collective>(collective), .count = count, .seed = count});
       }
     }
-    rank.meet();
+    rank.barrier();
     expect(Rank::shared(0) == 0 && Rank::shared(1) > 0, "every route over a reliable RDMA connection");
   });
 }

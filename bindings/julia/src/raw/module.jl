@@ -1,7 +1,7 @@
 # Written by bindings/generate.py from <tutti/module.h>. Do not edit.
 
 const TUTTI_MODULE_ABI = Int32(1)
-const TUTTI_KERNEL_ABI = Int32(1)
+const TUTTI_KERNEL_ABI = Int32(2)
 const TUTTI_LINK_CLASS_SLOTS = Int32(16)
 const TUTTI_ARGUMENT_BYTES = Int32(32)
 const TUTTI_MAX_TAGS = Int32(256)

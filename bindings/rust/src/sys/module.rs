@@ -2,7 +2,7 @@
 use super::*;
 
 pub const TUTTI_MODULE_ABI: i32 = 1;
-pub const TUTTI_KERNEL_ABI: i32 = 1;
+pub const TUTTI_KERNEL_ABI: i32 = 2;
 pub const TUTTI_LINK_CLASS_SLOTS: i32 = 16;
 pub const TUTTI_ARGUMENT_BYTES: i32 = 32;
 pub const TUTTI_MAX_TAGS: i32 = 256;
