@@ -166,7 +166,7 @@ std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArgumen
   }
   Group own;
   for (exec::Task& task : tasks) (group != nullptr ? *group : own).add(*executor_, std::move(task), stream);
-  return group != nullptr ? nullptr : own.submit(wants_request);
+  return group != nullptr ? nullptr : own.run(wants_request);
 }
 
 std::shared_ptr<exec::Completion> Communicator::transfer(const exec::Transfer& transfer, const tutti_options_t& options,
@@ -174,7 +174,7 @@ std::shared_ptr<exec::Completion> Communicator::transfer(const exec::Transfer& t
   const exec::ProfilerRange range{transfer.sends ? "send" : "recv"};
   Group own;
   (group != nullptr ? *group : own).add(*executor_, transfer, stream_of(options));
-  return group != nullptr ? nullptr : own.submit(wants_request);
+  return group != nullptr ? nullptr : own.run(wants_request);
 }
 
 void Communicator::flush() {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "exec/diagnose/profiler_range.hpp"
+
 namespace tutti::core {
 namespace {
 
@@ -50,6 +52,11 @@ void Group::add(exec::Executor& executor, const Transfer& transfer, exec::GivenS
 }
 
 std::shared_ptr<exec::Completion> Group::submit(bool wants_request) {
+  const exec::ProfilerRange range{"group"};
+  return run(wants_request);
+}
+
+std::shared_ptr<exec::Completion> Group::run(bool wants_request) {
   const exec::TraceClock::time_point began = exec::TraceClock::now();
   submission_ = {.members = members_, .wants_request = wants_request, .holds_caller = !wants_request};
   try {

@@ -18,6 +18,8 @@ class Group {
   /// If it refuses the group, nothing has started. After any other error nothing still runs, and every communicator
   /// whose calls did not all end well has failed.
   [[nodiscard]] std::shared_ptr<exec::Completion> submit(bool wants_request);
+  /// Likewise for the group of a lone call, which has its own profiler range.
+  [[nodiscard]] std::shared_ptr<exec::Completion> run(bool wants_request);
 
  private:
   [[nodiscard]] exec::RankOps& member_for(exec::Executor& executor, bool of_transfers, exec::GivenStream stream);

@@ -3,9 +3,10 @@ library_sources += files('driver.cpp', 'gpu.cpp', 'images.cpp')
 install_subdir('kit', install_dir: get_option('includedir') / 'tutti')
 
 # Sources that were written against release 0.1 may include these where they were then.
-foreach header : ['lane.hpp', 'notes.hpp', 'general_scheduler.cuh', 'rounds.cuh', 'sprint.cuh', 'workspace.cuh']
-  configure_file(output: header, command: ['echo', '#include "detail/@0@"'.format(header)], capture: true,
-                 install_dir: get_option('includedir') / 'tutti' / 'kit')
+foreach header : ['abi/layout.hpp', 'abi/queue.hpp', 'detail/general_scheduler.cuh', 'detail/lane.hpp', 'detail/notes.hpp',
+                  'detail/ordering.hpp', 'detail/rounds.cuh', 'detail/workspace.cuh', 'detail/static_scheduler.cuh']
+  configure_file(output: header.split('/')[1].replace('static', 'duty'), capture: true,
+                 command: ['echo', '#include "@0@"'.format(header)], install_dir: get_option('includedir') / 'tutti/kit')
 endforeach
 
 if nvcc.found()

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "device/kit/queue.hpp"
+#include "device/kit/abi/queue.hpp"
 
 namespace tutti::transport {
 

@@ -1,5 +1,4 @@
 #include "bindings/c/handles.hpp"
-#include "exec/diagnose/profiler_range.hpp"
 
 using tutti::api::guard;
 using tutti::api::require;
@@ -37,7 +36,6 @@ tutti_status_t tutti_group_create(tutti_group_t** group) {
 tutti_status_t tutti_group_submit(tutti_group_t* group, tutti_request_t** request) {
   const std::unique_ptr<tutti_group> owned{group};
   return guard(__func__, [&] {
-    const tutti::exec::ProfilerRange range{"group"};
     if (request != nullptr) *request = nullptr;
     require(group, "group").origin.require_own("group");
     if (request == nullptr) return static_cast<void>(group->calls.submit(false));

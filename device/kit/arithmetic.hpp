@@ -8,7 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "queue.hpp"
+#include "abi/queue.hpp"
 
 namespace tutti::kit {
 

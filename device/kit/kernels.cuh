@@ -9,8 +9,8 @@
 #include <type_traits>
 
 #include "arithmetic.hpp"
-#include "detail/sprint.cuh"
 #include "movers.cuh"
+#include "sprint.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::kit {
@@ -122,6 +122,6 @@ struct HotSteps {
 /// Defines that, and `prefix`_sum_f32, _sum_f16 and _sum_bf16.
 #define TUTTI_HOT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(run_plan, prefix, wires)
 
-/// The same, but quicker for short calls of the plans that detail/sprint.cuh suits.
+/// The same, but quicker for short calls of the plans that sprint.cuh suits.
 #define TUTTI_SPRINT_COPY_KERNEL(prefix, wires) TUTTI_COPY_KERNEL_WITH(sprint_or_run_plan, prefix, wires)
 #define TUTTI_SPRINT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(sprint_or_run_plan, prefix, wires)

@@ -4,7 +4,7 @@
 
 #include <tutti/module.h>
 
-#include "layout.hpp"
+#include "abi/layout.hpp"
 
 /// The tutti_kernel_t entry for TUTTI_COPY_KERNEL.
 #define TUTTI_COPY_KERNEL_ENTRY(prefix, wires, image) \

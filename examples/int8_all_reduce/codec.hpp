@@ -3,7 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
-#include <tutti/kit/queue.hpp>
+#include <tutti/kit/abi/queue.hpp>
 
 namespace int8 {
 

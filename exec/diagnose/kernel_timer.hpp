@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/deadline.hpp"
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 
 namespace tutti::exec {
 

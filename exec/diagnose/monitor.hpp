@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "device/kit/ordering.hpp"
+#include "device/kit/detail/ordering.hpp"
 #include "exec/diagnose/call_log.hpp"
 #include "exec/diagnose/watchdog.hpp"
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/deadline.hpp"
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 #include "exec/diagnose/call_log.hpp"
 #include "transport/rank_context.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/process.hpp"
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 
 namespace tutti::exec {
 namespace {

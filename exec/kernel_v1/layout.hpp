@@ -7,7 +7,7 @@
 #include <array>
 #include <cstdint>
 
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 
 namespace tutti::exec::v1 {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 #include "exec/plan/geometry.hpp"
 #include "exec/program/home_memory.hpp"
 #include "transport/memory/links.hpp"

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 #include "exec/plan/plan.hpp"
 #include "exec/program/ports.hpp"
 

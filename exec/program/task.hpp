@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "device/driver.hpp"
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 #include "exec/diagnose/call_log.hpp"
 #include "exec/program/program.hpp"
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "device/kit/ordering.hpp"
+#include "device/kit/detail/ordering.hpp"
 #include "exec/shared_gpu/policies.hpp"
 
 namespace tutti::exec {

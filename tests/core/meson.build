@@ -14,3 +14,7 @@ endif
 
 test('collectives on a fake GPU', test_collectives, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
      args: ['--test-suite=smoke,groups,requests,communicators,rounds' + (nvcc.found() ? ',modules' : '')])
+if nvcc.found()
+  test('collectives on fake kernels of ABI 1', test_collectives, depends: fake_gpu_needs, timeout: 600,
+       env: on_fake_gpu + 'FAKE_KERNEL_V1=1', args: ['--test-suite=smoke,modules'])
+endif

@@ -47,6 +47,15 @@ guide_kernels_compile() {
   grep -q star_image star_image.c
 }
 
+# A bundled module is written as a vendor's would be, so it builds on what is installed.
+helpers_suffice() {
+  sed -e 's|"algos/common/\(.*\)"|<tutti/algos/\1>|' -e '/algos\/kernels.hpp/d' -e 's/kBulkAndFlaggedKernels/{}/' \
+    -e 's/module{"ring"/module{"own_ring"/' "$root/algos/ring/module.cpp" > own_ring.cpp
+  read -ra flags < <(pkg-config --cflags tutti)
+  c++ -std=c++20 -shared -fPIC "${flags[@]}" -o own_ring.so own_ring.cpp
+  TUTTI_MODULE_PATH=$work/own_ring.so TUTTI_ALGORITHM=own_ring tutti run -n 3 ./sum | grep "0 wrong sums, by own_ring/"
+}
+
 algorithms() {
   tutti info --json | python3 -c '
 import json, sys
@@ -77,4 +86,5 @@ if [ -n "$nvcc" ]; then
 else
   echo "SKIPPED: the guide's kernels compile: this build has no nvcc"
 fi
+check "a module builds on the installed <tutti/algos/...>" helpers_suffice
 check "removing a module's file removes its algorithms and nothing else" removal_is_local

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "device/kit/layout.hpp"
+#include "device/kit/abi/layout.hpp"
 
 namespace tutti::test {
 

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
+#include "device/kit/abi/layout.hpp"
 #include "device/kit/detail/sprint_table.hpp"
-#include "device/kit/layout.hpp"
 #include "exec/kernel_v1/layout.hpp"
 
 #define PIN(type, field, offset) static_assert(offsetof(type, field) == (offset))

@@ -183,9 +183,11 @@ void Connections::poll() {
 }
 
 std::optional<Connections::Event> Connections::next_event() {
-  if (events_.empty()) return std::nullopt;
-  std::optional<Event> event{std::move(events_.front())};
-  events_.pop_front();
+  std::optional<Event> event;  // Plainer forms make GCC 12 warn of an uninitialised frame.
+  if (!events_.empty()) {
+    event.emplace(std::move(events_.front()));
+    events_.pop_front();
+  }
   return event;
 }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "device/kit/queue.hpp"
+#include "device/kit/abi/queue.hpp"
 #include "transport/network/backend.hpp"
 
 namespace tutti::transport {

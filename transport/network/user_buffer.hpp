@@ -10,7 +10,7 @@
 #include <optional>
 #include <span>
 
-#include "device/kit/queue.hpp"
+#include "device/kit/abi/queue.hpp"
 
 namespace tutti::transport {
 

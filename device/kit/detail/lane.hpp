@@ -6,9 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../ordering.hpp"
 #include "notes.hpp"
 #include "operand_state.hpp"
+#include "ordering.hpp"
 
 namespace tutti::kit {
 

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../layout.hpp"
-#include "../ordering.hpp"
+#include "../abi/layout.hpp"
+#include "ordering.hpp"
 
 #ifdef __CUDACC__
 #define TUTTI_COLD __host__ __device__ __noinline__ inline

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "../layout.hpp"
+#include "../abi/layout.hpp"
 
 namespace tutti::kit {
 

@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../block.cuh"
-#include "sprint_table.hpp"
+#include "block.cuh"
+#include "detail/sprint_table.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are host functions.
 namespace tutti::kit {

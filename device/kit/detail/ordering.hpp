@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "layout.hpp"
+#include "../abi/layout.hpp"
 
 namespace tutti::kit {
 
@@ -24,6 +24,7 @@ __device__ __forceinline__ void store_release(std::uint64_t address, std::uint64
 __device__ __forceinline__ void store_alone(std::uint64_t address, std::uint64_t value) {
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
+/// Atomic between GPUs only over NVLink; PCIe has no peer atomics. Only the handling of failures rests on it.
 __device__ __forceinline__ std::uint64_t exchange(std::uint64_t address, std::uint64_t value) {
   std::uint64_t old;
   asm volatile("atom.relaxed.sys.global.exch.b64 %0, [%1], %2;" : "=l"(old) : "l"(address), "l"(value) : "memory");
@@ -33,7 +34,8 @@ __device__ __forceinline__ void ring(std::uint64_t doorbell) {
   asm volatile("st.release.sys.global.u32 [%0], 1;" ::"l"(doorbell) : "memory");
 }
 
-// A b128 access is one atom, which a vector of two u64 is not.
+// In PTX a b128 access is one atom, which a vector of two u64 is not. That it stays one on its way to another GPU or to
+// host memory is assumed; it has been seen only within one GPU, and between that and its host.
 #define TUTTI_LOAD_LINE(order)                                                               \
   Line line;                                                                                 \
   asm volatile("{.reg .b128 l; ld." order ".sys.global.b128 l, [%2]; mov.b128 {%0, %1}, l;}" \

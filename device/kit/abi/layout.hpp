@@ -1,7 +1,7 @@
 /// @file
 /// Kernel ABI 2: what the library hands a kernel. A launch carries each rank's call, its program and its ports. Kernels
 /// compile these layouts in, so they change only with TUTTI_KERNEL_ABI. How a kernel schedules the steps, and what it
-/// keeps in its workspace, is its own affair; see detail/.
+/// keeps in its workspace, is its own affair; see ../detail.
 ///
 /// A *lane* is one copy of a plan that works on its own tiles over its own queues: a block on a GPU. Addresses are
 /// integers, since they may belong to another processor.

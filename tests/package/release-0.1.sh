@@ -1,0 +1,35 @@
+#!/bin/bash
+# Modules of release 0.1 keep working. This builds that release's examples against its own headers, and runs them under
+# today's library on host ranks. It leaves them in BUILD/release-0.1, where scripts/gpu-test runs their kernels.
+#
+# usage: release-0.1.sh BUILD [NVCC]
+source "$(dirname "$0")/checks.sh"
+release=f0ac44d
+build=$(realpath "${1:?name the build folder}") nvcc=${2-}
+modules=(halving_doubling.so int8_all_reduce.so fused_rmsnorm.so)
+
+if ! git -C "$root" cat-file -e "$release^{commit}" 2>/dev/null; then
+  echo "SKIPPED: modules of release 0.1: this checkout lacks commit $release"
+  exit
+fi
+git -C "$root" archive "$release" abi/tutti device/kit examples | tar -x -C "$work"
+mv "$work/device/kit" "$work/abi/tutti/"
+
+# usage: build_examples FOLDER INCLUDE_FOLDER
+build_examples() {
+  rm -rf "$1" && mkdir "$1"
+  make -C "$1" -j 2 -f "$work/examples/Makefile" TUTTI="-I$2" NVCC="$nvcc" "${modules[@]}"
+}
+check "0.1's examples build against 0.1's headers" build_examples "$build/release-0.1" "$work/abi"
+check "they pass their tests under today's library" env TEST_EXAMPLES="$build/release-0.1" TEST_EFFORT=light \
+  "$build/tests/examples/test_examples"
+
+sources_still_build() {
+  meson install -C "$build" --no-rebuild --quiet --destdir "$work/root"
+  local include header
+  include=$(dirname "$(find "$work/root" -type d -path '*/include/tutti')")
+  for header in "$work"/abi/tutti/kit/*; do test -f "$include/tutti/kit/${header##*/}"; done
+  build_examples "$work/rebuilt" "$include"
+}
+check "their sources build against today's headers, which include all of 0.1's" sources_still_build
+[[ -n $nvcc ]] || echo "SKIPPED: kernels of release 0.1: this build has no nvcc"
