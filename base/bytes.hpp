@@ -75,7 +75,7 @@ class Reader {
 }
 
 [[nodiscard]] constexpr std::uint64_t mix_hash(std::uint64_t hash, std::string_view text) {
-  for (const char letter : text) hash = mix_hash(hash, static_cast<unsigned char>(letter));
+  for (const char character : text) hash = mix_hash(hash, static_cast<unsigned char>(character));
   return mix_hash(hash, text.size());
 }
 

@@ -11,7 +11,7 @@
 
 namespace tutti {
 
-/// For a destination too large for the cache, whose old bytes need not be fetched to be overwritten.
+/// Copies with non-temporal stores, which do not fetch the old bytes: for a destination too large for the cache.
 /// finish_copies_past_cache() must follow before another thread is told of it.
 inline void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::size_t done = 0;

@@ -7,8 +7,8 @@
 
 namespace tutti {
 
-/// The time for which the process has run. A scheduler may stop a whole job for longer than any timeout, and that is
-/// no stall.
+/// The time for which the process has run. A cluster may suspend a whole job for longer than any timeout, and that
+/// must not count as a hang.
 ///
 /// Nothing tells a process that it was stopped. But every wait reads this clock several times a second, so a long gap
 /// between two readings, on any threads, is time in which nothing ran or nothing waited. The clock skips it.

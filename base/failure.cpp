@@ -6,10 +6,10 @@ Failure::Subscription::Subscription(Failure& failure, Listener listener)
     : failure_{failure}, listener_{std::move(listener)} {
   const std::lock_guard lock{failure_.mutex_};
   failure_.subscriptions_.push_back(this);
-  if (failure_.raised()) tell();
+  if (failure_.raised()) notify();
 }
 
-void Failure::Subscription::tell() const noexcept {
+void Failure::Subscription::notify() const noexcept {
   try {
     listener_(failure_.error_);
   } catch (...) {  // NOLINT(bugprone-empty-catch): the other listeners must still hear, and the failure stands.
@@ -32,7 +32,7 @@ bool Failure::raise(const Error& error) noexcept {
   if (raised()) return false;
   error_ = created_ && is_refusal(error.status()) ? Error{TUTTI_ERROR_SYSTEM, error} : error;
   status_.store(error_.status(), std::memory_order_release);
-  for (const Subscription* subscription : subscriptions_) subscription->tell();
+  for (const Subscription* subscription : subscriptions_) subscription->notify();
   return true;
 }
 

@@ -26,7 +26,7 @@ class Failure {
 
    private:
     friend class Failure;
-    void tell() const noexcept;
+    void notify() const noexcept;
 
     Failure& failure_;
     Listener listener_;
@@ -35,8 +35,8 @@ class Failure {
   /// Returns whether this was the first. Listeners run on this thread (or at once, when they subscribe later); they
   /// must not block, and must neither raise this failure nor subscribe to it.
   bool raise(const Error& error) noexcept;
-  /// The communicator is in its caller's hands now, and to a caller the status of a refusal says that it is still
-  /// usable. So such an error is raised as SYSTEM from here on, and one that came before is thrown.
+  /// Call it as the communicator goes to its caller, to whom a refusal's status would mean that it is still usable.
+  /// From here on, raise() turns such a status into SYSTEM. If one was raised before, this throws it.
   void end_creation();
 
   [[nodiscard]] bool raised() const noexcept { return status() != TUTTI_OK; }

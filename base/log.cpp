@@ -1,11 +1,11 @@
 #include "base/log.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <ctime>
 #include <map>
@@ -98,13 +98,12 @@ std::shared_ptr<FileDescriptor> open_log_file(LogSinks& sinks, std::int32_t rank
 }
 
 std::string format_log_line(std::int32_t level, std::int32_t rank, const std::string& text) {
-  constexpr std::array kNames{"off", "error", "warn", "info", "debug"};
   timespec now{};
   ::clock_gettime(CLOCK_REALTIME, &now);
   // Not gmtime_r(), whose lock a forked child may find taken.
   return fmt::format("{:02}:{:02}:{:02}.{:06} tutti[{}] {}{}: {}\n", now.tv_sec / 3600 % 24, now.tv_sec / 60 % 60,
                      now.tv_sec % 60, now.tv_nsec / 1000, ::getpid(), rank < 0 ? "" : fmt::format("rank {} ", rank),
-                     kNames.at(static_cast<std::size_t>(level)), text);
+                     kLogLevelNames.at(static_cast<std::size_t>(level)), text);
 }
 
 void call_log_callback(LogSinks& sinks, std::int32_t level, std::int32_t rank, const std::string& text) {
@@ -113,9 +112,7 @@ void call_log_callback(LogSinks& sinks, std::int32_t level, std::int32_t rank, c
   in_log_callback = true;
   try {
     sinks.callback(sinks.user_data, level, rank, text.c_str());
-  } catch (...) {
-    in_log_callback = false;
-    throw;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a callback that throws only loses its line.
   }
   in_log_callback = false;
 }
@@ -126,9 +123,7 @@ void mention_ignored_variables(const std::vector<std::string>& names) {
     const std::lock_guard lock{log_sinks().mutex};
     if (std::exchange(log_sinks().mentioned, names) == names) return;
   }
-  std::string list;
-  for (const std::string& name : names) list += (list.empty() ? "" : ", ") + name;
-  log(TUTTI_LOG_WARN, -1, "these variables are not settings, and are ignored: {}", list);
+  log(TUTTI_LOG_WARN, -1, "these variables are not settings, and are ignored: {}", fmt::join(names, ", "));
 }
 
 }  // namespace

@@ -1,2 +1,1 @@
-library_sources += files('error.cpp', 'failure.cpp', 'log.cpp', 'process.cpp', 'settings.cpp', 'spelling.cpp', 'text.cpp',
-                         'thread.cpp')
+library_sources += files('error.cpp', 'failure.cpp', 'log.cpp', 'process.cpp', 'settings.cpp', 'text.cpp', 'thread.cpp')

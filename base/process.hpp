@@ -61,7 +61,7 @@ template <typename T, typename Key, typename... Arguments>
   return found;
 }
 
-/// Makes forked children close their copy of a descriptor, or no longer.
+/// Sets whether children that are forked from now on close their copy of a descriptor.
 void close_in_children(int descriptor, bool closes) noexcept;
 
 }  // namespace tutti

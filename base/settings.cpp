@@ -1,5 +1,6 @@
 #include "base/settings.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,7 +13,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/spelling.hpp"
 #include "base/text.hpp"
 
 namespace tutti {
@@ -82,11 +82,7 @@ template <auto field, const auto& words>
 constexpr SettingCodec choice_codec() {
   return {[](Settings& settings, std::string_view text) -> std::string {
             const auto found = std::find(words.begin(), words.end(), in_lower_case(text));
-            if (found == words.end()) {
-              std::string expected = "one of";
-              for (const std::string_view word : words) expected += fmt::format(" {},", word);
-              return expected.substr(0, expected.size() - 1);
-            }
+            if (found == words.end()) return fmt::format("one of {}", fmt::join(words, ", "));
             settings.*field = static_cast<std::remove_reference_t<decltype(settings.*field)>>(found - words.begin());
             return {};
           },
@@ -113,7 +109,6 @@ constexpr SettingCodec kTokenCodec{
     reset_field<&Settings::token>};
 
 constexpr std::array<std::string_view, 3> kSharingWords{"auto", "separate", "phases"};
-constexpr std::array<std::string_view, 5> kLogWords{"off", "error", "warn", "info", "debug"};
 
 constexpr std::array<std::string_view, 3> kGpuDirectWords{"auto", "on", "off"};
 constexpr SettingCodec kGpuDirectChoice = choice_codec<&Settings::gpu_direct, kGpuDirectWords>();
@@ -164,7 +159,7 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_SIZE", number_codec<&Settings::size, 1, TUTTI_MAX_RANKS>(), "Ranks in the job"},
     {"TUTTI_LOCAL_RANK", number_codec<&Settings::local_rank, 0, TUTTI_MAX_RANKS - 1>(),
      "This process's number on its machine"},
-    {"TUTTI_LOG", choice_codec<&Settings::log, kLogWords>(), "Log level: off, error, warn, info or debug"},
+    {"TUTTI_LOG", choice_codec<&Settings::log, kLogLevelNames>(), "Log level: off, error, warn, info or debug"},
     {"TUTTI_LOG_FILE", text_codec<&Settings::log_file>(), "Log here, not to stderr; %r is the rank, %p the process"},
     {"TUTTI_TRACE", text_codec<&Settings::trace>(), "Where to write a timeline for Perfetto"},
 });
@@ -177,8 +172,7 @@ std::string setting_stem(std::string_view name) {
 
 const SettingEntry* find_setting(std::string_view name) {
   const std::string wanted = in_lower_case(trimmed(name));
-  const auto* found = std::find_if(kSettingTable.begin(), kSettingTable.end(),
-                                   [&](const SettingEntry& entry) { return wanted == in_lower_case(entry.name); });
+  const auto* found = std::ranges::find(kSettingTable, wanted, [](const auto& one) { return in_lower_case(one.name); });
   return found == kSettingTable.end() ? nullptr : found;
 }
 
@@ -191,7 +185,7 @@ bool is_service_link(const std::string& stem) {
 
 /// The setting that `name` was surely meant to be, if any.
 const SettingEntry* intended_setting(std::string_view name) {
-  // How these begin is far from the real name in letters, but not in meaning.
+  // Names that begin like these mean a real setting, though they are spelt nothing like it.
   constexpr auto kGuesses = std::to_array<std::pair<std::string_view, std::string_view>>({
       {"timeout", "TUTTI_TIMEOUT_MS"},
       {"log_level", "TUTTI_LOG"},
@@ -217,10 +211,7 @@ const SettingEntry* intended_setting(std::string_view name) {
   const std::string stem = setting_stem(name);
   const auto distance = [&](const SettingEntry& entry) { return edit_distance(stem, setting_stem(entry.name)); };
   const SettingEntry* nearest = intended_setting(name);
-  if (nearest == nullptr) {
-    nearest = std::min_element(kSettingTable.begin(), kSettingTable.end(),
-                               [&](const auto& a, const auto& b) { return distance(a) < distance(b); });
-  }
+  if (nearest == nullptr) nearest = std::ranges::min_element(kSettingTable, {}, distance);
   fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is not a setting; did you mean {}? Correct it or unset it",
        trimmed(name).substr(0, kLongestName), nearest->name);
 }
@@ -237,10 +228,6 @@ void assign_setting(Settings& settings, const SettingEntry& entry, std::string_v
   }
 }
 
-}  // namespace
-
-namespace {
-
 void read_variable(Settings& settings, std::string_view text) {
   const std::size_t equals = text.find('=');
   if (!text.starts_with(kSettingPrefix) || equals == std::string_view::npos) return;
@@ -254,41 +241,38 @@ void read_variable(Settings& settings, std::string_view text) {
   }
 }
 
-/// `attempt` is called with a function for each setting.
-template <typename Attempt>
-Settings read_settings(std::span<const tutti_param_t> overrides, Attempt attempt) {
+void read_override(Settings& settings, const tutti_param_t& setting) {
+  if (setting.key == nullptr || setting.value == nullptr) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "a setting has a null key or value; give both as text");
+  }
+  const SettingEntry* entry = find_setting(setting.key);
+  if (entry == nullptr) refuse_setting_name(setting.key);
+  assign_setting(settings, *entry, setting.value);
+  if (entry->name == "TUTTI_RANK") settings.rank_from_config = settings.rank >= 0;
+}
+
+Settings read_settings(std::span<const tutti_param_t> overrides, bool skip_bad_ones) {
   Settings settings;
+  const auto attempt = [&](auto read, const auto& item) {
+    try {
+      read(settings, item);
+    } catch (const Error&) {
+      if (!skip_bad_ones) throw;
+    }
+  };
   for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
-    attempt([&] { read_variable(settings, *variable); });
-  for (const tutti_param_t& setting : overrides) attempt([&] { settings.apply({&setting, 1}); });
+    attempt(read_variable, *variable);
+  for (const tutti_param_t& setting : overrides) attempt(read_override, setting);
   return settings;
 }
 
 }  // namespace
 
-Settings Settings::load(std::span<const tutti_param_t> overrides) {
-  return read_settings(overrides, [](auto read) { read(); });
-}
-
-Settings Settings::load_the_good(std::span<const tutti_param_t> overrides) {
-  return read_settings(overrides, [](auto read) {
-    try {
-      read();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): load() has named it.
-    }
-  });
-}
+Settings Settings::load(std::span<const tutti_param_t> overrides) { return read_settings(overrides, false); }
+Settings Settings::load_the_good(std::span<const tutti_param_t> overrides) { return read_settings(overrides, true); }
 
 void Settings::apply(std::span<const tutti_param_t> overrides) {
-  for (const tutti_param_t& setting : overrides) {
-    if (setting.key == nullptr || setting.value == nullptr) {
-      fail(TUTTI_ERROR_INVALID_ARGUMENT, "a setting has a null key or value; give both as text");
-    }
-    const SettingEntry* entry = find_setting(setting.key);
-    if (entry == nullptr) refuse_setting_name(setting.key);
-    assign_setting(*this, *entry, setting.value);
-    if (entry->name == "TUTTI_RANK") rank_from_config = rank >= 0;
-  }
+  for (const tutti_param_t& setting : overrides) read_override(*this, setting);
 }
 
 std::vector<Settings::Row> Settings::rows() const {

@@ -2,15 +2,18 @@
 
 #include <tutti/tutti.h>
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tutti {
 
 enum class SharedGpu : std::uint8_t { kAuto, kSeparate, kPhases };
 enum class GpuDirect : std::uint8_t { kAuto, kOn, kOff };
+inline constexpr std::array<std::string_view, 5> kLogLevelNames{"off", "error", "warn", "info", "debug"};
 
 /// Each field is the setting TUTTI_<FIELD>. Empty text means "not set".
 struct Settings {
@@ -37,7 +40,7 @@ struct Settings {
   std::string interface;
   std::string nic;
   std::string machine;  ///< Ranks with different names act as if on different machines.
-  std::string root;     ///< host:port of the meeting point.
+  std::string root;     ///< host:port of the rendezvous server.
   std::string token;
   std::int32_t rank = -1;
   std::int32_t size = -1;
@@ -46,7 +49,7 @@ struct Settings {
   std::string log_file;
   std::string trace;
 
-  // These are no settings, but say how the settings were read.
+  // These are not settings; they record how the settings were read.
   bool rank_from_config = false;     ///< The program itself gave TUTTI_RANK, so no launcher's rank replaces it.
   std::vector<std::string> ignored;  ///< Names of the TUTTI_ variables that are meant for someone else.
 
@@ -59,7 +62,7 @@ struct Settings {
 
   /// Reads the environment and then `overrides`. A bad value or a near miss of a name is refused by name.
   [[nodiscard]] static Settings load(std::span<const tutti_param_t> overrides = {});
-  /// Likewise, but passes over what load() refuses: enough to find the other ranks, and to tell them of that.
+  /// Skips what load() refuses, so that a rank with a bad setting can still find the others and report it to them.
   [[nodiscard]] static Settings load_the_good(std::span<const tutti_param_t> overrides);
   /// Applies `overrides` on top of these. Any unknown name is refused.
   void apply(std::span<const tutti_param_t> overrides);

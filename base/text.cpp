@@ -17,8 +17,8 @@ std::size_t printable_length(std::string_view text) {
   if (length == 0) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
   if (length == 1 || length > 4 || length > text.size()) return 0;
   std::uint32_t code = lead & (0x7fU >> length);
-  for (const char letter : text.substr(1, length - 1)) {
-    const auto byte = static_cast<unsigned char>(letter);
+  for (const char character : text.substr(1, length - 1)) {
+    const auto byte = static_cast<unsigned char>(character);
     if (std::countl_one(byte) != 1) return 0;
     code = (code << 6U) | (byte & 0x3fU);
   }
@@ -39,8 +39,8 @@ std::string_view trimmed(std::string_view text) {
 
 std::string in_lower_case(std::string_view text) {
   std::string lower{text};
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  for (char& character : lower) {
+    if (character >= 'A' && character <= 'Z') character = static_cast<char>(character - 'A' + 'a');
   }
   return lower;
 }
@@ -77,6 +77,32 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return shown;
+}
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  const std::size_t width = to.size() + 1;
+  std::vector<std::size_t> table((from.size() + 1) * width);
+  const auto at = [&](std::size_t i, std::size_t j) -> std::size_t& { return table[(i * width) + j]; };
+  for (std::size_t i = 0; i <= from.size(); ++i) {
+    for (std::size_t j = 0; j <= to.size(); ++j) {
+      if (i == 0 || j == 0) {
+        at(i, j) = i + j;
+        continue;
+      }
+      at(i, j) = std::min({at(i - 1, j - 1) + (from[i - 1] == to[j - 1] ? 0 : 1), at(i - 1, j) + 1, at(i, j - 1) + 1});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1]) {
+        at(i, j) = std::min(at(i, j), at(i - 2, j - 2) + 1);
+      }
+    }
+  }
+  return table.back();
+}
+
+bool is_near_miss(std::string_view word, std::string_view real) {
+  // Two changes make most short words into other words: "port" is not a typo for "root".
+  const std::size_t most_typos = real.size() < 6 ? 1 : (real.size() < 12 ? 2 : 3);
+  const bool cut_short = real.starts_with(word) && word.size() >= 4 && word.size() * 5 >= real.size() * 2;
+  return cut_short || edit_distance(word, real) <= most_typos;
 }
 
 }  // namespace tutti

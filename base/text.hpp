@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -17,5 +18,10 @@ namespace tutti {
 /// One line of valid UTF-8 that cannot steer a terminal. Control characters, line separators, marks that reorder text
 /// and bytes that are not UTF-8 become escapes such as \n and \x1b. A second pass changes nothing.
 [[nodiscard]] std::string printable(std::string_view text);
+
+/// How many characters must be added, dropped, changed or swapped with the next to turn one word into the other.
+[[nodiscard]] std::size_t edit_distance(std::string_view from, std::string_view to);
+/// Whether `word` is `real` with a typo, or cut short.
+[[nodiscard]] bool is_near_miss(std::string_view word, std::string_view real);
 
 }  // namespace tutti
