@@ -13,6 +13,8 @@ namespace tutti {
 [[nodiscard]] std::string in_lower_case(std::string_view text);
 /// The trimmed, non-empty pieces.
 [[nodiscard]] std::vector<std::string_view> split_at(std::string_view text, char separator);
+/// Adds `item` to a list for a message.
+void append_item(std::string& list, std::string_view item, std::string_view separator = ", ");
 /// Nothing unless all of `text` is one decimal number.
 [[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
 /// One line of valid UTF-8 that cannot steer a terminal. Control characters, line separators, marks that reorder text

@@ -1,7 +1,6 @@
 #include "core/select/bidder.hpp"
 
 #include <algorithm>
-#include <span>
 
 #include "exec/plan/builder.hpp"
 
@@ -14,12 +13,10 @@ constexpr std::uint32_t kKnownWires = kBulkOnly | (1U << TUTTI_WIRE_FLAGGED) | k
 constexpr std::uint32_t kMaxShapeParts = 1U << 20U;
 constexpr double kMaxEstimateFigure = 1e30;
 
-std::uint32_t variant_flags(const Algorithm& algorithm) { return algorithm.module->variants[algorithm.variant].flags; }
-
 // Each rule gives its reason to decline, or null.
 
 const char* rule_on_flags(const Algorithm& algorithm, const tutti_call_facts_t& call, bool may_be_lossy) {
-  const std::uint32_t flags = variant_flags(algorithm);
+  const std::uint32_t flags = algorithm.row().flags;
   if ((flags & TUTTI_VARIANT_LOSSY) != 0 && !may_be_lossy) {
     return "it is lossy, so it runs only when named or under TUTTI_ALLOW_LOSSY";
   }
@@ -32,10 +29,8 @@ const char* rule_on_flags(const Algorithm& algorithm, const tutti_call_facts_t& 
 
 const char* rule_on_figures(const tutti_estimate_t& estimate) {
   const auto is_sane = [](double figure) { return figure >= 0 && figure <= kMaxEstimateFigure; };
-  for (const std::span<const double> figures : {std::span{estimate.hops}, std::span{estimate.bytes}}) {
-    if (!std::all_of(figures.begin(), figures.end(), is_sane)) return "its estimate is negative or not finite";
-  }
-  return is_sane(estimate.messages) ? nullptr : "its estimate is negative or not finite";
+  const bool sane = std::ranges::all_of(estimate.hops, is_sane) && std::ranges::all_of(estimate.bytes, is_sane);
+  return sane && is_sane(estimate.messages) ? nullptr : "its estimate is negative or not finite";
 }
 
 const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape) {
@@ -48,7 +43,7 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
   if (algorithm.pattern->uneven && (shape.parts > 1 || shape.granule > 1)) {
     return "its shape has parts or a granule, but blocks differ in length";
   }
-  if (shape.wire_bytes != 0 && (variant_flags(algorithm) & TUTTI_VARIANT_OWN_STEPS) == 0) {
+  if (shape.wire_bytes != 0 && (algorithm.row().flags & TUTTI_VARIANT_OWN_STEPS) == 0) {
     return "its shape has `wire_bytes`, which needs TUTTI_VARIANT_OWN_STEPS";
   }
   if ((shape.wires & kZeroCopyWires) != 0 && (call.flags & TUTTI_FACT_ZERO_COPY) == 0) {
@@ -62,7 +57,7 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
 
 const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape,
                               const tutti_topology_t& topology) {
-  if ((variant_flags(algorithm) & TUTTI_VARIANT_OWN_STEPS) == 0) return nullptr;
+  if ((algorithm.row().flags & TUTTI_VARIANT_OWN_STEPS) == 0) return nullptr;
   if ((shape.wires & (1U << TUTTI_WIRE_FLAGGED)) != 0) {
     return "it has its own steps, which need plain bytes: the bulk wire or zero-copy";
   }
@@ -79,8 +74,7 @@ const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts
 }  // namespace
 
 Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call, bool may_be_lossy) const {
-  Candidate candidate;
-  candidate.algorithm = &algorithm;
+  Candidate candidate{.algorithm = &algorithm};
   tutti_estimate_t& estimate = candidate.estimate;
   estimate.struct_size = sizeof estimate;
   const auto declines = [&candidate](const char* reason) { return (candidate.declined = reason) != nullptr; };

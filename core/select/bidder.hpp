@@ -1,9 +1,34 @@
 #pragma once
 
-#include "core/select/cost_model.hpp"
-#include "core/select/model.hpp"
+#include <array>
+#include <string>
+
+#include "core/select/costs.hpp"
+#include "core/select/registry.hpp"
+#include "core/select/tuning.hpp"
 
 namespace tutti::core {
+
+/// One variant of one module, for one collective.
+struct Algorithm {
+  const Module* module = nullptr;
+  std::uint32_t variant = 0;  ///< Index in the module's table.
+  std::string name;           ///< "module/variant".
+  const Pattern* pattern = nullptr;
+  std::array<Curve, 2> curves;  ///< From the tuning table, without and with zero-copy; may be empty.
+
+  [[nodiscard]] const tutti_variant_t& row() const { return module->variants[variant]; }
+};
+
+/// An algorithm's bid for one call: its predicted time, or its reason to decline.
+struct Candidate {
+  const Algorithm* algorithm = nullptr;
+  const char* declined = nullptr;  ///< Lives as long as the model.
+  tutti_estimate_t estimate{};     ///< With the shape's defaults filled in.
+  exec::Cut cut;
+  double microseconds = 0;
+  bool measured = false;
+};
 
 /// Asks one variant about one call, applies the core's own rules, and prices the answer.
 struct Bidder {

@@ -1,8 +1,14 @@
 #pragma once
 
-#include <array>
+#include <tutti/module.h>
 
-/// Every constant of the cost model. Those of classes that span GPUs or machines come from nominal hardware figures,
+#include <array>
+#include <cstdint>
+
+#include "exec/plan/geometry.hpp"
+#include "transport/topology/topology.hpp"
+
+/// The cost model and its constants. Those of links that span GPUs or machines come from nominal hardware figures,
 /// not from measurements; a tuning table replaces them.
 namespace tutti::core {
 
@@ -41,5 +47,20 @@ inline constexpr double kCrowdedHopFactor = 16.0;
 /// A host rank polls each link on each pass, and holds memory and descriptors for it. Past this many links that counts.
 inline constexpr double kCheapHostLinks = 64;
 inline constexpr double kMicrosecondsPerExtraHostLink = 1.0;
+
+/// Turns estimates into times. It uses only exactly rounded arithmetic, so every machine gets the same bits.
+class CostModel {
+ public:
+  CostModel(const transport::Topology& topology, const exec::Geometry& geometry);
+
+  [[nodiscard]] double microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut, bool rooted) const;
+  /// The most ranks on any GPU; 0 without GPUs.
+  [[nodiscard]] std::uint32_t ranks_per_gpu() const { return ranks_per_gpu_; }
+
+ private:
+  const exec::Geometry& geometry_;
+  std::uint32_t ranks_per_gpu_ = 0;
+  bool crowded_ = false;
+};
 
 }  // namespace tutti::core

@@ -3,41 +3,29 @@
 #include <tutti/module.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/settings.hpp"
 #include "base/vocabulary.hpp"
+#include "core/select/plan_checker.hpp"
 #include "core/select/registry.hpp"
+#include "core/select/tuning.hpp"
 #include "exec/plan/geometry.hpp"
 #include "exec/plan/plan.hpp"
 #include "transport/topology/topology.hpp"
 
 namespace tutti::core {
 
-/// One variant of one module, for one collective.
-struct Algorithm {
-  const Module* module = nullptr;
-  std::uint32_t variant = 0;  ///< Index in the module's table.
-  std::string name;           ///< "module/variant".
-  const Pattern* pattern = nullptr;
-};
-
+/// What a caller asks of selection.
 struct Hints {
-  std::string_view algorithm;
-  bool prefer = false;
+  std::string_view algorithm;  ///< "module" or "module/variant"; empty for any.
+  bool prefer = false;         ///< If that one declines, another may serve.
   bool allow_lossy = false;
-};
-
-struct Candidate {
-  const Algorithm* algorithm = nullptr;
-  const char* declined = nullptr;  ///< Lives as long as the model.
-  tutti_estimate_t estimate{};     ///< With the shape's defaults filled in.
-  exec::Cut cut;
-  double microseconds = 0;
-  bool measured = false;
 };
 
 struct Bids {
@@ -45,7 +33,7 @@ struct Bids {
   const Algorithm* chosen = nullptr;  ///< Null where choose() would find none.
 };
 
-/// The agreed facts, and selection as a pure function of them. Thread-safe.
+/// Chooses a variant for each call, from only the facts that all ranks agree on, so all choose alike. Thread-safe.
 class Model {
  public:
   /// `tuning` is the text of a tuning table, or empty. Of `settings`, only the agreed ones count.
@@ -53,20 +41,19 @@ class Model {
         std::uint32_t max_channels, const std::string& tuning);
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
-  ~Model();
 
-  [[nodiscard]] const std::shared_ptr<const transport::Topology>& topology() const;
-  [[nodiscard]] const exec::Geometry& geometry() const;
-  [[nodiscard]] const Modules& modules() const;
+  [[nodiscard]] const std::shared_ptr<const transport::Topology>& topology() const { return topology_; }
+  [[nodiscard]] const exec::Geometry& geometry() const { return geometry_; }
+  [[nodiscard]] const Modules& modules() const { return modules_; }
   /// Of a standard collective or a module's own; throws with the known names.
-  [[nodiscard]] const Pattern& pattern(std::string_view collective) const;
+  [[nodiscard]] const Pattern& pattern(std::string_view name) const { return *collective(name).pattern; }
 
   /// The cheapest variant whose plans pass a PlanChecker. Adds the settings' hints. Throws INVALID_ARGUMENT for an
   /// unknown algorithm, with the known ones, and UNSUPPORTED if the named one or all decline, with the reasons.
   [[nodiscard]] Candidate choose(const tutti_call_facts_t& call, const Hints& hints) const;
   /// Every variant's bid, cheapest first and declined ones last. Those whose plans fail the check are declined.
   [[nodiscard]] Bids bids(const tutti_call_facts_t& call, const Hints& hints) const;
-  /// The plan that `rank` runs for what choose() gave. A large job's check does not build every rank's plan, so this
+  /// The plan that `rank` runs for what choose() gave. With many ranks the check does not build every plan, so this
   /// one may yet break a rule while the other ranks go ahead. That throws MISMATCH, which must fail the communicator.
   [[nodiscard]] exec::Plan plan(const Candidate& choice, std::int32_t root, std::int32_t rank) const;
 
@@ -78,14 +65,33 @@ class Model {
   /// Throws MODULE if the plans of all ranks together are wrong.
   void verify(const Candidate& choice, std::int32_t root) const;
   /// Names the kind of communicator in a tuning table.
-  [[nodiscard]] const std::string& tuning_key() const;
+  [[nodiscard]] const std::string& tuning_key() const { return tuning_key_; }
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
-};
+  struct Collective {
+    const Pattern* pattern = nullptr;
+    std::vector<Algorithm> algorithms;
+  };
 
-/// The text of TUTTI_TUNING_FILE, checked; empty if none is set.
-[[nodiscard]] std::string read_tuning_file(const Settings& settings);
+  void add_algorithms(const Module& module, const TuningTable& tuning);
+  void require_known(std::string_view name, const char* origin) const;
+  [[nodiscard]] const Collective& collective(std::string_view name) const;
+  [[nodiscard]] tutti_call_facts_t with_settings(tutti_call_facts_t call) const;
+  [[nodiscard]] std::vector<Candidate> collect_bids(const tutti_call_facts_t& call, const Hints& hints) const;
+  [[nodiscard]] Candidate* winner(std::vector<Candidate>& candidates, const Hints& hints) const;
+  [[nodiscard]] const Candidate* checked_winner(std::vector<Candidate>& candidates, const tutti_call_facts_t& call,
+                                                const Hints& hints) const;
+
+  std::shared_ptr<const transport::Topology> topology_;
+  Modules modules_;
+  Settings settings_;
+  exec::Geometry geometry_;
+  CostModel costs_{*topology_, geometry_};
+  Bidder bidder_{topology_->view(), geometry_, costs_};
+  PlanChecker checker_{bidder_};
+  std::string tuning_key_ = tuning_key_of(*topology_, geometry_, costs_);
+  std::map<std::string, Collective, std::less<>> collectives_;
+  std::set<std::string, std::less<>> known_names_;  // Of modules and of algorithms.
+};
 
 }  // namespace tutti::core

@@ -83,10 +83,8 @@ void check_kernel(const tutti_kernel_t& kernel, std::size_t index, const Module&
   if (kernel.op != TUTTI_ANY && kernel.op != TUTTI_NO_OP && !is_op(kernel.op)) {
     fail(TUTTI_ERROR_MODULE, "kernel \"{}\" names the unknown op {}", kernel.entry, kernel.op);
   }
-  const auto is_named = [&](const tutti_variant_t& variant) {
-    return std::string_view{variant.name} == kernel.variant;
-  };
-  if (kernel.variant != nullptr && std::none_of(module.variants.begin(), module.variants.end(), is_named)) {
+  if (kernel.variant != nullptr &&
+      std::ranges::count(module.variants, std::string_view{kernel.variant}, &tutti_variant_t::name) == 0) {
     fail(TUTTI_ERROR_MODULE, R"(kernel "{}" names the unknown variant "{}")", kernel.entry, kernel.variant);
   }
 }
@@ -134,6 +132,10 @@ std::shared_ptr<Module> check_module(const tutti_module_t* table) {
   } catch (const Error& error) {
     throw Error{TUTTI_ERROR_MODULE, error.what()};  // A bad struct is the module's fault, not the caller's.
   }
+}
+
+std::string algorithm_name(const Module& module, const tutti_variant_t& variant) {
+  return fmt::format("{}/{}", module.table.name, variant.name);
 }
 
 const Pattern& pattern_of(const tutti_variant_t& variant) {

@@ -23,10 +23,8 @@ constexpr std::int32_t kMostSampleRanks = 64;
 constexpr int kMostSamplesBuilt = 4;
 constexpr std::size_t kMostVerdictsKept = 4096;
 
-const tutti_variant_t& variant_of(const Algorithm& algorithm) { return algorithm.module->variants[algorithm.variant]; }
-
 exec::VerifierOptions check_options(const Algorithm& algorithm) {
-  const tutti_variant_t& variant = variant_of(algorithm);
+  const tutti_variant_t& variant = algorithm.row();
   exec::ResultCheck results = exec::ResultCheck::kExact;
   if ((variant.flags & TUTTI_VARIANT_OWN_STEPS) != 0) {
     // Such a step need not be a fold, and of a collective of its own only the module knows the result.
@@ -60,14 +58,8 @@ std::string understatement(const Candidate& bid, const tutti_call_facts_t& call,
 }  // namespace
 
 exec::PlanRecipe recipe_of(const Candidate& bid, const tutti_topology_t& topology, std::int32_t root) {
-  const Algorithm& algorithm = *bid.algorithm;
-  return {algorithm.name,
-          &algorithm.module->table,
-          algorithm.variant,
-          algorithm.pattern,
-          &topology,
-          bid.estimate.shape,
-          root};
+  const Algorithm& chosen = *bid.algorithm;
+  return {chosen.name, &chosen.module->table, chosen.variant, chosen.pattern, &topology, bid.estimate.shape, root};
 }
 
 const char* PlanChecker::fault(const Candidate& bid, const tutti_call_facts_t& call) const {
@@ -203,7 +195,7 @@ void PlanChecker::warn_once(const Algorithm& algorithm, Topic topic, const std::
     const std::lock_guard lock{mutex_};
     if (!warned_.emplace(&algorithm, topic).second) return;
   }
-  log(TUTTI_LOG_WARN, -1, "{} for {} {}", algorithm.name, variant_of(algorithm).collective, text);
+  log(TUTTI_LOG_WARN, -1, "{} for {} {}", algorithm.name, algorithm.row().collective, text);
 }
 
 }  // namespace tutti::core

@@ -23,6 +23,8 @@ struct Module {
 /// Throws MODULE with the reason if the table breaks the module ABI.
 [[nodiscard]] std::shared_ptr<Module> check_module(const tutti_module_t* table);
 
+/// "module/variant".
+[[nodiscard]] std::string algorithm_name(const Module& module, const tutti_variant_t& variant);
 /// The pattern of a checked variant's collective.
 [[nodiscard]] const Pattern& pattern_of(const tutti_variant_t& variant);
 

@@ -9,7 +9,6 @@
 
 #include "base/error.hpp"
 #include "base/file_descriptor.hpp"
-#include "core/select/model.hpp"
 
 namespace tutti::core {
 namespace {
@@ -23,17 +22,14 @@ constexpr double kMaxTunedMicroseconds = 1e12;
 }
 
 /// A JSON object, and where it is for errors.
-class TuningObject {
- public:
-  TuningObject(const nlohmann::json& value, std::string place) : value_{value}, place_{std::move(place)} {}
+struct TuningObject {
+  const nlohmann::json& value;
+  std::string place;
 
   [[nodiscard]] const nlohmann::json& member(const char* key, bool (nlohmann::json::*has_type)() const noexcept,
                                              const char* type) const {
-    const auto found = value_.find(key);
-    if (found == value_.end() || !((*found).*has_type)()) {
-      refuse_damaged(fmt::format("{} needs \"{}\" as {}", place_, key, type));
-    }
-    return *found;
+    if (value.contains(key) && (value[key].*has_type)()) return value[key];
+    refuse_damaged(fmt::format("{} needs \"{}\" as {}", place, key, type));
   }
   [[nodiscard]] std::string text(const char* key) const { return member(key, &nlohmann::json::is_string, "text"); }
   [[nodiscard]] std::uint64_t whole(const char* key) const {
@@ -42,25 +38,20 @@ class TuningObject {
   [[nodiscard]] const nlohmann::json& array(const char* key) const {
     return member(key, &nlohmann::json::is_array, "an array");
   }
-  [[nodiscard]] const std::string& place() const { return place_; }
-
- private:
-  const nlohmann::json& value_;
-  std::string place_;
 };
 
 TuningTable parse_points(const TuningObject& table) {
   TuningTable curves;
   std::size_t index = 0;
   for (const nlohmann::json& value : table.array("points")) {
-    const TuningObject point{value, fmt::format("point {} of {}", index++, table.place())};
+    const TuningObject point{value, fmt::format("point {} of {}", index++, table.place)};
     const bool zero_copy = point.member("zero_copy", &nlohmann::json::is_boolean, "true or false");
     const double time = point.member("microseconds", &nlohmann::json::is_number, "a number");
     if (time <= 0 || time > kMaxTunedMicroseconds) {
-      refuse_damaged(fmt::format("{} has {} microseconds", point.place(), time));
+      refuse_damaged(fmt::format("{} has {} microseconds", point.place, time));
     }
     Curve& curve = curves[{point.text("collective"), point.text("algorithm"), zero_copy}];
-    if (!curve.emplace(point.whole("bytes"), time).second) refuse_damaged(point.place() + " repeats an earlier one");
+    if (!curve.emplace(point.whole("bytes"), time).second) refuse_damaged(point.place + " repeats an earlier one");
   }
   return curves;
 }
@@ -94,7 +85,7 @@ TuningTables parse_tuning(const std::string& text) {
   for (const nlohmann::json& value : file.array("tables")) {
     const TuningObject table{value, fmt::format("table {}", tables.size())};
     const auto [entry, is_new] = tables.try_emplace(table.text("key"));
-    if (!is_new) refuse_damaged(table.place() + " repeats an earlier key");
+    if (!is_new) refuse_damaged(table.place + " repeats an earlier key");
     entry->second = parse_points(table);
   }
   return tables;

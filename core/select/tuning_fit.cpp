@@ -1,5 +1,3 @@
-#include "core/select/tuning_fit.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "core/select/tuning.hpp"
 
 namespace tutti::core {
 namespace {
@@ -27,7 +26,7 @@ struct TuningKey {
   [[nodiscard]] std::string text() const {
     std::string words;
     for (std::size_t i = 0; i < values.size(); ++i)
-      words += fmt::format("{}{}={}", i == 0 ? "" : " ", kKeyFields.at(i), values.at(i));
+      append_item(words, fmt::format("{}={}", kKeyFields[i], values[i]), " ");
     return one_launch ? words + " one_launch" : words;
   }
   [[nodiscard]] std::int64_t channels() const { return parse_integer(values[kChannelsField]).value_or(0); }
@@ -49,46 +48,40 @@ struct TuningKey {
   }
 };
 
-/// The table whose key is the job's but for the number of channels, and nearest in that; or null.
-const TuningTables::value_type* with_other_channels(const TuningTables& tables, const std::string& job_key) {
-  const TuningKey job = TuningKey::parse(job_key).value_or(TuningKey{});
+/// The table whose key is `own_key` but for the number of channels, and nearest in that; or null.
+const TuningTables::value_type* with_other_channels(const TuningTables& tables, const std::string& own_key) {
+  const TuningKey own = TuningKey::parse(own_key).value_or(TuningKey{});
   const TuningTables::value_type* best = nullptr;
   std::int64_t best_gap = INT64_MAX;
   for (const auto& table : tables) {
     std::optional<TuningKey> key = TuningKey::parse(table.first);
     if (!key) continue;
-    const std::int64_t gap = std::abs(key->channels() - job.channels());
-    key->values[kChannelsField] = job.values[kChannelsField];
-    if (key->text() != job_key || gap >= best_gap) continue;
+    const std::int64_t gap = std::abs(key->channels() - own.channels());
+    key->values[kChannelsField] = own.values[kChannelsField];
+    if (key->text() != own_key || gap >= best_gap) continue;
     best = &table;
     best_gap = gap;
   }
   return best;
 }
 
-/// The key of the file that has the most words in common with the job's.
-const std::string& nearest_key(const TuningTables& tables, const std::string& job_key) {
-  const std::vector<std::string_view> wanted = split_at(job_key, ' ');
+/// The key of the file that has the most words in common with `own_key`.
+const std::string& nearest_key(const TuningTables& tables, const std::string& own_key) {
+  const std::vector<std::string_view> wanted = split_at(own_key, ' ');
   const auto shared_words = [&](const TuningTables::value_type& table) {
     const std::vector<std::string_view> words = split_at(table.first, ' ');
-    return std::count_if(wanted.begin(), wanted.end(), [&](std::string_view word) {
-      return std::find(words.begin(), words.end(), word) != words.end();
-    });
+    return std::ranges::count_if(wanted, [&](std::string_view word) { return std::ranges::count(words, word) != 0; });
   };
-  return std::max_element(tables.begin(), tables.end(),
-                          [&](const auto& a, const auto& b) { return shared_words(a) < shared_words(b); })
-      ->first;
+  return std::ranges::max_element(tables, {}, shared_words)->first;
 }
 
 /// Why some or all of a table's points have no effect, or nothing.
-std::string idle_points(const std::string& key, const TuningTable& table, const Modules& modules) {
+std::string unused_points(const std::string& key, const TuningTable& table, const Modules& modules) {
   constexpr std::size_t kMostNamed = 5;
   if (table.empty()) return fmt::format("the tuning table \"{}\" has no points; fill it with `tutti tune`", key);
   std::set<std::pair<std::string, std::string>> served;
   for (const auto& module : modules) {
-    for (const tutti_variant_t& variant : module->variants) {
-      served.emplace(variant.collective, fmt::format("{}/{}", module->table.name, variant.name));
-    }
+    for (const tutti_variant_t& each : module->variants) served.emplace(each.collective, algorithm_name(*module, each));
   }
   std::set<std::string> unknown;
   for (const auto& entry : table) {
@@ -120,8 +113,8 @@ std::string tuning_key_of(const transport::Topology& topology, const exec::Geome
   return key.text();
 }
 
-TuningTable table_for_job(const TuningTables& tables, const std::string& key, bool set_channels,
-                          const Modules& modules) {
+TuningTable choose_table(const TuningTables& tables, const std::string& key, bool set_channels,
+                         const Modules& modules) {
   if (tables.empty()) {
     log(TUTTI_LOG_WARN, -1, "{}", kNoTables);
     return {};
@@ -137,8 +130,8 @@ TuningTable table_for_job(const TuningTables& tables, const std::string& key, bo
   }
   log(TUTTI_LOG_INFO, -1, "using the tuning table \"{}\"{}", table->first,
       table->first == key ? "" : fmt::format(", which differs only in channels from this communicator's \"{}\"", key));
-  if (const std::string idle = idle_points(table->first, table->second, modules); !idle.empty())
-    log(TUTTI_LOG_WARN, -1, "{}", idle);
+  if (const std::string unused = unused_points(table->first, table->second, modules); !unused.empty())
+    log(TUTTI_LOG_WARN, -1, "{}", unused);
   return table->second;
 }
 
@@ -151,7 +144,7 @@ std::vector<std::string> tuning_warnings(const TuningTables& tables, const Modul
           R"(the tuning table "{:.200}" fits no job, since no communicator has such a key; `tutti explain` prints one, and spaces count)",
           key));
     }
-    if (std::string idle = idle_points(key, table, modules); !idle.empty()) warnings.push_back(std::move(idle));
+    if (std::string unused = unused_points(key, table, modules); !unused.empty()) warnings.push_back(std::move(unused));
   }
   return warnings;
 }

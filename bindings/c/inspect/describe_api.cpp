@@ -6,9 +6,8 @@
 #include "base/abi_struct.hpp"
 #include "bindings/c/guard.hpp"
 #include "core/select/costs.hpp"
-#include "core/select/model.hpp"
 #include "core/select/registry.hpp"
-#include "core/select/tuning_fit.hpp"
+#include "core/select/tuning.hpp"
 #include "device/gpu.hpp"
 #include "exec/plan/builder.hpp"
 #include "transport/control/control_plane.hpp"
@@ -112,7 +111,7 @@ Document module_document(const core::Module& module) {
           {"kernels", kernels}};
 }
 
-/// A job would refuse a damaged file, but a description of the system should still come out.
+/// A communicator would refuse a damaged file, but a description of the system should still come out.
 void describe_tuning(Document& system, const Settings& settings, const core::Modules& modules) {
   if (settings.tuning_file.empty()) return;
   try {
@@ -125,11 +124,9 @@ void describe_tuning(Document& system, const Settings& settings, const core::Mod
 }
 
 bool is_loaded(const std::string& algorithm, const core::Modules& modules) {
-  return std::any_of(modules.begin(), modules.end(), [&](const auto& module) {
-    return algorithm == module->table.name ||
-           std::any_of(module->variants.begin(), module->variants.end(), [&](const tutti_variant_t& variant) {
-             return algorithm == fmt::format("{}/{}", module->table.name, variant.name);
-           });
+  return std::ranges::any_of(modules, [&](const auto& module) {
+    const auto is_named = [&](const auto& variant) { return algorithm == core::algorithm_name(*module, variant); };
+    return algorithm == module->table.name || std::ranges::any_of(module->variants, is_named);
   });
 }
 

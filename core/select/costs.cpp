@@ -1,9 +1,7 @@
-#include "core/select/cost_model.hpp"
+#include "core/select/costs.hpp"
 
 #include <algorithm>
 #include <span>
-
-#include "core/select/costs.hpp"
 
 namespace tutti::core {
 namespace {
