@@ -13,6 +13,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
 
 namespace tutti::core {
 namespace {
@@ -39,20 +40,18 @@ std::string bundled_folder() {
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): only a lack of memory throws.
 const std::string kBundledFolder = bundled_folder();
 
-std::string origin_of(const Module& module) { return module.path.empty() ? "this process" : module.path; }
-
 }  // namespace
 
 Registry::Registry(const Settings& settings) {
   if (kBundledFolder.empty()) {
     warn("the bundled modules are missing: there is no folder tutti/modules beside libtutti; install Tutti again");
   } else {
-    discover(kBundledFolder);
+    add_files(kBundledFolder, true);
   }
   for (std::string_view rest{settings.module_path}; !rest.empty();) {
     const std::string_view entry = rest.substr(0, rest.find(':'));
     rest.remove_prefix(std::min(rest.size(), entry.size() + 1));
-    if (!entry.empty()) discover(std::string{entry});
+    if (!entry.empty()) add_files(std::string{entry}, true);
   }
 }
 
@@ -75,26 +74,21 @@ void Registry::warn(std::string text) {
   warnings_.push_back(std::move(text));
 }
 
-void Registry::discover(const std::string& path) {
-  for (const std::string& file : module_files(path)) {
-    try {
-      add_file(file, true);
-    } catch (const Error& error) {
-      note_refusal(file, error.what());
-    }
-  }
-}
-
-void Registry::add_path(const std::string& path) {
+std::string Registry::add_files(const std::string& path, bool allow_repeat) {
   std::string refused;
   for (const std::string& file : module_files(path)) {
     try {
-      add_file(file, false);
+      add_file(file, allow_repeat);
     } catch (const Error& error) {
-      refused += (refused.empty() ? "" : "; ") + note_refusal(file, error.what());
+      append_item(refused, refusals_.emplace_back(fmt::format("{} was refused: {}", file, error.what())), "; ");
+      log(TUTTI_LOG_WARN, -1, "{}", refusals_.back());
     }
   }
-  if (!refused.empty()) throw Error{TUTTI_ERROR_MODULE, refused};
+  return refused;
+}
+
+void Registry::add_path(const std::string& path) {
+  if (const std::string refused = add_files(path, false); !refused.empty()) throw Error{TUTTI_ERROR_MODULE, refused};
 }
 
 void Registry::add_table(const tutti_module_t* table) {
@@ -103,10 +97,6 @@ void Registry::add_table(const tutti_module_t* table) {
   } catch (const Error& error) {
     fail(error.status(), "the module was refused: {}", error.what());
   }
-}
-
-const char* Registry::refusal(std::size_t index) const {
-  return index < refusals_.size() ? refusals_[index]->c_str() : nullptr;
 }
 
 void Registry::add_file(const std::string& path, bool allow_repeat) {
@@ -140,7 +130,7 @@ void Registry::insert(std::shared_ptr<const Module> module) {
   for (const auto& other : modules_) {
     if (name == other->table.name) {
       fail(TUTTI_ERROR_MODULE, "the name \"{}\" is a duplicate: a module from {} already has it; rename or remove one",
-           name, origin_of(*other));
+           name, other->path.empty() ? "this process" : other->path);
     }
     for (const tutti_variant_t& mine : module->variants) {
       for (const tutti_variant_t& theirs : other->variants) {
@@ -154,12 +144,6 @@ void Registry::insert(std::shared_ptr<const Module> module) {
   }
   const auto is_later = [name](const auto& other) { return name < other->table.name; };
   modules_.insert(std::find_if(modules_.begin(), modules_.end(), is_later), std::move(module));
-}
-
-const std::string& Registry::note_refusal(const std::string& path, const char* reason) {
-  refusals_.push_back(std::make_unique<std::string>(fmt::format("{} was refused: {}", path, reason)));
-  log(TUTTI_LOG_WARN, -1, "{}", *refusals_.back());
-  return *refusals_.back();
 }
 
 }  // namespace tutti::core

@@ -2,6 +2,7 @@
 
 #include <tutti/module.h>
 
+#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
@@ -34,6 +35,7 @@ struct Module {
 
 using Modules = std::vector<std::shared_ptr<const Module>>;
 
+/// The modules that a communicator may choose from.
 class Registry {
  public:
   Registry() = default;
@@ -45,8 +47,8 @@ class Registry {
 
   /// In order of name.
   [[nodiscard]] const Modules& modules() const { return modules_; }
-  /// Null past the end.
-  [[nodiscard]] const char* refusal(std::size_t index) const;
+  /// A line for each file that was refused.
+  [[nodiscard]] const std::deque<std::string>& refusals() const { return refusals_; }
   /// Paths that gave no module, for another reason than a refused file.
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -54,13 +56,13 @@ class Registry {
   /// The shared objects in a folder, in order of name; or the path itself, if it is no folder.
   [[nodiscard]] std::vector<std::string> module_files(const std::string& path);
   void warn(std::string text);
-  void discover(const std::string& path);
+  /// Goes on past the files that it refuses, and returns their refusals as one text.
+  std::string add_files(const std::string& path, bool allow_repeat);
   void add_file(const std::string& path, bool allow_repeat);
   void insert(std::shared_ptr<const Module> module);
-  const std::string& note_refusal(const std::string& path, const char* reason);
 
   Modules modules_;
-  std::vector<std::unique_ptr<std::string>> refusals_;  // Their addresses are handed out.
+  std::deque<std::string> refusals_;  // Their addresses are handed out.
   std::vector<std::string> warnings_;
 };
 

@@ -1,5 +1,6 @@
 #include <tutti/inspect.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -51,8 +52,7 @@ Document list_gpus(const Settings& settings) {
     device::check(cuda.device_get_name(name.data(), name.size() - 1, ordinal), "read a GPU's name");
     Document peers = Document::array();
     for (const transport::PeerGpu& peer : place.peers) {
-      const auto other = std::find_if(places.begin(), places.end(),
-                                      [&](const transport::Place& known) { return known.gpu == peer.gpu; });
+      const auto other = std::ranges::find(places, peer.gpu, &transport::Place::gpu);
       peers.push_back(
           {{"ordinal", other - places.begin()}, {"link_class", kLinkClasses.at(static_cast<std::size_t>(peer.link))}});
     }
@@ -136,17 +136,16 @@ Document system_document(const Settings& settings, const core::Registry& registr
       {"cores", transport::Place::discover(nullptr, settings).cores},
       {"gpu_error", nullptr},
       {"nics", list_nics()},
-      {"link_costs", list_link_costs()}};
-  for (const char* key : {"gpus", "modules", "refused_modules", "settings", "tuning_tables", "warnings"})
-    system[key] = Document::array();
+      {"link_costs", list_link_costs()},
+      {"refused_modules", registry.refusals()},
+      {"warnings", registry.warnings()}};
+  for (const char* key : {"gpus", "modules", "settings", "tuning_tables"}) system[key] = Document::array();
   try {
     system["gpus"] = list_gpus(settings);
   } catch (const Error& error) {
     system["gpu_error"] = error.what();
   }
   for (const auto& module : registry.modules()) system["modules"].push_back(module_document(*module));
-  for (std::size_t i = 0; registry.refusal(i) != nullptr; ++i) system["refused_modules"].push_back(registry.refusal(i));
-  for (const std::string& warning : registry.warnings()) system["warnings"].push_back(warning);
   for (const std::string& name : settings.ignored)
     system["warnings"].push_back(fmt::format("{} is not one of Tutti's settings, and is ignored", name));
   if (!settings.algorithm.empty() && !is_loaded(settings.algorithm, registry.modules())) {

@@ -36,7 +36,7 @@ const tutti_module_t* tutti_registry_module(const tutti_registry_t* registry, ui
 }
 
 const char* tutti_registry_refusal(const tutti_registry_t* registry, uint32_t index) {
-  return registry != nullptr ? registry->refusal(index) : nullptr;
+  return registry != nullptr && index < registry->refusals().size() ? registry->refusals()[index].c_str() : nullptr;
 }
 
 tutti_status_t tutti_registry_destroy(tutti_registry_t* registry) {
