@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kMostCheckedOperands = 36'000;
 /// The search for races in an all-pairs plan of 64 ranks makes 530,000.
 constexpr std::uint64_t kMostCheckedVisits = 700'000;
-/// A module may take time in proportion to the job to write even a short plan, which operands do not count.
+/// A module may take time in proportion to the ranks to write even a short plan, which operands do not count.
 constexpr std::int32_t kMostRanksCheckedWhole = 256;
 constexpr std::int32_t kMostRanksSpotChecked = 4096;
 constexpr std::int32_t kMostSampleRanks = 64;
@@ -35,7 +35,7 @@ exec::VerifierOptions check_options(const Algorithm& algorithm) {
 }
 
 /// How the estimate falls far short of the plans' traffic, or nothing.
-std::string understatement(const Candidate& bid, const tutti_call_facts_t& call, std::uint32_t most_messages) {
+std::string underestimate(const Candidate& bid, const tutti_call_facts_t& call, std::uint32_t most_messages) {
   constexpr double kLeastPartBytes = 4096;  // Below this, rounding may leave parts empty.
   constexpr double kTolerance = 4;
   const tutti_estimate_t& estimate = bid.estimate;
@@ -65,10 +65,10 @@ exec::PlanRecipe recipe_of(const Candidate& bid, const tutti_topology_t& topolog
 const char* PlanChecker::fault(const Candidate& bid, const tutti_call_facts_t& call) const {
   const std::int32_t ranks = bidder_.topology.rank_count;
   if (ranks <= kMostRanksCheckedWhole) {
-    const Verdict verdict = judge(bid, recipe_of(bid, bidder_.topology, call.root), {call.root});
+    const Verdict verdict = verify(bid, recipe_of(bid, bidder_.topology, call.root), {call.root});
     if (verdict.kind != Verdict::kTooLarge) return conclude(bid, call, verdict);
   }
-  // No sample shows a limit that only the job exceeds, such as that of tags.
+  // No sample shows a limit that only the full topology exceeds, such as that of tags.
   if (ranks <= kMostRanksSpotChecked) {
     if (const char* reason = fault_of_ranks(bid, call.root, {call.root, ranks - 1})) return reason;
   }
@@ -78,7 +78,7 @@ const char* PlanChecker::fault(const Candidate& bid, const tutti_call_facts_t& c
 const char* PlanChecker::fault_on_samples(const Candidate& bid, const tutti_call_facts_t& call) const {
   const Algorithm& algorithm = *bid.algorithm;
   std::string obstacle = "it declines every smaller topology of this form";
-  bool asked_the_job = false;
+  bool asked_full_topology = false;
   int built = 0;
   for (std::int32_t limit = std::min(kMostSampleRanks, bidder_.topology.rank_count / 2);
        limit > 1 && built < kMostSamplesBuilt;) {
@@ -95,18 +95,18 @@ const char* PlanChecker::fault_on_samples(const Candidate& bid, const tutti_call
     if (sample_bid.declined != nullptr) continue;
 
     ++built;
-    Verdict verdict = judge(sample_bid, recipe_of(sample_bid, sample.view(), sample.root()), scope);
+    Verdict verdict = verify(sample_bid, recipe_of(sample_bid, sample.view(), sample.root()), scope);
     obstacle = verdict.reason;
     if (verdict.kind == Verdict::kTooLarge) {
       limit = ranks / 2;
     } else if (verdict.kind == Verdict::kMalformed) {
-      // The plan may merely be made for the job's size. So only the job's own plan for that place counts against it.
-      if (std::exchange(asked_the_job, true)) continue;
-      std::set suspects{sample.job_rank(verdict.malformed_rank)};
+      // The module may serve only the real number of ranks, so only that place's real plan counts against it.
+      if (std::exchange(asked_full_topology, true)) continue;
+      std::set suspects{sample.full_rank(verdict.malformed_rank)};
       if (bidder_.topology.rank_count <= kMostRanksSpotChecked) suspects.insert(verdict.malformed_rank);
       if (const char* reason = fault_of_ranks(bid, call.root, suspects)) return reason;
     } else if (verdict.kind == Verdict::kWrong && call.param_count != 0 && sample_bid.estimate.shape.key != 0) {
-      break;  // Through its key, the plan may follow a parameter that names a rank or a count of the job.
+      break;  // Through its key, the plan may follow a parameter that names a rank or a count of the full topology.
     } else {
       if (verdict.kind == Verdict::kWrong) {
         verdict.reason += fmt::format(" (in a sample of the job's {} ranks)", bidder_.topology.rank_count);
@@ -115,7 +115,7 @@ const char* PlanChecker::fault_on_samples(const Candidate& bid, const tutti_call
     }
   }
   warn_once(
-      algorithm, Topic::kUnproved,
+      algorithm, Warning::kUnproved,
       fmt::format("runs unverified: {}; check it with `tutti verify -n {}`", obstacle, bidder_.topology.rank_count));
   return nullptr;
 }
@@ -123,14 +123,14 @@ const char* PlanChecker::fault_on_samples(const Candidate& bid, const tutti_call
 const char* PlanChecker::fault_of_ranks(const Candidate& bid, std::int32_t root,
                                         const std::set<std::int32_t>& ranks) const {
   for (const std::int32_t rank : ranks) {
-    const Verdict verdict = judge(bid, recipe_of(bid, bidder_.topology, root), {root, kWholeJob, rank});
+    const Verdict verdict = verify(bid, recipe_of(bid, bidder_.topology, root), {root, kNoSample, rank});
     if (verdict.kind == Verdict::kMalformed) return decline(*bid.algorithm, verdict.reason);
   }
   return nullptr;
 }
 
-PlanChecker::Verdict PlanChecker::judge(const Candidate& bid, const exec::PlanRecipe& recipe,
-                                        const Scope& scope) const {
+PlanChecker::Verdict PlanChecker::verify(const Candidate& bid, const exec::PlanRecipe& recipe,
+                                         const Scope& scope) const {
   const tutti_shape_t& shape = recipe.shape;
   const Key key{
       bid.algorithm,
@@ -172,28 +172,28 @@ const char* PlanChecker::conclude(const Candidate& bid, const tutti_call_facts_t
   const Algorithm& algorithm = *bid.algorithm;
   if (verdict.kind != Verdict::kPassed) return decline(algorithm, verdict.reason);
   if (!verdict.findings.complete) {
-    warn_once(algorithm, Topic::kUnproved,
+    warn_once(algorithm, Warning::kUnproved,
               "is only partly verified, since its plans take too long to search; check it with `tutti verify`");
   }
-  if (const std::string lack = understatement(bid, call, verdict.findings.most_messages); !lack.empty()) {
-    warn_once(algorithm, Topic::kEstimate,
+  if (const std::string lack = underestimate(bid, call, verdict.findings.most_messages); !lack.empty()) {
+    warn_once(algorithm, Warning::kEstimate,
               fmt::format("may win calls that it should not: {}; mend its `estimate`", lack));
   }
   return nullptr;
 }
 
 const char* PlanChecker::decline(const Algorithm& algorithm, const std::string& reason) const {
-  warn_once(algorithm, Topic::kDeclined,
+  warn_once(algorithm, Warning::kDeclined,
             fmt::format("is declined, since its plan fails verification: {}; mend or remove the module", reason));
   const std::lock_guard lock{mutex_};
   return reasons_.insert("its plan fails verification: " + reason).first->c_str();
 }
 
-void PlanChecker::warn_once(const Algorithm& algorithm, Topic topic, const std::string& text) const {
+void PlanChecker::warn_once(const Algorithm& algorithm, Warning kind, const std::string& text) const {
   if (!log_enabled(TUTTI_LOG_WARN)) return;
   {
     const std::lock_guard lock{mutex_};
-    if (!warned_.emplace(&algorithm, topic).second) return;
+    if (!warned_.emplace(&algorithm, kind).second) return;
   }
   log(TUTTI_LOG_WARN, -1, "{} for {} {}", algorithm.name, algorithm.row().collective, text);
 }

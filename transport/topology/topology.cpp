@@ -6,6 +6,25 @@
 
 namespace tutti::transport {
 
+void TopologyTables::complete(tutti_topology_t& view) {
+  view.struct_size = sizeof view;
+  view.rank_count = static_cast<std::int32_t>(order.size());
+  view.island_count = static_cast<std::int32_t>(island_start.size()) - 1;
+  view.machine_count = machine_of[order.back()] + 1;
+  position.resize(order.size());
+  island_of.resize(order.size());
+  for (std::int32_t index = 0, island = 0; index < view.rank_count; ++index) {
+    if (index == island_start[island + 1]) ++island;
+    position[order[index]] = index;
+    island_of[order[index]] = island;
+  }
+  view.order = order.data();
+  view.position = position.data();
+  view.island_start = island_start.data();
+  view.island_of = island_of.data();
+  view.machine_of = machine_of.data();
+}
+
 tutti_sharing_value Topology::choose_sharing(const Ranks& ranks, const Settings& settings) const {
   if (ranks.size() == 1) return TUTTI_SHARING_NONE;
   if (settings.shared_gpu == SharedGpu::kSeparate) return TUTTI_SHARING_SEPARATE;
@@ -63,7 +82,7 @@ void Topology::add_machine(const Ranks& ranks, const Settings& settings) {
 
 void Topology::add_islands(const GpuLayout& layout, std::size_t first_gpu, Ranks hosts) {
   const std::size_t gpu_count = gpus_.size() - first_gpu;
-  const std::size_t islands_before = island_start_.size();
+  const std::size_t islands_before = tables_.island_start.size();
   const auto shared_gpus = std::count_if(gpus_.begin() + static_cast<std::ptrdiff_t>(first_gpu), gpus_.end(),
                                          [](const GpuUse& gpu) { return gpu.ranks.size() > 1; });
   // GPUs that have neither peers nor several ranks would be islands of one, so the machine is their island.
@@ -73,7 +92,7 @@ void Topology::add_islands(const GpuLayout& layout, std::size_t first_gpu, Ranks
     for (const std::size_t index : layout.groups()[group]) {
       GpuUse& gpu = gpus_[first_gpu + index];
       gpu.group = group;
-      order_.insert(order_.end(), gpu.ranks.begin(), gpu.ranks.end());
+      tables_.order.insert(tables_.order.end(), gpu.ranks.begin(), gpu.ranks.end());
       inner = std::max(inner, gpu.among_ranks);
     }
     if (!all_apart) close_island(inner);
@@ -83,22 +102,17 @@ void Topology::add_islands(const GpuLayout& layout, std::size_t first_gpu, Ranks
     const auto locality = [this](std::int32_t rank) {
       return std::tuple{places_[rank].package, places_[rank].numa_node, rank};
     };
-    std::sort(hosts.begin(), hosts.end(), [&](std::int32_t a, std::int32_t b) { return locality(a) < locality(b); });
-    order_.insert(order_.end(), hosts.begin(), hosts.end());
+    std::ranges::sort(hosts, {}, locality);
+    tables_.order.insert(tables_.order.end(), hosts.begin(), hosts.end());
     close_island(TUTTI_LINK_SHARED_MEMORY);
   }
-  if (island_start_.size() > islands_before + 1) {
+  if (tables_.island_start.size() > islands_before + 1) {
     view_.outer_class = std::max<std::int32_t>(view_.outer_class, TUTTI_LINK_THROUGH_HOST);
   }
 }
 
 void Topology::close_island(tutti_link_class inner) {
-  for (std::int32_t index = island_start_.back(); index < std::ssize(order_); ++index) {
-    position_[order_[index]] = index;
-    island_of_[order_[index]] = view_.island_count;
-  }
-  island_start_.push_back(static_cast<std::int32_t>(order_.size()));
-  ++view_.island_count;
+  tables_.close_island();
   view_.inner_class = std::max<std::int32_t>(view_.inner_class, inner);
   view_.outer_class = std::max<std::int32_t>(view_.outer_class, inner);
 }
@@ -113,16 +127,14 @@ tutti_link_class Topology::link_class(std::int32_t from, std::int32_t to) const 
   const GpuUse& a = gpus_[gpu_of_[from]];
   const GpuUse& b = gpus_[gpu_of_[to]];
   if (&a == &b) return from == to ? TUTTI_LINK_SAME_GPU : a.among_ranks;
-  const GpuLayout& layout = machines_[machine_of_[from]].layout;
+  const GpuLayout& layout = machines_[view_.machine_of[from]].layout;
   const bool assured = a.group == b.group || (layout.affords_all_peers(a.index) && layout.affords_all_peers(b.index));
   return assured ? layout.link(a.index, b.index) : TUTTI_LINK_THROUGH_HOST;
 }
 
 Topology::Topology(std::vector<Place> places, const Settings& settings) : places_{std::move(places)} {
   const auto size = static_cast<std::int32_t>(places_.size());
-  for (Ranks* table : {&gpu_of_, &position_, &island_of_, &machine_of_}) {
-    table->assign(size, -1);
-  }
+  gpu_of_.assign(size, -1);
   std::map<std::int32_t, std::int32_t> machine_numbers;
   std::vector<Ranks> ranks_by_machine;
   bool all_have_nics = true;
@@ -131,7 +143,7 @@ Topology::Topology(std::vector<Place> places, const Settings& settings) : places
     const auto [entry, fresh] =
         machine_numbers.try_emplace(place.machine, static_cast<std::int32_t>(ranks_by_machine.size()));
     if (fresh) ranks_by_machine.emplace_back();
-    place.machine = machine_of_[rank] = entry->second;
+    place.machine = tables_.machine_of.emplace_back(entry->second);
     ranks_by_machine[place.machine].push_back(rank);
     all_have_nics = all_have_nics && !place.nic.empty();
     const auto space = [](const Place& p) { return std::tie(p.machine, p.process, p.on_gpu, p.gpu, p.context); };
@@ -139,15 +151,8 @@ Topology::Topology(std::vector<Place> places, const Settings& settings) : places
   }
   for (const Ranks& ranks : ranks_by_machine) add_machine(ranks, settings);
 
-  view_.struct_size = sizeof view_;
-  view_.rank_count = size;
-  view_.machine_count = static_cast<std::int32_t>(ranks_by_machine.size());
+  tables_.complete(view_);
   if (view_.machine_count > 1) view_.outer_class = all_have_nics ? TUTTI_LINK_RDMA : TUTTI_LINK_TCP;
-  view_.order = order_.data();
-  view_.position = position_.data();
-  view_.island_start = island_start_.data();
-  view_.island_of = island_of_.data();
-  view_.machine_of = machine_of_.data();
   view_.context = this;
   view_.link_class = [](const tutti_topology_t* self, std::int32_t from, std::int32_t to) -> std::int32_t {
     return static_cast<const Topology*>(self->context)->link_class(from, to);
@@ -155,12 +160,12 @@ Topology::Topology(std::vector<Place> places, const Settings& settings) : places
 }
 
 tutti_link_class Topology::peer_link(std::int32_t from, std::int32_t to) const {
-  return machines_[machine_of_[from]].layout.link(gpus_[gpu_of_[from]].index, gpus_[gpu_of_[to]].index);
+  return machines_[view_.machine_of[from]].layout.link(gpus_[gpu_of_[from]].index, gpus_[gpu_of_[to]].index);
 }
 
 std::uint32_t Topology::spare_slots(std::int32_t rank) const {
   const GpuUse& gpu = gpus_[gpu_of_[rank]];
-  const GpuLayout& layout = machines_[machine_of_[rank]].layout;
+  const GpuLayout& layout = machines_[view_.machine_of[rank]].layout;
   return layout.slots(gpu.index) - static_cast<std::uint32_t>(layout.groups()[gpu.group].size() - 1);
 }
 

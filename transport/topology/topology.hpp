@@ -12,6 +12,17 @@
 
 namespace tutti::transport {
 
+/// The arrays behind a tutti_topology_t, which says what each means.
+struct TopologyTables {
+  std::vector<std::int32_t> order, island_start{0}, machine_of;
+  std::vector<std::int32_t> position, island_of;  ///< These follow from the others.
+
+  /// Ends an island after the ranks that are in `order` so far.
+  void close_island() { island_start.push_back(static_cast<std::int32_t>(order.size())); }
+  /// Call it after the last island. It fills in the counts of ranks, islands and machines, and the pointers.
+  void complete(tutti_topology_t& view);
+};
+
 /// All ranks' places, and what follows from them. Immutable, and the same on every rank.
 class Topology {
  public:
@@ -25,7 +36,9 @@ class Topology {
   [[nodiscard]] const tutti_topology_t& view() const { return view_; }
   [[nodiscard]] std::int32_t size() const { return view().rank_count; }
   [[nodiscard]] const Place& place(std::int32_t rank) const { return places_[rank]; }
-  [[nodiscard]] bool same_machine(std::int32_t a, std::int32_t b) const { return machine_of_[a] == machine_of_[b]; }
+  [[nodiscard]] bool same_machine(std::int32_t a, std::int32_t b) const {
+    return view_.machine_of[a] == view_.machine_of[b];
+  }
   /// In constant time. A link to self is SAME_GPU or SHARED_MEMORY.
   [[nodiscard]] tutti_link_class link_class(std::int32_t from, std::int32_t to) const;
   /// What the hardware offers two ranks on different GPUs of a machine, whatever the budget: NVLINK, PCIE or
@@ -41,7 +54,7 @@ class Topology {
   /// Whether all ranks share a process and a home, and so may reach each other's plain buffers.
   [[nodiscard]] bool one_address_space() const { return one_address_space_; }
   /// Whether the machine of `rank` has more ranks than cores.
-  [[nodiscard]] bool crowded(std::int32_t rank) const { return machines_[machine_of_[rank]].crowded; }
+  [[nodiscard]] bool crowded(std::int32_t rank) const { return machines_[view_.machine_of[rank]].crowded; }
 
  private:
   using Ranks = std::vector<std::int32_t>;
@@ -65,8 +78,8 @@ class Topology {
   std::vector<Place> places_;
   std::vector<Machine> machines_;
   std::vector<GpuUse> gpus_;
-  Ranks gpu_of_;                                                       // -1 for a host rank.
-  Ranks order_, position_, island_start_{0}, island_of_, machine_of_;  // The arrays of the view.
+  Ranks gpu_of_;  // -1 for a host rank.
+  TopologyTables tables_;
   tutti_topology_t view_{};
   bool one_address_space_ = true;
 };

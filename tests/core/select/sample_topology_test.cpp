@@ -31,8 +31,8 @@ void check_consistent(const SampleTopology& sample, const tutti_topology_t& job)
     right =
         right && view.position[rank] == position && view.island_start[island] <= position &&
         position < view.island_start[island + 1] && view.machine_of[rank] < view.machine_count &&
-        same(view.island_of, rank, before) == same(job.island_of, sample.job_rank(rank), sample.job_rank(before)) &&
-        same(view.machine_of, rank, before) == same(job.machine_of, sample.job_rank(rank), sample.job_rank(before)) &&
+        same(view.island_of, rank, before) == same(job.island_of, sample.full_rank(rank), sample.full_rank(before)) &&
+        same(view.machine_of, rank, before) == same(job.machine_of, sample.full_rank(rank), sample.full_rank(before)) &&
         view.link_class(&view, rank, before) <= view.outer_class;
   }
   CHECK(right);
@@ -69,7 +69,7 @@ TEST_CASE("a sample of a large topology has its form") {
       for (const int limit : {2, 3, 7, 20, 64}) {
         const SampleTopology sample{form, root, limit};
         REQUIRE(sample.view().rank_count <= limit);
-        CHECK(sample.job_rank(sample.root()) == root);
+        CHECK(sample.full_rank(sample.root()) == root);
         check_consistent(sample, job);
       }
       const SampleTopology sample{form, root, 64};
