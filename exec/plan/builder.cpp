@@ -43,7 +43,8 @@ class PlanCollector {
   }
 
   Plan collect() {
-    tutti_plan_builder_t builder{sizeof builder, 0, on_channel, on_step, this};
+    tutti_plan_builder_t builder{sizeof builder, 0, call_from_c<&PlanCollector::add_channel>,
+                                 call_from_c<&PlanCollector::add_step, const tutti_step_t*>, this};
     const tutti_module_t& module = *recipe_.module;
     const char* refusal =
         module.plan(module.user_data, recipe_.variant, recipe_.topology, &recipe_.shape, recipe_.root, rank_, &builder);
@@ -68,21 +69,15 @@ class PlanCollector {
     std::uint32_t extent;
   };
 
-  template <typename Action>
-  static void attempt(tutti_plan_builder_t* builder, Action action) noexcept {
+  template <auto member, typename... Arguments>
+  static void call_from_c(tutti_plan_builder_t* builder, Arguments... arguments) noexcept {
     auto& self = *static_cast<PlanCollector*>(builder->context);
     if (self.error_ || self.too_large_) return;
     try {
-      action(self);
+      (self.*member)(arguments...);
     } catch (...) {
       self.error_ = std::current_exception();
     }
-  }
-  static void on_channel(tutti_plan_builder_t* builder) {
-    attempt(builder, [](PlanCollector& self) { self.add_channel(); });
-  }
-  static void on_step(tutti_plan_builder_t* builder, const tutti_step_t* step) {
-    attempt(builder, [step](PlanCollector& self) { self.add_step(step); });
   }
 
   /// Adds the place to a broken rule. A failed allocation passes through as it is.
@@ -160,8 +155,7 @@ class PlanCollector {
   void check_buffer(const tutti_operand_t& buffer, bool is_source) const {
     const bool is_input = buffer.kind == TUTTI_OPERAND_INPUT;
     if (is_input && !is_source) refuse("the input is a destination");
-    const Blocks kind = is_input ? recipe_.pattern->input : recipe_.pattern->output;
-    const std::int32_t blocks = block_count(kind, ranks(), rank_ == recipe_.root);
+    const std::int32_t blocks = recipe_.blocks(is_input, rank_);
     if (buffer.index < 0 || buffer.index >= blocks) {
       refuse("{} block {} is out of range, since this rank has {}", is_input ? "input" : "output", buffer.index,
              blocks);

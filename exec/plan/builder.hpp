@@ -25,6 +25,11 @@ struct PlanRecipe {
   const tutti_topology_t* topology = nullptr;
   tutti_shape_t shape{};  ///< With its defaults filled in.
   std::int32_t root = 0;
+
+  /// How many blocks the input, or else the output, has on `rank`.
+  [[nodiscard]] std::int32_t blocks(bool of_input, std::int32_t rank) const {
+    return block_count(of_input ? pattern->input : pattern->output, topology->rank_count, rank == root);
+  }
 };
 
 /// The module gave one rank no plan, or one that breaks a rule which that rank can check alone.
@@ -62,7 +67,8 @@ void rethrow_out_of_memory(const char* reason);
   return (((static_cast<std::uint32_t>(rank) * kWireNames.size()) + link.wire) * TUTTI_MAX_TAGS) + link.tag;
 }
 
-/// Steps of one extent always have the same length, on any rank; steps of different extents need not.
+/// A step's extent names the length of its data: its part or, where blocks differ in length, its block. Steps of one
+/// extent have the same length on all ranks.
 [[nodiscard]] std::uint32_t extent_of(const PlanRecipe& recipe, std::int32_t rank, const Plan& plan,
                                       const PlanStep& step);
 

@@ -73,8 +73,7 @@ class DescribedCall {
     for (const tutti_param_t& param : std::span{&require(facts_.params, "call.params"), facts_.param_count}) {
       params_.push_back({&require(param.key, "a parameter's key"), &require(param.value, "a parameter's value")});
     }
-    std::stable_sort(params_.begin(), params_.end(),
-                     [](const tutti_param_t& a, const tutti_param_t& b) { return std::string_view{a.key} < b.key; });
+    std::ranges::stable_sort(params_, {}, [](const tutti_param_t& param) { return std::string_view{param.key}; });
     facts_.params = params_.data();
   }
 
@@ -141,14 +140,14 @@ tutti_status_t tutti_model_candidates(const tutti_model_t* model, const tutti_ca
                                       uint32_t* count) {
   return guard(__func__, [&] {
     require(count, "count") = 0;
-    const tutti::core::Model& facts = *require(model, "model").model;
-    tutti::api::DescribedCall described{facts, call};
+    const tutti::core::Model& selector = *require(model, "model").model;
+    tutti::api::DescribedCall described{selector, call};
     const auto given = tutti::read_struct(options, "options");
     tutti::core::Hints hints = tutti::api::hint_of(given.algorithm);
     hints.prefer = (given.flags & TUTTI_PREFER) != 0;
     hints.allow_lossy = (given.flags & TUTTI_ALLOW_LOSSY) != 0;
     if ((given.flags & TUTTI_REPRODUCIBLE) != 0) described.facts().flags |= TUTTI_FACT_REPRODUCIBLE;
-    const tutti::core::Bids bids = facts.bids(described.facts(), hints);
+    const tutti::core::Bids bids = selector.bids(described.facts(), hints);
     tutti::api::export_candidates(bids, candidates, capacity);
     *count = static_cast<uint32_t>(bids.candidates.size());
   });
@@ -158,14 +157,14 @@ tutti_status_t tutti_model_plan(const tutti_model_t* model, const tutti_call_fac
                                 int32_t rank, tutti_plan_t** plan) {
   return guard(__func__, [&] {
     require(plan, "plan") = nullptr;
-    const tutti::core::Model& facts = *require(model, "model").model;
-    tutti::api::DescribedCall described{facts, call};
-    if (const int32_t ranks = facts.topology()->size(); rank < 0 || rank >= ranks) {
+    const tutti::core::Model& selector = *require(model, "model").model;
+    tutti::api::DescribedCall described{selector, call};
+    if (const int32_t ranks = selector.topology()->size(); rank < 0 || rank >= ranks) {
       tutti::fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} is out of range; use 0 to {}", rank, ranks - 1);
     }
     auto made = std::make_unique<tutti_plan>();
-    made->plan = facts.plan_to_inspect(facts.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)),
-                                       described.facts().root, rank);
+    made->plan = selector.plan_to_inspect(selector.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)),
+                                          described.facts().root, rank);
     for (const tutti::exec::PlanStep& step : made->plan.steps) {
       made->steps.push_back({sizeof(tutti_step_t), step.part, step.block, step.source_count, step.destination_count, 0,
                              made->plan.sources(step).data(), made->plan.destinations(step).data()});
@@ -176,9 +175,10 @@ tutti_status_t tutti_model_plan(const tutti_model_t* model, const tutti_call_fac
 
 tutti_status_t tutti_model_verify(const tutti_model_t* model, const tutti_call_facts_t* call, const char* algorithm) {
   return guard(__func__, [&] {
-    const tutti::core::Model& facts = *require(model, "model").model;
-    tutti::api::DescribedCall described{facts, call};
-    facts.verify(facts.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)), described.facts().root);
+    const tutti::core::Model& selector = *require(model, "model").model;
+    tutti::api::DescribedCall described{selector, call};
+    selector.verify(selector.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)),
+                    described.facts().root);
   });
 }
 

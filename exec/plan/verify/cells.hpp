@@ -44,8 +44,7 @@ class OutputCells {
     std::size_t blocks = 0;
     for (std::int32_t rank = 0; rank < plans.ranks(); ++rank) {
       first_block_.push_back(blocks);
-      blocks += static_cast<std::size_t>(
-          block_count(plans.recipe().pattern->output, plans.ranks(), rank == plans.recipe().root));
+      blocks += static_cast<std::size_t>(plans.recipe().blocks(false, rank));
     }
     cells_.resize(blocks * parts_);
   }

@@ -62,25 +62,29 @@ void check_message_counts(const GlobalPlan& plans, const LinkTraffic& link) {
   }
 }
 
-LinkCount most_links_of(const GlobalPlan& plans, const std::vector<LinkTraffic>& links) {
+/// Of the ranks that receive on too many links of one wire, it names the one with the most.
+void check_link_counts(const GlobalPlan& plans, const std::vector<LinkTraffic>& links) {
+  const std::uint32_t stated = plans.recipe().shape.max_links;
   std::vector<std::array<std::uint32_t, kWireNames.size()>> counts(static_cast<std::size_t>(plans.ranks()));
-  LinkCount most;
+  std::uint32_t most = stated;
+  const LinkTraffic* worst = nullptr;
   for (const LinkTraffic& link : links) {
     const std::uint32_t count = ++counts[static_cast<std::size_t>(link.to)].at(link.link.wire);
-    if (count > most.links) most = {count, link.to, link.link.wire};
+    if (count > most) worst = &link;
+    most = std::max(most, count);
   }
-  return most;
+  if (stated == 0 || worst == nullptr) return;
+  plans.reject("a wrong shape", fmt::format("rank {} receives on more than `max_links` = {} {} links", worst->to,
+                                            stated, kWireNames.at(worst->link.wire)));
 }
 
 }  // namespace
 
-GlobalPlan::GlobalPlan(const PlanRecipe& recipe, std::size_t most_operands) : recipe_{recipe} {
+GlobalPlan::GlobalPlan(const PlanRecipe& recipe, std::size_t most_operands, bool check_max_links) : recipe_{recipe} {
   // A right plan writes every part of every output, and reads every part of every input.
   std::uint64_t blocks = 0;
   for (std::int32_t rank = 0; rank < ranks(); ++rank) {
-    for (const Blocks kind : {recipe.pattern->input, recipe.pattern->output}) {
-      blocks += static_cast<std::uint64_t>(block_count(kind, ranks(), rank == recipe.root));
-    }
+    blocks += static_cast<std::uint64_t>(recipe.blocks(true, rank) + recipe.blocks(false, rank));
   }
   if (blocks * recipe.shape.parts > most_operands) refuse_as_too_large(recipe);
 
@@ -89,7 +93,7 @@ GlobalPlan::GlobalPlan(const PlanRecipe& recipe, std::size_t most_operands) : re
     append(build_plan(recipe, rank, most_operands - operands_.size()), rank, latest_of_extent);
   }
   channel_starts_.push_back(static_cast<StepId>(steps_.size()));
-  match_messages();
+  match_messages(check_max_links);
 }
 
 void GlobalPlan::append(const Plan& plan, std::int32_t rank, std::vector<StepId>& latest_of_extent) {
@@ -111,7 +115,7 @@ void GlobalPlan::append(const Plan& plan, std::int32_t rank, std::vector<StepId>
   }
 }
 
-void GlobalPlan::match_messages() {
+void GlobalPlan::match_messages(bool check_max_links) {
   const std::vector<LinkTraffic> links = traffic_of(*this);
   for (const LinkTraffic& link : links) {
     check_message_counts(*this, link);
@@ -128,7 +132,7 @@ void GlobalPlan::match_messages() {
       if (i > 0) operands_[send.operand].room = link.receives[i - 1].step;
     }
   }
-  most_links_ = most_links_of(*this, links);
+  if (check_max_links) check_link_counts(*this, links);
 }
 
 std::string GlobalPlan::locate(StepId id) const {

@@ -10,7 +10,7 @@
 
 namespace tutti::exec {
 
-/// Counts over all ranks' steps, channel by channel.
+/// Numbers all ranks' steps, channel by channel.
 using StepId = std::uint32_t;
 inline constexpr StepId kNoStep = ~StepId{0};
 
@@ -31,26 +31,18 @@ struct GlobalStep {
   bool passive = false;  ///< It only offers a buffer for a peer to pull or push.
 };
 
-struct LinkCount {
-  std::uint32_t links = 0;
-  std::int32_t rank = 0;
-  std::uint8_t wire = 0;
-};
-
 /// All ranks' plans for one call, with each message matched to its receiver.
 class GlobalPlan {
  public:
   /// Throws MODULE if a plan is bad or the ends of a link disagree, and UNSUPPORTED if the plans together have
-  /// more than `most_operands`.
-  GlobalPlan(const PlanRecipe& recipe, std::size_t most_operands);
+  /// more than `most_operands`. With `check_max_links`, it also holds them to their shape's `max_links`.
+  GlobalPlan(const PlanRecipe& recipe, std::size_t most_operands, bool check_max_links);
 
   [[nodiscard]] const PlanRecipe& recipe() const { return recipe_; }
   [[nodiscard]] std::int32_t ranks() const { return recipe_.topology->rank_count; }
   [[nodiscard]] const std::vector<GlobalStep>& steps() const { return steps_; }
   /// Each channel's first step, and then the number of steps.
   [[nodiscard]] const std::vector<StepId>& channel_starts() const { return channel_starts_; }
-  /// The most links of one wire that a rank receives on.
-  [[nodiscard]] const LinkCount& most_links() const { return most_links_; }
 
   /// Sources, then destinations.
   [[nodiscard]] std::span<const GlobalOperand> operands(StepId id) const {
@@ -71,14 +63,13 @@ class GlobalPlan {
 
  private:
   void append(const Plan& plan, std::int32_t rank, std::vector<StepId>& latest_of_extent);
-  void match_messages();
+  void match_messages(bool check_max_links);
 
   const PlanRecipe& recipe_;
   std::vector<GlobalStep> steps_;
   std::vector<GlobalOperand> operands_;
   std::vector<StepId> channel_starts_;
   std::vector<std::uint32_t> first_channel_of_rank_;
-  LinkCount most_links_;
 };
 
 /// Runs the steps with queues of depth one, and returns the order in which they ended. Rejects a deadlock.

@@ -57,7 +57,7 @@ class RaceFinder {
  private:
   static constexpr std::uint32_t kNoRead = ~0U;
   static constexpr std::size_t kNearSteps = 16;
-  static constexpr std::size_t kBatch = 64;
+  static constexpr std::size_t kConflictsAtOnce = 64;
 
   struct Read {
     StepId step;
@@ -75,8 +75,7 @@ class RaceFinder {
     const Pattern& pattern = *plans_.recipe().pattern;
     if (pattern.input == Blocks::kPerRank && pattern.output == Blocks::kPerRank) return std::nullopt;
     const auto own_block = [&](bool is_input) {
-      const Blocks kind = is_input ? pattern.input : pattern.output;
-      const std::int32_t blocks = block_count(kind, plans_.ranks(), cell.rank == plans_.recipe().root);
+      const std::int32_t blocks = plans_.recipe().blocks(is_input, cell.rank);
       return blocks > 1 ? cell.rank : blocks - 1;
     };
     const std::int32_t block = own_block(!cell.is_input);
@@ -146,31 +145,29 @@ class RaceFinder {
   /// Follows 64 conflicts at a time, as a bit each, through the steps between their accesses.
   void settle_open_conflicts() {
     std::vector<StepId> sorted{order_.begin(), order_.end()};
-    const auto extent = [this](StepId id) { return plans_.steps()[id].extent; };
-    std::stable_sort(sorted.begin(), sorted.end(), [&](StepId a, StepId b) { return extent(a) < extent(b); });
+    std::ranges::stable_sort(sorted, {}, [this](StepId id) { return plans_.steps()[id].extent; });
     std::vector<std::uint32_t> position(sorted.size());
     for (std::uint32_t i = 0; i < sorted.size(); ++i) position[sorted[i]] = i;
-    std::stable_sort(open_.begin(), open_.end(),
-                     [&](const Conflict& a, const Conflict& b) { return position[a.earlier] < position[b.earlier]; });
+    std::ranges::stable_sort(open_, {}, [&](const Conflict& conflict) { return position[conflict.earlier]; });
 
     std::vector<std::uint64_t> follows;
     for (std::span rest{open_}; !rest.empty() && !budget_.exhausted();) {
-      const auto batch = rest.first(std::min(rest.size(), kBatch));
-      rest = rest.subspan(batch.size());
-      const std::uint32_t first = position[batch[0].earlier];
+      const auto chunk = rest.first(std::min(rest.size(), kConflictsAtOnce));
+      rest = rest.subspan(chunk.size());
+      const std::uint32_t first = position[chunk[0].earlier];
       std::uint32_t last = first;
-      for (const Conflict& conflict : batch) last = std::max(last, position[conflict.later]);
+      for (const Conflict& conflict : chunk) last = std::max(last, position[conflict.later]);
 
       follows.assign(last - first + 1, 0);
-      for (std::size_t bit = 0; bit < batch.size(); ++bit) follows[position[batch[bit].earlier] - first] |= 1ULL << bit;
+      for (std::size_t bit = 0; bit < chunk.size(); ++bit) follows[position[chunk[bit].earlier] - first] |= 1ULL << bit;
       for (std::uint32_t i = first; i <= last; ++i) {
         budget_.spend(plans_.operands(sorted[i]).size());
         for_each_cause(plans_, sorted[i], [&](StepId cause) {
           if (position[cause] >= first) follows[i - first] |= follows[position[cause] - first];
         });
       }
-      for (std::size_t bit = 0; bit < batch.size(); ++bit) {
-        if ((follows[position[batch[bit].later] - first] & (1ULL << bit)) == 0) report(batch[bit]);
+      for (std::size_t bit = 0; bit < chunk.size(); ++bit) {
+        if ((follows[position[chunk[bit].later] - first] & (1ULL << bit)) == 0) report(chunk[bit]);
       }
     }
   }

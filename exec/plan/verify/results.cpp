@@ -9,7 +9,8 @@
 namespace tutti::exec {
 namespace {
 
-/// What a tile holds. Its part needs no record, since links and scratch never carry a tile to another part.
+/// What a tile holds, by origin and not by value. Its part needs no record, since links and scratch never carry a tile
+/// to another part.
 struct Symbol {
   std::int32_t block = -1;  ///< Of the inputs; -1 where nothing was written.
   std::int32_t rank = -1;   ///< Whose input it is; -1 for a fold.
@@ -24,6 +25,7 @@ struct SymbolFold {
   std::uint32_t last_walk = 0;  ///< Where an input may count twice, folds share sources, and a walk takes each once.
 };
 
+/// Runs the steps on symbols, and compares what each output then holds with what the collective defines.
 class SymbolicRun {
  public:
   SymbolicRun(const GlobalPlan& plans, ResultCheck check, SearchBudget& budget)
@@ -51,8 +53,7 @@ class SymbolicRun {
 
   void check_outputs() {
     for (std::int32_t rank = 0; rank < plans_.ranks(); ++rank) {
-      const std::int32_t blocks = block_count(pattern_.output, plans_.ranks(), rank == plans_.recipe().root);
-      for (std::int32_t block = 0; block < blocks; ++block) {
+      for (std::int32_t block = 0; block < plans_.recipe().blocks(false, rank); ++block) {
         for (std::uint32_t part = 0; part < plans_.recipe().shape.parts; ++part)
           check_output({rank, false, block, part});
       }
@@ -72,8 +73,8 @@ class SymbolicRun {
   [[nodiscard]] std::span<const Symbol> sources_of(Symbol folded) const {
     return std::span{fold_sources_}.subspan(folds_[folded.fold].first_source, folds_[folded.fold].source_count);
   }
-  [[noreturn]] void wrong(StepId id, const std::string& deed) const {
-    plans_.reject("a wrong result", fmt::format("{} {}", plans_.locate(id), deed));
+  [[noreturn]] void wrong(StepId id, const std::string& fault) const {
+    plans_.reject("a wrong result", fmt::format("{} {}", plans_.locate(id), fault));
   }
 
   Symbol& scratch(StepId id, const GlobalOperand& operand) {

@@ -42,7 +42,7 @@ class PlanScheduler {
     std::uint32_t next_waiter = kNobody;
   };
 
-  [[nodiscard]] StepId current_beside(StepId id) const { return channels_[plans_.steps()[id].channel].current; }
+  [[nodiscard]] StepId current_in_channel_of(StepId id) const { return channels_[plans_.steps()[id].channel].current; }
 
   /// The step that keeps the channel's current one from running, if any.
   StepId find_obstacle(Progress& progress) const {
@@ -53,12 +53,12 @@ class PlanScheduler {
       if (!is_link(operand)) continue;
       if (is_zero_copy(operand) && !step.passive) {
         // A passive step offers its buffer as soon as its channel reaches it.
-        if (current_beside(operand.partner) < operand.partner) return operand.partner;
+        if (current_in_channel_of(operand.partner) < operand.partner) return operand.partner;
         continue;
       }
       const bool needs_partner = step.passive || progress.ready_operands < step.source_count;
       const StepId must_end = needs_partner ? operand.partner : operand.room;
-      if (must_end != kNoStep && current_beside(must_end) <= must_end) return must_end;
+      if (must_end != kNoStep && current_in_channel_of(must_end) <= must_end) return must_end;
     }
     return kNoStep;
   }

@@ -5,14 +5,6 @@
 namespace tutti::exec {
 namespace {
 
-void check_max_links(const GlobalPlan& plans) {
-  const std::uint32_t stated = plans.recipe().shape.max_links;
-  const LinkCount& most = plans.most_links();
-  if (stated == 0 || most.links <= stated) return;
-  plans.reject("a wrong shape", fmt::format("rank {} receives on more than `max_links` = {} {} links", most.rank,
-                                            stated, kWireNames.at(most.wire)));
-}
-
 std::uint32_t most_messages(const GlobalPlan& plans) {
   std::vector<std::uint32_t> sent(static_cast<std::size_t>(plans.ranks()));
   std::vector<std::uint32_t> received(sent.size());
@@ -30,8 +22,7 @@ std::uint32_t most_messages(const GlobalPlan& plans) {
 }  // namespace
 
 PlanFindings verify_plans(const PlanRecipe& recipe, const VerifierOptions& options) {
-  const GlobalPlan plans{recipe, options.most_operands};
-  if (options.check_max_links) check_max_links(plans);
+  const GlobalPlan plans{recipe, options.most_operands, options.check_max_links};
   const std::vector<StepId> order = schedule(plans);
   SearchBudget races{options.most_visits};
   SearchBudget results{options.most_visits};
