@@ -58,8 +58,7 @@ void place_by_hardware(Place& place, std::size_t gpu, const Hardware& hardware) 
   place.nvswitch = own.nvswitch;
   for (std::size_t index = 0; index < hardware.gpus.size(); ++index) {
     const Hardware::Gpu& other = hardware.gpus[index];
-    const bool nvlink = (own.nvswitch && other.nvswitch) ||
-                        std::find(own.nvlink_peers.begin(), own.nvlink_peers.end(), index) != own.nvlink_peers.end();
+    const bool nvlink = (own.nvswitch && other.nvswitch) || std::ranges::count(own.nvlink_peers, index) != 0;
     if (index != gpu && (nvlink || own.location.package == other.location.package)) {
       place.peers.push_back({described_uuid(index), nvlink ? TUTTI_LINK_NVLINK : TUTTI_LINK_PCIE});
     }
@@ -72,7 +71,7 @@ Place described_place(std::int32_t position, std::int32_t machine_ranks, std::in
   const auto share = [&](std::int64_t count) { return static_cast<std::int32_t>(position * count / machine_ranks); };
   Place place;
   place.cores = machine_ranks;
-  Location location;
+  Location& location = place;
   if (gpus > 0) {
     const std::int32_t gpu = share(std::min(gpus, machine_ranks));
     place.on_gpu = place.under_mps = true;
@@ -89,18 +88,12 @@ Place described_place(std::int32_t position, std::int32_t machine_ranks, std::in
     const Hardware::Node& node = hardware->nodes[share(std::ssize(hardware->nodes))];
     location = {.package = node.package, .numa_node = node.number};
   }
-  place.package = location.package;
-  place.numa_node = location.numa_node;
-  place.pci_switch = location.pci_switch;
-  place.pci_address = location.pci_address;
   if (machine.network_link == TUTTI_LINK_TCP) return place;
   place.nic = "described:1";
   place.nic_gigabits = kDescribedGigabits;
   if (hardware != nullptr && !hardware->nics.empty()) {
-    const auto nearer = [&](const auto& a, const auto& b) {
-      return distance(location, a.location) < distance(location, b.location);
-    };
-    place.nic = std::min_element(hardware->nics.begin(), hardware->nics.end(), nearer)->name + ":1";
+    const auto how_far = [&](const Hardware::Nic& nic) { return distance(location, nic.location); };
+    place.nic = std::ranges::min_element(hardware->nics, {}, how_far)->name + ":1";
   }
   return place;
 }

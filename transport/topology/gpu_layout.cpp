@@ -17,7 +17,7 @@ GpuLayout::GpuLayout(std::vector<std::vector<const Place*>> gpus) : gpus_{std::m
     const Place& at = place(gpu);
     return std::tie(at.group, at.package, at.numa_node, at.pci_switch, at.pci_address, at.gpu);
   };
-  std::sort(ring.begin(), ring.end(), [&](std::size_t a, std::size_t b) { return locality(a) < locality(b); });
+  std::ranges::sort(ring, {}, locality);
   if (!links_.empty()) shorten(ring);
 
   GpuList clique;
@@ -99,8 +99,8 @@ void GpuLayout::shorten(GpuList& ring) const {
   const std::size_t count = ring.size();
   const auto at = [&](std::size_t index) { return ring.begin() + static_cast<std::ptrdiff_t>(index); };
   for (std::size_t i = 1; i < count; ++i) {
-    const auto nearest = std::min_element(
-        at(i), ring.end(), [&](std::size_t a, std::size_t b) { return cost(ring[i - 1], a) < cost(ring[i - 1], b); });
+    const auto nearest =
+        std::ranges::min_element(at(i), ring.end(), {}, [&](auto gpu) { return cost(ring[i - 1], gpu); });
     std::rotate(at(i), nearest, nearest + 1);
   }
   for (bool improved = true; improved;) {

@@ -76,8 +76,7 @@ std::shared_ptr<const Hardware> read_hardware(hwloc_topology_t tree) {
       hardware->gpus.push_back({.location = location_of(tree, pci)});
     }
   }
-  std::sort(hardware->gpus.begin(), hardware->gpus.end(),
-            [](const auto& a, const auto& b) { return a.location.pci_address < b.location.pci_address; });
+  std::ranges::sort(hardware->gpus, {}, [](const Hardware::Gpu& gpu) { return gpu.location.pci_address; });
   read_nvlinks(tree, hardware->gpus);
   for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_osdev(tree, device)) != nullptr;) {
     if (device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS && device->name != nullptr) {

@@ -9,8 +9,8 @@ namespace tutti::transport {
 
 /// Where a PCI device or a thread is in its machine. -1 means unknown.
 struct Location {
-  std::int64_t pci_address = -1;
-  std::int64_t pci_switch = -1;
+  std::int64_t pci_address = -1;  ///< Domain, bus, device and function, packed so that they sort.
+  std::int64_t pci_switch = -1;   ///< Address of the device's outermost PCIe bridge.
   std::int32_t package = -1;
   std::int32_t numa_node = -1;
 };
@@ -54,5 +54,16 @@ struct Hardware {
   if (a.numa_node == b.numa_node) return 1;
   return a.package == b.package ? 2 : 3;
 }
+
+struct RdmaPort {
+  std::string device;  ///< Such as "mlx5_0".
+  int number = 1;
+  double gigabits = 0;
+
+  [[nodiscard]] std::string name() const { return device + ":" + std::to_string(number); }
+};
+
+/// This machine's active ports, asked of libibverbs once per process. None if that library is missing.
+[[nodiscard]] const std::vector<RdmaPort>& active_rdma_ports();
 
 }  // namespace tutti::transport

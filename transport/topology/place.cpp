@@ -8,9 +8,6 @@
 #include <cstdlib>
 #include <tuple>
 
-#include "transport/topology/hardware.hpp"
-#include "transport/topology/rdma_ports.hpp"
-
 namespace tutti::transport {
 namespace {
 
@@ -84,14 +81,11 @@ std::vector<PeerGpu> find_peer_gpus(const device::Gpu& gpu) {
 }
 
 /// The port that `wanted` names, else the nearest and then the fastest. Ranks spread over equal ones by `spread`.
-RdmaReach choose_nic(Place& place, const Location& location, const Hardware& hardware, const std::string& wanted,
-                     int spread) {
-  const auto name_of = [](const RdmaPort& port) { return fmt::format("{}:{}", port.device, port.number); };
+RdmaReach choose_nic(Place& place, const Hardware& hardware, const std::string& wanted, int spread) {
   const auto cost = [&](const RdmaPort& port) {
-    const auto nic = std::find_if(hardware.nics.begin(), hardware.nics.end(),
-                                  [&](const Hardware::Nic& known) { return known.name == port.device; });
-    return std::tuple{wanted != port.device && wanted != name_of(port),
-                      distance(location, nic == hardware.nics.end() ? Location{} : nic->location), -port.gigabits};
+    const auto nic = std::ranges::find(hardware.nics, port.device, &Hardware::Nic::name);
+    return std::tuple{wanted != port.device && wanted != port.name(),
+                      distance(place, nic == hardware.nics.end() ? Location{} : nic->location), -port.gigabits};
   };
   std::vector<const RdmaPort*> best;
   for (const RdmaPort& port : active_rdma_ports()) {
@@ -100,7 +94,7 @@ RdmaReach choose_nic(Place& place, const Location& location, const Hardware& har
   }
   if (best.empty()) return RdmaReach::kNone;
   const RdmaPort& port = *best[static_cast<std::size_t>(spread) % best.size()];
-  place.nic = name_of(port);
+  place.nic = port.name();
   place.nic_gigabits = port.gigabits;
   return std::get<1>(cost(port)) <= 1 ? RdmaReach::kNear : RdmaReach::kFar;
 }
@@ -132,17 +126,12 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
   const auto hardware = settings.topology_file.empty()
                             ? Hardware::local(gpu != nullptr || active_rdma_ports().size() > 1)
                             : Hardware::from_xml(settings.topology_file, "TUTTI_TOPOLOGY_FILE");
-  const Location location = gpu != nullptr ? location_of_gpu(*gpu, *hardware) : location_of_thread(*hardware);
-  Place place;
+  Place place{gpu != nullptr ? location_of_gpu(*gpu, *hardware) : location_of_thread(*hardware)};
   const cpu_set_t allowed = allowed_cpus();
   for (std::size_t cpu = 0; cpu < place.cpus.size(); ++cpu) place.cpus[cpu] = CPU_ISSET(cpu, &allowed);
   place.cores = std::max(CPU_COUNT(&allowed), 1);
-  place.package = location.package;
-  place.numa_node = location.numa_node;
-  place.pci_switch = location.pci_switch;
-  place.pci_address = location.pci_address;
-  const RdmaReach port = choose_nic(place, location, *hardware, settings.nic,
-                                    gpu != nullptr ? gpu->ordinal() : std::max(settings.local_rank, 0));
+  const RdmaReach port =
+      choose_nic(place, *hardware, settings.nic, gpu != nullptr ? gpu->ordinal() : std::max(settings.local_rank, 0));
   if (gpu == nullptr) return place;
   place.on_gpu = true;
   place.gpu_direct = suits_gpu_direct(*gpu, settings.gpu_direct, port);
@@ -154,9 +143,7 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
   place.peer_access = settings.peer_access;
   place.peer_slots = settings.peer_slots;
   if (settings.peer_access) place.peers = find_peer_gpus(*gpu);
-  place.nvswitch = std::count_if(place.peers.begin(), place.peers.end(), [](const PeerGpu& peer) {
-                     return peer.link == TUTTI_LINK_NVLINK;
-                   }) > kMostDirectNvlinkPeers;
+  place.nvswitch = std::ranges::count(place.peers, TUTTI_LINK_NVLINK, &PeerGpu::link) > kMostDirectNvlinkPeers;
   return place;
 }
 

@@ -1,5 +1,3 @@
-#include "transport/topology/rdma_ports.hpp"
-
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <unistd.h>
@@ -7,6 +5,8 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+
+#include "transport/topology/hardware.hpp"
 
 namespace tutti::transport {
 namespace {

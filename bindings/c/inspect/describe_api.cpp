@@ -12,7 +12,7 @@
 #include "device/gpu.hpp"
 #include "exec/plan/builder.hpp"
 #include "transport/control/control_plane.hpp"
-#include "transport/topology/rdma_ports.hpp"
+#include "transport/topology/hardware.hpp"
 #include "transport/topology/topology.hpp"
 
 namespace tutti::api {
@@ -73,7 +73,7 @@ Document list_gpus(const Settings& settings) {
 Document list_nics() {
   Document nics = Document::array();
   for (const transport::RdmaPort& port : transport::active_rdma_ports()) {
-    nics.push_back({{"name", fmt::format("{}:{}", port.device, port.number)}, {"gigabits", port.gigabits}});
+    nics.push_back({{"name", port.name()}, {"gigabits", port.gigabits}});
   }
   return nics;
 }
