@@ -165,10 +165,7 @@ std::vector<Interface> list_interfaces() {
 }
 
 bool is_own_address(const Address& address) {
-  if (address.is_loopback()) return true;
-  const std::vector<Interface> interfaces = list_interfaces();
-  return std::any_of(interfaces.begin(), interfaces.end(),
-                     [&](const Interface& interface) { return interface.address == address.at_port(0); });
+  return address.is_loopback() || std::ranges::count(list_interfaces(), address.at_port(0), &Interface::address) != 0;
 }
 
 std::vector<Interface> sort_interfaces(std::span<const Interface> interfaces, std::string_view filter,
@@ -176,7 +173,7 @@ std::vector<Interface> sort_interfaces(std::span<const Interface> interfaces, st
   std::multimap<std::tuple<std::size_t, bool, int, bool>, const Interface*> allowed;
   std::string present;
   for (const Interface& interface : interfaces) {
-    present += fmt::format("{}{} {}", present.empty() ? "" : ", ", interface.name, interface.address.text());
+    append_item(present, interface.name + " " + interface.address.text());
     if (const auto position = position_in_filter(interface.name, filter)) {
       allowed.emplace(std::tuple{*position, interface.address != proven.at_port(0), interface_grade(interface),
                                  interface.address.family == AF_INET6},

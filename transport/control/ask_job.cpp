@@ -27,8 +27,7 @@ Frame ask_server(const HostAndPort& root, const std::string& token, std::int32_t
   bool refused = false;
   int error = ECONNRESET;
   for (const Deadline deadline{timeout_ms}; failed.size() < addresses.size() && !deadline.passed();) {
-    connections.wait(kQuestionNapMs);
-    connections.poll();
+    connections.poll(kQuestionNapMs);
     while (auto event = connections.next_event()) {
       const FrameKind kind = event->frame ? event->frame->kind : FrameKind::kCount;
       if (event->frame && (kind == FrameKind::kPresence || kind == FrameKind::kDirectory)) {
@@ -64,8 +63,7 @@ Reports ask_ranks(Connections& connections, const Secret& secret, const std::vec
       connections.send(connection, {.kind = FrameKind::kAsk});
       asked.emplace(connection, next);
     }
-    connections.wait(kQuestionNapMs);
-    connections.poll();
+    connections.poll(kQuestionNapMs);
     while (const auto event = connections.next_event()) {
       const auto question = asked.extract(event->connection);
       if (question && event->frame && event->frame->kind == FrameKind::kReport) {

@@ -156,9 +156,9 @@ void Connections::wait(int milliseconds) const {
 
 void Connections::wake() const { ::eventfd_write(wakeup_.get(), 1); }
 
-void Connections::poll() {
+void Connections::poll(int wait_ms) {
   std::array<epoll_event, 256> ready{};
-  const int count = ::epoll_wait(epoll_.get(), ready.data(), ready.size(), 0);
+  const int count = ::epoll_wait(epoll_.get(), ready.data(), ready.size(), wait_ms);
   for (const epoll_event& event : std::span{ready}.first(static_cast<std::size_t>(std::max(count, 0)))) {
     const ConnectionId id = event.data.u64;
     const auto found = connections_.find(id);

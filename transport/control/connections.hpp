@@ -49,8 +49,8 @@ class Connections {
   /// Sleeps until there is work for poll(), wake() is called or the time is up.
   void wait(int milliseconds) const;
   void wake() const;
-  /// Accepts, reads and writes what is ready.
-  void poll();
+  /// Accepts, reads and writes what is ready. It first waits as wait() does, for an owner that holds no lock.
+  void poll(int wait_ms = 0);
   [[nodiscard]] std::optional<Event> next_event();
 
  private:

@@ -1,5 +1,6 @@
 #include "transport/control/control_plane.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/log.hpp"
@@ -102,8 +103,7 @@ void ControlPlane::join(const Ticket& ticket, const Settings& settings) {
 /// Each rank dials the Unix socket of the lowest rank with its machine key. Those that cannot reach it get a new key.
 bool ControlPlane::confirm_machines(std::vector<Contact>& contacts) {
   const Contact* own = &contacts[static_cast<std::size_t>(rank_)];
-  const Contact* lowest = contacts.data();
-  while (lowest->machine != own->machine) ++lowest;
+  const Contact* lowest = &*std::ranges::find(contacts, own->machine, &Contact::machine);
   const bool reached = lowest == own || dial_locally(lowest->local_name).socket;
   const std::vector<Bytes> unreachable = all_gather(Bytes(reached ? 0 : 1));
   bool confirmed = true;

@@ -61,8 +61,7 @@ ControlThread::ControlThread(const Ticket& ticket, const Settings& settings, Fai
       failure_{failure},
       connections_{partition_timeout_ms(settings.timeout_ms), kLargestFrame},
       peers_{connections_, ticket.rank, ticket.size} {
-  const bool has_id =
-      std::any_of(std::begin(ticket.id.bytes), std::end(ticket.id.bytes), [](auto b) { return b != 0; });
+  const bool has_id = std::ranges::any_of(ticket.id.bytes, [](auto byte) { return byte != 0; });
   if (ticket.size != 1 || has_id) info_ = RendezvousInfo::decode(ticket.id);
 }
 
@@ -113,9 +112,8 @@ void ControlThread::set_contacts(std::vector<Contact> contacts) {
 
 void ControlThread::end_creation(std::vector<Contact> contacts) {
   if (host_) host_->publish(Writer{}.put(admission_.secret).put_bytes(std::as_bytes(std::span{contacts})).take());
-  const bool one_machine = std::all_of(contacts.begin(), contacts.end(), [&](const Contact& contact) {
-    return contact.machine == contacts.front().machine;
-  });
+  const bool one_machine =
+      std::ranges::count(contacts, contacts.front().machine, &Contact::machine) == std::ssize(contacts);
   const Lock lock{mutex_};
   peers_.set_contacts(std::move(contacts), true);
   connections_.send(rendezvous_, {.kind = FrameKind::kJoined});

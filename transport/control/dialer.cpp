@@ -123,11 +123,9 @@ std::optional<Dialer::Found> Dialer::step() {
       nap = std::clamp(std::chrono::ceil<Milliseconds>(candidate.due - Clock::now()), Milliseconds{1}, nap);
     }
   }
-  connections_.wait(static_cast<int>(nap.count()));
-  connections_.poll();
+  connections_.poll(static_cast<int>(nap.count()));
   while (const auto event = connections_.next_event()) {
-    const auto candidate = std::find_if(candidates_.begin(), candidates_.end(),
-                                        [&](const Candidate& one) { return one.connection == event->connection; });
+    const auto candidate = std::ranges::find(candidates_, event->connection, &Candidate::connection);
     if (candidate == candidates_.end()) continue;
     if (event->frame && event->frame->kind == FrameKind::kWelcome) {
       const Found found{std::exchange(candidate->connection, 0), target_of(*candidate), candidate->source};

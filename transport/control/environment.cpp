@@ -1,5 +1,3 @@
-#include "transport/control/environment.hpp"
-
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -8,6 +6,7 @@
 #include <sstream>
 
 #include "base/text.hpp"
+#include "transport/control/launcher_variables.hpp"
 
 namespace tutti::transport {
 namespace {

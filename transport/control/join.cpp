@@ -29,8 +29,7 @@ void give_up_rendezvous(Connections& connections, const Ticket& ticket, const Se
                                        .body = Writer{}.put(ticket.size).put_bytes(encode_error(error)).take()});
   // Its hanging up shows that it has the news, which a retry of this rank's must not overtake.
   while (!deadline.passed()) {
-    connections.wait(kJoinNapMs);
-    connections.poll();
+    connections.poll(kJoinNapMs);
     while (const auto event = connections.next_event()) {
       if (event->connection == found->connection) return;
     }
@@ -98,7 +97,7 @@ class RendezvousClient {
     }
   }
 
-  /// A rank listens at `route`, which is known to work, unless TUTTI_INTERFACE prefers another interface.
+  /// A rank listens at `address`, which is known to work, unless TUTTI_INTERFACE prefers another interface.
   void open_listeners(Address address) {
     if (!settings_.interface.empty())
       address = choose_interface(list_interfaces(), settings_.interface, address).address;
@@ -160,8 +159,7 @@ class RendezvousClient {
       }
       failure_.throw_if_raised();
       if (Clock::now() - kAnswerSlack >= deadline_.end()) throw timeout_error(info, "no reply to the hello");
-      connections_.wait(kJoinNapMs);
-      connections_.poll();
+      connections_.poll(kJoinNapMs);
     }
   }
 

@@ -5,7 +5,6 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "transport/control/dialer.hpp"
-#include "transport/control/launcher_variables.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -31,7 +30,7 @@ class LauncherChoice {
   LauncherChoice(const Settings& settings, const Environment& environment)
       : settings_{settings}, environment_{environment}, sets_{find_launcher_variables(environment)} {
     if (settings.rank >= 0) sets_.push_back({LauncherKind::kTutti, "TUTTI_RANK", "TUTTI_RANK", "TUTTI_SIZE"});
-    std::stable_sort(sets_.begin(), sets_.end(), [](const auto& a, const auto& b) { return a.kind < b.kind; });
+    std::ranges::stable_sort(sets_, {}, &LauncherVariables::kind);
   }
 
   std::optional<LauncherVariables> choose(const Ancestry& ancestry) {

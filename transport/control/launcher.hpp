@@ -3,7 +3,7 @@
 #include <string>
 
 #include "transport/control/control_plane.hpp"
-#include "transport/control/environment.hpp"
+#include "transport/control/launcher_variables.hpp"
 
 namespace tutti::transport {
 

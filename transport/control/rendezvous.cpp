@@ -1,7 +1,9 @@
 #include "transport/control/rendezvous.hpp"
+#include "base/text.hpp"
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "transport/control/host_identity.hpp"
 
 namespace tutti::transport {
@@ -56,8 +58,8 @@ void Rendezvous::add_rank(ConnectionId connection, const Hello& hello) {
     waiting_.emplace(connection, hello.rank);
     without_address_.insert(connection);
     to_get_address_.push_back(connection);
-    connections_.send(connection,
-                      {.kind = FrameKind::kWelcome});  // From here on, a hang-up means that the host is gone.
+    // From here on, a hang-up means that the host is gone.
+    connections_.send(connection, {.kind = FrameKind::kWelcome});
   } else {
     if (!first_with_address_ && !hello.contact.address.is_loopback()) first_with_address_ = hello;
     admit(connection, hello);
@@ -71,8 +73,8 @@ void Rendezvous::send_listen_address() {
     if (first_with_address_ && is_own_address(first_with_address_->dialled)) {
       listen_address_ = first_with_address_->dialled.at_port(0);
     } else if (first_with_address_) {
-      listen_address_ =
-          source_towards(first_with_address_->contact.address);  // What it dialled was translated on the way.
+      // What it dialled was translated on the way.
+      listen_address_ = source_towards(first_with_address_->contact.address);
     } else if (std::cmp_equal(contacts_.size(), first_->size)) {
       listen_address_ = Address{};  // All ranks are on this machine.
     } else if (waiting_.size() < descriptor_limit() / 2) {
@@ -170,8 +172,7 @@ std::string Rendezvous::missing_ranks() const {
   std::string names;
   std::size_t missing = 0;
   for (std::int32_t rank = 0; rank < largest_size_; ++rank) {
-    if (!contacts_.contains(rank) && ++missing <= kMostNamed)
-      names += fmt::format("{}rank {}", missing > 1 ? ", " : "", rank);
+    if (!contacts_.contains(rank) && ++missing <= kMostNamed) append_item(names, fmt::format("rank {}", rank));
   }
   return missing > kMostNamed ? fmt::format("{} and {} more", names, missing - kMostNamed) : names;
 }

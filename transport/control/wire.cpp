@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include <atomic>
+#include <bit>
 #include <cerrno>
 #include <cstring>
 
@@ -99,13 +100,11 @@ tutti_id_t RendezvousInfo::encode() const {
   put(address);
   for (const Address& alternative : alternatives) put(alternative);
   layout.checksum = layout.sum();
-  tutti_id_t id{};
-  std::memcpy(id.bytes, &layout, sizeof layout);
-  return id;
+  return std::bit_cast<tutti_id_t>(layout);
 }
 
 RendezvousInfo RendezvousInfo::decode(const tutti_id_t& id) {
-  const auto layout = Reader{std::as_bytes(std::span{id.bytes})}.get<IdLayout>();
+  const auto layout = std::bit_cast<IdLayout>(id);
   std::vector<Address> addresses;
   for (std::span<const std::uint8_t> rest{layout.hosts};
        !rest.empty() && (rest[0] == 4 || rest[0] == 16) && rest.size() > rest[0]; rest = rest.subspan(rest[0] + 1U)) {

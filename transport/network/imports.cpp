@@ -1,5 +1,3 @@
-#include "transport/network/imports.hpp"
-
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/mman.h>
@@ -10,6 +8,7 @@
 #include <span>
 
 #include "base/error.hpp"
+#include "transport/network/ucx_sockets.hpp"
 
 namespace tutti::transport {
 namespace {

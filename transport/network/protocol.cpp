@@ -35,9 +35,7 @@ NetworkBackend::Options backend_options(const RankContext& context) {
   const std::int32_t rank = context.control->rank();
   const Place& place = context.topology->place(rank);
   const auto interfaces = list_interfaces();
-  const auto own = std::find_if(interfaces.begin(), interfaces.end(), [&](const Interface& interface) {
-    return interface.address == context.control->address();
-  });
+  const auto own = std::ranges::find(interfaces, context.control->address(), &Interface::address);
   Interface interface = own != interfaces.end() ? *own : choose_interface(interfaces, context.settings->interface);
   interface.name = interface.name.substr(0, interface.name.find(':'));  // An alias such as eth0:1 is no device.
   return {rank, context.settings->ucx_library, interface, place.nic, place.gpu_direct ? context.gpu : nullptr};

@@ -306,7 +306,7 @@ class UcxBackend final : public NetworkBackend {
       const auto words = split_at(line, ' ');
       if (words.size() < 3 || !words[1].starts_with("lane[")) continue;
       const std::string_view lane = words[2].substr(0, words[2].rfind('.'));
-      lanes += fmt::format("{}{}", lanes.empty() ? "" : ", ", lane.substr(lane.find(':') + 1));
+      append_item(lanes, lane.substr(lane.find(':') + 1));
     }
     return lanes;
   }

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "base/log.hpp"
-#include "transport/network/imports.hpp"
 
 namespace tutti::transport {
 namespace {

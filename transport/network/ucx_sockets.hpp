@@ -4,14 +4,14 @@
 /// - Later releases refuse a peer by a copy of the routing table that they never read again.
 /// - As it closes a connection it writes a goodbye, and waits without end if the socket is full.
 /// - It answers a peer's first message even on a connection that it has closed. Release 1.13 aborts if that answer is
-/// still
-///   queued when the worker ends.
+///   still queued when the worker ends.
 ///
 /// So a few helper functions that libuct imports from libucs are redirected here. They behave as before, except on a
 /// thread that is inside a call of ours.
 #pragma once
 
 #include <optional>
+#include <string_view>
 
 #include "transport/control/address.hpp"
 
@@ -38,6 +38,10 @@ struct UcxCaller {
     const UcxCaller* previous_;
   };
 };
+
+/// Makes one shared library, the one that holds `member`, call `replacement` for the function that it imports as
+/// `name`. No other library's calls change, and no code is written. Returns whether it has that import.
+[[nodiscard]] bool redirect_import(const void* member, std::string_view name, void* replacement);
 
 /// Call it once for each loaded UCX.
 void redirect_ucx_sockets(void* libucp);
