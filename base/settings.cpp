@@ -81,7 +81,7 @@ constexpr SettingCodec number_codec() {
 template <auto field, const auto& words>
 constexpr SettingCodec choice_codec() {
   return {[](Settings& settings, std::string_view text) -> std::string {
-            const auto found = std::find(words.begin(), words.end(), in_lower_case(text));
+            const auto found = std::ranges::find(words, in_lower_case(text));
             if (found == words.end()) return fmt::format("one of {}", fmt::join(words, ", "));
             settings.*field = static_cast<std::remove_reference_t<decltype(settings.*field)>>(found - words.begin());
             return {};

@@ -65,7 +65,7 @@ std::vector<std::string> Registry::module_files(const std::string& path) {
   }
   if (files.empty())
     warn(fmt::format("the module folder {} holds no file whose name ends in .so; mend the path", path));
-  std::sort(files.begin(), files.end());
+  std::ranges::sort(files);
   return files;
 }
 
@@ -109,7 +109,7 @@ void Registry::add_file(const std::string& path, bool allow_repeat) {
   if (handle == nullptr) fail(TUTTI_ERROR_MODULE, "it cannot be loaded ({})", dlerror());
   std::shared_ptr<void> library{handle, dlclose};
   const auto is_same_file = [handle](const auto& module) { return module->library.get() == handle; };
-  if (allow_repeat && std::any_of(modules_.begin(), modules_.end(), is_same_file)) return;
+  if (allow_repeat && std::ranges::any_of(modules_, is_same_file)) return;
 
   const auto entry = reinterpret_cast<decltype(&tutti_module_entry)>(dlsym(handle, "tutti_module_entry"));
   if (entry == nullptr) fail(TUTTI_ERROR_MODULE, "its entry is missing; define and export tutti_module_entry");
@@ -143,7 +143,7 @@ void Registry::insert(std::shared_ptr<const Module> module) {
     }
   }
   const auto is_later = [name](const auto& other) { return name < other->table.name; };
-  modules_.insert(std::find_if(modules_.begin(), modules_.end(), is_later), std::move(module));
+  modules_.insert(std::ranges::find_if(modules_, is_later), std::move(module));
 }
 
 }  // namespace tutti::core

@@ -125,7 +125,7 @@ SampleTopology::SampleTopology(const TopologyForm& form, std::int32_t full_root,
   Indices wanted_islands;
   Indices wanted_positions;
   const auto want = [&](std::int32_t rank) {
-    const auto after = std::upper_bound(form.machine_start.begin(), form.machine_start.end(), full_.island_of[rank]);
+    const auto after = std::ranges::upper_bound(form.machine_start, full_.island_of[rank]);
     wanted_machines.push_back(static_cast<std::int32_t>(after - form.machine_start.begin()) - 1);
     wanted_islands.push_back(full_.island_of[rank]);
     wanted_positions.push_back(full_.position[rank]);

@@ -40,8 +40,7 @@ struct TuningKey {
       const std::string_view value = words[i].substr(words[i].find('=') + 1);
       const bool names_a_class = kKeyFields.at(i) == "inner" || kKeyFields.at(i) == "outer";
       const std::int64_t count = parse_integer(value).value_or(-1);
-      if (names_a_class ? std::count(kLinkClasses.begin(), kLinkClasses.end(), value) == 0 : count < 0)
-        return std::nullopt;
+      if (names_a_class ? std::ranges::count(kLinkClasses, value) == 0 : count < 0) return std::nullopt;
       key.values.at(i) = names_a_class ? std::string{value} : std::to_string(count);
     }
     return key.text() == text ? std::optional{key} : std::nullopt;

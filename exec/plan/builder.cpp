@@ -202,11 +202,11 @@ class PlanCollector {
     const auto targets = plan_.destinations(step);
     const auto is_pull = [](const tutti_operand_t& operand) { return is_link(operand, TUTTI_WIRE_PULL); };
     const auto is_push = [](const tutti_operand_t& operand) { return is_link(operand, TUTTI_WIRE_PUSH); };
-    if (std::any_of(targets.begin(), targets.end(), is_pull) &&
-        (sources.size() != 1 || !is_buffer(sources[0]) || !std::all_of(targets.begin(), targets.end(), is_pull))) {
+    if (std::ranges::any_of(targets, is_pull) &&
+        (sources.size() != 1 || !is_buffer(sources[0]) || !std::ranges::all_of(targets, is_pull))) {
       refuse("a step that sends on a pull link needs one input or output source, and only pull links as destinations");
     }
-    if (std::any_of(sources.begin(), sources.end(), is_push) &&
+    if (std::ranges::any_of(sources, is_push) &&
         (sources.size() != 1 || targets.size() != 1 || targets[0].kind != TUTTI_OPERAND_OUTPUT)) {
       refuse("a step that receives on a push link needs it as its only source, and the output as its only destination");
     }

@@ -55,7 +55,7 @@ int look_up_host(const HostAndPort& target, int flags, std::vector<Address>& add
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner{found, ::freeaddrinfo};
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
     const Address address = Address::from(entry->ai_addr).at_port(target.port);
-    if (std::find(addresses.begin(), addresses.end(), address) == addresses.end()) addresses.push_back(address);
+    if (std::ranges::find(addresses, address) == addresses.end()) addresses.push_back(address);
   }
   return 0;
 }

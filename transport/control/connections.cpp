@@ -141,7 +141,7 @@ void Connections::end(ConnectionId id, int error) {
 }
 
 bool Connections::delivered() const {
-  return std::all_of(connections_.begin(), connections_.end(), [](const auto& entry) {
+  return std::ranges::all_of(connections_, [](const auto& entry) {
     const Connection& connection = entry.second;
     int unacknowledged = 0;
     if (connection.is_tcp && !connection.is_listener) ::ioctl(connection.socket.get(), SIOCOUTQ, &unacknowledged);

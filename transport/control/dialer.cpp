@@ -45,11 +45,11 @@ void Dialer::add_host(const Address& host, bool is_guess) {
   for (unsigned i = 0; i < info_.ports; ++i) {
     const Address address = host.at_port(static_cast<std::uint16_t>(info_.address.port + i));
     const auto same = [&](const Candidate& other) { return other.address == address && other.is_guess == is_guess; };
-    if (std::any_of(candidates_.begin(), candidates_.end(), same)) continue;
+    if (std::ranges::any_of(candidates_, same)) continue;
     const auto worse = [&](const Candidate& other) {
       return std::pair{other.address.port, other.is_guess} > std::pair{address.port, is_guess};
     };
-    candidates_.insert(std::find_if(candidates_.begin(), candidates_.end(), worse), {address, is_guess});
+    candidates_.insert(std::ranges::find_if(candidates_, worse), {address, is_guess});
   }
 }
 
@@ -84,7 +84,7 @@ void Dialer::follow_name() {
     if (hosts.empty()) fatal_error_ = missing_token(info_.root());
   }
   std::erase_if(candidates_, [&](const Candidate& candidate) {
-    const bool stale = !candidate.is_guess && std::count(hosts.begin(), hosts.end(), candidate.address.at_port(0)) == 0;
+    const bool stale = !candidate.is_guess && std::ranges::count(hosts, candidate.address.at_port(0)) == 0;
     if (stale) connections_.close(candidate.connection);
     return stale;
   });
@@ -187,8 +187,7 @@ void Dialer::check_for_fatal_error() {
     const bool only_hung_up = candidate.failures == candidate.hang_ups && candidate.hang_ups <= kMostHangUps;
     return !candidate.is_guess && only_hung_up;
   };
-  if (fatal_error_ || candidates_.empty() || info_.ports > 1 ||
-      std::any_of(candidates_.begin(), candidates_.end(), undecided)) {
+  if (fatal_error_ || candidates_.empty() || info_.ports > 1 || std::ranges::any_of(candidates_, undecided)) {
     return;
   }
   if (const Candidate& best = candidates_.front(); best.refusal && !best.is_guess) {

@@ -42,7 +42,7 @@ class LauncherChoice {
     if (sets_.empty()) return std::nullopt;
     // A wrapper script may set RANK and MASTER_ADDR just because the launcher names no host.
     const LauncherVariables& first = sets_.front();
-    const auto wrapper = std::find_if(sets_.begin(), sets_.end(), [&](const LauncherVariables& set) {
+    const auto wrapper = std::ranges::find_if(sets_, [&](const LauncherVariables& set) {
       return set.kind == LauncherKind::kTorchBare && !set.host.empty() &&
              (*first.size == 0 || size_of(set) == size_of(first));
     });
@@ -63,7 +63,7 @@ class LauncherChoice {
 
   /// Half a set is stale if there is a whole one, or if it is no sign of other ranks. Otherwise it is an error.
   void drop_partial_sets() {
-    const bool has_whole = std::any_of(sets_.begin(), sets_.end(), [&](const LauncherVariables& set) {
+    const bool has_whole = std::ranges::any_of(sets_, [&](const LauncherVariables& set) {
       return !is_partial(set) && (size_of(set) != 1 || set.kind != LauncherKind::kTorchBare);
     });
     std::erase_if(sets_, [&](const LauncherVariables& set) {
@@ -82,9 +82,8 @@ class LauncherChoice {
     const LauncherSets all = sets_;
     std::erase_if(sets_, [&](const LauncherVariables& set) {
       if (size_of(set) != 1 || set.kind <= LauncherKind::kTorchrun) return false;
-      return std::any_of(all.begin(), all.end(), [&](const LauncherVariables& other) {
-        return size_of(other) != 1 && (by_hand(set) || by_hand(other));
-      });
+      return std::ranges::any_of(
+          all, [&](const LauncherVariables& other) { return size_of(other) != 1 && (by_hand(set) || by_hand(other)); });
     });
   }
 
@@ -94,7 +93,7 @@ class LauncherChoice {
     std::erase_if(sets_, [&](const LauncherVariables& set) {
       if (set.kind != LauncherKind::kTorchWorker && set.kind != LauncherKind::kTorchBare) return false;
       const bool lacks_host = set.host.empty() && settings_.root.empty();
-      return std::any_of(all.begin(), all.end(), [&](const LauncherVariables& other) {
+      return std::ranges::any_of(all, [&](const LauncherVariables& other) {
         return size_of(other) == size_of(set) &&
                (other.kind == LauncherKind::kTutti || (lacks_host && !other.host.empty()));
       });
@@ -108,9 +107,9 @@ class LauncherChoice {
       if (!older) return;
       const auto inherited = [&](const LauncherVariables& set) {
         const auto same = [&](const char* name) { return *name == 0 || older(name) == environment_(name); };
-        return same(set.rank) && same(set.size) && std::all_of(set.marks.begin(), set.marks.end(), same);
+        return same(set.rank) && same(set.size) && std::ranges::all_of(set.marks, same);
       };
-      if (std::all_of(sets_.begin(), sets_.end(), inherited)) continue;
+      if (std::ranges::all_of(sets_, inherited)) continue;
       std::erase_if(sets_, inherited);
       return;
     }

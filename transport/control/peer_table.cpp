@@ -170,7 +170,7 @@ void PeerTable::mark_lost(std::int32_t rank, const std::string& text) {
 bool PeerTable::probably_died(std::int32_t rank) const {
   if (peer(rank).said_goodbye || peer(rank).exited) return false;
   const auto neighbours = tree_neighbours(rank, size());
-  return std::any_of(neighbours.begin(), neighbours.end(), [&](std::int32_t neighbour) {
+  return std::ranges::any_of(neighbours, [&](std::int32_t neighbour) {
     return neighbour == rank_ ? !peer(rank).met && !failed_ : peer(neighbour).state == PeerState::kLost;
   });
 }
@@ -232,9 +232,8 @@ void PeerTable::update_watches() {
 }
 
 bool PeerTable::failure_is_known() const {
-  return !failed_ || !has_contacts() || std::all_of(watched_.begin(), watched_.end(), [&](const auto& entry) {
-    return peer(entry.first).knows_failure;
-  });
+  return !failed_ || !has_contacts() ||
+         std::ranges::all_of(watched_, [&](const auto& entry) { return peer(entry.first).knows_failure; });
 }
 
 void PeerTable::say_goodbye(bool exits) {

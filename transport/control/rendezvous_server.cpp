@@ -155,7 +155,7 @@ std::optional<bool> RendezvousServer::is_meant_by(const Address& address) {
     }
   }
   // A name that means loopback here stands for the whole machine.
-  return std::any_of(host_addresses_.begin(), host_addresses_.end(), [&](const Address& resolved) {
+  return std::ranges::any_of(host_addresses_, [&](const Address& resolved) {
     return resolved == address || (resolved.is_loopback() && !address.is_loopback());
   });
 }

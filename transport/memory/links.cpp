@@ -103,7 +103,7 @@ void Links::connect_named(std::span<LinkEnd> ends, std::uint64_t name_offset) {
 
 void Links::await(const std::vector<Link*>& links) {
   const auto is_connected = [](const Link* link) { return link->stage == Stage::kConnected; };
-  if (const std::lock_guard lock{mutex_}; std::all_of(links.begin(), links.end(), is_connected)) return;
+  if (const std::lock_guard lock{mutex_}; std::ranges::all_of(links, is_connected)) return;
   context_.control->post([this, links] {
     const std::lock_guard lock{handler_mutex_};
     for (Link* link : links) start(*link);

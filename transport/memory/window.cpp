@@ -102,7 +102,7 @@ Window::Window(const RankContext& context, void* data, std::size_t bytes, const 
   }
   if (!mappable) return;
   const auto outcomes = gather_values<std::uint8_t>(*context.control, map_all(context, shares) ? 1 : 0, label);
-  if (std::find(outcomes.begin(), outcomes.end(), 0) != outcomes.end()) {
+  if (std::ranges::find(outcomes, 0) != outcomes.end()) {
     view_.reset();
     grants_.clear();
   }

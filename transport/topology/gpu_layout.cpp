@@ -36,7 +36,7 @@ GpuLayout::GpuLayout(std::vector<std::vector<const Place*>> gpus) : gpus_{std::m
 // Processes number GPUs differently and may see only some, so a pair counts only if every rank on both lists the other.
 void GpuLayout::match_peers() {
   const std::size_t count = gpus_.size();
-  if (std::all_of(gpus_.begin(), gpus_.end(), [](const auto& ranks) { return ranks.front()->peers.empty(); })) return;
+  if (std::ranges::all_of(gpus_, [](const auto& ranks) { return ranks.front()->peers.empty(); })) return;
   std::map<device::Uuid, std::size_t> by_uuid;
   for (std::size_t gpu = 0; gpu < count; ++gpu) by_uuid[place(gpu).gpu] = gpu;
   links_.assign(count * count, TUTTI_LINK_NVLINK);

@@ -53,7 +53,7 @@ void read_nvlinks(hwloc_topology_t tree, std::vector<Hardware::Gpu>& gpus) {
   if (hwloc_distances_get_by_name(tree, "NVLinkBandwidth", &found, &matrix, 0) != 0 || found == 0) return;
   const auto gpu_at = [&](unsigned index) {
     const std::int64_t address = location_of(tree, matrix->objs[index]).pci_address;
-    return std::find_if(gpus.begin(), gpus.end(), [&](const auto& gpu) { return gpu.location.pci_address == address; });
+    return std::ranges::find_if(gpus, [&](const auto& gpu) { return gpu.location.pci_address == address; });
   };
   for (unsigned from = 0; from < matrix->nbobjs; ++from) {
     const auto gpu = gpu_at(from);

@@ -71,7 +71,7 @@ void Topology::add_machine(const Ranks& ranks, const Settings& settings) {
     const auto refuses = [this](std::int32_t rank) { return !places_[rank].peer_access; };
     if (use.sharing == TUTTI_SHARING_PHASES) {
       use.among_ranks = TUTTI_LINK_TIME_SLICED;
-    } else if (use.ranks.size() > 1 && std::any_of(use.ranks.begin(), use.ranks.end(), refuses)) {
+    } else if (use.ranks.size() > 1 && std::ranges::any_of(use.ranks, refuses)) {
       use.among_ranks = TUTTI_LINK_THROUGH_HOST;
       one_address_space_ = false;
     }

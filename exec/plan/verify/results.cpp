@@ -166,8 +166,8 @@ class SymbolicRun {
       }
     }
     // No fold holds more inputs than there are ranks, so one that is there twice leaves another out.
-    if (const auto missing = std::find(times.begin(), times.end(), 0U); missing != times.end()) {
-      const auto most = std::max_element(times.begin(), times.end());
+    if (const auto missing = std::ranges::find(times, 0U); missing != times.end()) {
+      const auto most = std::ranges::max_element(times);
       const std::string extra = exact_ && *most > 1
                                     ? fmt::format(", and holds that of rank {} {} times", most - times.begin(), *most)
                                     : std::string{};
@@ -180,7 +180,7 @@ class SymbolicRun {
     if (symbol.rank >= 0) return true;
     std::int32_t expected = 0;
     const auto sources = sources_of(symbol);
-    return std::all_of(sources.begin(), sources.end(), [&](Symbol source) { return source.rank == expected++; });
+    return std::ranges::all_of(sources, [&](Symbol source) { return source.rank == expected++; });
   }
 
   const GlobalPlan& plans_;

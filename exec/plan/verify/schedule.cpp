@@ -98,8 +98,8 @@ class PlanScheduler {
   [[noreturn]] void report_deadlock() const {
     constexpr std::size_t kWaitsShown = 8;
     const auto next = [this](const Progress* stuck) { return &channels_[plans_.steps()[stuck->awaited].channel]; };
-    const Progress* start = &*std::find_if(channels_.begin(), channels_.end(),
-                                           [](const Progress& progress) { return progress.awaited != kNoStep; });
+    const Progress* start =
+        &*std::ranges::find_if(channels_, [](const Progress& progress) { return progress.awaited != kNoStep; });
     // A stuck channel waits for another, so a walk this long has entered a cycle.
     for (std::size_t i = 0; i < channels_.size(); ++i) start = next(start);
 
