@@ -6,8 +6,8 @@
 namespace tutti::algos::alltoallv {
 namespace {
 
-/// Counts differ among ranks, so selection may not see them. Cells are priced at a size typical of expert routing.
-constexpr double kAssumedCellBytes = 256.0 * 1024;
+/// Counts differ among ranks, so selection may not see them. Blocks are priced at a size typical of expert routing.
+constexpr double kAssumedBlockBytes = 256.0 * 1024;
 
 Cost even_cost(const Setup& setup, double bytes) {
   return {.links = setup.ranks - 1,
@@ -16,7 +16,7 @@ Cost even_cost(const Setup& setup, double bytes) {
           .bytes = most_peers(setup.topology) * bytes};
 }
 
-Cost uneven_cost(const Setup& setup, double /*bytes*/) { return even_cost(setup, kAssumedCellBytes); }
+Cost uneven_cost(const Setup& setup, double /*bytes*/) { return even_cost(setup, kAssumedBlockBytes); }
 
 void exchange(const Setup& setup, int rank, const PlanWriter& plan) {
   // Peers come in rotated order, so that no one rank is everybody's first.

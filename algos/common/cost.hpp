@@ -1,3 +1,5 @@
+/// @file
+/// Counts a schedule's hops and bytes by link class, which the library turns into a predicted time.
 #pragma once
 
 #include <tutti/module.h>
@@ -11,14 +13,15 @@
 
 namespace tutti::algos {
 
-/// An amount for each link class.
+/// An amount, such as hops or bytes, for each tutti_link_class.
 class PerClass {
  public:
   PerClass() = default;
   PerClass(int link_class, double amount) { add(link_class, amount); }
 
   void add(int link_class, double amount) { amounts_[static_cast<std::size_t>(link_class)] += amount; }
-  void raise_to(const PerClass& other) {
+  /// Keeps the larger of the two amounts, in each class.
+  void keep_max(const PerClass& other) {
     for (std::size_t c = 0; c < amounts_.size(); ++c) amounts_[c] = std::max(amounts_[c], other.amounts_[c]);
   }
   /// 1 for each class that has any amount.
@@ -27,6 +30,7 @@ class PerClass {
     for (double& amount : result.amounts_) amount = amount > 0 ? 1 : 0;
     return result;
   }
+  /// `slots` has TUTTI_LINK_CLASS_SLOTS elements.
   void copy_to(double* slots) const { std::copy(amounts_.begin(), amounts_.end(), slots); }
 
   friend PerClass operator+(PerClass left, const PerClass& right) {
@@ -42,16 +46,17 @@ class PerClass {
   std::array<double, TUTTI_LINK_CLASS_SLOTS> amounts_{};
 };
 
-/// A schedule's answer for a call; see tutti_estimate_t.
+/// What a schedule would cost for one call. It becomes a tutti_estimate_t, whose fields are described in full.
 struct Cost {
-  const char* declined = nullptr;
-  int parts = 1;
-  int links = 0;
-  int messages = 0;
-  PerClass hops;
-  PerClass bytes;
+  const char* declined = nullptr;  ///< Why it cannot serve the call, in text that outlives the module's use; or null.
+  int parts = 1;                   ///< Each block is cut into this many.
+  int links = 0;                   ///< The most links of one wire that a rank receives on; 0 if not stated.
+  int messages = 0;                ///< That the busiest rank sends or receives, for one tile.
+  PerClass hops;                   ///< On the longest chain of messages.
+  PerClass bytes;                  ///< That the busiest rank sends or receives.
 };
 
+/// The tutti_link_class of what joins two ranks.
 [[nodiscard]] inline int link_class(const tutti_topology_t& topology, int from, int to) {
   return topology.link_class(&topology, from, to);
 }
@@ -63,7 +68,7 @@ struct Cost {
   return links;
 }
 
-/// Those of the chain, and the one that closes it.
+/// The links of that chain, and the one from the last rank back to the first.
 [[nodiscard]] inline PerClass ring_links(const tutti_topology_t& topology, std::span<const int> ranks) {
   return chain_links(topology, ranks) + PerClass{link_class(topology, ranks.back(), ranks.front()), 1};
 }
@@ -82,7 +87,7 @@ struct Cost {
 [[nodiscard]] inline PerClass most_peers(const tutti_topology_t& topology) {
   const auto [smallest, largest] = island_extremes(topology);
   PerClass peers = peers_of(topology, topology.order[topology.island_start[largest]]);
-  peers.raise_to(peers_of(topology, topology.order[topology.island_start[smallest + 1] - 1]));
+  peers.keep_max(peers_of(topology, topology.order[topology.island_start[smallest + 1] - 1]));
   return peers;
 }
 

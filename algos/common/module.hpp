@@ -1,3 +1,7 @@
+/// @file
+/// Makes a module out of a list of variants. Write a cost function and a plan function for each algorithm, list them as
+/// variants, and return the table of a static Module from tutti_module_entry(). This includes the other helpers, except
+/// ring_pass.hpp.
 #pragma once
 
 #include <tutti/module.h>
@@ -24,40 +28,45 @@ inline constexpr Wires kPull{TUTTI_WIRE_PULL, TUTTI_WIRE_PULL};
 inline constexpr Wires kPush{TUTTI_WIRE_PUSH, TUTTI_WIRE_PUSH};
 inline constexpr Wires kPullThenPush{TUTTI_WIRE_PULL, TUTTI_WIRE_PUSH};
 
-/// What a schedule knows about a job of at least two ranks.
+/// What a schedule knows about a call. The communicator has at least two ranks.
 struct Setup {
   const tutti_topology_t& topology;
-  Wires wires;
-  int ranks;
-  int root;
+  Wires wires;  ///< The variant's.
+  int ranks;    ///< How many there are.
+  int root;     ///< 0 for a collective that has none.
 
+  /// The links with this tag on the variant's first wire.
   [[nodiscard]] Route route(int tag = 0) const { return {wires.first, tag}; }
 };
 
-/// A pattern of steps and its cost, whatever the wire.
+/// An algorithm for one collective, whatever the wire. Both functions must give the same answers on every rank.
 struct Schedule {
+  /// `block_bytes` is the size of one block of the call's buffers.
   Cost (*cost)(const Setup& setup, double block_bytes);
+  /// Writes the steps of `rank`.
   void (*plan)(const Setup& setup, int rank, const PlanWriter& plan);
 };
 
+/// A schedule on given wires: one of the choices that the library has for a call.
 struct Variant {
-  const char* collective;
-  const char* name;
+  const char* collective;  ///< A standard one, such as "all_reduce".
+  const char* name;        ///< Callers ask for it as "module/name".
   Schedule schedule;
   Wires wires;
-  std::uint32_t flags = 0;
+  std::uint32_t flags = 0;  ///< TUTTI_VARIANT_ bits.
 };
 
-/// Why a whole module does not serve a call, or null.
-using Objection = const char* (*)(const tutti_topology_t& topology, const tutti_call_facts_t& call);
+/// Gives the reason why all of a module's variants decline a call, or null if they may bid.
+using DeclineRule = const char* (*)(const tutti_topology_t& topology, const tutti_call_facts_t& call);
 
 /// Presents a list of variants through the module ABI. A single rank only copies, so schedules never see one.
 template <std::size_t kCount>
 class Module {
  public:
+  /// `name` and `kernels` must outlive it. With no kernels, GPU ranks run the library's own.
   Module(const char* name, const std::array<Variant, kCount>& variants, std::span<const tutti_kernel_t> kernels,
-         Objection objection = nullptr) noexcept
-      : variants_{variants}, objection_{objection} {
+         DeclineRule decline_rule = nullptr) noexcept
+      : variants_{variants}, decline_rule_{decline_rule} {
     for (std::size_t i = 0; i < kCount; ++i) {
       rows_[i] = {sizeof(tutti_variant_t), variants[i].flags, variants[i].name, variants[i].collective, nullptr};
     }
@@ -78,12 +87,14 @@ class Module {
   Module& operator=(const Module&) = delete;
   ~Module() = default;
 
+  /// It points into this object.
   [[nodiscard]] const tutti_module_t* table() const { return &table_; }
 
  private:
   [[nodiscard]] Cost cost(const Variant& variant, const tutti_topology_t& topology,
                           const tutti_call_facts_t& call) const {
-    if (const char* reason = objection_ != nullptr ? objection_(topology, call) : nullptr) return {.declined = reason};
+    if (const char* reason = decline_rule_ != nullptr ? decline_rule_(topology, call) : nullptr)
+      return {.declined = reason};
     if (topology.rank_count == 1) return {};
     if (variant.wires.first == TUTTI_WIRE_PULL && (call.flags & TUTTI_FACT_PRESCALE) != 0) {
       return {.declined = "a peer that reads this rank's input does not know its prescale factor"};
@@ -124,7 +135,7 @@ class Module {
   }
 
   std::array<Variant, kCount> variants_;
-  Objection objection_;
+  DeclineRule decline_rule_;
   std::array<tutti_variant_t, kCount> rows_{};
   tutti_module_t table_{};
 };

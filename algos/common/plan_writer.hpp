@@ -1,3 +1,6 @@
+/// @file
+/// Writes a rank's plan: channels of steps, each of which folds its sources and sends the result to its destinations.
+/// <tutti/module.h> has the rules that a plan must keep.
 #pragma once
 
 #include <tutti/module.h>
@@ -9,21 +12,25 @@ namespace tutti::algos {
 
 using Operands = std::vector<tutti_operand_t>;
 
+/// A block of this rank's send buffer.
 [[nodiscard]] constexpr tutti_operand_t input(int block = 0) { return {.kind = TUTTI_OPERAND_INPUT, .index = block}; }
+/// A block of this rank's receive buffer.
 [[nodiscard]] constexpr tutti_operand_t output(int block = 0) { return {.kind = TUTTI_OPERAND_OUTPUT, .index = block}; }
 
-/// One of the links that may join two ranks. Each costs memory, so the bundled modules share tags 0 and 1.
+/// Picks one of the links that may join two ranks, by wire and tag. Each link costs memory and modules share them, so
+/// prefer tags 0 and 1, which the bundled modules use.
 struct Route {
   tutti_wire wire = TUTTI_WIRE_BULK;
   int tag = 0;
 
+  /// As a destination.
   [[nodiscard]] constexpr tutti_operand_t to(int peer) const {
     return {.kind = TUTTI_OPERAND_LINK,
             .wire = static_cast<std::uint8_t>(wire),
             .tag = static_cast<std::uint16_t>(tag),
             .index = peer};
   }
-  /// `weight` is how many ranks' inputs a partial result holds, where it is folded with others.
+  /// As a source. `weight` is how many ranks' inputs a partial result holds, where it is folded with others.
   [[nodiscard]] constexpr tutti_operand_t from(int peer, int weight = 0) const {
     tutti_operand_t link = to(peer);
     link.weight = static_cast<std::uint32_t>(weight);
@@ -31,10 +38,10 @@ struct Route {
   }
 };
 
-/// The data that a step carries.
+/// Which data a step carries.
 struct Piece {
-  int part = 0;
-  int block = 0;
+  int part = 0;   ///< Below Cost::parts.
+  int block = 0;  ///< Gives the length, where blocks differ in length and the step names no input or output.
 };
 
 /// Writes one rank's plan.
@@ -42,8 +49,10 @@ class PlanWriter {
  public:
   explicit PlanWriter(tutti_plan_builder_t& builder) : builder_{&builder} {}
 
+  /// Starts a channel. Its steps run in order, and channels run side by side.
   void add_channel() const { builder_->add_channel(builder_); }
 
+  /// Appends to the latest channel.
   void add_step(Piece piece, const Operands& sources, const Operands& destinations) const {
     const tutti_step_t step{.struct_size = sizeof(tutti_step_t),
                             .part = static_cast<std::uint32_t>(piece.part),
@@ -55,7 +64,7 @@ class PlanWriter {
     builder_->add_step(builder_, &step);
   }
 
-  /// A step in a channel of its own, so that it waits behind no other.
+  /// Starts a channel with this step, so that it waits behind no other.
   void add_lone_step(Piece piece, const Operands& sources, const Operands& destinations) const {
     add_channel();
     add_step(piece, sources, destinations);

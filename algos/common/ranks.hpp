@@ -1,3 +1,5 @@
+/// @file
+/// Arithmetic on ranks and islands. An island is a set of ranks with fast links among them; see tutti_topology_t.
 #pragma once
 
 #include <tutti/module.h>
@@ -11,6 +13,7 @@ namespace tutti::algos {
 /// `index` modulo `size`, for negative indices too.
 [[nodiscard]] constexpr int wrap(int index, int size) { return ((index % size) + size) % size; }
 
+/// In ranks.
 [[nodiscard]] inline int island_size(const tutti_topology_t& topology, int island) {
   return topology.island_start[island + 1] - topology.island_start[island];
 }

@@ -1,3 +1,5 @@
+/// @file
+/// The links of a ring, arranged so that it cannot deadlock.
 #pragma once
 
 #include "plan_writer.hpp"
@@ -12,7 +14,9 @@ class RingPass {
  public:
   RingPass(tutti_wire wire, int previous, int next) : wire_{wire}, previous_{previous}, next_{next} {}
 
+  /// The destination of the next message that this rank sends.
   [[nodiscard]] tutti_operand_t send() { return Route{wire_, sent_++ % 2}.to(next_); }
+  /// The source of the next one that it receives; `weight` is as in Route::from().
   [[nodiscard]] tutti_operand_t receive(int weight = 0) {
     return Route{wire_, received_++ % 2}.from(previous_, weight);
   }

@@ -164,7 +164,7 @@ void broadcast_two_shot(const Setup& setup, int rank, const PlanWriter& plan) {
   });
 }
 
-const char* objection(const tutti_topology_t& topology, const tutti_call_facts_t& call) {
+const char* decline_rule(const tutti_topology_t& topology, const tutti_call_facts_t& call) {
   // No other module folds in rank order, so a reproducible call is served at any price.
   if (topology.rank_count <= kMostRanks || (call.flags & TUTTI_FACT_REPRODUCIBLE) != 0) return nullptr;
   return "a link to each of more than 256 ranks takes too much memory";
@@ -223,6 +223,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"direct", direct::kVariants, kSprintKernels, direct::objection};
+  static Module module{"direct", direct::kVariants, kSprintKernels, direct::decline_rule};
   return module.table();
 }

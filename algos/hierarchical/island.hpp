@@ -48,17 +48,17 @@ class Island {
   }
 
   /// Links to all members but `rank` and `except`.
-  [[nodiscard]] Operands mates(int rank, Route route, int except = -1) const {
+  [[nodiscard]] Operands to_others(int rank, Route route, int except = -1) const {
     Operands links;
     for (int distance = 1; distance < size_; ++distance) {
-      if (const int mate = member(number_of(rank) + distance); mate != except) links.push_back(route.to(mate));
+      if (const int other = member(number_of(rank) + distance); other != except) links.push_back(route.to(other));
     }
     return links;
   }
 
   /// Every member's output, as `rank` sees it.
   [[nodiscard]] Operands outputs(int rank, Route route, int block = 0) const {
-    Operands destinations = mates(rank, route);
+    Operands destinations = to_others(rank, route);
     destinations.push_back(output(block));
     return destinations;
   }

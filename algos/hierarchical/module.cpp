@@ -7,7 +7,7 @@
 namespace tutti::algos::hierarchical {
 namespace {
 
-const char* objection(const tutti_topology_t& topology, const tutti_call_facts_t& /*call*/) {
+const char* decline_rule(const tutti_topology_t& topology, const tutti_call_facts_t& /*call*/) {
   if (topology.island_count == 1) return "all ranks are in one island";
   if (largest_island_size(topology) > kMostLinks) return "an island has more than 256 ranks";
   return nullptr;
@@ -29,6 +29,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"hierarchical", hierarchical::kVariants, kBulkKernels, hierarchical::objection};
+  static Module module{"hierarchical", hierarchical::kVariants, kBulkKernels, hierarchical::decline_rule};
   return module.table();
 }

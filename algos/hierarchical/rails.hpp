@@ -1,4 +1,4 @@
-// Schedules for a single block. It is cut into a share for each *rail*. Member r of every island is on rail r, and
+// Schedules for one block, which is cut into a share for each *rail*. Member r of every island is on rail r, and
 // alone moves that share between islands, so that the slow traffic is spread over many ranks and their NICs.
 #pragma once
 
@@ -23,14 +23,14 @@ inline constexpr int kMostExchangingIslands = 8;
   return ranks;
 }
 
-/// The cost of an all-reduce's work inside islands: each share is `slices` parts, and passes `joins` links to self.
-[[nodiscard]] inline Cost inside_cost(const Setup& setup, double bytes, int slices, int joins) {
+/// The cost of an all-reduce's work inside islands: each share is `chunks` parts, and passes `joins` links to self.
+[[nodiscard]] inline Cost inside_cost(const Setup& setup, double bytes, int chunks, int joins) {
   const int rails = rail_count(setup);
   const int links = (largest_island_size(setup.topology) - 1) + (rails - 1);
   const PerClass self{link_class(setup.topology, setup.root, setup.root), static_cast<double>(joins)};
-  return {.parts = rails * slices,
+  return {.parts = rails * chunks,
           .links = links + joins,
-          .messages = (links + joins) * slices,
+          .messages = (links + joins) * chunks,
           .hops = inner_hops(setup, 2),
           .bytes = (PerClass{setup.topology.inner_class, static_cast<double>(links)} + self) * (bytes / rails)};
 }
@@ -44,7 +44,7 @@ inline constexpr int kMostExchangingIslands = 8;
   for (const int from : rail) {
     PerClass peers;
     for (const int to : rail) peers.add(link_class(setup.topology, from, to), from == to ? 0 : 1);
-    most.raise_to(peers);
+    most.keep_max(peers);
   }
   Cost cost = inside_cost(setup, bytes, 1, 1);
   cost.links += setup.topology.island_count - 1;
@@ -56,10 +56,10 @@ inline constexpr int kMostExchangingIslands = 8;
 
 /// Each rail's ranks send their island's sum to one another, and all fold the sums in island order.
 inline void all_reduce_by_exchange(const Setup& setup, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(setup, rank);
+  const Island own = Island::of(setup, rank);
   const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
-    if (const int owner = home.member(rail); owner != rank) {
+    if (const int owner = own.member(rail); owner != rank) {
       plan.add_lone_step({.part = rail}, {input()}, {kFirstPhase.to(owner)});
       plan.add_lone_step({.part = rail}, {kSecondPhase.from(owner)}, {output()});
       continue;
@@ -71,8 +71,8 @@ inline void all_reduce_by_exchange(const Setup& setup, int rank, const PlanWrite
       to_rail.push_back(kFirstPhase.to(island.member(rail)));
       from_rail.push_back(kFirstPhase.from(island.member(rail), island.size()));
     }
-    plan.add_lone_step({.part = rail}, home.inputs(rank, kFirstPhase), to_rail);
-    plan.add_lone_step({.part = rail}, from_rail, home.outputs(rank, kSecondPhase));
+    plan.add_lone_step({.part = rail}, own.inputs(rank, kFirstPhase), to_rail);
+    plan.add_lone_step({.part = rail}, from_rail, own.outputs(rank, kSecondPhase));
   }
 }
 
@@ -89,40 +89,40 @@ inline void all_reduce_by_exchange(const Setup& setup, int rank, const PlanWrite
   return cost;
 }
 
-/// Each rail runs a ring all-reduce of its share, a slice for each island. The phases inside the island are channels of
+/// Each rail runs a ring all-reduce of its share, a chunk for each island. The phases inside the island are channels of
 /// their own, joined to the ring by links to self, so that they go on while the ring waits for a slow link.
 inline void all_reduce_by_ring(const Setup& setup, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(setup, rank);
+  const Island own = Island::of(setup, rank);
   const int islands = setup.topology.island_count;
   const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
-    const auto slice = [&](int behind) { return Piece{.part = rail * islands + wrap(home.index() - behind, islands)}; };
-    const auto add_phase = [&](int first_slice, const Operands& sources, const Operands& destinations) {
+    const auto chunk = [&](int behind) { return Piece{.part = rail * islands + wrap(own.index() - behind, islands)}; };
+    const auto add_phase = [&](int first_chunk, const Operands& sources, const Operands& destinations) {
       plan.add_channel();
-      for (int i = 0; i < islands; ++i) plan.add_step(slice(first_slice + i), sources, destinations);
+      for (int i = 0; i < islands; ++i) plan.add_step(chunk(first_chunk + i), sources, destinations);
     };
-    if (const int owner = home.member(rail); owner != rank) {
+    if (const int owner = own.member(rail); owner != rank) {
       add_phase(1, {input()}, {kFirstPhase.to(owner)});
       add_phase(0, {kSecondPhase.from(owner)}, {output()});
       continue;
     }
-    add_phase(1, home.inputs(rank, kFirstPhase), {kFirstPhase.to(rank)});
-    add_phase(0, {kSecondPhase.from(rank)}, home.outputs(rank, kSecondPhase));
+    add_phase(1, own.inputs(rank, kFirstPhase), {kFirstPhase.to(rank)});
+    add_phase(0, {kSecondPhase.from(rank)}, own.outputs(rank, kSecondPhase));
 
-    RingPass ring{TUTTI_WIRE_BULK, Island{setup, home.index() - 1}.member(rail),
-                  Island{setup, home.index() + 1}.member(rail)};
+    RingPass ring{TUTTI_WIRE_BULK, Island{setup, own.index() - 1}.member(rail),
+                  Island{setup, own.index() + 1}.member(rail)};
     plan.add_channel();
-    plan.add_step(slice(1), {kFirstPhase.from(rank)}, {ring.send()});
+    plan.add_step(chunk(1), {kFirstPhase.from(rank)}, {ring.send()});
     for (int behind = 1, held = 0; behind < islands; ++behind) {
-      held += Island{setup, home.index() - behind}.size();
+      held += Island{setup, own.index() - behind}.size();
       Operands destinations{ring.send()};
       if (behind == islands - 1) destinations.push_back(kSecondPhase.to(rank));
-      plan.add_step(slice(behind + 1), {ring.receive(held), kFirstPhase.from(rank, home.size())}, destinations);
+      plan.add_step(chunk(behind + 1), {ring.receive(held), kFirstPhase.from(rank, own.size())}, destinations);
     }
     for (int behind = 1; behind < islands - 1; ++behind) {
-      plan.add_step(slice(behind), {ring.receive()}, {ring.send(), kSecondPhase.to(rank)});
+      plan.add_step(chunk(behind), {ring.receive()}, {ring.send(), kSecondPhase.to(rank)});
     }
-    plan.add_step(slice(islands - 1), {ring.receive()}, {kSecondPhase.to(rank)});
+    plan.add_step(chunk(islands - 1), {ring.receive()}, {kSecondPhase.to(rank)});
   }
 }
 
@@ -148,19 +148,19 @@ inline void all_reduce_by_ring(const Setup& setup, int rank, const PlanWriter& p
 
 /// The root hands each rail its share. It passes from island to island, and spreads inside each.
 inline void broadcast(const Setup& setup, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(setup, rank);
-  const Island next{setup, home.index() + 1};
+  const Island own = Island::of(setup, rank);
+  const Island next{setup, own.index() + 1};
   const int origin = setup.topology.island_of[setup.root];
   const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
     const Piece share{.part = rail};
-    const int owner = home.member(rail);
+    const int owner = own.member(rail);
     if (rank == setup.root) plan.add_lone_step(share, {input()}, {output()});
     if (owner == rank) {
-      Operands destinations = home.mates(rank, kSecondPhase, setup.root);
+      Operands destinations = own.to_others(rank, kSecondPhase, setup.root);
       if (next.index() != origin) destinations.push_back(kFirstPhase.to(next.member(rail)));
       if (rank != setup.root) destinations.push_back(output());
-      const int supplier = home.index() == origin ? setup.root : Island{setup, home.index() - 1}.member(rail);
+      const int supplier = own.index() == origin ? setup.root : Island{setup, own.index() - 1}.member(rail);
       plan.add_lone_step(share, {rank == setup.root ? input() : kFirstPhase.from(supplier)}, destinations);
     } else if (rank == setup.root) {
       plan.add_lone_step(share, {input()}, {kFirstPhase.to(owner)});
@@ -171,22 +171,22 @@ inline void broadcast(const Setup& setup, int rank, const PlanWriter& plan) {
 }
 
 inline void reduce(const Setup& setup, int rank, const PlanWriter& plan) {
-  const Island home = Island::of(setup, rank);
-  const Island next{setup, home.index() + 1};
+  const Island own = Island::of(setup, rank);
+  const Island next{setup, own.index() + 1};
   const int origin = setup.topology.island_of[setup.root];
   const int further =
       wrap(setup.topology.island_start[origin] - setup.topology.island_start[next.index()], setup.ranks);
   const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
     const Piece share{.part = rail};
-    if (const int owner = home.member(rail); owner != rank) {
+    if (const int owner = own.member(rail); owner != rank) {
       plan.add_lone_step(share, {input()}, {kFirstPhase.to(owner)});
       if (rank == setup.root) plan.add_lone_step(share, {kSecondPhase.from(owner)}, {output()});
       continue;
     }
-    Operands sources = home.inputs(rank, kFirstPhase);
+    Operands sources = own.inputs(rank, kFirstPhase);
     if (further > 0) sources.push_back(kSecondPhase.from(next.member(rail), further));
-    const int consumer = home.index() == origin ? setup.root : Island{setup, home.index() - 1}.member(rail);
+    const int consumer = own.index() == origin ? setup.root : Island{setup, own.index() - 1}.member(rail);
     plan.add_lone_step(share, sources, {rank == setup.root ? output() : kSecondPhase.to(consumer)});
   }
 }

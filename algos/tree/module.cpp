@@ -46,7 +46,7 @@ Cost all_reduce_cost(const Setup& setup, double bytes) {
       tally.add_link(rank, tree.parent(rank), 1);
       tally.add_link(tree.parent(rank), rank, 1);
     }
-    hops.raise_to(depth(setup.topology, tree) * 2);
+    hops.keep_max(depth(setup.topology, tree) * 2);
   }
   return tally.cost(kTrees, hops, bytes / kTrees);
 }

@@ -32,8 +32,8 @@ class Tally {
     for (const Load& load : loads_) {
       cost.links = std::max(cost.links, load.incoming_links);
       cost.messages = std::max({cost.messages, load.sent_in_all, load.received_in_all});
-      messages.raise_to(load.sent);
-      messages.raise_to(load.received);
+      messages.keep_max(load.sent);
+      messages.keep_max(load.received);
     }
     cost.bytes = messages * message_bytes;
     return cost;
@@ -59,8 +59,8 @@ class Tally {
   for (const int rank : tree.bottom_up()) {
     const int parent = tree.parent(rank);
     PerClass& above = below[static_cast<std::size_t>(parent)];
-    above.raise_to(below[static_cast<std::size_t>(rank)] + PerClass{link_class(topology, rank, parent), 1});
-    path.raise_to(above);
+    above.keep_max(below[static_cast<std::size_t>(rank)] + PerClass{link_class(topology, rank, parent), 1});
+    path.keep_max(above);
   }
   return path;
 }
