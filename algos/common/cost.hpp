@@ -46,11 +46,11 @@ class PerClass {
   std::array<double, TUTTI_LINK_CLASS_SLOTS> amounts_{};
 };
 
-/// What a schedule would cost for one call. It becomes a tutti_estimate_t, whose fields are described in full.
+/// What a schedule would cost for one call. Module turns it into a tutti_estimate_t.
 struct Cost {
-  const char* declined = nullptr;  ///< Why it cannot serve the call, in text that outlives the module's use; or null.
+  const char* declined = nullptr;  ///< Why it cannot serve the call, as static text; or null.
   int parts = 1;                   ///< Each block is cut into this many.
-  int links = 0;                   ///< The most links of one wire that a rank receives on; 0 if not stated.
+  int links = 0;                   ///< The most that a rank receives on. Up to 4 get larger slots; 0 states no limit.
   int messages = 0;                ///< That the busiest rank sends or receives, for one tile.
   PerClass hops;                   ///< On the longest chain of messages.
   PerClass bytes;                  ///< That the busiest rank sends or receives.

@@ -63,7 +63,7 @@ using DeclineRule = const char* (*)(const tutti_topology_t& topology, const tutt
 template <std::size_t kCount>
 class Module {
  public:
-  /// `name` and `kernels` must outlive it. With no kernels, GPU ranks run the library's own.
+  /// `name` and `kernels` must outlive it. With no kernels, GPU ranks run the library's generic one.
   Module(const char* name, const std::array<Variant, kCount>& variants, std::span<const tutti_kernel_t> kernels,
          DeclineRule decline_rule = nullptr) noexcept
       : variants_{variants}, decline_rule_{decline_rule} {
