@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "core/select/lanes.hpp"
-#include "exec/plan/verify/verifier.hpp"
+#include "exec/plan/builder.hpp"
 
 namespace tutti::core {
 namespace {
@@ -188,19 +188,11 @@ Bids Model::bids(const tutti_call_facts_t& call, const Hints& hints) const {
 
 exec::Plan Model::plan(const Candidate& choice, std::int32_t root, std::int32_t rank) const {
   try {
-    return plan_to_inspect(choice, root, rank);
+    return exec::build_plan(recipe(choice, root), rank);
   } catch (const exec::MalformedPlan& error) {
     fail(TUTTI_ERROR_MISMATCH, "{}. Other ranks may have begun the call; mend the module or name another algorithm",
          error.what());
   }
-}
-
-exec::Plan Model::plan_to_inspect(const Candidate& choice, std::int32_t root, std::int32_t rank) const {
-  return exec::build_plan(recipe_of(choice, topology_->view(), root), rank);
-}
-
-void Model::verify(const Candidate& choice, std::int32_t root) const {
-  exec::verify_plans(recipe_of(choice, topology_->view(), root));
 }
 
 }  // namespace tutti::core

@@ -60,10 +60,10 @@ class Model {
   /// As choose(), for a look at plans that may be wrong: it passes over a wrong one only if the hints name no algorithm
   /// and a right one is at hand.
   [[nodiscard]] Candidate choose_to_inspect(const tutti_call_facts_t& call, const Hints& hints) const;
-  /// Throws MODULE if the plan breaks a rule.
-  [[nodiscard]] exec::Plan plan_to_inspect(const Candidate& choice, std::int32_t root, std::int32_t rank) const;
-  /// Throws MODULE if the plans of all ranks together are wrong.
-  void verify(const Candidate& choice, std::int32_t root) const;
+  /// For exec::build_plan() and exec::verify_plans().
+  [[nodiscard]] exec::PlanRecipe recipe(const Candidate& choice, std::int32_t root) const {
+    return recipe_of(choice, topology_->view(), root);
+  }
   /// Names the kind of communicator in a tuning table.
   [[nodiscard]] const std::string& tuning_key() const { return tuning_key_; }
 

@@ -53,11 +53,8 @@ Links::~Links() = default;
 /// so it happens now, and no rank launches a kernel before all are through.
 void Links::prepare_gpu_direct() {
   const Topology& topology = *context_.topology;
-  const auto wants = [&](std::int32_t rank) { return topology.place(rank).gpu_direct; };
-  bool any = false;
-  for (std::int32_t rank = 0; rank < topology.size(); ++rank) any = any || wants(rank);
-  if (!any || topology.view().machine_count == 1) return;
-  if (wants(rank_)) start_proxy();
+  if (topology.view().machine_count == 1 || std::ranges::none_of(topology.places(), &Place::gpu_direct)) return;
+  if (topology.place(rank_).gpu_direct) start_proxy();
   static_cast<void>(context_.control->all_gather({}));
 }
 

@@ -1,5 +1,6 @@
 #include "transport/network/gpu_payloads.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.hpp"
@@ -9,17 +10,12 @@ namespace {
 
 constexpr std::size_t kPayloadAlignment = 4096;
 
-bool has_direct_peer(const Topology& topology, std::int32_t rank) {
-  for (std::int32_t peer = 0; peer < topology.size(); ++peer) {
-    if (topology.place(peer).gpu_direct && !topology.same_machine(rank, peer)) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 GpuPayloads::GpuPayloads(const RankContext& context, NetworkBackend& backend) : rank_{context.control->rank()} {
-  if (!backend.takes_gpu_memory() || !has_direct_peer(*context.topology, rank_)) return;
+  const std::int32_t machine = context.topology->place(rank_).machine;
+  const auto is_direct_peer = [&](const Place& other) { return other.gpu_direct && other.machine != machine; };
+  if (!backend.takes_gpu_memory() || std::ranges::none_of(context.topology->places(), is_direct_peer)) return;
   const std::size_t size = std::size_t{context.settings->gpu_direct_mib} << 20U;
   try {
     memory_ = context.gpu->allocate(size, "allocate the GPU memory of TUTTI_GPU_DIRECT_MIB");

@@ -36,6 +36,7 @@ class Topology {
   [[nodiscard]] const tutti_topology_t& view() const { return view_; }
   [[nodiscard]] std::int32_t size() const { return view().rank_count; }
   [[nodiscard]] const Place& place(std::int32_t rank) const { return places_[rank]; }
+  [[nodiscard]] const std::vector<Place>& places() const { return places_; }
   [[nodiscard]] bool same_machine(std::int32_t a, std::int32_t b) const {
     return view_.machine_of[a] == view_.machine_of[b];
   }

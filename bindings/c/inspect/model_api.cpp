@@ -8,6 +8,7 @@
 #include "base/abi_struct.hpp"
 #include "bindings/c/guard.hpp"
 #include "bindings/c/inspect/model_handle.hpp"
+#include "exec/plan/verify/verifier.hpp"
 
 struct tutti_plan {
   tutti::exec::Plan plan;
@@ -82,6 +83,10 @@ class DescribedCall {
 };
 
 core::Hints hint_of(const char* algorithm) { return {algorithm != nullptr ? algorithm : ""}; }
+
+exec::PlanRecipe recipe_to_inspect(const core::Model& model, const tutti_call_facts_t& call, const char* algorithm) {
+  return model.recipe(model.choose_to_inspect(call, hint_of(algorithm)), call.root);
+}
 
 void export_candidates(const core::Bids& bids, tutti_candidate_t* first, std::uint32_t capacity) {
   if (capacity == 0) return;
@@ -163,8 +168,7 @@ tutti_status_t tutti_model_plan(const tutti_model_t* model, const tutti_call_fac
       tutti::fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} is out of range; use 0 to {}", rank, ranks - 1);
     }
     auto made = std::make_unique<tutti_plan>();
-    made->plan = selector.plan_to_inspect(selector.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)),
-                                          described.facts().root, rank);
+    made->plan = tutti::exec::build_plan(tutti::api::recipe_to_inspect(selector, described.facts(), algorithm), rank);
     for (const tutti::exec::PlanStep& step : made->plan.steps) {
       made->steps.push_back({sizeof(tutti_step_t), step.part, step.block, step.source_count, step.destination_count, 0,
                              made->plan.sources(step).data(), made->plan.destinations(step).data()});
@@ -177,8 +181,7 @@ tutti_status_t tutti_model_verify(const tutti_model_t* model, const tutti_call_f
   return guard(__func__, [&] {
     const tutti::core::Model& selector = *require(model, "model").model;
     tutti::api::DescribedCall described{selector, call};
-    selector.verify(selector.choose_to_inspect(described.facts(), tutti::api::hint_of(algorithm)),
-                    described.facts().root);
+    tutti::exec::verify_plans(tutti::api::recipe_to_inspect(selector, described.facts(), algorithm));
   });
 }
 
