@@ -28,7 +28,7 @@ int ring_steps_where(const Topology& topology, const std::function<bool(int, int
 }
 
 template <typename Field>
-int crossings(const Topology& topology, Field Place::* field) {
+int crossings(const Topology& topology, Field field) {
   return ring_steps_where(topology, [&](int a, int b) { return topology.place(a).*field != topology.place(b).*field; });
 }
 
