@@ -30,7 +30,7 @@ thread_local std::uint64_t allocations_left = 0;
 TEST_CASE(
     "whichever allocation of a first choice fails, the error is OUT_OF_MEMORY and the next choice is the usual one") {
   using namespace tutti;
-  const Settings settings;
+  const Settings settings = Settings::load();
   const core::Registry registry{settings};
   const tutti_call_facts_t call{sizeof call, 0, "all_reduce", 1024, TUTTI_F32, 4, TUTTI_SUM};
   // Every allocation of a small job's check, and some of a sampled one's.
