@@ -9,8 +9,7 @@
 
 namespace tutti::core {
 
-/// What a sample should keep of a communicator's full topology. Machines are runs of islands, and islands are runs of
-/// ranks.
+/// What a sample should keep of a full topology. Machines are runs of islands, and islands are runs of ranks.
 struct TopologyForm {
   explicit TopologyForm(const tutti_topology_t& topology);
 
