@@ -53,11 +53,8 @@ Links::~Links() = default;
 /// so it happens now, and no rank launches a kernel before all are through.
 void Links::prepare_gpu_direct() {
   const Topology& topology = *context_.topology;
-  const auto wants = [&](std::int32_t rank) { return topology.place(rank).gpu_direct; };
-  bool any = false;
-  for (std::int32_t rank = 0; rank < topology.size(); ++rank) any = any || wants(rank);
-  if (!any || topology.view().machine_count == 1) return;
-  if (wants(rank_)) start_proxy();
+  if (topology.view().machine_count == 1 || std::ranges::none_of(topology.places(), &Place::gpu_direct)) return;
+  if (topology.place(rank_).gpu_direct) start_proxy();
   static_cast<void>(context_.control->all_gather({}));
 }
 
@@ -103,7 +100,7 @@ void Links::connect_named(std::span<LinkEnd> ends, std::uint64_t name_offset) {
 
 void Links::await(const std::vector<Link*>& links) {
   const auto is_connected = [](const Link* link) { return link->stage == Stage::kConnected; };
-  if (const std::lock_guard lock{mutex_}; std::all_of(links.begin(), links.end(), is_connected)) return;
+  if (const std::lock_guard lock{mutex_}; std::ranges::all_of(links, is_connected)) return;
   context_.control->post([this, links] {
     const std::lock_guard lock{handler_mutex_};
     for (Link* link : links) start(*link);

@@ -53,7 +53,7 @@ void read_nvlinks(hwloc_topology_t tree, std::vector<Hardware::Gpu>& gpus) {
   if (hwloc_distances_get_by_name(tree, "NVLinkBandwidth", &found, &matrix, 0) != 0 || found == 0) return;
   const auto gpu_at = [&](unsigned index) {
     const std::int64_t address = location_of(tree, matrix->objs[index]).pci_address;
-    return std::find_if(gpus.begin(), gpus.end(), [&](const auto& gpu) { return gpu.location.pci_address == address; });
+    return std::ranges::find_if(gpus, [&](const auto& gpu) { return gpu.location.pci_address == address; });
   };
   for (unsigned from = 0; from < matrix->nbobjs; ++from) {
     const auto gpu = gpu_at(from);
@@ -76,8 +76,7 @@ std::shared_ptr<const Hardware> read_hardware(hwloc_topology_t tree) {
       hardware->gpus.push_back({.location = location_of(tree, pci)});
     }
   }
-  std::sort(hardware->gpus.begin(), hardware->gpus.end(),
-            [](const auto& a, const auto& b) { return a.location.pci_address < b.location.pci_address; });
+  std::ranges::sort(hardware->gpus, {}, [](const Hardware::Gpu& gpu) { return gpu.location.pci_address; });
   read_nvlinks(tree, hardware->gpus);
   for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_osdev(tree, device)) != nullptr;) {
     if (device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS && device->name != nullptr) {

@@ -1,18 +1,18 @@
 #include <tutti/inspect.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "base/abi_struct.hpp"
 #include "bindings/c/guard.hpp"
 #include "core/select/costs.hpp"
-#include "core/select/model.hpp"
 #include "core/select/registry.hpp"
-#include "core/select/tuning_fit.hpp"
+#include "core/select/tuning.hpp"
 #include "device/gpu.hpp"
 #include "exec/plan/builder.hpp"
 #include "transport/control/control_plane.hpp"
-#include "transport/topology/rdma_ports.hpp"
+#include "transport/topology/hardware.hpp"
 #include "transport/topology/topology.hpp"
 
 namespace tutti::api {
@@ -52,8 +52,7 @@ Document list_gpus(const Settings& settings) {
     device::check(cuda.device_get_name(name.data(), name.size() - 1, ordinal), "read a GPU's name");
     Document peers = Document::array();
     for (const transport::PeerGpu& peer : place.peers) {
-      const auto other = std::find_if(places.begin(), places.end(),
-                                      [&](const transport::Place& known) { return known.gpu == peer.gpu; });
+      const auto other = std::ranges::find(places, peer.gpu, &transport::Place::gpu);
       peers.push_back(
           {{"ordinal", other - places.begin()}, {"link_class", kLinkClasses.at(static_cast<std::size_t>(peer.link))}});
     }
@@ -74,7 +73,7 @@ Document list_gpus(const Settings& settings) {
 Document list_nics() {
   Document nics = Document::array();
   for (const transport::RdmaPort& port : transport::active_rdma_ports()) {
-    nics.push_back({{"name", fmt::format("{}:{}", port.device, port.number)}, {"gigabits", port.gigabits}});
+    nics.push_back({{"name", port.name()}, {"gigabits", port.gigabits}});
   }
   return nics;
 }
@@ -112,7 +111,7 @@ Document module_document(const core::Module& module) {
           {"kernels", kernels}};
 }
 
-/// A job would refuse a damaged file, but a description of the system should still come out.
+/// A communicator would refuse a damaged file, but a description of the system should still come out.
 void describe_tuning(Document& system, const Settings& settings, const core::Modules& modules) {
   if (settings.tuning_file.empty()) return;
   try {
@@ -125,11 +124,9 @@ void describe_tuning(Document& system, const Settings& settings, const core::Mod
 }
 
 bool is_loaded(const std::string& algorithm, const core::Modules& modules) {
-  return std::any_of(modules.begin(), modules.end(), [&](const auto& module) {
-    return algorithm == module->table.name ||
-           std::any_of(module->variants.begin(), module->variants.end(), [&](const tutti_variant_t& variant) {
-             return algorithm == fmt::format("{}/{}", module->table.name, variant.name);
-           });
+  return std::ranges::any_of(modules, [&](const auto& module) {
+    const auto is_named = [&](const auto& variant) { return algorithm == core::algorithm_name(*module, variant); };
+    return algorithm == module->table.name || std::ranges::any_of(module->variants, is_named);
   });
 }
 
@@ -139,17 +136,16 @@ Document system_document(const Settings& settings, const core::Registry& registr
       {"cores", transport::Place::discover(nullptr, settings).cores},
       {"gpu_error", nullptr},
       {"nics", list_nics()},
-      {"link_costs", list_link_costs()}};
-  for (const char* key : {"gpus", "modules", "refused_modules", "settings", "tuning_tables", "warnings"})
-    system[key] = Document::array();
+      {"link_costs", list_link_costs()},
+      {"refused_modules", registry.refusals()},
+      {"warnings", registry.warnings()}};
+  for (const char* key : {"gpus", "modules", "settings", "tuning_tables"}) system[key] = Document::array();
   try {
     system["gpus"] = list_gpus(settings);
   } catch (const Error& error) {
     system["gpu_error"] = error.what();
   }
   for (const auto& module : registry.modules()) system["modules"].push_back(module_document(*module));
-  for (std::size_t i = 0; registry.refusal(i) != nullptr; ++i) system["refused_modules"].push_back(registry.refusal(i));
-  for (const std::string& warning : registry.warnings()) system["warnings"].push_back(warning);
   for (const std::string& name : settings.ignored)
     system["warnings"].push_back(fmt::format("{} is not one of Tutti's settings, and is ignored", name));
   if (!settings.algorithm.empty() && !is_loaded(settings.algorithm, registry.modules())) {
