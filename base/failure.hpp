@@ -3,8 +3,6 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "base/error.hpp"

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "core/select/model.hpp"
 #include "exec/gpu/kernel_image.hpp"

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string_view>
 
 #include "base/vocabulary.hpp"
 #include "exec/program/task.hpp"

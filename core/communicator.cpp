@@ -1,7 +1,5 @@
 #include "core/communicator.hpp"
 
-#include <algorithm>
-
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "core/membership.hpp"

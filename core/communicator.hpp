@@ -4,12 +4,10 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include "base/failure.hpp"
 #include "base/process.hpp"
@@ -33,8 +31,6 @@ struct Entry {
 class Communicator {
  public:
   Communicator(Entry entry, CommResources resources);
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
 
   /// Joins the other ranks. With `in_background` it returns at once. A failure shows in status(), and the other ranks

@@ -37,8 +37,6 @@ class RelaxedCapture {
 class FlagsKeeper {
  public:
   FlagsKeeper();
-  FlagsKeeper(const FlagsKeeper&) = delete;
-  FlagsKeeper& operator=(const FlagsKeeper&) = delete;
   ~FlagsKeeper();
 
  private:
@@ -77,8 +75,6 @@ class Gpu {
   [[nodiscard]] static int current_ordinal(const Settings& settings);
 
   Gpu(int ordinal, Context context);
-  Gpu(const Gpu&) = delete;
-  Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
   [[nodiscard]] int ordinal() const { return ordinal_; }

@@ -64,8 +64,6 @@ class RankOps {
 /// Runs one rank's tasks in its home. After close(), it is only memory that a graph may still use.
 class Executor : public std::enable_shared_from_this<Executor> {
  public:
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
   virtual ~Executor() = default;
 
   /// Collective. It gives the control plane handlers, so close() must follow, even if this throws.

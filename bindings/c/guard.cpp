@@ -3,9 +3,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <new>
-#include <string>
 
 #include "base/log.hpp"
 #include "base/text.hpp"

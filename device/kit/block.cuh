@@ -2,7 +2,6 @@
 /// Runs one lane of a call on one block. Its first kThreads threads run the tiles that the schedulers find, in rounds.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "detail/general_scheduler.cuh"

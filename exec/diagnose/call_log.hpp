@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -42,8 +41,6 @@ struct CallRecord {
 class CallLog {
  public:
   CallLog(const Settings& settings, std::int32_t rank);
-  CallLog(const CallLog&) = delete;
-  CallLog& operator=(const CallLog&) = delete;
 
   /// Numbers the call and remembers it.
   void add(CallRecord& record, bool is_collective);

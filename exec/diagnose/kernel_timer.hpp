@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -17,8 +16,6 @@ namespace tutti::exec {
 class KernelTimer {
  public:
   KernelTimer(kit::Status& status, std::uint64_t timeout_nanoseconds);
-  KernelTimer(const KernelTimer&) = delete;
-  KernelTimer& operator=(const KernelTimer&) = delete;
   ~KernelTimer();
 
  private:

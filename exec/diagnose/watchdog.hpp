@@ -38,8 +38,6 @@ class Watchdog {
   /// `next_in_lanes` gives the number that the lanes will give their next collective, or 0 if that is not known.
   Watchdog(const transport::RankContext& context, const kit::Status& status, const CallLog& log,
            std::function<std::uint64_t()> next_in_lanes);
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
   /// Gives the control plane its handlers, so it must live until those are stopped, even if this throws.

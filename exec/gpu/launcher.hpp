@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "exec/diagnose/call_log.hpp"
 #include "exec/gpu/block_budget.hpp"

@@ -51,8 +51,6 @@ using PinnedBuffer = std::shared_ptr<std::byte>;
 class GpuPools {
  public:
   explicit GpuPools(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {}
-  GpuPools(const GpuPools&) = delete;
-  GpuPools& operator=(const GpuPools&) = delete;
   ~GpuPools();
 
   /// Marks the present end of the stream.

@@ -17,8 +17,6 @@ class StreamOrder {
  public:
   StreamOrder(std::shared_ptr<device::Gpu> gpu, bool orders_graphs);
   ~StreamOrder();
-  StreamOrder(const StreamOrder&) = delete;
-  StreamOrder& operator=(const StreamOrder&) = delete;
 
   void before(std::span<const CallQueue> queues, const StreamState& stream);
   /// `event` is the point after the launch.

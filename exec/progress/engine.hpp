@@ -62,8 +62,6 @@ class ProgressEngine {
   /// `prepare_thread` runs first on the progress thread. `on_error` hears what an operation threw, before the next one
   /// starts, and returns what its request is told; it must not throw.
   ProgressEngine(bool crowded, std::function<void()> prepare_thread, std::function<Error(const Error&)> on_error);
-  ProgressEngine(const ProgressEngine&) = delete;
-  ProgressEngine& operator=(const ProgressEngine&) = delete;
   ~ProgressEngine();
 
   /// A key that no other queue has.

@@ -5,7 +5,6 @@
 #include <optional>
 #include <set>
 #include <unordered_map>
-#include <vector>
 
 #include "base/deadline.hpp"
 #include "transport/control/socket.hpp"
@@ -29,8 +28,6 @@ class Connections {
 
   /// `timeout_ms` is for tune_connection().
   Connections(int timeout_ms, std::size_t largest_body);
-  Connections(const Connections&) = delete;
-  Connections& operator=(const Connections&) = delete;
   ~Connections();
 
   /// Admits callers that know `secret`.

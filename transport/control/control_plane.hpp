@@ -68,8 +68,6 @@ class ControlPlane {
  public:
   /// Returns when all ranks have joined. Raising `failure` cancels it.
   ControlPlane(const Ticket& ticket, const Settings& settings, Failure& failure);
-  ControlPlane(const ControlPlane&) = delete;
-  ControlPlane& operator=(const ControlPlane&) = delete;
   /// Leaves: sends what is queued, for a bounded time, and needs no other rank.
   ~ControlPlane();
 

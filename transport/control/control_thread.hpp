@@ -24,8 +24,6 @@ inline constexpr std::size_t kAllTopics = static_cast<std::size_t>(kGatherTopic)
 class ControlThread {
  public:
   ControlThread(const Ticket& ticket, const Settings& settings, Failure& failure);
-  ControlThread(const ControlThread&) = delete;
-  ControlThread& operator=(const ControlThread&) = delete;
   ~ControlThread();
 
   /// Joins the rendezvous, if the ticket names one, and starts the thread.

@@ -25,8 +25,6 @@ class Links {
  public:
   /// Collective if any rank wants GPU-direct.
   explicit Links(const RankContext& context);
-  Links(const Links&) = delete;
-  Links& operator=(const Links&) = delete;
   /// Frees the memory. It touches nothing of the context but the GPU.
   ~Links();
 

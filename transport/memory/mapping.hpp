@@ -29,8 +29,6 @@ class Backing {
   Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes);
   /// Takes what another process's share() gave.
   Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, FileDescriptor file);
-  Backing(const Backing&) = delete;
-  Backing& operator=(const Backing&) = delete;
   ~Backing();
 
   /// Reserves host pages now, so that a lack of them is an error here and not a SIGBUS in mid-call.

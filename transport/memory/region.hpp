@@ -33,8 +33,6 @@ class Region {
   [[nodiscard]] static std::shared_ptr<Region> find(std::uint64_t id);
 
   Region(const std::shared_ptr<device::Gpu>& gpu, Name name);
-  Region(const Region&) = delete;
-  Region& operator=(const Region&) = delete;
   ~Region();
 
   [[nodiscard]] Name name() const { return name_; }

@@ -14,8 +14,6 @@ class Window {
  public:
   /// Collective and blocking. A bad range on one rank is an error on all, and leaves the communicator usable.
   Window(const RankContext& context, void* data, std::size_t bytes, const GatherLabel& label = {});
-  Window(const Window&) = delete;
-  Window& operator=(const Window&) = delete;
   /// Needs no other rank, and touches nothing of the context but the GPU.
   ~Window() = default;
 

@@ -29,8 +29,6 @@ class Proxy final : public UserBufferService {
   /// Throws if UCX is missing. It opens no connection. If the rank's place wants GPU-direct, it waits for the context's
   /// kernels and spoils its captures, so no call may make it.
   explicit Proxy(const RankContext& context);
-  Proxy(const Proxy&) = delete;
-  Proxy& operator=(const Proxy&) = delete;
   /// After close(), it touches nothing of the context.
   ~Proxy() override { close(); }
 

@@ -2,7 +2,6 @@
 
 #include <ucp/api/ucp.h>
 
-#include <cstdint>
 #include <string>
 
 namespace tutti::transport {

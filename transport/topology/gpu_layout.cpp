@@ -1,7 +1,6 @@
 #include "transport/topology/gpu_layout.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <map>
 #include <numeric>

@@ -41,7 +41,6 @@ TUTTI_HOST_DEVICE LinkEnd end_of(const Port& port, std::uint32_t which, std::uin
           port.slot_bytes,
           static_cast<std::uint32_t>(port.peer),
           port.writes != 0 ? writes : reads,
-          0,
           port.depth,
           which};
 }
@@ -142,8 +141,7 @@ struct Lane {
     const std::uint64_t shift = (kWires & kBulk) != 0 && payload > kLongestNearPayload ? end.payload_shift : 0;
     const bool has_room = static_cast<std::uint32_t>(own.count - own.credit) < end.depth;
     const Line header{header_value(span.part_bytes, payload), header_flag(number, call->stamp + sequence)};
-    return {{header, reads ? end.queue : slot, end.role, static_cast<std::uint8_t>(end.depth),
-             static_cast<std::uint16_t>(kLoans ? end.peer : 0), end.port},
+    return {{header, reads ? end.queue : slot, end.role, end.depth, end.port},
             {loan ? 0 : slot + payload_offset(payload) + shift, lines ? number : 0},
             reads ? slot : (has_room ? 0 : end.queue),
             number};
@@ -172,6 +170,7 @@ struct Lane {
     const std::uint64_t number = pending.number;
     const bool reads = signal.role >= kReadsBulk;
     const bool borrows = kLoans && signal.role >= kPulls;
+    const std::uint64_t owner = borrows ? peer_of(signal) : 0;  // Read early, so that it comes with the header.
     const Line offer = borrows ? load_line(watched + sizeof(Line)) : Line{};
     // A GPU reads a credit as a line, so that readers and writers share one load.
     const Line line = !kOnGpu && !reads    ? Line{load_acquire(watched), 0}
@@ -188,7 +187,7 @@ struct Lane {
       return Outcome::kFailed;
     } else if (borrows) {
       const Buffer& buffer = call->buffers[offer.value & 1U];
-      pending.access.address = buffer.view + (signal.peer * buffer.stride) + (offer.value >> 1U);
+      pending.access.address = buffer.view + (owner * buffer.stride) + (offer.value >> 1U);
     }
     pending.watched = 0;
     return Outcome::kProgressed;

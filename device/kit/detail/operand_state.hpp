@@ -39,7 +39,7 @@ struct alignas(16) Access {
 };
 
 /// What an operand does with its link. Those from kReadsBulk on read its queue.
-enum Role : std::uint8_t {
+enum Role : std::uint16_t {
   kNoLink,
   kAwaitsReturn,
   kWritesBulk,
@@ -56,11 +56,9 @@ struct Signal {
   Line line;  ///< The header. commit() replaces a reader's with the credit.
   std::uint64_t address;
   Role role;
-  std::uint8_t depth;
-  std::uint16_t peer;  ///< Set only in code that serves loans.
+  std::uint16_t depth;
   std::uint32_t port;
 };
-static_assert(TUTTI_MAX_RANKS <= 65536);
 
 /// An operand of a channel's next step, with everything worked out that does not depend on a peer.
 struct OperandState {
@@ -85,7 +83,6 @@ struct LinkEnd {
   std::uint32_t slot_bytes;
   std::uint32_t peer;
   Role role;
-  std::uint8_t reserved;
   std::uint16_t depth;
   std::uint32_t port;
 };
