@@ -18,8 +18,7 @@ class Failure {
   class Subscription {
    public:
     Subscription(Failure& failure, Listener listener);
-    Subscription(const Subscription&) = delete;
-    Subscription& operator=(const Subscription&) = delete;
+    Subscription(Subscription&&) = delete;
     ~Subscription();
 
    private:

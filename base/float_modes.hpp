@@ -18,8 +18,7 @@ class DefaultFloatModes {
     std::fegetenv(&callers_);
     std::fesetenv(FE_DFL_ENV);
   }
-  DefaultFloatModes(const DefaultFloatModes&) = delete;
-  DefaultFloatModes& operator=(const DefaultFloatModes&) = delete;
+  DefaultFloatModes(DefaultFloatModes&&) = delete;
   ~DefaultFloatModes() {
     if (changed_) std::fesetenv(&callers_);
   }

@@ -143,7 +143,7 @@ void configure_log(const Settings& settings) {
 
 void set_log_callback(std::int32_t level, tutti_log_fn callback, void* user_data) {
   if (level < TUTTI_LOG_OFF || level > TUTTI_LOG_DEBUG) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "level is {}; pass one of TUTTI_LOG_OFF to TUTTI_LOG_DEBUG", level);
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no log level; pass TUTTI_LOG_OFF to TUTTI_LOG_DEBUG", level);
   }
   LogSinks& sinks = log_sinks();
   std::unique_lock turn{sinks.callback_mutex, std::defer_lock};

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
 namespace tutti {
 
@@ -48,6 +49,13 @@ template <typename T>
   }
   return slot->value;
 }
+
+/// All of the process's `T`s, which enter and leave by themselves.
+template <typename T>
+struct ProcessList {
+  std::mutex mutex;
+  std::set<T*> all;
+};
 
 /// The process's one `T` for `key`. It is made from `arguments` unless somebody still holds it.
 template <typename T, typename Key, typename... Arguments>

@@ -20,8 +20,7 @@ class BlockedSignals {
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
     ::pthread_sigmask(SIG_BLOCK, &blocked, &previous_);
   }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  BlockedSignals(BlockedSignals&&) = delete;
   ~BlockedSignals() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
  private:

@@ -1,7 +1,6 @@
 #include "core/agreement.hpp"
 
 #include "base/log.hpp"
-#include "exec/gpu/block_budget.hpp"
 
 namespace tutti::core {
 namespace {
@@ -65,8 +64,42 @@ std::string load_kernels(exec::KernelSet& kernels, const std::shared_ptr<device:
 
 }  // namespace
 
-Agreement agree(transport::ControlPlane& control, const Settings& settings, const Modules& modules,
-                const std::shared_ptr<device::Gpu>& gpu, const std::string& tuning) {
+Settings settings_of(const tutti_comm_config_t& config) {
+  if (config.setting_count != 0 && config.settings == nullptr)
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "`config.settings` is null; pass a valid pointer");
+  Settings settings = Settings::load({config.settings, config.setting_count});
+  configure_log(settings);
+  return settings;
+}
+
+std::shared_ptr<device::Gpu> open_home(tutti_home_t home, std::int32_t device, const Settings& settings) {
+  if (home == TUTTI_HOME_DEVICE) return device::Gpu::open(device, settings);
+  const int current = home == TUTTI_HOME_AUTO ? device::Gpu::current_ordinal(settings) : -1;
+  return current >= 0 ? device::Gpu::open(current, settings) : nullptr;
+}
+
+CommResources CommResources::of(const tutti_comm_config_t& config, const CommResources* parent) {
+  CommResources resources = parent != nullptr ? *parent : CommResources{settings_of(config)};
+  Settings& settings = resources.settings;
+  if (parent != nullptr) settings.apply({config.settings, config.setting_count});
+  if (config.timeout_ms != 0) settings.timeout_ms = config.timeout_ms;
+  if (config.max_channels != 0) settings.max_channels = config.max_channels;
+  if (parent == nullptr || settings.tuning_file != parent->settings.tuning_file)
+    resources.tuning = read_tuning_file(settings);
+  if (parent == nullptr || config.home != TUTTI_HOME_AUTO) {
+    resources.gpu = open_home(config.home, config.device, settings);
+    resources.budget = resources.gpu != nullptr ? exec::BlockBudget::of(resources.gpu) : nullptr;
+  }
+  if (config.registry != nullptr) {
+    resources.modules = config.registry->modules();
+  } else if (parent == nullptr) {
+    resources.modules = Registry{settings}.modules();
+  }
+  return resources;
+}
+
+Agreement agree(transport::ControlPlane& control, const CommResources& resources) {
+  const auto& [settings, modules, gpu, budget, tuning] = resources;
   Agreement agreement{.kernels = std::make_shared<exec::KernelSet>()};
   Terms refused;
   for (const auto& module : modules) {
@@ -75,7 +108,7 @@ Agreement agree(transport::ControlPlane& control, const Settings& settings, cons
   }
   Writer profile;
   transport::Place own = transport::Place::discover(gpu.get(), settings);
-  if (gpu != nullptr) own.gpu_clients = exec::BlockBudget::of(gpu)->recount();
+  if (gpu != nullptr) own.gpu_clients = budget->recount();
   own.write(profile);
   profile.put(settings.max_channels)
       .put_bytes(write_terms(terms_of(settings, modules, tuning)))

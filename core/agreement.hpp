@@ -1,3 +1,5 @@
+/// @file
+/// What each rank brings to a communicator, and what all of them agree on when it is created.
 #pragma once
 
 #include <map>
@@ -5,10 +7,30 @@
 #include <string>
 
 #include "core/select/model.hpp"
+#include "exec/gpu/block_budget.hpp"
 #include "exec/gpu/kernel_image.hpp"
 #include "transport/control/control_plane.hpp"
 
 namespace tutti::core {
+
+/// What a rank brings to a communicator; a child inherits it.
+struct CommResources {
+  /// What a checked config leaves open comes from `parent`, or else from the environment.
+  [[nodiscard]] static CommResources of(const tutti_comm_config_t& config, const CommResources* parent);
+
+  Settings settings;
+  Modules modules;
+  std::shared_ptr<device::Gpu> gpu;  ///< Null for a host rank.
+  /// Of that GPU. Holding it from before the ranks meet makes each of them count the others' processes.
+  std::shared_ptr<exec::BlockBudget> budget;
+  std::string tuning;
+};
+
+/// The environment's settings under the config's overrides. The log follows them.
+[[nodiscard]] Settings settings_of(const tutti_comm_config_t& config);
+
+/// `device` counts only with TUTTI_HOME_DEVICE. Null means the host.
+[[nodiscard]] std::shared_ptr<device::Gpu> open_home(tutti_home_t home, std::int32_t device, const Settings& settings);
 
 /// The facts that all ranks of a new communicator have agreed on.
 struct Agreement {
@@ -18,7 +40,6 @@ struct Agreement {
 };
 
 /// Collective. Throws MISMATCH, on every rank, if ranks differ in a setting, a module or the tuning table.
-[[nodiscard]] Agreement agree(transport::ControlPlane& control, const Settings& settings, const Modules& modules,
-                              const std::shared_ptr<device::Gpu>& gpu, const std::string& tuning);
+[[nodiscard]] Agreement agree(transport::ControlPlane& control, const CommResources& resources);
 
 }  // namespace tutti::core

@@ -31,10 +31,10 @@ transport::RankContext Communicator::context() {
 }
 
 void Communicator::join_ranks() {
-  const std::shared_ptr<Failure> stranded = std::move(entry_.stranded);
-  std::optional<Failure::Subscription> on_stranded;
+  const std::shared_ptr<Failure> obstacle = std::move(entry_.obstacle);
+  std::optional<Failure::Subscription> on_obstacle;
   std::optional<Failure::Subscription> on_parent_failure;
-  if (stranded != nullptr) on_stranded.emplace(*stranded, [this](const Error& error) { failure_->raise(error); });
+  if (obstacle != nullptr) on_obstacle.emplace(*obstacle, [this](const Error& error) { failure_->raise(error); });
   if (entry_.parent_failure != nullptr) {
     on_parent_failure.emplace(*entry_.parent_failure, [this](const Error& error) {
       if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);  // An abort has kSplitGraceMs.
@@ -44,9 +44,8 @@ void Communicator::join_ranks() {
 }
 
 void Communicator::start_executor() {
-  std::optional<device::ContextScope> scope;
+  const device::ContextScope scope{resources_.gpu != nullptr ? resources_.gpu->context() : nullptr};
   if (resources_.gpu != nullptr) {
-    scope.emplace(resources_.gpu->context());
     executor_ = std::make_shared<exec::GpuExecutor>(context(), agreement_.kernels, exec::make_policy);
   } else {
     executor_ = std::make_shared<exec::HostExecutor>(context());
@@ -59,7 +58,7 @@ void Communicator::create() noexcept {
     join_ranks();
     membership_ = std::make_unique<Membership>(*this, *control_, failure_);
     membership_->start();
-    agreement_ = agree(*control_, resources_.settings, resources_.modules, resources_.gpu, resources_.tuning);
+    agreement_ = agree(*control_, resources_);
     start_executor();
     dispatcher_ = std::make_unique<Dispatcher>(agreement_, resources_.settings, *executor_);
     control_->on_report([this] { return report(); });
@@ -150,10 +149,16 @@ const tutti_call_info_t& Communicator::last_call() {
 std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArguments> calls,
                                                      const tutti_options_t& options, Group* group, bool wants_request) {
   const exec::ProfilerRange range{calls.back().collective};
-  const exec::HomeScope scope{*executor_};
+  const auto scope = executor_->at_home();
   const exec::GivenStream stream = stream_of(options);
   if (calls.size() == 1 && group == nullptr && !wants_request && executor_->runs_alone(stream)) {
-    run_alone(calls.front(), options);
+    // The short path, which allocates nothing once the call is cached.
+    exec::CallLog& log = executor_->monitor().log();
+    const auto start = log.traces() ? exec::TraceClock::now() : exec::TraceClock::time_point{};
+    prepare(calls.front(), options, task_);
+    executor_->run(task_, stream);
+    task_.windows = {};
+    if (log.traces()) log.trace(task_.record, start);
     return nullptr;
   }
 
@@ -178,15 +183,6 @@ std::shared_ptr<exec::Completion> Communicator::transfer(const exec::Transfer& t
 void Communicator::flush() {
   executor_->flush();
   require_healthy();
-}
-
-/// The short path, which allocates nothing once the call is cached.
-void Communicator::run_alone(const CallArguments& call, const tutti_options_t& options) {
-  const auto start = executor_->monitor().log().traces() ? exec::TraceClock::now() : exec::TraceClock::time_point{};
-  prepare(call, options, task_);
-  executor_->run(task_, stream_of(options));
-  task_.windows = {};
-  if (executor_->monitor().log().traces()) executor_->monitor().log().trace(task_.record, start);
 }
 
 tutti_window* Communicator::register_window(tutti_comm_t* handle, void* data, std::size_t bytes) {

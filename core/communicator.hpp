@@ -13,7 +13,6 @@
 #include "base/process.hpp"
 #include "core/dispatcher.hpp"
 #include "core/group.hpp"
-#include "core/resources.hpp"
 
 namespace tutti::core {
 
@@ -24,7 +23,7 @@ struct Entry {
   transport::Ticket ticket;
   /// In a split, the parent's failure: a rank that fails before it can tell the child's ranks tells the parent's.
   std::shared_ptr<Failure> parent_failure;
-  std::shared_ptr<Failure> stranded;  ///< From the parent's JoinWatch, if there is a parent.
+  std::shared_ptr<Failure> obstacle;  ///< The parent, if any, raises it once a member cannot be expected to join.
 };
 
 /// One rank's end of a communicator.
@@ -93,7 +92,6 @@ class Communicator {
   void join_ranks();
   void await_creation_slowly();
   void raise_abort() noexcept;
-  void run_alone(const CallArguments& call, const tutti_options_t& options);
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
   void start_executor();
   [[nodiscard]] transport::RankContext context();

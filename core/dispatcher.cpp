@@ -55,32 +55,20 @@ Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exe
       settings_{settings},
       executor_{executor},
       one_address_space_{model_.topology()->one_address_space()} {
-  try {
-    for (const auto& module : model_.modules()) {
-      const tutti_module_t& table = module->table;
-      ModuleState& made = states_[module.get()];
-      if (table.home_state_bytes != 0) made.home_state = executor.loader().memory().allocate(table.home_state_bytes);
-      const char* reason =
-          table.state_create == nullptr
-              ? nullptr
-              : table.state_create(table.user_data, &model_.topology()->view(), executor.rank(), &made.state);
-      if (reason != nullptr)
-        fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, executor.rank(),
-             reason);
-      made.created = true;
-    }
-  } catch (...) {
-    destroy_states();
-    throw;
-  }
-}
-
-Dispatcher::~Dispatcher() { destroy_states(); }
-
-void Dispatcher::destroy_states() {
-  for (const auto& [module, made] : states_) {
-    if (made.created && module->table.state_destroy != nullptr)
-      module->table.state_destroy(module->table.user_data, made.state);
+  for (const auto& module : model_.modules()) {
+    const tutti_module_t& table = module->table;
+    ModuleState& made = states_[module.get()];
+    if (table.home_state_bytes != 0) made.home_state = executor.loader().memory().allocate(table.home_state_bytes);
+    void* state = nullptr;
+    const char* reason = table.state_create == nullptr
+                             ? nullptr
+                             : table.state_create(table.user_data, &model_.topology()->view(), executor.rank(), &state);
+    if (reason != nullptr)
+      fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, executor.rank(),
+           reason);
+    made.state.reset(state, [&table](void* own) {
+      if (table.state_destroy != nullptr) table.state_destroy(table.user_data, own);
+    });
   }
 }
 
@@ -269,8 +257,8 @@ void Dispatcher::bind_extras(const CallArguments& call, const tutti_options_t& o
   const tutti_module_t& table = choice.algorithm->module->table;
   if (table.prepare == nullptr) return;
   const char* reason =
-      table.prepare(table.user_data, states_.at(choice.algorithm->module).state, choice.algorithm->variant, &facts,
-                    options.operands, options.operand_count, std::begin(bound.arguments));
+      table.prepare(table.user_data, states_.at(choice.algorithm->module).state.get(), choice.algorithm->variant,
+                    &facts, options.operands, options.operand_count, std::begin(bound.arguments));
   if (reason != nullptr) fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} refuses the call: {}", choice.algorithm->name, reason);
 }
 

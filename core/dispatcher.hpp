@@ -18,9 +18,6 @@ namespace tutti::core {
 class Dispatcher {
  public:
   Dispatcher(const Agreement& agreement, const Settings& settings, exec::Executor& executor);
-  Dispatcher(const Dispatcher&) = delete;
-  Dispatcher& operator=(const Dispatcher&) = delete;
-  ~Dispatcher();
 
   /// Fills `task`, whose memory it reuses. A GPU rank's context must be current.
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
@@ -48,8 +45,7 @@ class Dispatcher {
     std::uint32_t wires = 0;
   };
   struct ModuleState {
-    bool created = false;
-    void* state = nullptr;
+    std::shared_ptr<void> state;
     std::uint64_t home_state = 0;
   };
   /// All that a module's `plan` is told: the variant, the root, and every byte of the shape.
@@ -66,7 +62,6 @@ class Dispatcher {
   void bind_extras(const CallArguments& call, const tutti_options_t& options, const tutti_call_facts_t& facts,
                    const Choice& choice, exec::Task& task) const;
   [[nodiscard]] std::uint64_t reachable(const void* pointer, const char* what) const;
-  void destroy_states();
 
   const Agreement& agreement_;
   const Model& model_;

@@ -8,10 +8,9 @@ namespace tutti::core {
 
 namespace {
 
-transport::Ticket ticket_among(const std::vector<std::int32_t>& members, std::int32_t rank) {
-  return {.rank = static_cast<std::int32_t>(std::find(members.begin(), members.end(), rank) - members.begin()),
-          .size = static_cast<std::int32_t>(members.size())};
-}
+/// How long a split goes on after its parent was aborted. A rank that is through with the split may well abort the
+/// parent; but the abort may also have thrown a member out, for whom the others would wait.
+constexpr std::int64_t kSplitGraceMs = 5000;
 
 /// Who hears of an error that stops a rank before it knows its place.
 enum class EarlyErrors : std::uint8_t {
@@ -73,7 +72,36 @@ OwnedComm Membership::shrink(const tutti_comm_config_t& config, std::span<const 
 
 void Membership::start() {
   shrinker_.start();
-  join_watch_.start();
+  control_.on_tick([this] {
+    const std::lock_guard lock{mutex_};
+    std::erase_if(joining_, [](const Joining& child) { return child.obstacle.expired(); });
+    for (Joining& child : joining_) {
+      const std::shared_ptr<Failure> obstacle = child.obstacle.lock();
+      if (const std::optional<Error> error = obstacle_to(child); error && obstacle != nullptr) obstacle->raise(*error);
+    }
+  });
+}
+
+Entry Membership::entry_among(const std::vector<std::int32_t>& members, bool of_split) {
+  const auto place = static_cast<std::int32_t>(std::ranges::find(members, control_.rank()) - members.begin());
+  Entry entry{{.rank = place, .size = static_cast<std::int32_t>(members.size())},
+              of_split ? failure_ : nullptr,
+              std::make_shared<Failure>()};
+  const std::lock_guard lock{mutex_};
+  joining_.push_back({entry.obstacle, members, of_split});
+  return entry;
+}
+
+std::optional<Error> Membership::obstacle_to(Joining& child) const {
+  if (!failure_->raised()) return std::nullopt;
+  for (const std::int32_t member : child.members) {
+    if (control_.state_of(member) != transport::PeerState::kLost) continue;
+    return Error{TUTTI_ERROR_PEER_LOST,
+                 fmt::format("rank {} of the parent is gone, so it cannot join; shrink the parent without it", member)};
+  }
+  if (!child.of_split) return std::nullopt;
+  if (!child.grace) child.grace.emplace(kSplitGraceMs);
+  return child.grace->passed() ? std::optional{failure_->error()} : std::nullopt;
 }
 
 /// The members are known to reach this rank where they do now. The machine's best-looking interface may lead nowhere.
@@ -111,7 +139,7 @@ std::optional<Entry> Membership::entry_by_split(std::int32_t color, std::int32_t
   members.reserve(keyed.size());
   for (const auto& entry : keyed) members.push_back(entry.second);
 
-  Entry entry{ticket_among(members, control_.rank()), failure_, join_watch_.watch(members, true)};
+  Entry entry = entry_among(members, true);
   if (entry.ticket.rank != 0) {
     entry.ticket.id = receive_child_id(members.front(), Deadline{settings.timeout_ms});
     return entry;
@@ -140,7 +168,7 @@ Entry Membership::entry_by_shrink(std::span<const std::int32_t> lost, const Sett
   Shrinker::Ranks sorted;
   Shrinker::Ranks survivors;
   for (std::int32_t rank = 0; rank < control_.size(); ++rank) (is_lost[rank] ? sorted : survivors).push_back(rank);
-  Entry entry{.ticket = ticket_among(survivors, control_.rank()), .stranded = join_watch_.watch(survivors, false)};
+  Entry entry = entry_among(survivors, false);
   entry.ticket.id = shrinker_.agree(sorted, survivors, Deadline{settings.timeout_ms},
                                     [&] { return open_child_rendezvous(settings); });
   return entry;

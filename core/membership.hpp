@@ -4,12 +4,12 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "core/communicator.hpp"
-#include "core/join_watch.hpp"
 #include "core/shrink.hpp"
 
 namespace tutti::core {
@@ -32,6 +32,17 @@ class Membership {
   [[nodiscard]] std::vector<std::int32_t> lost_ranks() const;
 
  private:
+  /// The ranks of a child cannot see each other until all have joined it. Their parent can, and looks out for them.
+  struct Joining {
+    std::weak_ptr<Failure> obstacle;
+    std::vector<std::int32_t> members;
+    bool of_split = false;
+    std::optional<Deadline> grace;
+  };
+
+  /// Starts to watch `members`, until the entry's `obstacle` is dropped.
+  [[nodiscard]] Entry entry_among(const std::vector<std::int32_t>& members, bool of_split);
+  [[nodiscard]] std::optional<Error> obstacle_to(Joining& child) const;
   [[nodiscard]] std::optional<Entry> entry_by_split(std::int32_t color, std::int32_t key, const Settings& settings);
   [[nodiscard]] Entry entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings);
   [[nodiscard]] tutti_id_t open_child_rendezvous(const Settings& settings) const;
@@ -41,7 +52,8 @@ class Membership {
   transport::ControlPlane& control_;
   std::shared_ptr<Failure> failure_;
   Shrinker shrinker_{control_, *failure_};
-  JoinWatch join_watch_{control_, *failure_};
+  std::mutex mutex_;
+  std::vector<Joining> joining_;
 };
 
 }  // namespace tutti::core

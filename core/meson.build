@@ -1,3 +1,3 @@
 subdir('select')
-library_sources += files('agreement.cpp', 'call.cpp', 'communicator.cpp', 'dispatcher.cpp', 'group.cpp', 'join_watch.cpp',
-                         'membership.cpp', 'peer_budget.cpp', 'report.cpp', 'resources.cpp', 'shrink.cpp')
+library_sources += files('agreement.cpp', 'call.cpp', 'communicator.cpp', 'dispatcher.cpp', 'group.cpp',
+                         'membership.cpp', 'peer_budget.cpp', 'report.cpp', 'shrink.cpp')

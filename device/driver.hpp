@@ -19,7 +19,6 @@ using Module = struct ModuleTag*;
 using Function = struct FunctionTag*;
 using Graph = struct GraphTag*;
 using GraphNode = struct GraphNodeTag*;
-using GraphExec = struct GraphExecTag*;
 using UserObject = struct UserObjectTag*;
 using Address = std::uint64_t;
 using Allocation = std::uint64_t;
@@ -62,7 +61,6 @@ struct LaunchConfig {
 #define TUTTI_DRIVER_FUNCTIONS(X)                                                                                   \
   X(init, cuInit, (unsigned))                                                                                       \
   X(get_error_string, cuGetErrorString, (Result, const char**))                                                     \
-  X(driver_get_version, cuDriverGetVersion, (int*))                                                                 \
   X(device_get_count, cuDeviceGetCount, (int*))                                                                     \
   X(device_get_name, cuDeviceGetName, (char*, int, int))                                                            \
   X(device_get_uuid, cuDeviceGetUuid_v2, (Uuid*, int))                                                              \
@@ -81,7 +79,6 @@ struct LaunchConfig {
   X(pointer_get_attributes, cuPointerGetAttributes, (unsigned, const int*, void**, Address))                        \
   X(mem_alloc, cuMemAlloc_v2, (Address*, std::size_t))                                                              \
   X(mem_free, cuMemFree_v2, (Address))                                                                              \
-  X(mem_alloc_managed, cuMemAllocManaged, (Address*, std::size_t, unsigned))                                        \
   X(mem_alloc_async, cuMemAllocAsync, (Address*, std::size_t, Stream))                                              \
   X(mem_free_async, cuMemFreeAsync, (Address, Stream))                                                              \
   X(mem_host_alloc, cuMemHostAlloc, (void**, std::size_t, unsigned))                                                \
@@ -100,17 +97,13 @@ struct LaunchConfig {
   X(mem_export, cuMemExportToShareableHandle, (void*, Allocation, int, std::uint64_t))                              \
   X(mem_import, cuMemImportFromShareableHandle, (Allocation*, void*, int))                                          \
   X(memcpy_async, cuMemcpyAsync, (Address, Address, std::size_t, Stream))                                           \
-  X(memset_async, cuMemsetD8Async, (Address, unsigned char, std::size_t, Stream))                                   \
   X(stream_create, cuStreamCreateWithPriority, (Stream*, unsigned, int))                                            \
   X(stream_destroy, cuStreamDestroy_v2, (Stream))                                                                   \
   X(stream_synchronize, cuStreamSynchronize, (Stream))                                                              \
   X(stream_get_id, cuStreamGetId, (Stream, std::uint64_t*))                                                         \
-  X(stream_query, cuStreamQuery, (Stream))                                                                          \
   X(stream_wait_event, cuStreamWaitEvent, (Stream, Event, unsigned))                                                \
   X(stream_wait_value, cuStreamWaitValue32_v2, (Stream, Address, std::uint32_t, unsigned))                          \
   X(stream_write_value, cuStreamWriteValue32_v2, (Stream, Address, std::uint32_t, unsigned))                        \
-  X(stream_begin_capture, cuStreamBeginCapture_v2, (Stream, int))                                                   \
-  X(stream_end_capture, cuStreamEndCapture, (Stream, Graph*))                                                       \
   X(stream_get_capture_info, cuStreamGetCaptureInfo_v2,                                                             \
     (Stream, int*, std::uint64_t*, Graph*, const GraphNode**, std::size_t*))                                        \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                                               \
@@ -129,11 +122,7 @@ struct LaunchConfig {
   X(user_object_create, cuUserObjectCreate, (UserObject*, void*, HostFunction, unsigned, unsigned))                 \
   X(user_object_release, cuUserObjectRelease, (UserObject, unsigned))                                               \
   X(graph_retain_user_object, cuGraphRetainUserObject, (Graph, UserObject, unsigned, unsigned))                     \
-  X(graph_add_event_record, cuGraphAddEventRecordNode, (GraphNode*, Graph, const GraphNode*, std::size_t, Event))   \
-  X(graph_instantiate, cuGraphInstantiateWithFlags, (GraphExec*, Graph, std::uint64_t))                             \
-  X(graph_launch, cuGraphLaunch, (GraphExec, Stream))                                                               \
-  X(graph_exec_destroy, cuGraphExecDestroy, (GraphExec))                                                            \
-  X(graph_destroy, cuGraphDestroy, (Graph))
+  X(graph_add_event_record, cuGraphAddEventRecordNode, (GraphNode*, Graph, const GraphNode*, std::size_t, Event))
 
 // CUDA 12.3 gave a graph's edges data, and these functions a second version that takes it. The first stays in use only
 // on older drivers, since it refuses to look at an edge that has data.

@@ -35,16 +35,11 @@ bool cpu_can_touch(const void* memory) {
 
 }  // namespace
 
-ContextScope::ContextScope(Context context) {
+bool ContextScope::push(Context context) {
   Context current = nullptr;
-  if (driver().context_get_current(&current) == kSuccess && current == context) return;
+  if (driver().context_get_current(&current) == kSuccess && current == context) return false;
   // A failure shows in the next driver call. Throwing here would end a process that frees handles as it exits.
-  pushed_ = driver().context_push(context) == kSuccess;
-}
-
-ContextScope::~ContextScope() {
-  Context popped = nullptr;
-  if (pushed_) driver().context_pop(&popped);
+  return driver().context_push(context) == kSuccess;
 }
 
 std::shared_ptr<Gpu> Gpu::open(int ordinal, const Settings& settings) {

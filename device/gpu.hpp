@@ -9,24 +9,26 @@
 
 namespace tutti::device {
 
-/// Makes a context current and puts the caller's back.
+/// Makes a context current and puts the caller's back. With a null one, as a host rank has, it does nothing.
 class ContextScope {
  public:
-  explicit ContextScope(Context context);
-  ContextScope(const ContextScope&) = delete;
-  ContextScope& operator=(const ContextScope&) = delete;
-  ~ContextScope();
+  explicit ContextScope(Context context) : pushed_{context != nullptr && push(context)} {}
+  ContextScope(ContextScope&&) = delete;
+  ~ContextScope() {
+    if (Context popped = nullptr; pushed_) driver().context_pop(&popped);
+  }
 
  private:
-  bool pushed_ = false;
+  static bool push(Context context);
+
+  bool pushed_;
 };
 
 /// Allows allocations and synchronous copies while this or another thread captures a graph.
 class RelaxedCapture {
  public:
   RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  RelaxedCapture(RelaxedCapture&&) = delete;
   ~RelaxedCapture() { driver().exchange_capture_mode(&mode_); }
 
  private:

@@ -1,4 +1,4 @@
-library_sources += files('driver.cpp', 'gpu.cpp', 'images.cpp')
+library_sources += files('driver.cpp', 'gpu.cpp')
 
 install_subdir('kit', install_dir: get_option('includedir') / 'tutti')
 

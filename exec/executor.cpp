@@ -38,8 +38,10 @@ Executor::Executor(const transport::RankContext& context, std::shared_ptr<kit::S
           [place = context.topology->place(rank_)] { transport::bind_thread_near(place); },
           [this](const Error& error) { return fail_work(error); })} {}
 
-void Executor::make_loader(const Geometry& geometry) {
+void Executor::start(const Geometry& geometry) {
   loader_ = std::make_unique<ProgramLoader>(context_, geometry, monitor_.status());
+  prepare_home();
+  monitor_.start([this] { return engine_->idle() ? next_in_lanes() : 0; }, [this] { wake(); });
 }
 
 AsyncOp::State Executor::poll_delivery(transport::Delivery& delivery) const {

@@ -67,7 +67,7 @@ class Executor : public std::enable_shared_from_this<Executor> {
   virtual ~Executor() = default;
 
   /// Collective. It gives the control plane handlers, so close() must follow, even if this throws.
-  virtual void start(const Geometry& geometry) = 0;
+  void start(const Geometry& geometry);
   /// Cancels what is unfinished, and waits until nothing touches the caller's buffers.
   void close() noexcept;
 
@@ -100,6 +100,10 @@ class Executor : public std::enable_shared_from_this<Executor> {
   [[nodiscard]] std::int32_t rank() const { return rank_; }
   /// Null for a host rank.
   [[nodiscard]] const device::Gpu* gpu() const { return context_.gpu.get(); }
+  /// Makes a GPU rank's context current.
+  [[nodiscard]] device::ContextScope at_home() const {
+    return device::ContextScope{gpu() != nullptr ? gpu()->context() : nullptr};
+  }
   /// Null if the machine has none.
   [[nodiscard]] const device::Driver* driver() const { return driver_; }
   [[nodiscard]] Monitor& monitor() { return monitor_; }
@@ -108,7 +112,13 @@ class Executor : public std::enable_shared_from_this<Executor> {
 
  protected:
   Executor(const transport::RankContext& context, std::shared_ptr<kit::Status> status);
-  void make_loader(const Geometry& geometry);
+  /// The home's part of start(), once the loader exists.
+  virtual void prepare_home() {}
+  /// The number that the lanes will give their next collective, or 0 if that is not known. The caller is in a control
+  /// call and the engine is idle, so no other collective can start.
+  [[nodiscard]] virtual std::uint64_t next_in_lanes() = 0;
+  /// Makes lanes that sleep see the abort flag. It must not block.
+  virtual void wake() {}
   /// Fails the communicator for work that has ended with an error. Returns what its caller should hear.
   [[nodiscard]] Error fail_work(const Error& error) noexcept;
   /// Waits for the work that runs with no CPU thread's help. The lanes have been told to stop.
@@ -123,17 +133,6 @@ class Executor : public std::enable_shared_from_this<Executor> {
   Monitor monitor_;
   std::unique_ptr<ProgramLoader> loader_;
   std::shared_ptr<ProgressEngine> engine_;
-};
-
-/// Makes a GPU rank's context current, and does nothing for a host rank.
-class HomeScope {
- public:
-  explicit HomeScope(const Executor& executor) {
-    if (executor.gpu() != nullptr) scope_.emplace(executor.gpu()->context());
-  }
-
- private:
-  std::optional<device::ContextScope> scope_;
 };
 
 template <typename Visit>

@@ -2,10 +2,9 @@ library_sources += files('plan/builder.cpp', 'plan/geometry.cpp', 'plan/verify/g
                          'plan/verify/results.cpp', 'plan/verify/schedule.cpp', 'plan/verify/verifier.cpp')
 library_sources += files('progress/engine.cpp', 'diagnose/call_log.cpp', 'diagnose/kernel_timer.cpp',
                          'diagnose/monitor.cpp', 'diagnose/profiler_range.cpp', 'diagnose/watchdog.cpp')
-library_sources += files('program/home_memory.cpp', 'program/loader.cpp', 'program/memory_kind.cpp', 'program/ports.cpp',
-                         'program/program.cpp', 'executor.cpp')
+library_sources += files('program/home_memory.cpp', 'program/loader.cpp', 'program/memory_kind.cpp', 'program/program.cpp', 'executor.cpp')
 library_sources += files('host/host_executor.cpp', 'host/user_buffers.cpp', 'host/worker.cpp', 'kernel_v1/tables.cpp')
-library_sources += files('gpu/async_ops.cpp', 'gpu/block_budget.cpp', 'gpu/deferred_free.cpp', 'gpu/gpu_executor.cpp',
+library_sources += files('gpu/block_budget.cpp', 'gpu/deferred_free.cpp', 'gpu/gpu_executor.cpp',
                          'gpu/gpu_ops.cpp', 'gpu/kernel_image.cpp', 'gpu/kernel_launch.cpp', 'gpu/launcher.cpp',
                          'gpu/pools.cpp', 'gpu/side_streams.cpp', 'gpu/staging.cpp', 'gpu/stream_order.cpp',
                          'shared_gpu/joint_launch.cpp', 'shared_gpu/time_slices.cpp')

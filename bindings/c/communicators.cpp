@@ -5,7 +5,6 @@
 #include "base/abi_struct.hpp"
 #include "base/text.hpp"
 #include "bindings/c/handles.hpp"
-#include "bindings/c/inspect/model_handle.hpp"
 #include "core/membership.hpp"
 
 namespace tutti::api {
@@ -49,7 +48,7 @@ tutti_status_t tutti_id_create(tutti_id_t* id) { return tutti_id_create_with(nul
 tutti_status_t tutti_id_create_with(const tutti_comm_config_t* config, tutti_id_t* id) {
   return guard(__func__, [&] {
     require(id, "id");
-    *id = transport::open_rendezvous(settings_of(read_struct(config, "config")));
+    *id = transport::open_rendezvous(core::settings_of(read_struct(config, "config")));
   });
 }
 
@@ -160,7 +159,7 @@ tutti_status_t tutti_mem_alloc(tutti_home_t home, int32_t device, size_t bytes, 
   return guard(__func__, [&] {
     require(data, "data") = nullptr;
     check_home(home);
-    *data = core::allocate_memory(core::open_home(home, device, settings_of({})), bytes);
+    *data = core::allocate_memory(core::open_home(home, device, core::settings_of({})), bytes);
   });
 }
 

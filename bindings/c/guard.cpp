@@ -7,7 +7,6 @@
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "core/resources.hpp"
 
 namespace tutti::api {
 namespace {
@@ -29,11 +28,6 @@ tutti_status_t remember_current_error(const char* function) noexcept {
   }
   log(TUTTI_LOG_ERROR, -1, "{}", last_error_text.data());
   return error.status();
-}
-
-Settings settings_of(const tutti_comm_config_t& config) {
-  if (config.setting_count != 0) require(config.settings, "config.settings");
-  return core::settings_of(config);
 }
 
 char* export_text(std::string_view text) {

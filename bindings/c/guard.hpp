@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "base/float_modes.hpp"
-#include "base/settings.hpp"
 
 namespace tutti::api {
 
@@ -30,9 +29,6 @@ T& require(T* pointer, const char* name) {
   if (pointer == nullptr) fail(TUTTI_ERROR_INVALID_ARGUMENT, "`{}` is null; pass a valid pointer", name);
   return *pointer;
 }
-
-/// The environment's settings under the overrides of a config that read_struct() has copied.
-[[nodiscard]] Settings settings_of(const tutti_comm_config_t& config);
 
 /// A copy for tutti_text_free().
 [[nodiscard]] char* export_text(std::string_view text);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/inspect.h>
+
 #include <memory>
 
 #include "bindings/c/guard.hpp"
@@ -8,6 +10,10 @@
 struct tutti_request {
   std::shared_ptr<tutti::exec::Completion> completion;
   tutti::Origin origin;
+};
+
+struct tutti_model {
+  std::shared_ptr<const tutti::core::Model> model;
 };
 
 struct tutti_group {

@@ -35,10 +35,5 @@ const char* tutti_op_name(tutti_op_t op) { return tutti::is_op(op) ? tutti::kOps
 size_t tutti_dtype_size(tutti_dtype_t dtype) { return tutti::is_type(dtype) ? tutti::kTypes[dtype].bytes : 0; }
 
 tutti_status_t tutti_log_set_callback(int32_t level, tutti_log_fn callback, void* user_data) {
-  return tutti::api::guard(__func__, [&] {
-    if (level < TUTTI_LOG_OFF || level > TUTTI_LOG_DEBUG) {
-      tutti::fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no log level; pass TUTTI_LOG_OFF to TUTTI_LOG_DEBUG", level);
-    }
-    tutti::set_log_callback(level, callback, user_data);
-  });
+  return tutti::api::guard(__func__, [&] { tutti::set_log_callback(level, callback, user_data); });
 }

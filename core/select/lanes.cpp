@@ -1,7 +1,7 @@
-#include "core/select/lanes.hpp"
-
+// How many lanes a communicator has.
 #include <algorithm>
 
+#include "core/select/model.hpp"
 #include "exec/gpu/block_budget.hpp"
 
 namespace tutti::core {

@@ -8,7 +8,6 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "core/select/lanes.hpp"
 #include "exec/plan/builder.hpp"
 
 namespace tutti::core {

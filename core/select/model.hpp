@@ -21,6 +21,9 @@
 
 namespace tutti::core {
 
+/// Gives a communicator as many lanes as its most crowded GPU has blocks for. `max_channels` is 0 for no limit.
+[[nodiscard]] exec::Geometry geometry_of(const transport::Topology& topology, std::uint32_t max_channels);
+
 /// What a caller asks of selection.
 struct Hints {
   std::string_view algorithm;  ///< "module" or "module/variant"; empty for any.
@@ -39,8 +42,7 @@ class Model {
   /// `tuning` is the text of a tuning table, or empty. Of `settings`, only the agreed ones count.
   Model(std::shared_ptr<const transport::Topology> topology, Modules modules, const Settings& settings,
         std::uint32_t max_channels, const std::string& tuning);
-  Model(const Model&) = delete;
-  Model& operator=(const Model&) = delete;
+  Model(Model&&) = delete;
 
   [[nodiscard]] const std::shared_ptr<const transport::Topology>& topology() const { return topology_; }
   [[nodiscard]] const exec::Geometry& geometry() const { return geometry_; }

@@ -27,8 +27,7 @@ struct TopologyForm {
 class SampleTopology {
  public:
   SampleTopology(const TopologyForm& form, std::int32_t full_root, std::int32_t most_ranks);
-  SampleTopology(const SampleTopology&) = delete;
-  SampleTopology& operator=(const SampleTopology&) = delete;
+  SampleTopology(SampleTopology&&) = delete;
 
   [[nodiscard]] const tutti_topology_t& view() const { return view_; }
   [[nodiscard]] std::int32_t root() const { return root_; }

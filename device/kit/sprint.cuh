@@ -32,12 +32,7 @@ __device__ __forceinline__ SprintState& sprint_state() { return *reinterpret_cas
 /// The program stays in global memory, since only a failure reads it.
 template <std::uint32_t kWires>
 __device__ __forceinline__ Lane<kWires> sprint_lane(const Call& call, std::uint32_t sequence) {
-  Lane<kWires> lane{};
-  lane.point_at(&call, at<std::uint64_t>(call.program));
-  lane.states = sprint_state().states;
-  lane.index = blockIdx.x;
-  lane.sequence = sequence;
-  return lane;
+  return Lane<kWires>::of(call, at<std::uint64_t>(call.program), nullptr, sprint_state().states, blockIdx.x, sequence);
 }
 
 /// One thread calls this for its warp, after a mismatch or a long wait. Returns whether to go on waiting.

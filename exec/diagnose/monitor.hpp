@@ -33,8 +33,7 @@ class Monitor {
   class ControlCall {
    public:
     ControlCall(Monitor& monitor, const char* name);
-    ControlCall(const ControlCall&) = delete;
-    ControlCall& operator=(const ControlCall&) = delete;
+    ControlCall(ControlCall&&) = delete;
     ~ControlCall() { watchdog_.set_in_control_call(false); }
 
     [[nodiscard]] const transport::GatherLabel& label() const { return label_; }

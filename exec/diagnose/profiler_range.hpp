@@ -6,8 +6,7 @@ namespace tutti::exec {
 class ProfilerRange {
  public:
   explicit ProfilerRange(const char* name);
-  ProfilerRange(const ProfilerRange&) = delete;
-  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ProfilerRange(ProfilerRange&&) = delete;
   ~ProfilerRange();
 };
 

@@ -1,7 +1,6 @@
 #include "exec/diagnose/watchdog.hpp"
 
 #include <algorithm>
-#include <set>
 #include <thread>
 
 #include "device/kit/detail/notes.hpp"
@@ -18,11 +17,7 @@ constexpr std::size_t kLongestChain = 8;
 /// Questions of a diagnosis have this number; others, the id of the waiting call.
 constexpr std::uint64_t kDiagnosisQuestion = 0;
 
-struct Watchdogs {
-  std::mutex mutex;
-  std::set<const Watchdog*> all;
-};
-Watchdogs& watchdogs() { return process_wide<Watchdogs>(); }
+auto& watchdogs() { return process_wide<ProcessList<const Watchdog>>(); }
 
 void write_wait(Writer& writer, const Wait& wait) {
   writer.put(wait.peer).put<std::uint8_t>(wait.sends ? 1 : 0).put(wait.bytes).put(wait.milliseconds);
@@ -246,31 +241,21 @@ void Watchdog::answer(const transport::Message& message) {
     own.insert(own.begin(), wait_of(fault));
   }
   Writer writer;
-  writer.put(question)
-      .put(same_sequence ? same_sequence->stamp : 0)
-      .put_text(same_sequence ? same_sequence->describe() : "");
-  writer.put_text(same_stamp ? same_stamp->describe() : "").put_text(latest.empty() ? "" : latest[0].describe());
-  writer.put_text(waits_elsewhere()).put(log_.transfers(waiter, true)).put(log_.transfers(waiter, false));
-  writer.put(control_call_in_lanes).put(control_calls);
+  writer.put(Answer::Numbers{question, same_sequence ? same_sequence->stamp : 0, log_.transfers(waiter, true),
+                             log_.transfers(waiter, false), control_call_in_lanes, control_calls});
+  writer.put_text(same_sequence ? same_sequence->describe() : "").put_text(same_stamp ? same_stamp->describe() : "");
+  writer.put_text(latest.empty() ? "" : latest[0].describe()).put_text(waits_elsewhere());
   for (const Wait& wait : own) write_wait(writer, wait);
   context_.control->send(message.from, Topic::kAnswer, writer.take());
 }
 
 void Watchdog::read_answer(const transport::Message& message) {
   Reader reader{message.body};
-  Answer heard{.question = reader.get<std::uint64_t>()};
-  const auto stamp = reader.get<std::uint32_t>();
-  if (std::string call = reader.get_text(); !call.empty()) heard.same_sequence.emplace(stamp, std::move(call));
-  heard.same_stamp = reader.get_text();
-  heard.latest = reader.get_text();
-  heard.elsewhere = reader.get_text();
-  heard.sends_posted = reader.get<std::uint64_t>();
-  heard.receives_posted = reader.get<std::uint64_t>();
-  heard.control_call_in_lanes = reader.get<std::uint64_t>();
-  heard.control_calls = reader.get<std::uint64_t>();
+  Answer heard{reader.get<Answer::Numbers>(), reader.get_text(), reader.get_text(), reader.get_text(),
+               reader.get_text()};
   while (!reader.empty()) heard.waits.push_back(read_wait(reader));
 
-  if (heard.question != kDiagnosisQuestion) {
+  if (heard.numbers.question != kDiagnosisQuestion) {
     compare_notes(message.from, heard);
   } else if (diagnosis_ && diagnosis_->fault.kind == kit::kMismatchNote) {
     explain_mismatch(message.from, heard, *diagnosis_);
@@ -281,15 +266,16 @@ void Watchdog::read_answer(const transport::Message& message) {
 
 /// Catches ranks that chose different plans, and so never see each other's signatures.
 void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
-  const std::optional<CallRecord> own = log_.by_id(answer.question);
+  const std::optional<CallRecord> own = log_.by_id(answer.numbers.question);
   if (!own) return;
-  if (answer.same_sequence && answer.same_sequence->first != own->stamp && log_.by_sequence(own->sequence)) {
-    context_.failure->raise(different_calls(rank_, own->describe(), peer, answer.same_sequence->second));
+  if (!answer.same_sequence.empty() && answer.numbers.same_sequence_stamp != own->stamp &&
+      log_.by_sequence(own->sequence)) {
+    context_.failure->raise(different_calls(rank_, own->describe(), peer, answer.same_sequence));
   }
   // Replays are counted only by the lanes. The peer may be slow to end a control call that this rank has made too.
   const kit::Note& note = notes_[0];
-  if (note.call == own->id && note.sequence != 0 && note.sequence == answer.control_call_in_lanes &&
-      answer.control_calls > control_calls_)
+  if (note.call == own->id && note.sequence != 0 && note.sequence == answer.numbers.control_call_in_lanes &&
+      answer.numbers.control_calls > control_calls_)
     context_.failure->raise(different_calls(rank_, own->describe(), peer, answer.latest));
   for (const Wait& wait : answer.waits) {
     if (note.call == own->id && note.sequence != 0 && wait.lane_sequence == note.sequence && !wait.is_transfer &&
@@ -301,8 +287,8 @@ void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
 
 void Watchdog::explain_mismatch(std::int32_t peer, const Answer& answer, const Diagnosis& diagnosis) {
   std::string theirs = answer.same_stamp;
-  if (answer.same_sequence && answer.same_sequence->first != diagnosis.last_wait.stamp)
-    theirs = answer.same_sequence->second;
+  if (!answer.same_sequence.empty() && answer.numbers.same_sequence_stamp != diagnosis.last_wait.stamp)
+    theirs = answer.same_sequence;
   if (theirs.empty()) theirs = "something else at this point; its latest call is " + answer.latest;
   context_.failure->raise(different_calls(rank_, diagnosis.last_wait.call, peer, theirs));
 }
@@ -312,7 +298,7 @@ void Watchdog::follow_chain(std::int32_t peer, const Answer& answer, Diagnosis& 
   const Wait& wait = diagnosis.last_wait;
   diagnosis.story += ", which";
   if (diagnosis.chain.size() == 1 && wait.is_transfer &&
-      (wait.sends ? answer.receives_posted : answer.sends_posted) < log_.transfers(peer, wait.sends)) {
+      (wait.sends ? answer.numbers.receives_posted : answer.numbers.sends_posted) < log_.transfers(peer, wait.sends)) {
     diagnosis.story += wait.sends ? " posted no receive and" : " posted no send and";
   }
   diagnosis.chain.push_back(peer);

@@ -55,15 +55,18 @@ class Watchdog {
  private:
   /// What a rank says about itself.
   struct Answer {
-    std::uint64_t question = 0;
-    std::optional<std::pair<std::uint32_t, std::string>> same_sequence;  ///< Its stamp and description.
+    struct Numbers {
+      std::uint64_t question;
+      std::uint64_t same_sequence_stamp;
+      std::uint64_t sends_posted;
+      std::uint64_t receives_posted;
+      std::uint64_t control_call_in_lanes;  ///< If `latest` is a control call, the collective that it stands in for.
+      std::uint64_t control_calls;
+    } numbers;
+    std::string same_sequence;  ///< Its call with the number in question, if it has one.
     std::string same_stamp;
     std::string latest;
     std::string elsewhere;
-    std::uint64_t sends_posted = 0;
-    std::uint64_t receives_posted = 0;
-    std::uint64_t control_call_in_lanes = 0;  ///< If `latest` is a control call, the collective that it stands in for.
-    std::uint64_t control_calls = 0;
     std::vector<Wait> waits;
   };
 

@@ -3,9 +3,17 @@
 #include <algorithm>
 
 #include "base/log.hpp"
-#include "device/images.hpp"
 #include "exec/gpu/gpu_ops.hpp"
 #include "exec/progress/backoff.hpp"
+
+#ifdef TUTTI_HAS_KERNELS
+extern "C" const unsigned long long tutti_generic_image[];  // NOLINT(modernize-avoid-c-arrays)
+extern "C" const unsigned long long tutti_bulk_image[];     // NOLINT(modernize-avoid-c-arrays)
+#else
+// Only a fake driver loads these.
+constexpr const char* tutti_generic_image = "";
+constexpr const char* tutti_bulk_image = "";
+#endif
 
 namespace tutti::exec {
 namespace {
@@ -26,8 +34,8 @@ GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<
                          MakePolicy make_policy, const std::shared_ptr<GpuPools>& pools)
     : Executor{context, pinned_status(pools)},
       kernels_{std::move(kernels)},
-      generic_{kernels_->load(context.gpu, device::generic_image(), "tutti_generic")},
-      transfer_{kernels_->load(context.gpu, device::bulk_image(), "tutti_bulk_copy")},
+      generic_{kernels_->load(context.gpu, tutti_generic_image, "tutti_generic")},
+      transfer_{kernels_->load(context.gpu, tutti_bulk_image, "tutti_bulk_copy")},
       pools_{*pools},
       make_policy_{make_policy},
       policy_{std::make_unique<SharingPolicy>()} {
@@ -39,11 +47,9 @@ GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<
   }
 }
 
-void GpuExecutor::start(const Geometry& geometry) {
+void GpuExecutor::prepare_home() {
   launcher_.emplace(context(), weak_from_this(), pools_, monitor().log(), generic_);
-  make_loader(geometry);
   policy_ = make_policy_(*this);
-  monitor().start([this] { return next_in_lanes(); }, [this] { policy_->wake(); });
   if (const std::uint64_t timeout = loader().blank_call().timeout_nanoseconds; timeout != kit::kNoTimeout)
     kernel_timer_.emplace(monitor().status(), timeout);
   context().control->on_tick([this, due = Deadline{0}]() mutable {
@@ -55,15 +61,12 @@ void GpuExecutor::start(const Geometry& geometry) {
   });
 }
 
-void GpuExecutor::bind_kernel(Task& task, const tutti_kernel_t* kernel) {
-  task.kernel = kernel != nullptr ? kernels_->at(*kernel) : generic_;
-  const bool is_v1 = task.kernel.is_v1;
-  try {
-    task.kernel.v1_tables =
-        &v1_tables_.try_emplace({task.program, is_v1}, *task.program, is_v1, loader().memory()).first->second;
-  } catch (...) {
-    monitor().fail_with_current();
-  }
+void GpuExecutor::bind_kernel(Task& task, const tutti_kernel_t* kernel) try {
+  Kernel& bound = task.kernel = kernel != nullptr ? kernels_->at(*kernel) : generic_;
+  bound.v1_tables =
+      &v1_tables_.try_emplace({task.program, bound.is_v1}, *task.program, bound.is_v1, loader().memory()).first->second;
+} catch (...) {
+  monitor().fail_with_current();
 }
 
 void GpuExecutor::admit(Task& task, std::uint32_t wires, std::uint64_t bytes) const {
@@ -133,7 +136,7 @@ void GpuExecutor::await_delivery() const {
 
 void GpuExecutor::flush() {
   Executor::flush();
-  const HomeScope scope{*this};
+  const auto scope = at_home();
   try {
     launcher_->order().await_all();
   } catch (...) {
@@ -142,11 +145,9 @@ void GpuExecutor::flush() {
   await_delivery();
 }
 
-/// The caller is in a control call, so once the collectives have ended no other can start.
 std::uint64_t GpuExecutor::next_in_lanes() {
-  const HomeScope scope{*this};
-  if (!engine()->idle() || !context().settings->graph_order || !launcher_->order().is_clear({&kCollectiveQueue, 1}))
-    return 0;
+  const auto scope = at_home();
+  if (!context().settings->graph_order || !launcher_->order().is_clear({&kCollectiveQueue, 1})) return 0;
   kit::LaneState state{};
   gpu()->copy(&state, device::pointer_to(loader().blank_call().lane_states), sizeof state);
   return static_cast<std::uint32_t>(state.collectives + 1);
@@ -160,7 +161,7 @@ transport::Links::Usage GpuExecutor::usage() {
 }
 
 void GpuExecutor::await_launches() noexcept try {
-  const HomeScope scope{*this};
+  const auto scope = at_home();
   policy_->withdraw();
   launcher_->order().await_all();
   const device::RelaxedCapture relaxed;

@@ -22,7 +22,6 @@ class GpuExecutor final : public Executor {
   GpuExecutor(const transport::RankContext& context, std::shared_ptr<KernelSet> kernels, MakePolicy make_policy)
       : GpuExecutor{context, std::move(kernels), make_policy, std::make_shared<GpuPools>(context.gpu)} {}
 
-  void start(const Geometry& geometry) override;
   void bind_kernel(Task& task, const tutti_kernel_t* kernel) override;
   void admit(Task& task, std::uint32_t wires, std::uint64_t bytes) const override;
   [[nodiscard]] bool runs_alone(GivenStream /*stream*/) const override { return policy_->launches_alone(); }
@@ -47,10 +46,12 @@ class GpuExecutor final : public Executor {
  private:
   GpuExecutor(const transport::RankContext& context, std::shared_ptr<KernelSet> kernels, MakePolicy make_policy,
               const std::shared_ptr<GpuPools>& pools);
+  void prepare_home() override;
+  void wake() override { policy_->wake(); }
   void await_launches() noexcept override;
   void stop() noexcept override;
   void await_delivery() const;
-  [[nodiscard]] std::uint64_t next_in_lanes();
+  [[nodiscard]] std::uint64_t next_in_lanes() override;
 
   std::shared_ptr<KernelSet> kernels_;
   Kernel generic_;

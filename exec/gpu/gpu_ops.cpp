@@ -11,7 +11,7 @@ void SharingPolicy::start_collective(GpuOps& ops, Task& task) { ops.end = ops.gp
 
 void GpuOps::check() {
   if (streams.empty()) return;
-  const HomeScope scope{gpu};
+  const auto scope = gpu.at_home();
   examine_streams();
 }
 
@@ -55,7 +55,7 @@ GpuOps::Route GpuOps::route_of(const Transfer& transfer) const {
 }
 
 void GpuOps::choose_stream() {
-  const HomeScope scope{gpu};
+  const auto scope = gpu.at_home();
   GpuLauncher& launcher = gpu.launcher();
   if (!group->side_by_side) group->side_by_side = group_runs_side_by_side();
   if (!streams.empty()) {
@@ -74,7 +74,7 @@ void GpuOps::choose_stream() {
 }
 
 void GpuOps::start() {
-  const HomeScope scope{gpu};
+  const auto scope = gpu.at_home();
   for (Task& task : collectives) {
     enter(task);
     // A request must return at once, and the other members of a group must not wait behind this one.
@@ -102,7 +102,7 @@ void GpuOps::start_transfers() {
       by_policy.insert(by_policy.end(), run.begin(), run.end());
     } else if (route == Route::kPolled) {
       Task task = gpu.transfer_task(run);
-      add_op(queue, poll_transfers(gpu, std::move(enter(task)), ready));
+      add_op(queue, std::make_unique<PolledTransfers>(gpu, std::move(enter(task)), ready));
     } else {
       gpu.engine()->drain(queue);
       gpu.monitor().throw_if_stopped();  // These must not take the place of one that failed.
@@ -116,7 +116,7 @@ void GpuOps::start_transfers() {
 }
 
 void GpuOps::finish() {
-  const HomeScope scope{gpu};
+  const auto scope = gpu.at_home();
   GpuLauncher& launcher = gpu.launcher();
   const bool is_awaited = group->wants_request || has_streamless;
   if (!streams.empty()) {
@@ -136,7 +136,7 @@ void GpuOps::finish() {
   }
   if (on_side_stream_)
     launcher.side_streams().give_back(target, launcher.pools().record(streams.empty() ? target : streams.front()));
-  if (is_awaited) add_op(gpu.engine()->new_queue(), await_launches(gpu, std::move(pending), end));
+  if (is_awaited) add_op(gpu.engine()->new_queue(), std::make_unique<LaunchWait>(gpu, std::move(pending), end));
 }
 
 }  // namespace tutti::exec

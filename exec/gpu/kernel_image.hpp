@@ -15,8 +15,7 @@ class KernelImage {
  public:
   /// `image` must stay what it is for as long as `owner` lives. Throws if the image has no code for this GPU.
   KernelImage(std::shared_ptr<device::Gpu> gpu, const void* image, std::shared_ptr<const void> owner);
-  KernelImage(const KernelImage&) = delete;
-  KernelImage& operator=(const KernelImage&) = delete;
+  KernelImage(KernelImage&&) = delete;
   ~KernelImage();
 
   /// Throws if there is no such entry, or if it is too large for its blocks to be resident.

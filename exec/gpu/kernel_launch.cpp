@@ -9,10 +9,8 @@ namespace tutti::exec {
 namespace {
 
 bool can_sprint(const RankTask& each) {
-  const kit::Call& call = each.task->call;
   const v1::Tables* tables = each.task->kernel.v1_tables;
-  return tables != nullptr && tables->sprint.operands != 0 && (call.flags & kit::kUneven) == 0 &&
-         call.part_bytes <= std::uint64_t{call.lanes} * call.tile_bytes;
+  return tables != nullptr && tables->sprints(each.task->call);
 }
 
 template <typename T>

@@ -19,8 +19,7 @@ using device::StreamState;
 class Event {
  public:
   explicit Event(std::shared_ptr<device::Gpu> gpu);
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
+  Event(Event&&) = delete;
   ~Event();
 
   void record(const StreamState& stream);

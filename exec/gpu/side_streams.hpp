@@ -10,8 +10,7 @@ namespace tutti::exec {
 class OwnStream {
  public:
   OwnStream();
-  OwnStream(const OwnStream&) = delete;
-  OwnStream& operator=(const OwnStream&) = delete;
+  OwnStream(OwnStream&&) = delete;
   /// Work that is on the stream still runs.
   ~OwnStream();
 

@@ -1,7 +1,6 @@
 #include "exec/gpu/stream_order.hpp"
 
 #include <algorithm>
-#include <vector>
 
 #include "base/error.hpp"
 #include "base/process.hpp"
@@ -9,26 +8,18 @@
 #include "exec/progress/backoff.hpp"
 
 namespace tutti::exec {
-namespace {
-
-struct Orders {
-  std::mutex mutex;
-  std::vector<const StreamOrder*> all;
-};
-
-}  // namespace
 
 StreamOrder::StreamOrder(std::shared_ptr<device::Gpu> gpu, bool orders_graphs)
     : gpu_{std::move(gpu)}, orders_graphs_{orders_graphs} {
-  auto& [mutex, all] = process_wide<Orders>();
+  auto& [mutex, all] = process_wide<ProcessList<const StreamOrder>>();
   const std::lock_guard lock{mutex};
-  all.push_back(this);
+  all.insert(this);
 }
 
 StreamOrder::~StreamOrder() {
-  auto& [mutex, all] = process_wide<Orders>();
+  auto& [mutex, all] = process_wide<ProcessList<const StreamOrder>>();
   const std::lock_guard lock{mutex};
-  std::erase(all, this);
+  all.erase(this);
 }
 
 /// Nothing tells when a capture ends, so the latest ones are remembered. Ids only rise.
@@ -143,7 +134,7 @@ bool StreamOrder::all_launches_end(const Deadline& deadline) {
     }
     return true;
   };
-  auto& [mutex, all] = process_wide<Orders>();
+  auto& [mutex, all] = process_wide<ProcessList<const StreamOrder>>();
   const std::lock_guard lock{mutex};
   return std::ranges::all_of(all, [&](const StreamOrder* order) {
     try {

@@ -12,8 +12,7 @@ using State = AsyncOp::State;
 class HostRun {
  public:
   HostRun(HostExecutor& executor, Task& task, HostWorker& worker) : executor_{executor}, task_{task}, worker_{worker} {}
-  HostRun(const HostRun&) = delete;
-  HostRun& operator=(const HostRun&) = delete;
+  HostRun(HostRun&&) = delete;
   ~HostRun() { worker_.end(); }
 
   [[nodiscard]] State poll() {
@@ -114,13 +113,8 @@ class HostOps final : public RankOps {
 
 }  // namespace
 
-void HostExecutor::start(const Geometry& geometry) {
-  make_loader(geometry);
-  const auto next_in_lanes = [this]() -> std::uint64_t {
-    if (!engine()->idle()) return 0;
-    return static_cast<std::uint32_t>(kit::at<kit::LaneState>(loader().blank_call().lane_states)->collectives + 1);
-  };
-  monitor().start(next_in_lanes, {});
+std::uint64_t HostExecutor::next_in_lanes() {
+  return static_cast<std::uint32_t>(kit::at<kit::LaneState>(loader().blank_call().lane_states)->collectives + 1);
 }
 
 void HostExecutor::admit(Task& task, std::uint32_t /*wires*/, std::uint64_t bytes) const {
@@ -134,8 +128,7 @@ void HostExecutor::run(Task& task, GivenStream /*stream*/) {
   engine()->drain(kCollectiveQueue);
   HostRun run{*this, task, worker_};
   Backoff backoff{engine()->crowded()};
-  for (State state = run.poll(); state != State::kDone; state = run.poll())
-    state == State::kBusy ? backoff.reset() : backoff.pause();
+  for (State state{}; (state = run.poll()) != State::kDone;) backoff.after(state == State::kBusy);
 }
 
 std::unique_ptr<RankOps> HostExecutor::make_ops(bool of_transfers) {

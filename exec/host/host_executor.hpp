@@ -14,7 +14,6 @@ class HostExecutor final : public Executor {
  public:
   explicit HostExecutor(const transport::RankContext& context) : Executor{context, std::make_shared<kit::Status>()} {}
 
-  void start(const Geometry& geometry) override;
   void admit(Task& task, std::uint32_t wires, std::uint64_t bytes) const override;
   [[nodiscard]] bool runs_alone(GivenStream stream) const override { return !stream; }
   void run(Task& task, GivenStream stream) override;
@@ -24,6 +23,8 @@ class HostExecutor final : public Executor {
   void copy(const StagedRange& range, void* to, const void* from);
 
  private:
+  [[nodiscard]] std::uint64_t next_in_lanes() override;
+
   HostWorker worker_;  ///< Of the short path.
   std::mutex gpus_mutex_;
   std::map<int, std::shared_ptr<device::Gpu>> gpus_;  ///< Those whose memory the rank has been given.

@@ -21,8 +21,7 @@ void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const 
       operand_states_.size() < operand_states)
     operand_states_.resize(operand_states);
   if (accesses_.size() < call.column_count) accesses_.resize(call.column_count);
-  lane_.point_at(&call, program);
-  lane_.extents = extents;
+  lane_ = decltype(lane_)::of(call, program, extents);
   const kit::LaneState& first = *kit::at<kit::LaneState>(call.lane_states);
   sequence_ = (call.flags & kit::kTransfer) != 0 ? 0 : static_cast<std::uint32_t>(first.collectives) + 1;
   ok_ = kit::load_acquire(call.status + offsetof(kit::Status, stopped)) == 0;

@@ -17,6 +17,11 @@ struct Tables {
   /// The sprint table, and if `for_v1_kernel` all the others too. They go into `memory`.
   Tables(const Program& source, bool for_v1_kernel, HomeMemory& memory);
 
+  /// Whether the sprint scheduler can serve the call: its blocks are equal, and a lane has at most one tile.
+  [[nodiscard]] bool sprints(const kit::Call& call) const {
+    return sprint.operands != 0 && (call.flags & kit::kUneven) == 0 &&
+           call.part_bytes <= std::uint64_t{call.lanes} * call.tile_bytes;
+  }
   /// The call as a kernel of version 1 takes it. Its extents follow it, as today.
   [[nodiscard]] Call translate(const kit::Call& call) const;
 

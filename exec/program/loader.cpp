@@ -5,6 +5,25 @@
 #include "exec/program/memory_kind.hpp"
 
 namespace tutti::exec {
+namespace {
+
+static_assert(kit::header_wire_bytes(kit::header_value(0, Geometry::kLargestTile)) == Geometry::kLargestTile);
+
+tutti_wire wire_of_family(Family family) {
+  switch (family) {
+    case Family::kFlagged:
+    case Family::kCheck:
+      return TUTTI_WIRE_FLAGGED;
+    case Family::kPull:
+      return TUTTI_WIRE_PULL;
+    case Family::kPush:
+      return TUTTI_WIRE_PUSH;
+    default:
+      return TUTTI_WIRE_BULK;
+  }
+}
+
+}  // namespace
 
 ProgramLoader::ProgramLoader(const transport::RankContext& context, const Geometry& geometry, const kit::Status& status)
     : gpu_{context.gpu.get()},
@@ -21,8 +40,52 @@ ProgramLoader::ProgramLoader(const transport::RankContext& context, const Geomet
                                              : static_cast<std::uint64_t>(context.settings->timeout_ms) * 1'000'000},
       links_{context} {}
 
+void ProgramLoader::connect(std::span<const PortName> names) {
+  std::vector<PortName> missing;
+  std::vector<transport::LinkEnd> ends;
+  for (const PortName& name : names) {
+    if (ports_.contains(name.key())) continue;
+    missing.push_back(name);
+    const QueueSize size = geometry_.queue(name.family);
+    const tutti_wire wire = wire_of_family(name.family);
+    // A loan's queue runs from the buffer's owner, which on the push wire is the end that receives.
+    ends.push_back({.peer = name.peer,
+                    .writes = name.sends != (name.family == Family::kPush),
+                    .name = name.link(),
+                    .shape = {size.lanes, size.depth, size.payload_bytes + kit::kSlotOverhead,
+                              wire == TUTTI_WIRE_FLAGGED ? 1U : 0U}});
+  }
+  if (missing.empty()) return;
+  links_.connect(ends);
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    const transport::LinkEnd& end = ends[i];
+    ports_.emplace(
+        missing[i].key(),
+        kit::Port{.states = memory_.allocate(geometry_.lanes() * sizeof(kit::PortState)),
+                  .queues = device::address_of(end.memory),
+                  .payload_shift = end.gpu_payloads == nullptr
+                                       ? 0
+                                       : device::address_of(end.gpu_payloads) - device::address_of(end.memory),
+                  .doorbell = doorbell_of(end.peer, missing[i].family == Family::kTransfer),
+                  .lane_bytes = end.shape.lanes == 1 ? 0 : static_cast<std::uint32_t>(end.shape.lane_bytes()),
+                  .slot_bytes = end.shape.slot_bytes,
+                  .peer = end.peer,
+                  .depth = static_cast<std::uint16_t>(end.shape.depth),
+                  .wire = static_cast<std::uint8_t>(wire_of_family(missing[i].family)),
+                  .writes = static_cast<std::uint8_t>(end.writes)});
+  }
+}
+
+std::shared_ptr<Program> ProgramLoader::link(const ProgramBuilder& builder) {
+  auto program = std::make_shared<Program>(builder.finish());
+  connect(builder.port_names());
+  for (const PortName& name : builder.port_names())
+    append_words<kit::Port>(program->words, {&ports_.at(name.key()), 1});
+  return program;
+}
+
 std::shared_ptr<const Program> ProgramLoader::load(const ProgramBuilder& builder) {
-  auto program = std::make_shared<Program>(builder.finish(ports_));
+  auto program = link(builder);
   if (gpu_ != nullptr) program->resident = memory_.store(program->words);
   return program;
 }
@@ -56,7 +119,7 @@ Task ProgramLoader::transfer_task(std::span<const Transfer> transfers) {
       builder.add_transfers(head.peer, head.sends, first[side], next[side] - first[side]);
     }
   }
-  task.program = std::make_shared<Program>(builder.finish(ports_));
+  task.program = link(builder);
 
   const bool linked = task.program->port_count != 0;
   call.flags = kit::kUneven | kit::kTransfer;
@@ -80,7 +143,7 @@ void ProgramLoader::connect_transfers(std::span<const Transfer> transfers) {
     const PortName name{transfer.peer, Family::kTransfer, 0, transfer.sends};
     if (transfer.peer != rank_ && (names.empty() || names.back().key() != name.key())) names.push_back(name);
   }
-  ports_.connect(names);
+  connect(names);
 }
 
 }  // namespace tutti::exec

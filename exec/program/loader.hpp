@@ -1,10 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
+#include <unordered_map>
 
-#include "exec/program/ports.hpp"
+#include "exec/program/home_memory.hpp"
 #include "exec/program/task.hpp"
+#include "transport/memory/links.hpp"
 
 namespace tutti::exec {
 
@@ -27,17 +30,23 @@ class ProgramLoader {
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
   [[nodiscard]] HomeMemory& memory() { return memory_; }
   [[nodiscard]] transport::Links& links() { return links_; }
-  [[nodiscard]] Ports& ports() { return ports_; }
+
+  /// Gives a new port the doorbell that wakes `peer` for transfers or for collectives. By default no peer sleeps.
+  std::function<std::uint64_t(std::int32_t peer, bool of_transfers)> doorbell_of = [](std::int32_t, bool) { return 0; };
 
  private:
+  /// Connects those that are new.
+  void connect(std::span<const PortName> names);
+  [[nodiscard]] std::shared_ptr<Program> link(const ProgramBuilder& builder);
+
   const device::Gpu* gpu_;
   const device::Driver* driver_;
   std::int32_t rank_;
   Geometry geometry_;
   HomeMemory memory_;
   kit::Call blank_call_;
-  Ports ports_{geometry_, links_, memory_};
-  transport::Links links_;  // Last, so that nothing throws once it has handlers.
+  std::unordered_map<std::uint64_t, kit::Port> ports_;  ///< Each has its counters once, whichever programs use it.
+  transport::Links links_;                              // Last, so that nothing throws once it has handlers.
 };
 
 }  // namespace tutti::exec

@@ -101,7 +101,7 @@ void ProgramBuilder::add_copies(std::uint32_t first_input, std::uint32_t first_o
       count);
 }
 
-Program ProgramBuilder::finish(Ports& ports) const {
+Program ProgramBuilder::finish() const {
   Program program{.channel_count = static_cast<std::uint32_t>(channels_.size()),
                   .step_count = static_cast<std::uint32_t>(steps_.size()),
                   .operand_count = static_cast<std::uint32_t>(operands_.size()),
@@ -113,8 +113,6 @@ Program ProgramBuilder::finish(Ports& ports) const {
   append_words<kit::Channel>(program.words, channels_);
   append_words<kit::Step>(program.words, steps_);
   append_words<kit::Operand>(program.words, operands_);
-  ports.connect(names_);
-  for (const PortName& name : names_) append_words<kit::Port>(program.words, {&ports.at(name), 1});
   return program;
 }
 

@@ -7,10 +7,23 @@
 #include <vector>
 
 #include "device/kit/abi/layout.hpp"
+#include "exec/plan/geometry.hpp"
 #include "exec/plan/plan.hpp"
-#include "exec/program/ports.hpp"
 
 namespace tutti::exec {
+
+/// Names one end of a link.
+struct PortName {
+  std::int32_t peer = 0;
+  Family family = Family::kTransfer;
+  std::uint8_t tag = 0;
+  bool sends = false;  ///< Data leaves through it.
+
+  [[nodiscard]] std::uint64_t key() const {
+    return static_cast<std::uint64_t>(peer) << 32U | link() << 1U | (sends ? 1U : 0U);
+  }
+  [[nodiscard]] std::uint32_t link() const { return static_cast<std::uint32_t>(family) << 8U | tag; }
+};
 
 /// A plan with its links connected, in the form that lanes read.
 struct Program {
@@ -47,8 +60,9 @@ class ProgramBuilder {
   /// A channel that copies `count` input blocks to output blocks.
   void add_copies(std::uint32_t first_input, std::uint32_t first_output, std::uint32_t count);
 
-  /// Connects the links that are new.
-  [[nodiscard]] Program finish(Ports& ports) const;
+  [[nodiscard]] std::span<const PortName> port_names() const { return names_; }
+  /// All but the ports, which the caller appends once they are connected.
+  [[nodiscard]] Program finish() const;
 
  private:
   [[nodiscard]] kit::Operand link(const PortName& name);

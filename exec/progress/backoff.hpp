@@ -34,7 +34,8 @@ class Backoff {
   /// With more ranks than cores, spinning only keeps the peer from running.
   explicit Backoff(bool crowded) : crowded_{crowded} {}
 
-  void reset() { timer_.reset(); }
+  /// Follows a poll: it pauses unless that got on.
+  void after(bool progressed) { progressed ? timer_.reset() : pause(); }
   void pause() {
     const std::uint64_t idle = timer_.tick();
     if (idle > 5'000'000) {

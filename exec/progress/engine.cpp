@@ -37,7 +37,7 @@ void Completion::wait() {
   while (!ended()) {
     bool progressed = false;
     for (const auto& engine : engines_) progressed = engine->advance() || progressed;
-    progressed ? backoff.reset() : backoff.pause();
+    backoff.after(progressed);
   }
   if (error_) throw Error{*error_};
 }
@@ -86,8 +86,7 @@ void ProgressEngine::serve() {
     wanted_ = false;
     lock.unlock();
     // This thread has no core of its own: the caller is computing.
-    Backoff backoff{true};
-    while (!idle()) advance() ? backoff.reset() : backoff.pause();
+    for (Backoff backoff{true}; !idle();) backoff.after(advance());
     lock.lock();
   }
 }
@@ -127,13 +126,11 @@ void ProgressEngine::drain(std::uint64_t queue) {
     const std::lock_guard lock{mutex_};
     return lengths_.contains(queue);
   };
-  Backoff backoff{crowded_};
-  while (!idle() && has_ops()) advance() ? backoff.reset() : backoff.pause();
+  for (Backoff backoff{crowded_}; !idle() && has_ops();) backoff.after(advance());
 }
 
 void ProgressEngine::drain_all() {
-  Backoff backoff{crowded_};
-  while (!idle()) advance() ? backoff.reset() : backoff.pause();
+  for (Backoff backoff{crowded_}; !idle();) backoff.after(advance());
 }
 
 void ProgressEngine::stop() {

@@ -24,10 +24,10 @@ class TimeSlices final : public SharingPolicy {
   explicit TimeSlices(GpuExecutor& executor)
       : executor_{executor}, doorbells_{doorbell_of(executor.rank(), false), doorbell_of(executor.rank(), true)} {
     const auto sharers = executor.context().topology->ranks_on_gpu(executor.rank());
-    executor.loader().ports().set_doorbells([this, sharers](std::int32_t peer, bool of_transfers) {
+    executor.loader().doorbell_of = [this, sharers](std::int32_t peer, bool of_transfers) {
       return peer != executor_.rank() && std::ranges::binary_search(sharers, peer) ? doorbell_of(peer, of_transfers)
                                                                                    : 0;
-    });
+    };
   }
 
   [[nodiscard]] Overlap overlap(const GpuOps& /*ops*/) const override { return Overlap::kNever; }

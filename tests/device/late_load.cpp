@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "device/driver.hpp"
+#include "tests/support/driver_table.hpp"
 #include "tests/support/loaded_driver.hpp"
 #include "tests/support/paths.hpp"
 #include "tests/support/skip.hpp"
@@ -16,7 +16,7 @@ namespace device = tutti::device;
 
 TEST_CASE("device memory allocated before the library was loaded is known as device memory") {
   const tutti::test::LoadedDriver driver;
-  const device::Driver& cuda = driver.table;
+  const device::TestDriver& cuda = driver.table;
   device::Context context = nullptr;
   if (!driver.usable || cuda.primary_context_retain(&context, 0) != 0) return tutti::test::skip("no GPU");
   REQUIRE(cuda.context_push(context) == 0);

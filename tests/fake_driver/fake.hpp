@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "device/driver.hpp"
+#include "tests/support/driver_table.hpp"
 
 namespace tutti::fake {
 
@@ -43,6 +43,7 @@ using device::Uuid;
 extern "C" {
 #define TUTTI_FAKE_DECLARE(member, symbol, parameters) Result symbol parameters;
 TUTTI_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
+TEST_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
 TUTTI_EDGE_FUNCTIONS(TUTTI_FAKE_DECLARE)
 #undef TUTTI_FAKE_DECLARE
 Result cuGraphAddDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count);

@@ -58,7 +58,7 @@ inline void run_launch(const std::uint64_t* words, std::uint32_t phase, std::uin
       progressed = progressed || rank.outcome != kit::Outcome::kBlocked;
     }
     if (!progressed && yields && !kit::aborted(*ranks[0].call)) break;
-    progressed ? backoff.reset() : backoff.pause();
+    backoff.after(progressed);
   }
 
   running -= blocks;

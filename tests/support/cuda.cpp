@@ -23,7 +23,7 @@ const LoadedDriver& loaded_driver() {
 
 }  // namespace
 
-const device::Driver& cuda() { return loaded_driver().table; }
+const device::TestDriver& cuda() { return loaded_driver().table; }
 
 void* cuda_symbol(const char* name) { return dlsym(loaded_driver().library, name); }
 

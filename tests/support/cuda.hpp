@@ -2,14 +2,14 @@
 
 #include <functional>
 
-#include "device/driver.hpp"
+#include "tests/support/driver_table.hpp"
 #include "tests/support/expect.hpp"
 
 /// The GPU as a caller of the library sees it. The tests load the driver themselves, as an application does.
 namespace tutti::test {
 
 /// Skips the world if there is no GPU.
-[[nodiscard]] const device::Driver& cuda();
+[[nodiscard]] const device::TestDriver& cuda();
 /// A driver function that the table lacks, or null.
 [[nodiscard]] void* cuda_symbol(const char* name);
 void expect_cuda(device::Result result, Where where = Where::current());

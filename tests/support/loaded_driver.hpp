@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "device/driver.hpp"
+#include "tests/support/driver_table.hpp"
 #include "tests/support/driver_constants.hpp"
 
 namespace tutti::test {
@@ -12,7 +12,7 @@ namespace tutti::test {
 /// The CUDA driver, or the one in TUTTI_CUDA_DRIVER, loaded and initialised without libtutti. It is never unloaded.
 struct LoadedDriver {
   void* library = nullptr;
-  device::Driver table;
+  device::TestDriver table;
   bool usable = false;  ///< There is a driver, and it sees a GPU.
 
   LoadedDriver() {
@@ -22,6 +22,7 @@ struct LoadedDriver {
 #define TEST_LOAD_FUNCTION(member, symbol, parameters) \
   table.member = reinterpret_cast<decltype(table.member)>(dlsym(library, #symbol));
     TUTTI_DRIVER_FUNCTIONS(TEST_LOAD_FUNCTION)
+    TEST_DRIVER_FUNCTIONS(TEST_LOAD_FUNCTION)
 #undef TEST_LOAD_FUNCTION
     int count = 0;
     usable = table.init(kNoDriverFlags) == device::kSuccess && table.device_get_count(&count) == device::kSuccess &&

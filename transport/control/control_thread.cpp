@@ -13,10 +13,7 @@ namespace {
 constexpr auto kTickPeriod = std::chrono::milliseconds{50};
 constexpr int kLeaveStepMs = 1000;
 
-struct RunningThreads {
-  std::mutex mutex;
-  std::set<ControlThread*> all;
-};
+using RunningThreads = ProcessList<ControlThread>;
 
 std::atomic<bool> exits_cleanly = false;
 

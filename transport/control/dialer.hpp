@@ -22,8 +22,7 @@ class Dialer {
   };
 
   Dialer(Connections& connections, const Ticket& ticket);
-  Dialer(const Dialer&) = delete;
-  Dialer& operator=(const Dialer&) = delete;
+  Dialer(Dialer&&) = delete;
   ~Dialer() { close_all(); }
 
   /// Works for a few milliseconds at most. Throws only for a fault of this rank's own. It may be called again after it

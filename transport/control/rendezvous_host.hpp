@@ -9,8 +9,7 @@ class RendezvousHost {
  public:
   /// Begins a round there. If that fails, it tries to tell the other ranks.
   RendezvousHost(const RendezvousInfo& info, const Settings& settings);
-  RendezvousHost(const RendezvousHost&) = delete;
-  RendezvousHost& operator=(const RendezvousHost&) = delete;
+  RendezvousHost(RendezvousHost&&) = delete;
   ~RendezvousHost();
 
   void publish(Bytes directory) { server_->publish(this, std::move(directory)); }

@@ -49,8 +49,7 @@ class Backing {
 class AddressRange {
  public:
   AddressRange(std::shared_ptr<device::Gpu> gpu, std::size_t bytes);
-  AddressRange(const AddressRange&) = delete;
-  AddressRange& operator=(const AddressRange&) = delete;
+  AddressRange(AddressRange&&) = delete;
   ~AddressRange();
 
   [[nodiscard]] std::byte* base() const { return base_; }

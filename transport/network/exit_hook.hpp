@@ -16,8 +16,7 @@ class ExitHook {
 
   /// From here to arm(), the last step waits for UCX to start. Throws if it is too late to start it.
   ExitHook();
-  ExitHook(const ExitHook&) = delete;
-  ExitHook& operator=(const ExitHook&) = delete;
+  ExitHook(ExitHook&&) = delete;
   ~ExitHook() { disarm(); }
 
   void arm(Steps steps);

@@ -59,8 +59,7 @@ class UcxBackend final : public NetworkBackend {
     const std::unique_ptr<ucp_address_t, decltype(release)> owned{address, release};
     address_.assign(reinterpret_cast<std::byte*>(address), reinterpret_cast<std::byte*>(address) + length);
   }
-  UcxBackend(const UcxBackend&) = delete;
-  UcxBackend& operator=(const UcxBackend&) = delete;
+  UcxBackend(UcxBackend&&) = delete;
 
   ~UcxBackend() override {
     closing_ = true;

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "transport/network/backend.hpp"
@@ -28,8 +29,7 @@ class UcxContext {
   };
 
   explicit UcxContext(const NetworkBackend::Options& options);
-  UcxContext(const UcxContext&) = delete;
-  UcxContext& operator=(const UcxContext&) = delete;
+  UcxContext(UcxContext&&) = delete;
   ~UcxContext();
 
   const UcxLibrary* operator->() const { return &library_; }

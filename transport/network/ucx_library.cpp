@@ -52,8 +52,7 @@ class SignalKeeper {
     for (int number = 1; number < kSignals; ++number) ::sigaction(number, nullptr, &actions_.at(number));
     ::sigaltstack(nullptr, &stack_);
   }
-  SignalKeeper(const SignalKeeper&) = delete;
-  SignalKeeper& operator=(const SignalKeeper&) = delete;
+  SignalKeeper(SignalKeeper&&) = delete;
   ~SignalKeeper() {
     for (int number = 1; number < kSignals; ++number) {
       struct sigaction now{};
@@ -98,8 +97,7 @@ class UcxHookGuard {
     copy_ = copy.data();
     std::atomic_ref{environ}.store(copy_);
   }
-  UcxHookGuard(const UcxHookGuard&) = delete;
-  UcxHookGuard& operator=(const UcxHookGuard&) = delete;
+  UcxHookGuard(UcxHookGuard&&) = delete;
   // If another thread has added a variable meanwhile, `environ` is a third array, which must stay.
   ~UcxHookGuard() {
     if (copy_ != nullptr) std::atomic_ref{environ}.compare_exchange_strong(copy_, original_);

@@ -30,8 +30,7 @@ struct UcxCaller {
   class Scope {
    public:
     explicit Scope(const UcxCaller& caller);
-    Scope(const Scope&) = delete;
-    Scope& operator=(const Scope&) = delete;
+    Scope(Scope&&) = delete;
     ~Scope();
 
    private:

@@ -29,8 +29,7 @@ class Topology {
   Topology(std::vector<Place> places, const Settings& settings);
   [[nodiscard]] static std::shared_ptr<const Topology> describe(const tutti_machine_description_t& machine,
                                                                 const Settings& settings);
-  Topology(const Topology&) = delete;
-  Topology& operator=(const Topology&) = delete;
+  Topology(Topology&&) = delete;
   ~Topology() = default;
 
   [[nodiscard]] const tutti_topology_t& view() const { return view_; }

@@ -6,6 +6,7 @@
 
 #include "base/abi_struct.hpp"
 #include "bindings/c/guard.hpp"
+#include "core/agreement.hpp"
 #include "core/select/costs.hpp"
 #include "core/select/registry.hpp"
 #include "core/select/tuning.hpp"
@@ -182,7 +183,7 @@ tutti_status_t tutti_describe_system(const tutti_comm_config_t* config, char** j
   return api::guard(__func__, [&] {
     api::require(json, "json") = nullptr;
     const auto own_config = tutti::read_struct(config, "config");
-    const tutti::Settings settings = api::settings_of(own_config);
+    const tutti::Settings settings = tutti::core::settings_of(own_config);
     *json = api::export_document(own_config.registry != nullptr
                                      ? api::system_document(settings, *own_config.registry)
                                      : api::system_document(settings, tutti::core::Registry{settings}));

@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "base/abi_struct.hpp"
-#include "bindings/c/guard.hpp"
-#include "bindings/c/inspect/model_handle.hpp"
+#include "bindings/c/handles.hpp"
 #include "exec/plan/verify/verifier.hpp"
 
 struct tutti_plan {
@@ -43,8 +42,7 @@ class DescribedCall {
     }
     sort_params();
   }
-  DescribedCall(const DescribedCall&) = delete;
-  DescribedCall& operator=(const DescribedCall&) = delete;
+  DescribedCall(DescribedCall&&) = delete;
 
   [[nodiscard]] tutti_call_facts_t& facts() { return facts_; }
 
@@ -118,7 +116,7 @@ tutti_status_t tutti_model_create(const tutti_machine_description_t* machine, co
     require(model, "model") = nullptr;
     const auto description = tutti::read_struct(&require(machine, "machine"), "machine");
     const auto own_config = tutti::read_struct(config, "config");
-    const tutti::Settings settings = tutti::api::settings_of(own_config);
+    const tutti::Settings settings = tutti::core::settings_of(own_config);
     *model = new tutti_model{std::make_shared<const core::Model>(
         tutti::transport::Topology::describe(description, settings),
         own_config.registry != nullptr ? own_config.registry->modules() : core::Registry{settings}.modules(), settings,

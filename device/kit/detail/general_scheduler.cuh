@@ -105,14 +105,12 @@ class GeneralScheduler {
         signals(round)[i] = lane_.commit(pending);
       }
       const bool moves = leads && !lends && state.work.bytes != 0 && !copies_onto_itself(state.work);
-      const std::uint32_t movers = warp_ballot(moves);
+      TileWork& added = add_work(workspace_, round, moves, flags);
       if (moves) {
         TileWork work = state.work;
         work.first_access += first_access;
         work.misalignment = state.misalignment;
-        workspace_
-            .works()[Workspace::work_index(round, scheduler_index(), (flags / kOneWork) + threads_before(movers))] =
-            work;
+        added = work;
       }
       bool ends = false;
       if (leads) {
@@ -121,7 +119,7 @@ class GeneralScheduler {
         ends = cursor.message == channel.messages;
         state.cursor = cursor, state.stage = ends ? kEnded : kUnprepared, state.misalignment = 0;
       }
-      flags = (flags + (__popc(movers) * kOneWork)) | (warp_any(leads && !lends) ? kBusy : 0U);
+      flags |= warp_any(leads && !lends) ? kBusy : 0U;
       waiting_channels_ -= __popc(warp_ballot(leads));
       open_channels_ -= __popc(warp_ballot(ends));
     });
@@ -188,7 +186,7 @@ class GeneralScheduler {
 
   [[nodiscard]] __device__ __forceinline__ bool copies_onto_itself(const TileWork& work) const {
     const OperandState* operand_states = workspace_.operand_states() + work.first_access;
-    return work.operand_count == 2 && (call().flags & (kPrescale | kOwnSteps)) == 0 &&
+    return is_plain_copy(call(), work.operand_count) &&
            operand_states[0].access.address == operand_states[1].access.address;
   }
 

@@ -60,12 +60,13 @@ struct Lane {
   std::uint32_t index;
   std::uint32_t sequence;  ///< As in Note; 0 for a transfer.
 
-  TUTTI_HOST_DEVICE void point_at(const Call* running, const std::uint64_t* program) {
-    call = running;
-    channels = reinterpret_cast<const Channel*>(program);
-    steps = reinterpret_cast<const Step*>(channels + running->channel_count);
-    operands = reinterpret_cast<const Operand*>(steps + running->step_count);
-    ports = reinterpret_cast<const Port*>(program + running->program_words) - running->port_count;
+  static TUTTI_HOST_DEVICE Lane of(const Call& call, const std::uint64_t* program, const Extent* extents,
+                                   PortState* states = nullptr, std::uint32_t index = 0, std::uint32_t sequence = 0) {
+    const auto* channels = reinterpret_cast<const Channel*>(program);
+    const auto* steps = reinterpret_cast<const Step*>(channels + call.channel_count);
+    const auto* ports = reinterpret_cast<const Port*>(program + call.program_words) - call.port_count;
+    return {&call, extents, channels, steps,   reinterpret_cast<const Operand*>(steps + call.step_count),
+            ports, states,  index,    sequence};
   }
 
   [[nodiscard]] TUTTI_HOST_DEVICE TileRange even_range(std::uint32_t part, bool empty) const {

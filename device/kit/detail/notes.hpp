@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "../abi/layout.hpp"
 #include "ordering.hpp"
@@ -35,16 +36,11 @@ TUTTI_HOST_DEVICE std::uint64_t wait_note_of(const Call& call) {
 }
 
 TUTTI_HOST_DEVICE void write_note(std::uint64_t address, const Note& note) {
-  store_alone(address + offsetof(Note, kind), note.kind);
-  store_alone(address + offsetof(Note, call), note.call);
-  store_alone(address + offsetof(Note, sequence), note.sequence);
-  store_alone(address + offsetof(Note, peer), note.peer);
-  store_alone(address + offsetof(Note, sends), note.sends);
-  store_alone(address + offsetof(Note, own_bytes), note.own_bytes);
-  store_alone(address + offsetof(Note, seen_bytes), note.seen_bytes);
-  store_alone(address + offsetof(Note, stamp_difference), note.stamp_difference);
-  store_alone(address + offsetof(Note, idle_nanoseconds), note.idle_nanoseconds);
-  store_release(address + offsetof(Note, serial), note.serial);
+  static_assert(offsetof(Note, serial) == 0);
+  std::uint64_t words[sizeof(Note) / 8];
+  std::memcpy(words, &note, sizeof note);
+  for (std::size_t i = 1; i < sizeof(Note) / 8; ++i) store_alone(address + (8 * i), words[i]);
+  store_release(address, note.serial);
 }
 
 /// Keeps the rank's first fault, and stops its other lanes.

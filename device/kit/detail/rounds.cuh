@@ -43,15 +43,25 @@ __device__ __forceinline__ std::uint32_t warp_or(std::uint32_t bits) {
 }
 
 __device__ __forceinline__ std::uint32_t scheduler_index() { return (threadIdx.x - kThreads) / kWarpThreads; }
-/// How many of the threads in `ballot` come before this one in its warp.
-__device__ __forceinline__ std::uint32_t threads_before(std::uint32_t ballot) {
-  return __popc(ballot & ((1U << (threadIdx.x % kWarpThreads)) - 1));
-}
 
 /// TileWork::misalignment, for the step whose operands are at the `address` of each of `threads`.
 __device__ __forceinline__ std::uint32_t misalignment_of(std::uint64_t address, std::uint32_t threads) {
   return ((warp_ballot(address % 16 != 0) & threads) != 0 ? 8 : 0) |
          ((warp_ballot(address % 8 != 0) & threads) != 0 ? 7 : 0);
+}
+
+/// Such a step has nothing to do if its source is its destination, as in a call in place.
+__device__ __forceinline__ bool is_plain_copy(const Call& call, std::uint32_t operand_count) {
+  return operand_count == 2 && (call.flags & (kPrescale | kOwnSteps)) == 0;
+}
+
+/// The whole warp calls this. Each thread that `moves` a tile gets its place in the round, and `flags` counts them.
+__device__ __forceinline__ TileWork& add_work(Workspace workspace, std::uint32_t round, bool moves,
+                                              std::uint32_t& flags) {
+  const std::uint32_t movers = warp_ballot(moves);
+  const std::uint32_t place = (flags / kOneWork) + __popc(movers & ((1U << (threadIdx.x % kWarpThreads)) - 1));
+  flags += __popc(movers) * kOneWork;
+  return workspace.works()[Workspace::work_index(round, scheduler_index(), place)];
 }
 
 /// After this many, a wait is long.

@@ -92,9 +92,8 @@ class StaticScheduler {
 
     offset_ = std::uint64_t{blockIdx.x} * made.range.tile_bytes;
     step_threads_ = (~0U >> (kWarpThreads - step.operand_count)) << ((threadIdx.x % kWarpThreads) - own.place);
-    const bool may_skip = step.operand_count == 2 && (call().flags & (kPrescale | kOwnSteps)) == 0;
     traits_ = own.after | (own.place == 0 ? kLeads : 0U) | (operand.kind == TUTTI_OPERAND_SCRATCH ? kScratch : 0U) |
-              (step.lends != 0 ? kLending : 0U) | (may_skip ? kPlainCopy : 0U);
+              (step.lends != 0 ? kLending : 0U) | (is_plain_copy(call(), step.operand_count) ? kPlainCopy : 0U);
     if (offset_ == 0 || offset_ < made.channel_length) state_ = own.is_first_step ? kDue : kAsleep;
   }
 
@@ -149,13 +148,11 @@ class StaticScheduler {
     const bool in_place = __shfl_down_sync(~0U, address, 1) == address && (traits_ & kPlainCopy) != 0;
     const bool works = ready && (!kLoans || (traits_ & kLending) == 0);
     const bool moves = works && (traits_ & kLeads) != 0 && bytes_ != 0 && !in_place;
-    const std::uint32_t movers = warp_ballot(moves);
+    TileWork& added = add_work(workspace_, round, moves, flags);
     const std::uint32_t first_access = (round % 2 * kSchedulerThreads) + (threadIdx.x - kThreads);
-    if (moves) {
-      workspace_
-          .works()[Workspace::work_index(round, scheduler_index(), (flags / kOneWork) + threads_before(movers))] = {
-          bytes_, own.source_count, first_access, misalignment, own.operand_count, own.step, own.range.start + offset_};
-    }
+    if (moves)
+      added = {bytes_,   own.source_count,         first_access, misalignment, own.operand_count,
+               own.step, own.range.start + offset_};
     passed_ |= kLoans ? warp_ballot(ready && state_ == kToPass) : committed;
     if (ready) {
       if (!Lane<kWires>::claim(pending_)) ok = false;
@@ -169,7 +166,7 @@ class StaticScheduler {
         state_ = offset_ < own.channel_length ? kAsleep : kOver;
       }
     }
-    flags = (flags + (__popc(movers) * kOneWork)) | (!kLoans || warp_any(works) ? kBusy : 0U);
+    flags |= !kLoans || warp_any(works) ? kBusy : 0U;
     waiting_ &= ~committed;
     finished_ = !warp_any(state_ != kOver);
     return true;

@@ -111,13 +111,8 @@ struct Workspace {
 
   template <std::uint32_t kWires>
   [[nodiscard]] __device__ __forceinline__ Lane<kWires> lane(std::uint32_t sequence) const {
-    Lane<kWires> lane{};
-    lane.point_at(&call(), at<std::uint64_t>(offsets().program));
-    lane.extents = extents();
-    lane.states = at<PortState>(offsets().port_states);
-    lane.index = blockIdx.x;
-    lane.sequence = sequence;
-    return lane;
+    return Lane<kWires>::of(call(), at<std::uint64_t>(offsets().program), extents(),
+                            at<PortState>(offsets().port_states), blockIdx.x, sequence);
   }
 };
 

@@ -15,7 +15,7 @@
 
 #include "algos/common/plan_writer.hpp"
 #include "base/error.hpp"
-#include "core/select/lanes.hpp"
+#include "core/select/model.hpp"
 #include "core/select/plan_checker.hpp"
 
 namespace {

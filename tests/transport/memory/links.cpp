@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "tests/support/cuda.hpp"
 #include "tests/transport/memory/fixture.hpp"
 
 namespace tutti::test {
@@ -209,7 +210,7 @@ TEST_CASE("connecting during a capture leaves the capture valid") {
   run_test_ranks(ranks_on(2, 0, true), [](TestRank& self) {
     const TransportStack stack{self};
     const device::ContextScope scope{self.gpu->context()};
-    const device::Driver& cuda = device::driver();
+    const device::TestDriver& cuda = test::cuda();
     device::Stream stream = nullptr;
     device::Graph graph = nullptr;
     CHECK(cuda.stream_create(&stream, device::kStreamNonBlocking, 0) == device::kSuccess);
