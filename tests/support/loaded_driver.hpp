@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "tests/support/driver_table.hpp"
 #include "tests/support/driver_constants.hpp"
+#include "tests/support/driver_table.hpp"
 
 namespace tutti::test {
 
