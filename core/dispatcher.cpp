@@ -88,9 +88,9 @@ void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& optio
   task.staged.clear();
   task.windows = {};
   std::copy(extent_counts.begin(), extent_counts.end(), std::begin(task.call.extent_counts));
+  executor_.admit(task, choice.wires, ranges.bytes[0] + ranges.bytes[1]);
   bind_extras(call, options, facts, choice, task);
   bind_buffers(call, options, ranges, choice, task);
-  executor_.admit(task, choice.wires, ranges.bytes[0] + ranges.bytes[1]);
 }
 
 tutti_call_facts_t Dispatcher::facts_of(const CallArguments& call, const tutti_options_t& options,

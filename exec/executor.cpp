@@ -40,6 +40,7 @@ Executor::Executor(const transport::RankContext& context, std::shared_ptr<kit::S
 
 void Executor::start(const Geometry& geometry) {
   loader_ = std::make_unique<ProgramLoader>(context_, geometry, monitor_.status());
+  loader_->open(context_);
   prepare_home();
   monitor_.start([this] { return engine_->idle() ? next_in_lanes() : 0; }, [this] { wake(); });
 }
@@ -66,7 +67,7 @@ void Executor::close() noexcept {
   monitor_.cancel();
   stop();
   try {
-    if (loader_ != nullptr) loader_->links().close();
+    if (loader_ != nullptr) loader_->close();
   } catch (...) {
     context_.failure->raise(current_error());
   }

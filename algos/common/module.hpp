@@ -64,8 +64,9 @@ template <std::size_t kCount>
 class Module {
  public:
   /// `name` and `kernels` must outlive it. With no kernels, GPU ranks run the library's generic one.
+  /// Ranks whose modules have different values of `version` refuse each other.
   Module(const char* name, const std::array<Variant, kCount>& variants, std::span<const tutti_kernel_t> kernels,
-         DeclineRule decline_rule = nullptr) noexcept
+         DeclineRule decline_rule = nullptr, std::uint32_t version = TUTTI_VERSION) noexcept
       : variants_{variants}, decline_rule_{decline_rule} {
     for (std::size_t i = 0; i < kCount; ++i) {
       rows_[i] = {sizeof(tutti_variant_t), variants[i].flags, variants[i].name, variants[i].collective, nullptr};
@@ -73,7 +74,7 @@ class Module {
     table_ = {.struct_size = sizeof(tutti_module_t),
               .abi_version = TUTTI_MODULE_ABI,
               .kernel_abi_version = TUTTI_KERNEL_ABI,
-              .version = TUTTI_VERSION,
+              .version = version,
               .name = name,
               .user_data = this,
               .variants = rows_.data(),

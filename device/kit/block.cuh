@@ -187,10 +187,6 @@ __device__ __forceinline__ void run_plan(const Launch& launch) {
 
 }  // namespace tutti::kit
 
-/// Marks the image as one of kernel ABI 2. The library goes by this rather than by the module's table, since a build
-/// may well compile the two against different releases.
-extern "C" __global__ __attribute__((weak)) void tutti_kernel_abi_2() {}
-
 #define TUTTI_KERNEL_WITH(body, entry, wires, ...)                                                              \
   extern "C" __global__ void __launch_bounds__(tutti::kit::kBlockThreads, tutti::kit::kBlocksPerMultiprocessor) \
       entry(const __grid_constant__ tutti::kit::Launch launch) {                                                \

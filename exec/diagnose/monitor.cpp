@@ -1,6 +1,7 @@
 #include "exec/diagnose/monitor.hpp"
 
 #include "base/log.hpp"
+#include "device/kit/detail/notes.hpp"
 
 namespace tutti::exec {
 
@@ -27,11 +28,11 @@ void Monitor::cancel() noexcept {
     context_.failure->raise(current_error());
   }
   cancelled_ = true;
+  on_failure_.reset();
   stop_lanes();
 }
 
 void Monitor::stop() {
-  on_failure_.reset();
   context_.control->stop_handlers();
   watchdog_.reset();
 }
@@ -89,8 +90,7 @@ Error Monitor::record_failure(const Error& error) noexcept {
   if (cancelled_) return error;
   context_.failure->raise(error);
   // This rank has missed a call. One that is queued behind it must not take its place in the peers' eyes.
-  kit::store_release(device::address_of(&status_->stopped), 1);
-  kit::store_release(device::address_of(&status_->abort), 1);
+  kit::report_stop({.status = device::address_of(status_.get())});
   return with_open_loans(context_.failure->error());
 }
 

@@ -42,7 +42,8 @@ GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<
   const transport::Place& own = context.topology->place(rank());
   for (std::int32_t peer = 0; peer < context.topology->size(); ++peer) {
     const transport::Place& other = context.topology->place(peer);
-    if (!other.on_gpu && other.machine == own.machine && other.process == own.process)
+    // Ranks that pretend to be on different machines may share a process all the same.
+    if (!other.on_gpu && (other.process == own.process || !context.settings->machine.empty()))
       local_host_ranks_.push_back(peer);
   }
 }
@@ -113,7 +114,8 @@ std::unique_ptr<RankOps> GpuExecutor::make_ops(bool of_transfers) {
 }
 
 bool GpuExecutor::is_local_host_rank(std::int32_t peer) const {
-  return std::ranges::binary_search(local_host_ranks_, peer);
+  return std::ranges::binary_search(local_host_ranks_, peer) &&
+         context().topology->place(peer).process == context().topology->place(rank()).process;
 }
 
 void GpuExecutor::await_local_host_ranks(const Task& task) {

@@ -57,7 +57,10 @@ void KernelLaunch::encode(bool may_sprint) {
   const auto is_oversized = [](const RankTask& each) {
     return workspace_bytes(*each.task) > kit::kSharedWorkspaceBytes;
   };
-  kernel_ = std::ranges::any_of(tasks_, is_oversized) ? &generic_ : &first().kernel;
+  // Ranks may have loaded different builds of a module, and only today's kernels can run the tasks of both.
+  const auto newest =
+      std::ranges::min_element(tasks_, {}, [](const RankTask& each) { return each.task->kernel.is_v1; });
+  kernel_ = std::ranges::any_of(tasks_, is_oversized) ? &generic_ : &newest->task->kernel;
   std::size_t words = tasks_.size();
   shared_bytes_ = 0;
   for (const auto& [launcher, task] : tasks_) {
@@ -72,11 +75,11 @@ void KernelLaunch::encode(bool may_sprint) {
     }
   }
   // The sprint scheduler reads its call from the parameter itself.
-  const std::size_t table_words = tasks_.size() * sizeof(kit::SprintTable) / 8;
+  const std::size_t table_words = kernel_->is_v1 ? 0 : tasks_.size() * sizeof(kit::SprintTable) / 8;
   words += kernel_->is_v1 ? tasks_.size() * (sizeof(v1::Call) - sizeof(kit::Call)) / 8 : 0;
   const bool sprints =
       may_sprint && words + table_words <= kit::kLaunchWords && std::ranges::all_of(tasks_, can_sprint);
-  words += sprints && !kernel_->is_v1 ? table_words : 0;
+  words += sprints ? table_words : 0;
 
   const bool spills = words > kit::kLaunchWords;
   parameter_.sprints = sprints ? 1 : 0;

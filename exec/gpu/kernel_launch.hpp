@@ -20,7 +20,7 @@ struct RankTask {
 /// Writes tasks into a kernel's parameter, and puts that kernel on a stream. The GPU's context must be current.
 class KernelLaunch {
  public:
-  /// All tasks run the first one's kernel, or `generic` if a workspace exceeds shared memory.
+  /// All tasks run one of their kernels, or `generic` if a workspace exceeds shared memory.
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only the parameter's words in use are written and passed.
   KernelLaunch(std::span<const RankTask> tasks, device::Stream stream, GpuPools& pools, const Kernel& generic)
       : tasks_{tasks}, stream_{stream}, pools_{pools}, generic_{generic} {}

@@ -52,7 +52,7 @@ class GpuPools {
   explicit GpuPools(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {}
   ~GpuPools();
 
-  /// Marks the present end of the stream.
+  /// An event at the present end of the stream.
   [[nodiscard]] EventRef record(const StreamState& stream);
   [[nodiscard]] PinnedBuffer pinned(std::size_t bytes);
   /// Holds `thing` until the stream has passed `event`.

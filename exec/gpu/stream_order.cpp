@@ -61,7 +61,7 @@ void StreamOrder::after(std::span<const CallQueue> queues, const StreamState& st
     Tail& tail = tails_[queue];
     if (stream.capture == 0) {
       tail.last = event;
-      // Other threads may be waiting for this event, so only its event moves.
+      // Other threads may be waiting for this Event, so it is recorded again through its handle alone.
       if (tail.between_graphs != nullptr)
         device::check(device::driver().event_record(tail.between_graphs->handle(), stream.stream),
                       "order later graphs after the call");

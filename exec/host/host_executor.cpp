@@ -73,9 +73,9 @@ class HostRun {
   std::vector<std::unique_ptr<std::byte[]>> stagings_;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
 };
 
-class HostOp final : public AsyncOp {
+class QueuedTask final : public AsyncOp {
  public:
-  HostOp(HostExecutor& executor, Task task) : task_{std::move(task)}, run_{executor, task_, worker_} {}
+  QueuedTask(HostExecutor& executor, Task task) : task_{std::move(task)}, run_{executor, task_, worker_} {}
   State poll() override { return run_.poll(); }
 
  private:
@@ -97,11 +97,12 @@ class HostOps final : public RankOps {
   }
 
   void start() override {
-    for (Task& task : collectives) add_op(kCollectiveQueue, std::make_unique<HostOp>(host_, std::move(enter(task))));
+    for (Task& task : collectives)
+      add_op(kCollectiveQueue, std::make_unique<QueuedTask>(host_, std::move(enter(task))));
     host_.loader().connect_transfers(transfers);
     start_each_queue([&](CallQueue queue, std::span<const Transfer> run) {
       Task task = host_.loader().transfer_task(run);
-      add_op(queue, std::make_unique<HostOp>(host_, std::move(enter(task))));
+      add_op(queue, std::make_unique<QueuedTask>(host_, std::move(enter(task))));
     });
     // Nothing can hold a stream back for the CPU, so the caller is held instead.
     if (!streams.empty()) group->holds_caller = true;

@@ -178,31 +178,31 @@ bool UserBuffers::collect() {
 void UserBuffers::end() {
   if (service_ == nullptr) return;
   if (!loans_.empty() || !receives_.empty()) service_->cancel_transfers();
-  for (const Region& region : regions_) {
-    if (region.registration) service_->deregister_memory(*region.registration);
+  for (const Registered& registered : registered_) {
+    if (registered.registration) service_->deregister_memory(*registered.registration);
   }
   loans_.clear();
   receives_.clear();
-  regions_.clear();
+  registered_.clear();
   service_ = nullptr;
 }
 
 std::optional<MemoryRegistration> UserBuffers::registration_of(const Lane& lane, const Range& range) {
   if (!service_->needs_registration()) return MemoryRegistration{};
-  if (regions_.empty()) find_regions(lane);
-  Region& region =
-      *std::ranges::partition_point(regions_, [&](const Region& each) { return each.range.end <= range.first; });
-  if (!std::exchange(region.asked, true)) {
-    region.registration =
-        service_->register_memory({kit::at<std::byte>(region.range.first), region.range.end - region.range.first});
+  if (registered_.empty()) find_ranges(lane);
+  Registered& registered =
+      *std::ranges::partition_point(registered_, [&](const Registered& each) { return each.range.end <= range.first; });
+  if (!std::exchange(registered.asked, true)) {
+    registered.registration = service_->register_memory(
+        {kit::at<std::byte>(registered.range.first), registered.range.end - registered.range.first});
   }
-  return region.registration;
+  return registered.registration;
 }
 
-void UserBuffers::find_regions(const Lane& lane) {
+void UserBuffers::find_ranges(const Lane& lane) {
   const kit::Call& call = *lane.call;
   const auto add = [&](std::uint64_t first, std::uint64_t bytes) {
-    if (bytes != 0) regions_.push_back({{first, first + bytes}});
+    if (bytes != 0) registered_.push_back({{first, first + bytes}});
   };
   if ((call.flags & kit::kUneven) != 0) {
     const std::uint32_t inputs = call.extent_counts[0];
@@ -215,17 +215,17 @@ void UserBuffers::find_regions(const Lane& lane) {
       if (is_buffer(operand)) add(lane.locate(operand, 0), call.block_bytes);
     }
   }
-  std::ranges::sort(regions_, {}, [](const Region& region) { return region.range.first; });
+  std::ranges::sort(registered_, {}, [](const Registered& registered) { return registered.range.first; });
   std::size_t last = 0;
-  for (const Region& region : regions_) {
-    Range& joined = regions_[last].range;
-    if (region.range.first / kPageBytes <= (joined.end - 1) / kPageBytes || region.range.first == joined.end) {
-      joined.end = std::max(joined.end, region.range.end);
+  for (const Registered& registered : registered_) {
+    Range& joined = registered_[last].range;
+    if (registered.range.first / kPageBytes <= (joined.end - 1) / kPageBytes || registered.range.first == joined.end) {
+      joined.end = std::max(joined.end, registered.range.end);
     } else {
-      regions_[++last] = region;
+      registered_[++last] = registered;
     }
   }
-  regions_.resize(last + 1);
+  registered_.resize(last + 1);
 }
 
 }  // namespace tutti::exec

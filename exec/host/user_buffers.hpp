@@ -63,7 +63,7 @@ class UserBuffers {
     std::uint64_t number;
   };
   /// Adjacent blocks are registered as one, since UCX registers anew all that a new registration shares a page with.
-  struct Region {
+  struct Registered {
     Range range;
     bool asked = false;
     std::optional<transport::MemoryRegistration> registration;
@@ -75,12 +75,12 @@ class UserBuffers {
   [[nodiscard]] bool was_received_directly(const kit::OperandState& pending);
   void lend(const kit::OperandState& pending, const Range& range, transport::MemoryRegistration registration);
   [[nodiscard]] std::optional<transport::MemoryRegistration> registration_of(const Lane& lane, const Range& range);
-  void find_regions(const Lane& lane);
+  void find_ranges(const Lane& lane);
 
   transport::UserBufferService* service_ = nullptr;
   std::vector<Loan> loans_;
   std::vector<DirectReceive> receives_;
-  std::vector<Region> regions_;
+  std::vector<Registered> registered_;
   std::vector<kit::Operand> operands_;  // Of a step, without those that the proxy serves.
   std::vector<kit::Access> accesses_;
 };

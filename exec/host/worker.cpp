@@ -137,11 +137,11 @@ Outcome HostWorker::give_up() {
   kit::report_stop(*lane_.call);
   // A peer in this process cannot have died or stopped alone, so it is only slow, and will return its loan.
   const bool same_process = lane_.call->buffers[0].stride == 0;
-  const std::uint64_t wait = std::max(kit::kRevokeNanoseconds, same_process ? lane_.call->timeout_nanoseconds : 0);
+  const std::uint64_t limit = std::max(kit::kRevokeNanoseconds, same_process ? lane_.call->timeout_nanoseconds : 0);
   idle_.reset();
   for (std::uint32_t index = 0; ok_ && index < lane_.call->lanes; ++index) {
     enter_lane(index);
-    for (Backoff backoff{true}; !lane_.revoke_loans() && idle_.tick() < wait;) backoff.pause();
+    for (Backoff backoff{true}; !lane_.revoke_loans() && idle_.tick() < limit;) backoff.pause();
     lane_.report_open_loans();
   }
   running_ = false;

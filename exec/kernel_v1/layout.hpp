@@ -50,5 +50,6 @@ struct Call {
   std::uint64_t home_state;
   std::array<std::uint64_t, 4> operands, arguments;
 };
+static_assert(sizeof(Call) == 432 && kit::kSchedulerThreads == 64);
 
 }  // namespace tutti::exec::v1

@@ -9,7 +9,7 @@
 namespace tutti::exec::v1 {
 namespace {
 
-constexpr std::uint32_t kWarp = kit::kSchedulerThreads / kit::kSchedulers;
+constexpr std::uint32_t kWarp = 32;
 
 std::uint8_t leg_of(std::span<const kit::Operand> operands, std::span<const kit::Port> ports) {
   bool waits = false;
@@ -57,7 +57,8 @@ std::vector<kit::SprintOperand> assign_legs(kit::SprintTable& table, std::span<c
   const auto count = [&](std::uint32_t kind) {
     return std::count_if(operands.begin(), operands.end(), [&](const kit::Operand& each) { return each.kind == kind; });
   };
-  if (assignments.empty() || count(TUTTI_OPERAND_LINK) != std::ssize(ports) || count(TUTTI_OPERAND_SCRATCH) != 0)
+  if (assignments.empty() || ports.empty() || count(TUTTI_OPERAND_LINK) != std::ssize(ports) ||
+      count(TUTTI_OPERAND_SCRATCH) != 0)
     return {};
 
   std::vector<kit::SprintOperand> assigned(kit::kSchedulerThreads, kit::SprintOperand{.leg = kit::kLegs});

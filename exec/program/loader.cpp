@@ -37,8 +37,7 @@ ProgramLoader::ProgramLoader(const transport::RankContext& context, const Geomet
                   .status = device::address_of(&status),
                   .timeout_nanoseconds = context.settings->timeout_ms < 0
                                              ? kit::kNoTimeout
-                                             : static_cast<std::uint64_t>(context.settings->timeout_ms) * 1'000'000},
-      links_{context} {}
+                                             : static_cast<std::uint64_t>(context.settings->timeout_ms) * 1'000'000} {}
 
 void ProgramLoader::connect(std::span<const PortName> names) {
   std::vector<PortName> missing;
@@ -56,7 +55,7 @@ void ProgramLoader::connect(std::span<const PortName> names) {
                               wire == TUTTI_WIRE_FLAGGED ? 1U : 0U}});
   }
   if (missing.empty()) return;
-  links_.connect(ends);
+  links_->connect(ends);
   for (std::size_t i = 0; i < ends.size(); ++i) {
     const transport::LinkEnd& end = ends[i];
     ports_.emplace(

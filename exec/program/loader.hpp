@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 
@@ -15,8 +16,12 @@ namespace tutti::exec {
 /// the rank's working memory. Only the communicator's caller adds to them.
 class ProgramLoader {
  public:
-  /// It is collective, as transport::Links is, and gives the control plane handlers: see Executor::close().
   ProgramLoader(const transport::RankContext& context, const Geometry& geometry, const kit::Status& status);
+  /// Collective. It gives the control plane handlers, so close() must follow unless it throws.
+  void open(const transport::RankContext& context) { links_.emplace(context); }
+  void close() {
+    if (links_) links_->close();
+  }
 
   /// The fields that all the rank's calls share.
   [[nodiscard]] const kit::Call& blank_call() const { return blank_call_; }
@@ -29,7 +34,7 @@ class ProgramLoader {
 
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
   [[nodiscard]] HomeMemory& memory() { return memory_; }
-  [[nodiscard]] transport::Links& links() { return links_; }
+  [[nodiscard]] transport::Links& links() { return *links_; }
 
   /// Gives a new port the doorbell that wakes `peer` for transfers or for collectives. By default no peer sleeps.
   std::function<std::uint64_t(std::int32_t peer, bool of_transfers)> doorbell_of = [](std::int32_t, bool) { return 0; };
@@ -46,7 +51,7 @@ class ProgramLoader {
   HomeMemory memory_;
   kit::Call blank_call_;
   std::unordered_map<std::uint64_t, kit::Port> ports_;  ///< Each has its counters once, whichever programs use it.
-  transport::Links links_;                              // Last, so that nothing throws once it has handlers.
+  std::optional<transport::Links> links_;
 };
 
 }  // namespace tutti::exec

@@ -137,7 +137,7 @@ bool CallMatcher::keeps_waiting(const PendingCall& call, std::uint64_t idle_nano
   if (call.launched.load(std::memory_order_acquire)) return true;
   Transfer awaited = call.transfer;
   if (!call.task.is_transfer()) {
-    const auto absent = first_absent();  // Nobody is if the launch has failed.
+    const auto absent = first_absent();  // After a failed launch, no rank is absent.
     awaited = {.peer = absent != collectives_.end() ? absent->first : call.executor.rank(),
                .bytes = call.task.call.block_bytes};
   }

@@ -11,9 +11,9 @@
 
 namespace tutti::test {
 
-/// The bundled modules and one example, from the folder TEST_EXAMPLES or else from the build tree.
-[[nodiscard]] inline RegistryHandle with_example(const std::string& name) {
-  const char* folder = std::getenv("TEST_EXAMPLES");
+/// The bundled modules and one example, from `folder` or, if that is null, from the build tree.
+[[nodiscard]] inline RegistryHandle with_example(const std::string& name,
+                                                 const char* folder = std::getenv("TEST_EXAMPLES")) {
   const std::string path = (folder != nullptr ? folder : build_folder() + "/examples") + "/" + name + ".so";
   tutti_registry_t* handle = nullptr;
   expect_ok(tutti_registry_create(0, &handle));

@@ -37,6 +37,7 @@ blocks() {
 
 guide_works() {
   blocks c > star.c
+  blocks cpp > mesh.cpp
   blocks sh | grep -v -e ^nvcc -e ^bin2c | sh -ex
   TUTTI_MODULE_PATH=$work/star.so TUTTI_ALGORITHM=star tutti run -n 3 ./sum | grep "by star/bulk"
 }
@@ -45,15 +46,6 @@ guide_kernels_compile() {
   blocks cuda > star.cu
   blocks sh | grep -e ^nvcc -e ^bin2c | sh -ex
   grep -q star_image star_image.c
-}
-
-# A bundled module is written as a vendor's would be, so it builds on what is installed.
-helpers_suffice() {
-  sed -e 's|"algos/common/\(.*\)"|<tutti/algos/\1>|' -e '/algos\/kernels.hpp/d' -e 's/kBulkAndFlaggedKernels/{}/' \
-    -e 's/module{"ring"/module{"own_ring"/' "$root/algos/ring/module.cpp" > own_ring.cpp
-  read -ra flags < <(pkg-config --cflags tutti)
-  c++ -std=c++20 -shared -fPIC "${flags[@]}" -o own_ring.so own_ring.cpp
-  TUTTI_MODULE_PATH=$work/own_ring.so TUTTI_ALGORITHM=own_ring tutti run -n 3 ./sum | grep "0 wrong sums, by own_ring/"
 }
 
 algorithms() {
@@ -80,11 +72,10 @@ check "modules export one function and link nothing of Tutti" stand_alone
 check "the examples built outside the tree pass their tests" env TEST_EXAMPLES="$work" TEST_EFFORT=light \
   "$build/tests/examples/test_examples"
 check "tutti verify accepts the example modules" examples_conform
-check "the guide's module builds, verifies and runs" guide_works
+check "the guide's modules build, verify and run" guide_works
 if [ -n "$nvcc" ]; then
   check "the guide's kernels compile" guide_kernels_compile
 else
   echo "SKIPPED: the guide's kernels compile: this build has no nvcc"
 fi
-check "a module builds on the installed <tutti/algos/...>" helpers_suffice
 check "removing a module's file removes its algorithms and nothing else" removal_is_local

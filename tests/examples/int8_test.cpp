@@ -45,8 +45,9 @@ double largest_error(const std::vector<T>& values, const std::vector<double>& ex
 
 class Quantised {
  public:
-  explicit Quantised(const Rank& rank, bool on_host = false)
-      : comm_{rank, {.on_host = on_host, .registry = registry_.get()}},
+  explicit Quantised(const Rank& rank, bool on_host = false, RegistryHandle registry = with_example("int8_all_reduce"))
+      : registry_{std::move(registry)},
+        comm_{rank, {.on_host = on_host, .registry = registry_.get()}},
         memory_{on_host ? Memory::kPageable : home_memory(rank.world)} {}
 
   [[nodiscard]] const Comm& comm() const { return comm_; }
@@ -68,7 +69,7 @@ class Quantised {
 
  private:
   static constexpr float kGuard = 12345;
-  RegistryHandle registry_ = with_example("int8_all_reduce");
+  RegistryHandle registry_;
   Comm comm_;
   Memory memory_;
 };
@@ -123,6 +124,21 @@ TEST_CASE("int8's stochastic errors cancel over calls, since the communicator's 
     expect(largest_error(mean, exact) < largest_error(quantised.sum(gradient, "nearest"), exact) / 2,
            "the errors remain");
   });
+}
+
+// With TEST_EXAMPLES from release 0.1, kernels of both ABIs then meet on a link, or in a joint launch.
+TEST_CASE("ranks may load different builds of one module") {
+  for (const int from_tree : {0, 1}) {
+    run_ranks({.ranks = 2}, [from_tree](const Rank& rank) {
+      constexpr std::size_t kCount = 400003;
+      const Quantised quantised{
+          rank, false,
+          rank.index == from_tree ? with_example("int8_all_reduce", nullptr) : with_example("int8_all_reduce")};
+      const std::vector<float> sum = quantised.sum(gradient_of(rank.index, kCount), "nearest");
+      expect(largest_error(sum, exact_sum(2, kCount)) <= 3.0 / 254 * 1.01, "the sum erred too much");
+      expect_same_on_all_ranks(rank, sum);
+    });
+  }
 }
 
 TEST_CASE("a NaN spoils its own group of an int8 sum and no other") {

@@ -200,10 +200,12 @@ TUTTI_HOST_DEVICE constexpr std::uint32_t words_with_extents(const Call& call) {
   return kCallWords + (2 * (call.extent_counts[0] + call.extent_counts[1]));
 }
 
-/// The columns that a workspace has room for. A small program gets more than it has, so that its kernel can trade
-/// memory for speed.
+/// A small call's workspace has room for more columns than it has, so that its kernel can trade memory for speed.
+TUTTI_HOST_DEVICE constexpr bool is_small(const Call& call) {
+  return call.operand_count <= kSchedulerThreads && words_with_extents(call) <= 2048;
+}
 TUTTI_HOST_DEVICE constexpr std::uint32_t workspace_columns(const Call& call) {
-  return call.operand_count <= kSchedulerThreads ? 80 : call.column_count;
+  return is_small(call) ? 80 : call.column_count;
 }
 
 /// The size of a lane's workspace: room for a copy of the call and the program, and an allowance for each port, channel
@@ -236,3 +238,9 @@ TUTTI_HOST_DEVICE T* at(std::uint64_t address) {
 
 }  // namespace tutti::kit
 // NOLINTEND(modernize-avoid-c-arrays)
+
+#ifdef __CUDACC__
+/// Marks the image as one of kernel ABI 2. The library goes by this rather than by the module's table, since a build
+/// may well compile the two against different releases.
+extern "C" __global__ __attribute__((weak)) void tutti_kernel_abi_2() {}
+#endif

@@ -34,7 +34,7 @@ class GeneralScheduler {
   [[nodiscard]] __device__ bool is_finished() const { return open_channels_ == 0; }
   [[nodiscard]] __device__ bool is_waiting() const { return waiting_channels_ != 0; }
   [[nodiscard]] static __device__ std::uint32_t passed() { return 0; }
-  static __device__ void publish_operands(bool /*sound*/) {}
+  static __device__ void publish_operands(bool /*ok*/) {}
   [[nodiscard]] __device__ const Call& call() const { return *lane_.call; }
 
   /// A channel's last column writes its state, after all the others have read it.
@@ -173,8 +173,8 @@ class GeneralScheduler {
   __device__ __forceinline__ void for_each_column(Visit visit) const {
 #pragma unroll 1
     for (std::uint32_t row = first_column_; row < end_column_; row += kWarpThreads) {
-      const std::uint32_t pending = row + (threadIdx.x % kWarpThreads);
-      visit(min(pending, end_column_ - 1), pending < end_column_);
+      const std::uint32_t column = row + (threadIdx.x % kWarpThreads);
+      visit(min(column, end_column_ - 1), column < end_column_);
     }
     __syncwarp();
   }

@@ -143,7 +143,7 @@ struct Lane {
     const bool has_room = static_cast<std::uint32_t>(own.count - own.credit) < end.depth;
     const Line header{header_value(span.part_bytes, payload), header_flag(number, call->stamp + sequence)};
     return {{header, reads ? end.queue : slot, end.role, end.depth, end.port},
-            {loan ? 0 : slot + payload_offset(payload) + shift, lines ? number : 0},
+            {loan ? end.peer : slot + payload_offset(payload) + shift, lines ? number : 0},
             reads ? slot : (has_room ? 0 : end.queue),
             number};
   }
@@ -163,15 +163,14 @@ struct Lane {
     return pending;
   }
 
-  /// Polls once at what an operand waits for. Returns kProgressed if it is ready now, and kFailed for a message of
-  /// another call or length, which it leaves in `shown` for report_mismatch().
+  /// Polls what an operand waits for. Returns kProgressed if it is ready now, and kFailed for a message of
+  /// another call or length, which it leaves in `published` for report_mismatch().
   [[nodiscard]] TUTTI_HOST_DEVICE Outcome poll(OperandState& pending, OperandState& published) const {
     const Signal signal = pending.signal;
     const std::uint64_t watched = pending.watched;
     const std::uint64_t number = pending.number;
     const bool reads = signal.role >= kReadsBulk;
     const bool borrows = kLoans && signal.role >= kPulls;
-    const std::uint64_t owner = borrows ? peer_of(signal) : 0;  // Read early, so that it comes with the header.
     const Line offer = borrows ? load_line(watched + sizeof(Line)) : Line{};
     // A GPU reads a credit as a line, so that readers and writers share one load.
     const Line line = !kOnGpu && !reads    ? Line{load_acquire(watched), 0}
@@ -188,7 +187,7 @@ struct Lane {
       return Outcome::kFailed;
     } else if (borrows) {
       const Buffer& buffer = call->buffers[offer.value & 1U];
-      pending.access.address = buffer.view + (owner * buffer.stride) + (offer.value >> 1U);
+      pending.access.address = buffer.view + (pending.lender() * buffer.stride) + (offer.value >> 1U);
     }
     pending.watched = 0;
     return Outcome::kProgressed;

@@ -66,6 +66,10 @@ struct OperandState {
   Access access;
   std::uint64_t watched;  ///< The header or credit that it waits for; 0 once it is ready.
   std::uint64_t number;   ///< Of its message.
+
+  /// Until a loan arrives it has no address, and that word holds its owner's rank. A field of its own would cost the
+  /// zero-copy kernels a register that they lack: they then spill twice as much.
+  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t lender() const { return access.address; }
 };
 
 /// The bytes of its block that a step works through, in tiles.

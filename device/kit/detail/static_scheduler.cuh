@@ -24,7 +24,7 @@ struct Assignment {
 template <std::uint32_t kWires>
 __device__ __forceinline__ bool assign_operands(const Lane<kWires>& lane, Assignment& own) {
   const Call& call = *lane.call;
-  if (call.operand_count > kSchedulerThreads || call.step_count > kWarpThreads) return false;
+  if (!is_small(call) || call.step_count > kWarpThreads) return false;
   // A channel's steps go through their tiles together, which needs them to be about as long as each other.
   if (call.step_count != call.channel_count && (call.flags & kUneven) != 0) return false;
 
