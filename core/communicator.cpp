@@ -24,13 +24,7 @@ void Communicator::start(bool in_background) {
   });
 }
 
-transport::RankContext Communicator::context() {
-  return {&*control_,           failure_.get(),
-          &resources_.settings, agreement_.model->topology(),
-          resources_.gpu,       &peer_budget(resources_.settings)};
-}
-
-void Communicator::join_ranks() {
+transport::ControlPlane& Communicator::join_ranks() {
   const std::shared_ptr<Failure> obstacle = std::move(entry_.obstacle);
   std::optional<Failure::Subscription> on_obstacle;
   std::optional<Failure::Subscription> on_parent_failure;
@@ -40,28 +34,34 @@ void Communicator::join_ranks() {
       if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);  // An abort has kSplitGraceMs.
     });
   }
-  control_.emplace(entry_.ticket, resources_.settings, *failure_);
+  return control_.emplace(entry_.ticket, resources_.settings, *failure_);
 }
 
-void Communicator::start_executor() {
+void Communicator::start_executor(transport::ControlPlane& control) {
+  const transport::RankContext context{&control,
+                                       failure_.get(),
+                                       &resources_.settings,
+                                       agreement_.model->topology(),
+                                       resources_.gpu,
+                                       &peer_budget(resources_.settings)};
   const device::ContextScope scope{resources_.gpu != nullptr ? resources_.gpu->context() : nullptr};
   if (resources_.gpu != nullptr) {
-    executor_ = std::make_shared<exec::GpuExecutor>(context(), agreement_.kernels, exec::make_policy);
+    executor_ = std::make_shared<exec::GpuExecutor>(context, agreement_.kernels, exec::make_policy);
   } else {
-    executor_ = std::make_shared<exec::HostExecutor>(context());
+    executor_ = std::make_shared<exec::HostExecutor>(context);
   }
   executor_->start(agreement_.model->geometry());
 }
 
 void Communicator::create() noexcept {
   try {
-    join_ranks();
-    membership_ = std::make_unique<Membership>(*this, *control_, failure_);
+    transport::ControlPlane& control = join_ranks();
+    membership_ = std::make_unique<Membership>(*this, control, failure_);
     membership_->start();
-    agreement_ = agree(*control_, resources_);
-    start_executor();
+    agreement_ = agree(control, resources_);
+    start_executor(control);
     dispatcher_ = std::make_unique<Dispatcher>(agreement_, resources_.settings, *executor_);
-    control_->on_report([this] { return report(); });
+    control.on_report([this] { return report(); });
     log(TUTTI_LOG_INFO, rank(), "joined {} ranks on {} machines, at home on {}, with {} channels", size(),
         agreement_.model->topology()->view().machine_count,
         resources_.gpu != nullptr ? fmt::format("GPU {}", resources_.gpu->ordinal()) : "the host",
@@ -187,7 +187,7 @@ void Communicator::flush() {
 
 tutti_window* Communicator::register_window(tutti_comm_t* handle, void* data, std::size_t bytes) {
   const exec::Monitor::ControlCall call{executor_->monitor(), "window_register"};
-  auto memory = std::make_shared<transport::Window>(context(), data, bytes, call.label());
+  auto memory = std::make_shared<transport::Window>(executor_->context(), data, bytes, call.label());
   return &windows_.emplace_back(tutti_window{handle, std::move(memory), ++window_count_});
 }
 

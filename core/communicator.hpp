@@ -89,12 +89,11 @@ class Communicator {
 
  private:
   void create() noexcept;
-  void join_ranks();
+  [[nodiscard]] transport::ControlPlane& join_ranks();
   void await_creation_slowly();
   void raise_abort() noexcept;
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
-  void start_executor();
-  [[nodiscard]] transport::RankContext context();
+  void start_executor(transport::ControlPlane& control);
 
   Entry entry_;
   CommResources resources_;

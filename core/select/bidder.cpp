@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
+#include "device/kit/abi/layout.hpp"
 #include "exec/plan/builder.hpp"
 
 namespace tutti::core {
 namespace {
 
-constexpr std::uint32_t kBulkOnly = 1U << TUTTI_WIRE_BULK;
-constexpr std::uint32_t kZeroCopyWires = (1U << TUTTI_WIRE_PULL) | (1U << TUTTI_WIRE_PUSH);
-constexpr std::uint32_t kKnownWires = kBulkOnly | (1U << TUTTI_WIRE_FLAGGED) | kZeroCopyWires;
 constexpr std::uint32_t kMaxShapeParts = 1U << 20U;
 constexpr double kMaxEstimateFigure = 1e30;
 
@@ -34,7 +32,7 @@ const char* rule_on_figures(const tutti_estimate_t& estimate) {
 }
 
 const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape) {
-  if ((shape.wires & ~kKnownWires) != 0) return "its shape names an unknown wire";
+  if ((shape.wires & ~kit::kAllWires) != 0) return "its shape names an unknown wire";
   if (std::ranges::any_of(shape.reserved, [](std::uint64_t word) { return word != 0; }))
     return "its shape sets a field that this release does not know";
   if (shape.parts > kMaxShapeParts) return "its shape has more than 1,048,576 parts";
@@ -46,7 +44,7 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
   if (shape.wire_bytes != 0 && (algorithm.row().flags & TUTTI_VARIANT_OWN_STEPS) == 0) {
     return "its shape has `wire_bytes`, which needs TUTTI_VARIANT_OWN_STEPS";
   }
-  if ((shape.wires & kZeroCopyWires) != 0 && (call.flags & TUTTI_FACT_ZERO_COPY) == 0) {
+  if ((shape.wires & kit::kZeroCopy) != 0 && (call.flags & TUTTI_FACT_ZERO_COPY) == 0) {
     return "it is zero-copy, which needs windows, or ranks that share a process and a home";
   }
   if ((shape.wires & (1U << TUTTI_WIRE_PULL)) != 0 && (call.flags & TUTTI_FACT_PRESCALE) != 0) {
@@ -58,7 +56,7 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
 const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts_t& call, const tutti_shape_t& shape,
                               const tutti_topology_t& topology) {
   if ((algorithm.row().flags & TUTTI_VARIANT_OWN_STEPS) == 0) return nullptr;
-  if ((shape.wires & (1U << TUTTI_WIRE_FLAGGED)) != 0) {
+  if ((shape.wires & kit::kFlagged) != 0) {
     return "it has its own steps, which need plain bytes: the bulk wire or zero-copy";
   }
   if (topology.gpu_rank_count < topology.rank_count) {
@@ -86,7 +84,7 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
   tutti_shape_t& shape = estimate.shape;
   shape.parts = std::max(shape.parts, 1U);
   shape.granule = std::max(shape.granule, 1U);
-  if (shape.wires == 0) shape.wires = kBulkOnly;
+  if (shape.wires == 0) shape.wires = kit::kBulk;
   if (declines(estimate.declined) || declines(rule_on_figures(estimate)) ||
       declines(rule_on_shape(algorithm, call, shape)) ||
       declines(rule_on_own_steps(algorithm, call, shape, topology))) {

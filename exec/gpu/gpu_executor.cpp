@@ -49,7 +49,7 @@ GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<
 }
 
 void GpuExecutor::prepare_home() {
-  launcher_.emplace(context(), weak_from_this(), pools_, monitor().log(), generic_);
+  launcher_ = std::make_unique<GpuLauncher>(context(), weak_from_this(), pools_, monitor().log(), generic_);
   policy_ = make_policy_(*this);
   if (const std::uint64_t timeout = loader().blank_call().timeout_nanoseconds; timeout != kit::kNoTimeout)
     kernel_timer_.emplace(monitor().status(), timeout);
@@ -88,7 +88,7 @@ Task GpuExecutor::transfer_task(std::span<const Transfer> transfers) {
 }
 
 EventRef GpuExecutor::enqueue(Task& task, const StreamState& stream) try {
-  const RankTask alone{&*launcher_, &task};
+  const RankTask alone{launcher_.get(), &task};
   return launcher_->launch({&alone, 1}, stream, *policy_);
 } catch (...) {
   monitor().fail_with_current();
@@ -173,11 +173,11 @@ void GpuExecutor::await_launches() noexcept try {
 }
 
 void GpuExecutor::stop() noexcept {
-  if (!launcher_) return;
+  if (launcher_ == nullptr) return;
   policy_->withdraw();
   Executor::stop();
   await_launches();
-  launcher_->budget().forget(&*launcher_);
+  launcher_->budget().forget(launcher_.get());
   kernel_timer_.reset();
 }
 

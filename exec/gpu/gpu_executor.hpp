@@ -60,7 +60,7 @@ class GpuExecutor final : public Executor {
   GpuPools& pools_;                                                                  ///< The status page owns them.
   std::vector<std::int32_t> local_host_ranks_;
   MakePolicy make_policy_;
-  std::optional<GpuLauncher> launcher_;
+  std::unique_ptr<GpuLauncher> launcher_;
   std::unique_ptr<SharingPolicy> policy_;
   std::optional<KernelTimer> kernel_timer_;
 };

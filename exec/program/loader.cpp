@@ -10,17 +10,9 @@ namespace {
 static_assert(kit::header_wire_bytes(kit::header_value(0, Geometry::kLargestTile)) == Geometry::kLargestTile);
 
 tutti_wire wire_of_family(Family family) {
-  switch (family) {
-    case Family::kFlagged:
-    case Family::kCheck:
-      return TUTTI_WIRE_FLAGGED;
-    case Family::kPull:
-      return TUTTI_WIRE_PULL;
-    case Family::kPush:
-      return TUTTI_WIRE_PUSH;
-    default:
-      return TUTTI_WIRE_BULK;
-  }
+  if (family == Family::kFlagged || family == Family::kCheck) return TUTTI_WIRE_FLAGGED;
+  if (family == Family::kPull) return TUTTI_WIRE_PULL;
+  return family == Family::kPush ? TUTTI_WIRE_PUSH : TUTTI_WIRE_BULK;
 }
 
 }  // namespace
@@ -46,13 +38,12 @@ void ProgramLoader::connect(std::span<const PortName> names) {
     if (ports_.contains(name.key())) continue;
     missing.push_back(name);
     const QueueSize size = geometry_.queue(name.family);
-    const tutti_wire wire = wire_of_family(name.family);
     // A loan's queue runs from the buffer's owner, which on the push wire is the end that receives.
     ends.push_back({.peer = name.peer,
                     .writes = name.sends != (name.family == Family::kPush),
                     .name = name.link(),
                     .shape = {size.lanes, size.depth, size.payload_bytes + kit::kSlotOverhead,
-                              wire == TUTTI_WIRE_FLAGGED ? 1U : 0U}});
+                              wire_of_family(name.family) == TUTTI_WIRE_FLAGGED ? 1U : 0U}});
   }
   if (missing.empty()) return;
   links_->connect(ends);

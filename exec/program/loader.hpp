@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <unordered_map>
 
@@ -18,9 +17,9 @@ class ProgramLoader {
  public:
   ProgramLoader(const transport::RankContext& context, const Geometry& geometry, const kit::Status& status);
   /// Collective. It gives the control plane handlers, so close() must follow unless it throws.
-  void open(const transport::RankContext& context) { links_.emplace(context); }
+  void open(const transport::RankContext& context) { links_ = std::make_unique<transport::Links>(context); }
   void close() {
-    if (links_) links_->close();
+    if (links_ != nullptr) links_->close();
   }
 
   /// The fields that all the rank's calls share.
@@ -51,7 +50,7 @@ class ProgramLoader {
   HomeMemory memory_;
   kit::Call blank_call_;
   std::unordered_map<std::uint64_t, kit::Port> ports_;  ///< Each has its counters once, whichever programs use it.
-  std::optional<transport::Links> links_;
+  std::unique_ptr<transport::Links> links_;
 };
 
 }  // namespace tutti::exec

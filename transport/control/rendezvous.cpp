@@ -1,5 +1,4 @@
 #include "transport/control/rendezvous.hpp"
-#include "base/text.hpp"
 
 #include <algorithm>
 

@@ -143,9 +143,8 @@ inline constexpr std::uint64_t kNoTimeout = ~std::uint64_t{0};
 
 /// One rank's part of a launch. The input's extents follow it, then the output's, then the program if that is inline.
 struct Call {
-  std::uint64_t program;  ///< 0 if inline.
-  std::uint64_t
-      workspace;  ///< Of all lanes, if one's exceeds kSharedWorkspaceBytes; else 0, for dynamic shared memory.
+  std::uint64_t program;    ///< 0 if inline.
+  std::uint64_t workspace;  ///< Of all lanes, if one's exceeds kSharedWorkspaceBytes; else 0, for shared memory.
   std::uint64_t lane_states;
   std::uint32_t program_words;
   std::uint32_t channel_count;
@@ -242,5 +241,5 @@ TUTTI_HOST_DEVICE T* at(std::uint64_t address) {
 #ifdef __CUDACC__
 /// Marks the image as one of kernel ABI 2. The library goes by this rather than by the module's table, since a build
 /// may well compile the two against different releases.
-extern "C" __global__ __attribute__((weak)) void tutti_kernel_abi_2() {}
+extern "C" __global__ __attribute__((weak)) void tutti_kernel_abi_2() {}  // NOLINT(misc-definitions-in-headers)
 #endif

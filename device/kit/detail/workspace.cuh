@@ -25,8 +25,7 @@ enum RoundFlag : std::uint32_t {
 /// What the schedulers tell the block when a round starts.
 struct alignas(16) Round {
   std::uint32_t flags[kSchedulers];
-  std::uint32_t
-      passed[kSchedulers];  ///< Of the static scheduler: a bit for each thread whose step the round completes.
+  std::uint32_t passed[kSchedulers];  ///< Of the static scheduler: a bit for each thread whose step is completed.
 
   [[nodiscard]] __device__ bool any(RoundFlag flag) const { return ((flags[0] | flags[1]) & flag) != 0; }
   [[nodiscard]] __device__ bool all(RoundFlag flag) const { return (flags[0] & flags[1] & flag) != 0; }
@@ -68,11 +67,11 @@ struct alignas(16) Offsets {
   std::uint32_t column_channels;
 
   static __device__ __forceinline__ std::uint32_t program_of(const Call& call) {
-    return sizeof(Offsets) + (8 * words_with_extents(call));
+    return std::uint32_t{sizeof(Offsets)} + (8 * words_with_extents(call));
   }
 
   static __device__ __forceinline__ Offsets of(const Call& call) {
-    constexpr std::uint32_t kWorkBytes = 2 * kSchedulers * sizeof(TileWork);
+    constexpr std::uint32_t kWorkBytes = 2 * kSchedulers * std::uint32_t{sizeof(TileWork)};
     static_assert(sizeof(PortState) == 16 && kWorkBytes + sizeof(ChannelState) == 192 &&
                       sizeof(OperandState) + (2 * (sizeof(Access) + sizeof(Signal))) + 4 == 164,
                   "these must fit workspace_bytes()");
