@@ -21,9 +21,9 @@ namespace {
 constexpr std::uint64_t kDoorbellName = std::uint64_t{1} << 32U;  // Above every link's name.
 constexpr std::uint32_t kDoorbellCount = 8;
 
-enum class LinkStep : std::uint32_t { kInvite, kRequest, kPiece, kOffer, kReady };
-
 }  // namespace
+
+enum class LinkStep : std::uint32_t { kInvite, kRequest, kPiece, kOffer, kReady };
 
 struct Links::SetupMessage {
   LinkStep step = LinkStep::kInvite;
