@@ -11,8 +11,7 @@ namespace tutti::algos {
 
 #ifdef TUTTI_HAS_KERNELS
 // NOLINTBEGIN(modernize-avoid-c-arrays)
-extern "C" const unsigned long long tutti_bulk_image[], tutti_flagged_image[];
-extern "C" const unsigned long long tutti_sprint_copies_image[], tutti_sprint_sums_image[];
+extern "C" const unsigned long long tutti_bulk_image[], tutti_flagged_image[], tutti_zero_copy_image[];
 // NOLINTEND(modernize-avoid-c-arrays)
 #define TUTTI_KERNEL_TABLE(name, ...) \
   inline constexpr std::array name { __VA_ARGS__ }
@@ -21,18 +20,11 @@ extern "C" const unsigned long long tutti_sprint_copies_image[], tutti_sprint_su
   inline constexpr std::array<tutti_kernel_t, 0> name {}
 #endif
 
-#define TUTTI_SPRINT_COPY_ENTRIES                                                              \
-  TUTTI_COPY_KERNEL_ENTRY(tutti_sprint_bulk, kit::kBulk, tutti_sprint_copies_image),           \
-      TUTTI_COPY_KERNEL_ENTRY(tutti_sprint_flagged, kit::kFlagged, tutti_sprint_copies_image), \
-      TUTTI_COPY_KERNEL_ENTRY(tutti_sprint_zero_copy, kit::kZeroCopy, tutti_sprint_copies_image)
-
 TUTTI_KERNEL_TABLE(kBulkKernels, TUTTI_HOT_KERNEL_ENTRIES(tutti_bulk, kit::kBulk, tutti_bulk_image));
 TUTTI_KERNEL_TABLE(kBulkAndFlaggedKernels, TUTTI_HOT_KERNEL_ENTRIES(tutti_bulk, kit::kBulk, tutti_bulk_image),
                    TUTTI_HOT_KERNEL_ENTRIES(tutti_flagged, kit::kFlagged, tutti_flagged_image));
-TUTTI_KERNEL_TABLE(kSprintCopyKernels, TUTTI_SPRINT_COPY_ENTRIES);
-TUTTI_KERNEL_TABLE(kSprintKernels, TUTTI_SPRINT_COPY_ENTRIES,
-                   TUTTI_SUM_KERNEL_ENTRIES(tutti_sprint_bulk, kit::kBulk, tutti_sprint_sums_image),
-                   TUTTI_SUM_KERNEL_ENTRIES(tutti_sprint_flagged, kit::kFlagged, tutti_sprint_sums_image),
-                   TUTTI_SUM_KERNEL_ENTRIES(tutti_sprint_zero_copy, kit::kZeroCopy, tutti_sprint_sums_image));
+TUTTI_KERNEL_TABLE(kKernelsOfAllWires, TUTTI_HOT_KERNEL_ENTRIES(tutti_bulk, kit::kBulk, tutti_bulk_image),
+                   TUTTI_HOT_KERNEL_ENTRIES(tutti_flagged, kit::kFlagged, tutti_flagged_image),
+                   TUTTI_HOT_KERNEL_ENTRIES(tutti_zero_copy, kit::kZeroCopy, tutti_zero_copy_image));
 
 }  // namespace tutti::algos

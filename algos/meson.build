@@ -2,11 +2,18 @@ module_exports = meson.current_source_dir() / 'module.map'
 
 install_subdir('common', install_dir: get_option('includedir') / 'tutti' / 'algos', strip_directory: true)
 
-# Each module's folder holds a module.cpp. These are the images of device/kernels that its table names.
+if nvcc.found()
+  fatbin = custom_target(input: 'packet/kernels.cu', output: 'packet.fatbin', depfile: 'packet.d', command: fatbin_command)
+  kernel_images += {'packet': custom_target(input: fatbin, output: 'packet_image.c', capture: true,
+                                            command: embed_command + ['tutti_packet_image'])}
+endif
+
+# Each module's folder holds a module.cpp. These are the images that its table names.
 module_images = {
-  'alltoallv': ['sprint_copies'],
-  'direct': ['sprint_copies', 'sprint_sums'],
+  'alltoallv': ['bulk', 'flagged', 'zero_copy'],
+  'direct': ['bulk', 'flagged', 'zero_copy'],
   'hierarchical': ['bulk'],
+  'packet': ['packet'],
   'ring': ['bulk', 'flagged'],
   'tree': ['bulk', 'flagged'],
 }

@@ -169,10 +169,10 @@ def main() -> int:
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--headers", type=Path, default=bindings.parent / "abi/tutti", help="folder of the C headers")
     arguments = parser.parse_args()
-    api, module = (parse_header(arguments.headers / name) for name in ("tutti.h", "module.h"))
+    api, *others = (parse_header(arguments.headers / name) for name in ("tutti.h", "device.h", "module.h"))
 
     problems = []
-    for header in (api, module):
+    for header in (api, *others):
         for path, lines in (
             (bindings / f"rust/src/sys/{header.name}.rs", rust_lines(header)),
             (bindings / f"julia/src/raw/{header.name}.jl", julia_lines(header)),

@@ -53,8 +53,8 @@ std::string load_kernels(exec::KernelSet& kernels, const std::shared_ptr<device:
                          const std::shared_ptr<const Module>& module) {
   try {
     // Registries that load one file share its images. The caller's own table may lie where an earlier one did.
-    kernels.load(gpu, module->kernels, module,
-                 module->library != nullptr ? module->library : std::shared_ptr<const void>{module});
+    const auto owner = module->library != nullptr ? module->library : std::shared_ptr<const void>{module};
+    for (const tutti_kernel_t& row : module->kernels) kernels.load(gpu, row, !is_native(*module, row), module, owner);
     return {};
   } catch (const Error& error) {
     if (error.status() == TUTTI_ERROR_OUT_OF_MEMORY) throw;

@@ -30,6 +30,40 @@ void refuse_overlapping_blocks(std::span<const kit::Extent> extents) {
 
 }  // namespace
 
+void check_type(tutti_dtype_t dtype) {
+  if (!is_type(dtype))
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no type; pass a `dtype` from TUTTI_I8 to TUTTI_F8E5M2", dtype);
+}
+
+void check_rank(std::int32_t rank, std::int32_t ranks, const char* name) {
+  if (rank < 0 || rank >= ranks) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is {}, which is no rank of this communicator; pass 0 to {}", name, rank,
+         ranks - 1);
+  }
+}
+
+void check_arguments(CallArguments& call, const tutti_options_t& options, std::int32_t ranks) {
+  const Pattern& pattern = *call.pattern;
+  if (call.collective == nullptr) call.collective = pattern.name;
+  check_type(call.dtype);
+  if (pattern.rooted) {
+    check_rank(call.root, ranks, "root");
+  } else {
+    call.root = 0;
+  }
+  if (!pattern.folds) {
+    call.op = TUTTI_NO_OP;
+    if (options.prescale != nullptr)
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} reduces nothing, so it takes no prescale factor; pass none",
+           call.collective);
+  } else if (!is_op(call.op)) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no op; pass an `op` from TUTTI_SUM to TUTTI_XOR", call.op);
+  } else if (call.op >= TUTTI_AND && is_float(call.dtype)) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "op {} is bitwise, and makes no sense for {}; pass an integer type",
+         kOps[call.op], kTypes[call.dtype].name);
+  }
+}
+
 std::uint64_t checked_bytes(std::uint64_t count, std::uint64_t element_bytes, const char* what) {
   std::uint64_t bytes = 0;
   if (__builtin_mul_overflow(count, element_bytes, &bytes) || bytes > kMostBytes) {
@@ -93,7 +127,8 @@ BufferRanges lay_out_buffers(const CallArguments& call, std::int32_t rank, std::
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "rank {} sends {} elements to itself and expects {}; give both the same count",
          rank, call.send.counts[rank], call.recv.counts[rank]);
   }
-  const bool overlap = ranges_overlap(ranges.first[0], ranges.bytes[0], ranges.first[1], ranges.bytes[1]);
+  const bool overlap = ranges.overlap =
+      ranges_overlap(ranges.first[0], ranges.bytes[0], ranges.first[1], ranges.bytes[1]);
   ranges.copies_input = overlap && (exchanges || own_block[0] != own_block[1]);
   // In place, the result replaces this rank's own block, so no other rank's block may lie there too.
   for (std::int32_t peer = 0; overlap && call.send.counts != nullptr && peer < ranks; ++peer) {

@@ -31,7 +31,7 @@ struct DynamicBlocks {
   std::array<std::size_t, 2> capacities;
 };
 
-/// A collective as its caller gave it. Type, op, root and options have been checked.
+/// A collective as its caller gave it.
 struct CallArguments {
   const Pattern* pattern = nullptr;
   const char* collective = nullptr;
@@ -49,6 +49,11 @@ struct CallArguments {
   return static_cast<device::Stream>(options.stream);
 }
 
+void check_type(tutti_dtype_t dtype);
+void check_rank(std::int32_t rank, std::int32_t ranks, const char* name);
+/// Drops the op and root that the pattern does not have, and checks the rest but for the buffers.
+void check_arguments(CallArguments& call, const tutti_options_t& options, std::int32_t ranks);
+
 /// `count` elements in bytes, or an error that names `what`.
 [[nodiscard]] std::uint64_t checked_bytes(std::uint64_t count, std::uint64_t element_bytes, const char* what);
 
@@ -57,7 +62,8 @@ struct BufferRanges {
   std::array<std::uint64_t, 2> first{};
   std::array<std::uint64_t, 2> bytes{};
   std::uint64_t largest_count = 0;  ///< As tutti_call_facts::count.
-  bool copies_input = false;        ///< The buffers overlap in a way that no plan allows for.
+  bool overlap = false;
+  bool copies_input = false;  ///< They overlap in a way that no algorithm allows for.
 };
 
 /// Checks a call's buffers, and writes their blocks to `extents` if those differ in length.

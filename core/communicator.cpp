@@ -136,13 +136,15 @@ void Communicator::prepare(const CallArguments& call, const tutti_options_t& opt
   dispatcher_->prepare(call, options, task);
   last_algorithm_ = task.record.algorithm;
   last_kernel_ = task.kernel.entry;
+  last_module_ = static_cast<const ModuleServices*>(task.native.module);
   last_call_.channels = task.call.lanes;
 }
 
 const tutti_call_info_t& Communicator::last_call() {
   last_call_ = {.channels = last_call_.channels};
   std::string_view{last_algorithm_}.copy(std::begin(last_call_.algorithm), sizeof last_call_.algorithm - 1);
-  std::string_view{last_kernel_}.copy(std::begin(last_call_.kernel), sizeof last_call_.kernel - 1);
+  std::string_view{last_module_ != nullptr ? last_module_->last_kernel() : last_kernel_}.copy(
+      std::begin(last_call_.kernel), sizeof last_call_.kernel - 1);
   return last_call_;
 }
 
@@ -156,16 +158,23 @@ std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArgumen
     exec::CallLog& log = executor_->monitor().log();
     const auto start = log.traces() ? exec::TraceClock::now() : exec::TraceClock::time_point{};
     prepare(calls.front(), options, task_);
-    executor_->run(task_, stream);
-    task_.windows = {};
-    if (log.traces()) log.trace(task_.record, start);
-    return nullptr;
+    if (!task_.native.is_composite()) {
+      executor_->run(task_, stream);
+      task_.windows = {};
+      if (log.traces()) log.trace(task_.record, start);
+      return nullptr;
+    }
   }
 
   // Only the last call is the caller's own; those before it carry its counts.
-  std::vector<exec::Task> tasks(calls.size());
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    prepare(calls[i], i + 1 == calls.size() ? options : tutti_options_t{.max_blocks = options.max_blocks}, tasks[i]);
+  std::vector<exec::Task> tasks;
+  for (const CallArguments& each : calls) {
+    const tutti_options_t own = &each == &calls.back() ? options : tutti_options_t{.max_blocks = options.max_blocks};
+    prepare(each, own, tasks.emplace_back());
+    if (!tasks.back().native.is_composite()) continue;
+    std::vector<exec::Task> parts = dispatcher_->expand(tasks.back(), own);
+    tasks.pop_back();
+    std::ranges::move(parts, std::back_inserter(tasks));
   }
   Group own;
   for (exec::Task& task : tasks) (group != nullptr ? *group : own).add(*executor_, std::move(task), stream);
@@ -196,6 +205,21 @@ void Communicator::deregister_window(tutti_window* window) {
   exec::defer_free(std::move(window->memory));
   windows_.remove_if([&](const tutti_window& own) { return &own == window; });
   exec::free_deferred();
+}
+
+tutti_symmetric_t Communicator::symmetric(std::uint32_t key, std::size_t bytes) {
+  return require_native_memory(*executor_).symmetric(exec::NativeMemory::kProgram, key, bytes);
+}
+
+tutti_mailbox_t Communicator::mailbox(std::uint32_t key, std::uint32_t lanes, std::uint32_t packets) {
+  const auto scope = executor_->at_home();
+  return require_native_memory(*executor_).mailbox(exec::NativeMemory::kProgram, key, lanes, packets);
+}
+
+tutti_device_call_t Communicator::device_call(std::string_view name) {
+  check_name(name, "`name`", TUTTI_ERROR_INVALID_ARGUMENT);
+  const auto scope = executor_->at_home();
+  return require_native_memory(*executor_).device_call(std::string{name});
 }
 
 void* allocate_memory(const std::shared_ptr<device::Gpu>& gpu, std::size_t bytes) {

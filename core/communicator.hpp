@@ -76,6 +76,11 @@ class Communicator {
   [[nodiscard]] tutti_window* register_window(tutti_comm_t* handle, void* data, std::size_t bytes);
   void deregister_window(tutti_window* window);
 
+  /// For the program's own kernels; see <tutti/device.h>.
+  [[nodiscard]] tutti_symmetric_t symmetric(std::uint32_t key, std::size_t bytes);
+  [[nodiscard]] tutti_mailbox_t mailbox(std::uint32_t key, std::uint32_t lanes, std::uint32_t packets);
+  [[nodiscard]] tutti_device_call_t device_call(std::string_view name);
+
   [[nodiscard]] std::int32_t rank() const { return entry_.ticket.rank; }
   [[nodiscard]] std::int32_t size() const { return entry_.ticket.size; }
   [[nodiscard]] const CommResources& resources() const { return resources_; }
@@ -110,6 +115,7 @@ class Communicator {
   exec::Task task_;  // Of the calls that end before the next begins, or that a launch copies.
   const char* last_algorithm_ = "";
   const char* last_kernel_ = "";
+  const ModuleServices* last_module_ = nullptr;  // If that was native, it picks its kernel as it launches.
   tutti_call_info_t last_call_{};
   std::atomic<bool> created_ = false;
   std::atomic<bool> creating_ = false;

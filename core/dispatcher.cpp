@@ -41,6 +41,32 @@ exec::CallRecord record_of(const tutti_call_facts_t& facts, const Candidate& can
   return record;
 }
 
+void add_to_stamp(exec::Task& task, std::uint64_t value) {
+  task.record.stamp = task.call.stamp = static_cast<std::uint32_t>(mix_hash(task.call.stamp, value) >> 16U);
+}
+
+/// Lets peers work on one of the task's buffers where it is.
+void bind_window(exec::Task& task, std::uint32_t side, const tutti_window& window) {
+  kit::Buffer& buffer = task.call.buffers[side];
+  buffer.origin = device::address_of(window.memory->origin());
+  buffer.view = device::address_of(window.memory->view());
+  buffer.stride = window.memory->stride();
+  task.windows[side] = window.memory;
+  // Peers learn an offset in a window, which means nothing in another one.
+  task.record.windows[side] = static_cast<std::uint16_t>(window.number);
+  add_to_stamp(task, window.number);
+}
+
+[[noreturn]] void refuse_overlap() {
+  fail(TUTTI_ERROR_INVALID_ARGUMENT,
+       "`send` and `recv` overlap, but not as the call's in-place form does; move one, or name no windows");
+}
+
+bool is_in_windows(const tutti_options_t& options) {
+  return options.send_window != nullptr && options.recv_window != nullptr && options.send_window->memory->zero_copy() &&
+         options.recv_window->memory->zero_copy();
+}
+
 }  // namespace
 
 std::size_t Dispatcher::SelectionKeyHash::operator()(const SelectionKey& key) const {
@@ -55,53 +81,64 @@ Dispatcher::Dispatcher(const Agreement& agreement, const Settings& settings, exe
       settings_{settings},
       executor_{executor},
       one_address_space_{model_.topology()->one_address_space()} {
-  for (const auto& module : model_.modules()) {
-    const tutti_module_t& table = module->table;
-    ModuleState& made = states_[module.get()];
-    if (table.home_state_bytes != 0) made.home_state = executor.loader().memory().allocate(table.home_state_bytes);
-    void* state = nullptr;
-    const char* reason = table.state_create == nullptr
-                             ? nullptr
-                             : table.state_create(table.user_data, &model_.topology()->view(), executor.rank(), &state);
-    if (reason != nullptr)
-      fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, executor.rank(),
-           reason);
-    made.state.reset(state, [&table](void* own) {
-      if (table.state_destroy != nullptr) table.state_destroy(table.user_data, own);
-    });
-  }
+  for (const auto& module : model_.modules()) modules_.try_emplace(module.get(), *module, agreement, executor);
 }
 
-void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task) {
+void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& options, bool is_subcall, exec::Task& task) {
   std::array<std::uint32_t, 2> extent_counts{};
   const BufferRanges ranges =
       lay_out_buffers(call, executor_.rank(), static_cast<std::int32_t>(executor_.loader().blank_call().rank_count),
                       task.extents, extent_counts);
   const tutti_call_facts_t facts = facts_of(call, options, ranges.largest_count);
-  const Choice& choice = choose(facts, *call.pattern, options);
+  const Choice& choice = choose(facts, *call.pattern, options, is_subcall);
   task.call = choice.task.call;
   if (task.program != choice.task.program) task.program = choice.task.program;
   task.kernel = choice.task.kernel;
+  task.native = choice.task.native;
   task.own_steps = choice.task.own_steps;
   task.hops = choice.task.hops;
   task.record = choice.task.record;
   task.staged.clear();
   task.windows = {};
   std::copy(extent_counts.begin(), extent_counts.end(), std::begin(task.call.extent_counts));
-  executor_.admit(task, choice.wires, ranges.bytes[0] + ranges.bytes[1]);
   bind_extras(call, options, facts, choice, task);
-  bind_buffers(call, options, ranges, choice, task);
+  bind_buffers(call, options, ranges, task);
+  if (task.native.module != nullptr) return bind_native_buffers(call, options, ranges, task);
+  executor_.admit(task, choice.wires, ranges.bytes[0] + ranges.bytes[1]);
+  bind_plan_buffers(options, ranges, choice.wires, task);
+}
+
+std::vector<exec::Task> Dispatcher::expand(const exec::Task& composite, const tutti_options_t& options) {
+  std::vector<exec::Task> tasks;
+  static_cast<ModuleServices*>(composite.native.module)->expand(composite, [&](const tutti_subcall_t& given) {
+    const Pattern& pattern = model_.pattern(given.collective != nullptr ? given.collective : "");
+    if (pattern.uneven) fail(TUTTI_ERROR_INVALID_ARGUMENT, "a subcall has one count, so it cannot be {}", pattern.name);
+    CallArguments call{&pattern,    given.collective, {given.send}, {given.recv},
+                       given.count, given.dtype,      given.op,     given.root};
+    if (&pattern == &kBarrier) call = {.pattern = &kBarrier, .collective = given.collective, .op = TUTTI_SUM};
+    const tutti_options_t own{.flags = TUTTI_PREFER | (options.flags & (TUTTI_REPRODUCIBLE | TUTTI_ALLOW_LOSSY)),
+                              .algorithm = given.algorithm,
+                              .max_blocks = options.max_blocks};
+    check_arguments(call, own, model_.topology()->size());
+    exec::Task& task = tasks.emplace_back();
+    prepare(call, own, true, task);
+    // Ranks whose composites differ may yet make equal subcalls.
+    add_to_stamp(task, composite.call.stamp);
+  });
+  if (tasks.empty()) {
+    fail(TUTTI_ERROR_MODULE, "{} enqueued no collective, so nothing would check the call; have it enqueue a barrier",
+         composite.record.algorithm);
+  }
+  return tasks;
 }
 
 tutti_call_facts_t Dispatcher::facts_of(const CallArguments& call, const tutti_options_t& options,
                                         std::uint64_t count) {
-  const bool in_windows = options.send_window != nullptr && options.recv_window != nullptr &&
-                          options.send_window->memory->zero_copy() && options.recv_window->memory->zero_copy();
   sorted_params_.assign(options.params, options.params + options.param_count);
   std::sort(sorted_params_.begin(), sorted_params_.end(),
             [](const tutti_param_t& a, const tutti_param_t& b) { return std::strcmp(a.key, b.key) < 0; });
   std::uint32_t flags = 0;
-  if (in_windows || one_address_space_) flags |= TUTTI_FACT_ZERO_COPY;
+  if (is_in_windows(options) || one_address_space_) flags |= TUTTI_FACT_ZERO_COPY;
   if ((options.flags & TUTTI_REPRODUCIBLE) != 0 || settings_.reproducible) flags |= TUTTI_FACT_REPRODUCIBLE;
   if (options.prescale != nullptr) flags |= TUTTI_FACT_PRESCALE;
   return {sizeof(tutti_call_facts_t),
@@ -118,9 +155,9 @@ tutti_call_facts_t Dispatcher::facts_of(const CallArguments& call, const tutti_o
 }
 
 const Dispatcher::Choice& Dispatcher::choose(const tutti_call_facts_t& facts, const Pattern& pattern,
-                                             const tutti_options_t& options) {
+                                             const tutti_options_t& options, bool is_subcall) {
   const Hints hints{options.algorithm != nullptr ? options.algorithm : "", (options.flags & TUTTI_PREFER) != 0,
-                    (options.flags & TUTTI_ALLOW_LOSSY) != 0};
+                    (options.flags & TUTTI_ALLOW_LOSSY) != 0, is_subcall};
   std::string texts = std::move(key_.texts);
   texts.clear();
   // Most calls have no texts at all: the pattern stands for a standard collective.
@@ -137,7 +174,8 @@ const Dispatcher::Choice& Dispatcher::choose(const tutti_call_facts_t& facts, co
                                     facts.op,
                                     facts.root,
                                     facts.flags | (options.flags & (TUTTI_PREFER | TUTTI_ALLOW_LOSSY)) << 8U,
-                                    facts.max_blocks};
+                                    facts.max_blocks,
+                                    is_subcall};
   if (last_choice_ != nullptr && last_choice_->first == key) return last_choice_->second;
   auto found = choices_.find(key);
   if (found == choices_.end()) {
@@ -155,14 +193,14 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
   const bool refused = refusal != agreement_.refusals.end();
   if (refused && !hints.prefer)
     fail(TUTTI_ERROR_UNSUPPORTED, "module {} was refused at creation: {}", refusal->first, refusal->second);
-  const Candidate candidate = model_.choose(facts, refused ? Hints{.allow_lossy = hints.allow_lossy} : hints);
+  const Candidate candidate =
+      model_.choose(facts, refused ? Hints{{}, false, hints.allow_lossy, hints.is_subcall} : hints);
   const Algorithm& algorithm = *candidate.algorithm;
   const Module& module = *algorithm.module;
   const tutti_shape_t& shape = candidate.estimate.shape;
 
   Choice choice{.algorithm = &algorithm, .wires = shape.wires};
   exec::Task& task = choice.task;
-  task.program = program_of(candidate, facts.root);
   task.record = record_of(facts, candidate);
   task.hops = static_cast<std::uint32_t>(std::clamp(
       std::accumulate(std::begin(candidate.estimate.hops), std::end(candidate.estimate.hops), 0.0), 1.0, 1e6));
@@ -181,9 +219,16 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
   call.variant = algorithm.variant;
   call.granule_bytes = shape.granule * facts.element_bytes;
   call.wire_bytes = shape.wire_bytes;
+  ModuleServices& services = modules_.at(&module);
+  call.home_state = services.home_state();
+  if (is_native(algorithm.row())) {
+    task.native = {&services, algorithm.row().flags, shape.key};
+    return choice;
+  }
+
+  task.program = program_of(candidate, facts.root);
   call.scratch =
       scratch_.at_least(executor_.loader().memory(), std::size_t{shape.scratch_slots} * call.lanes * call.tile_bytes);
-  call.home_state = states_.at(&module).home_state;
   if (algorithm.pattern->uneven) call.flags |= kit::kUneven;
   if ((facts.flags & TUTTI_FACT_PRESCALE) != 0) call.flags |= kit::kPrescale;
   if ((module.variants[algorithm.variant].flags & TUTTI_VARIANT_OWN_STEPS) != 0) {
@@ -257,43 +302,57 @@ void Dispatcher::bind_extras(const CallArguments& call, const tutti_options_t& o
   const tutti_module_t& table = choice.algorithm->module->table;
   if (table.prepare == nullptr) return;
   const char* reason =
-      table.prepare(table.user_data, states_.at(choice.algorithm->module).state.get(), choice.algorithm->variant,
-                    &facts, options.operands, options.operand_count, std::begin(bound.arguments));
+      table.prepare(table.user_data, modules_.at(choice.algorithm->module).state(), choice.algorithm->variant, &facts,
+                    options.operands, options.operand_count, std::begin(bound.arguments));
   if (reason != nullptr) fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} refuses the call: {}", choice.algorithm->name, reason);
 }
 
 void Dispatcher::bind_buffers(const CallArguments& call, const tutti_options_t& options, const BufferRanges& ranges,
-                              const Choice& choice, exec::Task& task) const {
-  const std::array<const tutti_window*, 2> windows{options.send_window, options.recv_window};
-  const bool through_windows = (choice.wires & kit::kZeroCopy) != 0 && !one_address_space_;
-  if (ranges.copies_input && through_windows && (choice.wires & (1U << TUTTI_WIRE_PULL)) != 0) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT,
-         "`send` and `recv` overlap, but not as the call's in-place form does; move one, or name no windows");
-  }
+                              exec::Task& task) {
   for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
-    kit::Buffer& buffer = task.call.buffers[side];
-    const tutti_window* window = windows[side];
     const bool is_input = side == TUTTI_OPERAND_INPUT;
-    buffer.base = device::address_of(is_input ? call.send.data : call.recv.data);
+    const tutti_window* window = is_input ? options.send_window : options.recv_window;
+    task.call.buffers[side].base = device::address_of(is_input ? call.send.data : call.recv.data);
     if (window != nullptr && ranges.bytes[side] != 0 &&
         !window->memory->contains(device::pointer_to(ranges.first[side]), ranges.bytes[side])) {
       fail(TUTTI_ERROR_INVALID_ARGUMENT, "`{0}` reaches outside `{0}_window`; name the window that holds it, or none",
            is_input ? "send" : "recv");
     }
-    if (through_windows) {
-      const transport::Window& memory = *window->memory;
-      buffer.origin = device::address_of(memory.origin());
-      buffer.view = device::address_of(memory.view());
-      buffer.stride = memory.stride();
-      task.windows[side] = window->memory;
-      // A loan is an offset in a window, which means nothing in another one.
-      task.record.windows[side] = static_cast<std::uint16_t>(window->number);
-      task.record.stamp = task.call.stamp =
-          static_cast<std::uint32_t>(mix_hash(task.call.stamp, window->number) >> 16U);
-    }
+  }
+}
+
+void Dispatcher::bind_plan_buffers(const tutti_options_t& options, const BufferRanges& ranges, std::uint32_t wires,
+                                   exec::Task& task) const {
+  const bool through_windows = (wires & kit::kZeroCopy) != 0 && !one_address_space_;
+  if (ranges.copies_input && through_windows && (wires & (1U << TUTTI_WIRE_PULL)) != 0) refuse_overlap();
+  for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
+    const bool is_input = side == TUTTI_OPERAND_INPUT;
+    if (through_windows) bind_window(task, side, is_input ? *options.send_window : *options.recv_window);
     const bool copied = is_input && ranges.copies_input;
     if (!through_windows || copied)
       exec::plan_staging(task, side, ranges.bytes[side], executor_.driver(), executor_.gpu(), copied);
+  }
+}
+
+void Dispatcher::bind_native_buffers(const CallArguments& call, const tutti_options_t& options,
+                                     const BufferRanges& ranges, exec::Task& task) const {
+  exec::NativeWork& work = task.native;
+  if (work.is_composite()) return;
+  work.bytes = ranges.bytes;
+  const bool in_windows = is_in_windows(options);
+  const bool lends_input = in_windows && work.shares(TUTTI_OPERAND_INPUT);
+  if (lends_input && work.shares(TUTTI_OPERAND_OUTPUT) && ranges.copies_input) refuse_overlap();
+  for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
+    const bool is_input = side == TUTTI_OPERAND_INPUT;
+    const Blocks blocks = is_input ? call.pattern->input : call.pattern->output;
+    work.most_bytes[side] = task.call.block_bytes * block_count(blocks, model_.topology()->size(), true);
+    if (in_windows && work.shares(side)) {
+      bind_window(task, side, is_input ? *options.send_window : *options.recv_window);
+      continue;
+    }
+    // An input that peers read must stay where it is, so then it is the output that moves aside.
+    const bool moves = is_input ? ranges.copies_input && !work.shares(side) : lends_input && ranges.overlap;
+    exec::plan_staging(task, side, ranges.bytes[side], executor_.driver(), executor_.gpu(), moves);
   }
 }
 

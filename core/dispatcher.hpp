@@ -10,6 +10,7 @@
 
 #include "core/agreement.hpp"
 #include "core/call.hpp"
+#include "core/services.hpp"
 #include "exec/executor.hpp"
 
 namespace tutti::core {
@@ -20,7 +21,11 @@ class Dispatcher {
   Dispatcher(const Agreement& agreement, const Settings& settings, exec::Executor& executor);
 
   /// Fills `task`, whose memory it reuses. A GPU rank's context must be current.
-  void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
+  void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task) {
+    prepare(call, options, false, task);
+  }
+  /// The tasks that run in place of a composite's, which was prepared with these options.
+  [[nodiscard]] std::vector<exec::Task> expand(const exec::Task& composite, const tutti_options_t& options);
 
  private:
   /// All that selection looks at.
@@ -33,6 +38,7 @@ class Dispatcher {
     std::int32_t root = 0;
     std::uint32_t flags = 0;
     std::uint32_t max_blocks = 0;
+    bool is_subcall = false;
     bool operator==(const SelectionKey&) const = default;
   };
   struct SelectionKeyHash {
@@ -44,21 +50,22 @@ class Dispatcher {
     const Algorithm* algorithm = nullptr;
     std::uint32_t wires = 0;
   };
-  struct ModuleState {
-    std::shared_ptr<void> state;
-    std::uint64_t home_state = 0;
-  };
   /// All that a module's `plan` is told: the variant, the root, and every byte of the shape.
   using PlanKey = std::tuple<const Algorithm*, std::int32_t, std::array<std::byte, sizeof(tutti_shape_t)>>;
 
+  void prepare(const CallArguments& call, const tutti_options_t& options, bool is_subcall, exec::Task& task);
   [[nodiscard]] tutti_call_facts_t facts_of(const CallArguments& call, const tutti_options_t& options,
                                             std::uint64_t count);
   [[nodiscard]] const Choice& choose(const tutti_call_facts_t& facts, const Pattern& pattern,
-                                     const tutti_options_t& options);
+                                     const tutti_options_t& options, bool is_subcall);
   [[nodiscard]] Choice make_choice(const tutti_call_facts_t& facts, const Hints& hints);
   [[nodiscard]] std::shared_ptr<const exec::Program> program_of(const Candidate& candidate, std::int32_t root);
-  void bind_buffers(const CallArguments& call, const tutti_options_t& options, const BufferRanges& ranges,
-                    const Choice& choice, exec::Task& task) const;
+  static void bind_buffers(const CallArguments& call, const tutti_options_t& options, const BufferRanges& ranges,
+                           exec::Task& task);
+  void bind_plan_buffers(const tutti_options_t& options, const BufferRanges& ranges, std::uint32_t wires,
+                         exec::Task& task) const;
+  void bind_native_buffers(const CallArguments& call, const tutti_options_t& options, const BufferRanges& ranges,
+                           exec::Task& task) const;
   void bind_extras(const CallArguments& call, const tutti_options_t& options, const tutti_call_facts_t& facts,
                    const Choice& choice, exec::Task& task) const;
   [[nodiscard]] std::uint64_t reachable(const void* pointer, const char* what) const;
@@ -68,7 +75,7 @@ class Dispatcher {
   const Settings& settings_;
   exec::Executor& executor_;
   bool one_address_space_;
-  std::map<const Module*, ModuleState> states_;
+  std::map<const Module*, ModuleServices> modules_;
   SelectionKey key_;  // Kept for its memory.
   std::unordered_map<SelectionKey, Choice, SelectionKeyHash> choices_;
   const std::pair<const SelectionKey, Choice>* last_choice_ = nullptr;

@@ -1,6 +1,14 @@
 library_sources += files('driver.cpp', 'gpu.cpp')
 
 install_subdir('kit', install_dir: get_option('includedir') / 'tutti')
+install_headers('device.cuh', subdir: 'tutti')
+
+# Modules and examples name those by their installed paths, such as <tutti/kit/...>.
+installed_paths = meson.current_build_dir() / 'installed'
+run_command('mkdir', '-p', installed_paths / 'tutti', check: true)
+run_command('ln', '-sf', '-t', installed_paths / 'tutti', meson.current_source_dir() / 'kit',
+            meson.current_source_dir() / 'device.cuh', check: true)
+kit_dep = declare_dependency(compile_args: '-I' + installed_paths, include_directories: abi_include)
 
 # Sources that were written against release 0.1 may include these where they were then.
 foreach header : ['abi/layout.hpp', 'abi/queue.hpp', 'detail/general_scheduler.cuh', 'detail/lane.hpp', 'detail/notes.hpp',
@@ -8,12 +16,14 @@ foreach header : ['abi/layout.hpp', 'abi/queue.hpp', 'detail/general_scheduler.c
   configure_file(output: header.split('/')[1].replace('static', 'duty'), capture: true,
                  command: ['echo', '#include "@0@"'.format(header)], install_dir: get_option('includedir') / 'tutti/kit')
 endforeach
+configure_file(output: 'sprint.cuh', capture: true, command: ['echo', '#include "block.cuh"'],
+               install_dir: get_option('includedir') / 'tutti/kit')
 
 if nvcc.found()
   # For a custom_target with a depfile, since Meson tracks no headers of .cu sources.
   fatbin_command = [nvcc, '-fatbin', '-std=c++20', '--fmad=false', '-Xfatbin=-compress-all',
                     '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'abi',
-                    '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@']
+                    '-I' + installed_paths, '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@']
   architectures = get_option('gpu_architectures')
   foreach architecture : architectures
     fatbin_command += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
@@ -29,11 +39,11 @@ if nvcc.found()
   bin2c = find_program(import('fs').parent(nvcc.full_path()) / 'bin2c', 'bin2c')
   embed_command = [bin2c, '@INPUT@', '--const', '--type', 'longlong', '--name']
   kernel_images = {}
-  foreach name : ['generic', 'bulk', 'flagged', 'sprint_copies', 'sprint_sums']
+  foreach name : ['generic', 'bulk', 'flagged', 'zero_copy', 'transfers']
     fatbin = custom_target(input: 'kernels' / name + '.cu', output: name + '.fatbin', depfile: name + '.d',
                            command: fatbin_command)
     kernel_images += {name: custom_target(input: fatbin, output: name + '_image.c', capture: true,
                                           command: embed_command + ['tutti_' + name + '_image'])}
   endforeach
-  library_sources += [kernel_images['generic'], kernel_images['bulk']]
+  library_sources += [kernel_images['generic'], kernel_images['transfers']]
 endif

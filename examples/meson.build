@@ -1,9 +1,4 @@
 # The Makefile is how a user builds these. They are also built here, for the tests and the linters.
-# They name the kit by its installed path, <tutti/kit/...>.
-kit_parent = meson.current_build_dir() / 'tutti'
-run_command('mkdir', '-p', kit_parent, check: true)
-run_command('ln', '-sfn', meson.project_source_root() / 'device' / 'kit', kit_parent / 'kit', check: true)
-
 example_sum = executable('sum', 'all_reduce/all_reduce.c', dependencies: tutti_dep)
 example_modules = [shared_module('halving_doubling', 'halving_doubling/halving_doubling.c', name_prefix: '',
                                  include_directories: abi_include, gnu_symbol_visibility: 'hidden')]
@@ -11,17 +6,17 @@ foreach name : ['int8_all_reduce', 'fused_rmsnorm']
   image = []
   if nvcc.found()
     fatbin = custom_target(input: name / 'kernel.cu', output: name + '.fatbin', depfile: name + '.d',
-                           command: fatbin_command + ['-I@OUTDIR@'])
+                           command: fatbin_command)
     image = custom_target(input: fatbin, output: name + '_image.c', capture: true,
                           command: embed_command + [name + '_image'])
   endif
-  example_modules += shared_module(name, name / 'module.cpp', image, name_prefix: '', include_directories: abi_include,
+  example_modules += shared_module(name, name / 'module.cpp', image, name_prefix: '', dependencies: kit_dep,
                                    cpp_args: nvcc.found() ? ['-DWITH_KERNEL'] : [], gnu_symbol_visibility: 'hidden')
 endforeach
 
 if nvcc.found()
   custom_target(input: 'fused_rmsnorm/timing.cu', output: 'fused_rmsnorm_timing', depfile: 'timing.d',
-                command: [nvcc, '-std=c++20', '-O2', '--fmad=false', '-arch=sm_' + architectures[-1], '-I@OUTDIR@',
+                command: [nvcc, '-std=c++20', '-O2', '--fmad=false', '-arch=sm_' + architectures[-1], '-I' + installed_paths,
                           '-I' + meson.project_source_root() / 'abi', '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@',
                           '@INPUT@', '-L' + import('fs').parent(libtutti.full_path()), '-ltutti', '-Xlinker',
                           '-rpath=$ORIGIN/../bindings/c'],

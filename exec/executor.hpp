@@ -13,6 +13,7 @@
 namespace tutti::exec {
 
 class Executor;
+class NativeMemory;
 class RankOps;
 
 /// What the members of a group share while it is submitted.
@@ -86,6 +87,8 @@ class Executor : public std::enable_shared_from_this<Executor> {
   /// After a failure: waits until nothing that the rank has started still runs.
   void await_quiet() noexcept;
   [[nodiscard]] virtual transport::Links::Usage usage() { return loader_->links().usage(); }
+  /// Null where native variants cannot launch.
+  [[nodiscard]] virtual NativeMemory* native_memory() { return nullptr; }
 
   /// Numbers and logs a task that is about to start.
   void enter(Task& task) {

@@ -100,6 +100,8 @@ struct VerifyOptions {
   Words params;
   std::string home = "host";
   bool plans_only = false;
+  Words command_line;  ///< This process's own, to start it again as ranks.
+  Words job;           ///< Of such a rank: its job's kind, the file for its findings, and its subjects' indices.
 };
 
 struct StatusOptions {

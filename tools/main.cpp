@@ -126,13 +126,15 @@ void add_explain(CLI::App& app, ExplainOptions& explain) {
 
 void add_verify(CLI::App& app, VerifyOptions& verify) {
   app.add_option("module", verify.modules, "Shared objects to check; default: the modules that Tutti finds");
-  app.add_option("-n,--ranks", verify.ranks, "Rank counts for the plans; default: 1 to 9, 12, 16, 17, 32 and 33")
+  app.add_option("-n,--ranks", verify.ranks,
+                 "Rank counts; default: 1 to 9, 12, 16, 17, 32 and 33 for plans, and 2, 3 and 8 for native variants")
       ->delimiter(',')
       ->check(rank_count());
   app.add_option("-a,--algorithm", verify.algorithm, "Only this module or module/variant");
   app.add_option("--param", verify.params, "KEY=VALUE for the module");
   add_home(app, verify.home);
   app.add_flag("--plans-only", verify.plans_only, "Make no real runs");
+  app.add_option("--job", verify.job)->allow_extra_args(false)->group("");
 }
 
 int dispatch(int argc, char** argv) {
@@ -160,6 +162,7 @@ int dispatch(int argc, char** argv) {
               explain);
   VerifyOptions verify;
   add_verify(add_command(app, "verify", "Check modules for conformance", verify_command, verify, code), verify);
+  verify.command_line = bench.job.command_line;
 
   StatusOptions status;
   auto& status_app = add_command(app, "status", "Show whom a job's ranks wait for", status_command, status, code);

@@ -8,7 +8,7 @@ tools_core = static_library('tutti_tools',
   'inspect/plan_view.cpp', 'inspect/waits.cpp',
   'launch/processes.cpp', 'launch/run.cpp',
   'matrix/check.cpp', 'matrix/matrix.cpp', 'matrix/table.cpp',
-  'verify/plans.cpp', 'verify/runs.cpp', 'verify/verify.cpp',
+  'verify/launch_job.cpp', 'verify/launches.cpp', 'verify/plans.cpp', 'verify/runs.cpp', 'verify/verify.cpp',
   dependencies: tools_dep)
 
 # Parsing and printing need no speed, and optimising CLI11 and the JSON library would double the build's time.

@@ -1,5 +1,6 @@
 /** @file
- *  The module ABI: how an algorithm describes its cost, its plans and its kernels. A module links nothing.
+ *  The module ABI: how an algorithm describes its cost, its plans and its kernels. A module links nothing. A *plan
+ *  variant* gives plans, which the library runs anywhere. A *native variant* launches its own kernels.
  *
  *  @par Buffers  A call's input and output are each one *block*, or a block a rank (as all-gather's output is).
  *  Every block is cut into tutti_shape::parts equal *parts*; the last ones may be short or empty.
@@ -15,6 +16,7 @@
 #ifndef TUTTI_MODULE_H
 #define TUTTI_MODULE_H
 
+#include <tutti/device.h>
 #include <tutti/tutti.h>
 
 #ifdef __cplusplus
@@ -29,6 +31,7 @@ enum tutti_module_constant {
   TUTTI_ARGUMENT_BYTES = 32,    /**< Size of the arguments that tutti_module::prepare writes. */
   TUTTI_MAX_TAGS = 256,         /**< Links of one wire from one rank to another. */
   TUTTI_MAX_SCRATCH_SLOTS = 16, /**< Scratch tiles in a plan. */
+  TUTTI_MAX_BATCH_CALLS = 256,  /**< Calls in one tutti_batch. */
   TUTTI_ANY = -1,               /**< In tutti_kernel: matches every value. */
   TUTTI_NO_OP = -2              /**< The op of a collective that folds nothing. */
 };
@@ -143,7 +146,10 @@ typedef struct tutti_plan_builder {
 } tutti_plan_builder_t;
 
 /** What the plans of all ranks have in common. Plans are cached by variant, root and shape. This struct never
- *  grows: later fields take the place of `reserved`. */
+ *  grows: later fields take the place of `reserved`.
+ *
+ *  A native variant uses three fields. `parts` is the lanes that it wants, `key` reaches its calls, and `wires` says
+ * how to price it: as packets (flagged), as copies and signals (bulk), or as work on peers' buffers (pull or push). */
 typedef struct tutti_shape {
   uint32_t parts;         /**< Parts in a block; 0 means 1. It must be 1 where blocks differ in length. */
   uint32_t wires;         /**< `1 << wire` for each #tutti_wire in use; 0 means bulk alone. */
@@ -172,7 +178,22 @@ enum tutti_variant_flag {
   TUTTI_VARIANT_REPRODUCIBLE = 2, /**< Folds all ranks' inputs in one step, in rank order. */
   /** Its steps mean more than a fold, so only its own kernels and `host_step` may run them. It may not use
    *  the flagged wire. */
-  TUTTI_VARIANT_OWN_STEPS = 4
+  TUTTI_VARIANT_OWN_STEPS = 4,
+  /** Native: tutti_module::enqueue runs it, and it has no plans. Unless a flag below says otherwise, it is offered only
+   *  calls whose ranks are two or more GPUs of one island that each launch their own kernels. It never gets a prescale
+   *  factor, and its collective's blocks must be equal in length. The flags below need this one. */
+  TUTTI_VARIANT_OWN_LAUNCH = 8,
+  /** It launches nothing, and only calls tutti_services::collective. So it runs anywhere. It takes no flag below. */
+  TUTTI_VARIANT_COMPOSITE = 16,
+  /** Peers read its input, through tutti_native_call::peer_send. The library stages an input that is in no window.
+   *  Without the next flag, the output never overlaps the input. */
+  TUTTI_VARIANT_PEER_SEND = 32,
+  TUTTI_VARIANT_PEER_RECV = 64, /**< Likewise, peers read or write its output. */
+  /** It can run its lanes on fewer blocks, so it keeps within the GPU's block budget when that is short. */
+  TUTTI_VARIANT_NARROWS = 128,
+  /** `enqueue` takes several calls of a group at once, of any of the module's variants with this flag. Ranks may group
+   *  their calls differently, so a batch must look to its peers like the same calls one by one. */
+  TUTTI_VARIANT_BATCHES = 256
 };
 
 /** One way to run one collective. Rows for different collectives may share a name. */
@@ -184,7 +205,8 @@ typedef struct tutti_variant {
   const char* pattern;    /**< For a new collective: the standard one whose buffers and data flow it has. */
 } tutti_variant_t;
 
-/** A kernel, and the calls it serves. The first match is launched; with none, the generic plan kernel is. */
+/** A kernel, and the calls it serves. For a plan the first match is launched; with none, the generic plan kernel is. A
+ *  kernel that names a native variant, or whose module has only those, is for tutti_services::launch instead. */
 typedef struct tutti_kernel {
   uint32_t struct_size; /**< sizeof as the module compiled it; also the stride of the array. */
   tutti_dtype_t dtype;  /**< Or #TUTTI_ANY. */
@@ -219,6 +241,104 @@ typedef struct tutti_host_step {
   void* home_state;                         /**< See tutti_module::home_state_bytes. */
 } tutti_host_step_t;
 
+/** One call of a native variant, on one rank. Its buffers are in memory that the rank's GPU reaches, at any multiple of
+ *  the element's size. They overlap only in the collective's in-place form. A composite gets the caller's as they are.
+ */
+typedef struct tutti_native_call {
+  uint32_t struct_size;   /**< sizeof as the library compiled it. */
+  uint32_t variant;       /**< Index in tutti_module::variants. */
+  const void* send;       /**< The input; meaningless on a rank that has none. */
+  void* recv;             /**< The output, likewise. */
+  uint64_t count;         /**< Elements in a block; may be 0. */
+  tutti_dtype_t dtype;    /**< Element type. */
+  uint32_t element_bytes; /**< Its size. */
+  tutti_op_t op;          /**< The reduction, or #TUTTI_NO_OP. */
+  int32_t root;           /**< The root, or 0. */
+  /** The estimate's `shape.parts`, cut to tutti_services::lanes and the caller's cap. Equal on all ranks. */
+  uint32_t lanes;
+  uint32_t reserved;                  /**< Zero. */
+  uint64_t key;                       /**< The estimate's `shape.key`. */
+  const void* arguments;              /**< What `prepare` wrote. */
+  void* operands[TUTTI_MAX_OPERANDS]; /**< The caller's extra buffers. */
+  tutti_peer_buffer_t peer_send;      /**< With #TUTTI_VARIANT_PEER_SEND: `send`, as peers reach it. */
+  tutti_peer_buffer_t peer_recv;      /**< With #TUTTI_VARIANT_PEER_RECV: `recv`, likewise. */
+  tutti_device_call_t device;         /**< For the kernel. */
+} tutti_native_call_t;
+
+/** Bits of tutti_batch::flags and of tutti_launch::flags. */
+enum tutti_launch_flag {
+  /** Programmatic dependent launch, for a kernel that begins with `await_stream()`. In a batch: the GPU has it, and
+   *  the first kernel may use it. In a launch: use it if so. */
+  TUTTI_LAUNCH_EARLY = 1
+};
+
+/** What tutti_module::enqueue puts on a stream. It and its calls last until that returns. */
+typedef struct tutti_batch {
+  uint32_t struct_size;                    /**< sizeof as the library compiled it. */
+  uint32_t flags;                          /**< Bits of #tutti_launch_flag. */
+  const tutti_native_call_t* const* calls; /**< In order. None writes memory that another uses. */
+  uint32_t call_count;                     /**< 1, unless the variants have #TUTTI_VARIANT_BATCHES. */
+  /** The most blocks that may wait for peers at once: the calls' most lanes, or with #TUTTI_VARIANT_NARROWS perhaps
+   *  fewer. It may differ among ranks. */
+  uint32_t blocks;
+  void* stream;     /**< A `cudaStream_t`, perhaps capturing. Its context is current. */
+  void* home_state; /**< See tutti_module::home_state_bytes. */
+} tutti_batch_t;
+
+/** A launch of one of the module's kernels, which has one parameter. */
+typedef struct tutti_launch {
+  uint32_t struct_size;     /**< sizeof as the module compiled it. */
+  uint32_t flags;           /**< Bits of #tutti_launch_flag. */
+  uint32_t kernel;          /**< Index in tutti_module::kernels. */
+  uint32_t shared_bytes;    /**< Dynamic shared memory, up to 48 KiB. */
+  uint32_t grid[3];         /**< 0 means 1. */
+  uint32_t block[3];        /**< 0 means 1. */
+  const void* parameter;    /**< It is copied. */
+  uint64_t parameter_bytes; /**< Its size, or less if the kernel reads no further. */
+} tutti_launch_t;
+
+/** A standard or custom collective with blocks of equal length, as tutti_call() takes it. */
+typedef struct tutti_subcall {
+  uint32_t struct_size;   /**< sizeof as the module compiled it. */
+  int32_t root;           /**< Ignored where the collective has none. */
+  const char* collective; /**< Its name. */
+  const char* algorithm;  /**< Preferred, or NULL. It is never a composite. */
+  const void* send;       /**< The input. */
+  void* recv;             /**< The output. */
+  uint64_t count;         /**< Elements in a block. */
+  tutti_dtype_t dtype;    /**< Element type. */
+  tutti_op_t op;          /**< Ignored where the collective has none. */
+} tutti_subcall_t;
+
+/** What the library does for a module's native variants on one rank. Call its functions only during
+ *  tutti_module::enqueue. Each returns NULL, or text that `enqueue` must return at once. Later releases append
+ * functions, so look at `struct_size` before using one of those. */
+typedef struct tutti_services {
+  uint32_t struct_size;             /**< sizeof as the library compiled it. */
+  int32_t rank;                     /**< This rank. */
+  const tutti_topology_t* topology; /**< The communicator's. */
+  uint32_t lanes;                   /**< The most that a call has, equal on all ranks; 0 if only composites run. */
+  uint32_t reserved;                /**< Zero. */
+  void* context;                    /**< The library's. */
+
+  /** As tutti_comm_symmetric(), with keys of the module's own. Asking again is cheap. */
+  const char* (*symmetric)(const struct tutti_services* self, uint32_t key, uint64_t bytes, tutti_symmetric_t* memory);
+  /** As tutti_comm_mailbox(), likewise. Keep the sizes the same for all calls: each new pair is a new mailbox. */
+  const char* (*mailbox)(const struct tutti_services* self, uint32_t key, uint32_t lanes, uint32_t packets,
+                         tutti_mailbox_t* mailbox);
+  /** Launches a kernel on the batch's stream. */
+  const char* (*launch)(const struct tutti_services* self, const tutti_launch_t* launch);
+  /** Gives every rank all ranks' `bytes`, in rank order. It blocks until all have called it, so keep it for set-up; a
+   *  thread that drives several ranks cannot use it. */
+  const char* (*exchange)(const struct tutti_services* self, const void* own, uint64_t bytes, void* all);
+  /** For a composite: appends a collective to those that run in the call's place, in order. */
+  const char* (*collective)(const struct tutti_services* self, const tutti_subcall_t* call);
+  /** Gives the rank's own memory, in its home, with any contents. It is the call's until that ends; ask once a call. */
+  const char* (*scratch)(const struct tutti_services* self, uint64_t bytes, void** data);
+  /** Copies the text of a fault that is not static, and returns that copy for `enqueue` to return. */
+  const char* (*fault)(const struct tutti_services* self, const char* text);
+} tutti_services_t;
+
 /** A module's table. It and all that it points to must live as long as any registry or communicator that uses it. */
 typedef struct tutti_module {
   uint32_t struct_size;            /**< sizeof as the module compiled it. */
@@ -236,7 +356,7 @@ typedef struct tutti_module {
   /** Required: prices a call or declines it. The core has already declined what `flags` or the wires rule out. */
   void (*estimate)(void* user_data, uint32_t variant, const tutti_topology_t* topology, const tutti_call_facts_t* call,
                    tutti_estimate_t* estimate);
-  /** Required: writes the plan of `rank`, which may be any rank. Returns NULL, or static text that says why not. */
+  /** Required for plan variants: writes the plan of any `rank`. Returns NULL, or static text that says why not. */
   const char* (*plan)(void* user_data, uint32_t variant, const tutti_topology_t* topology, const tutti_shape_t* shape,
                       int32_t root, int32_t rank, tutti_plan_builder_t* builder);
   /** Optional: makes `*state` for one rank of a new communicator. Returns NULL, or static text that says why not. */
@@ -249,6 +369,14 @@ typedef struct tutti_module {
                          const tutti_buffer_t* operands, uint32_t operand_count, void* arguments);
   /** Optional: runs a step of a #TUTTI_VARIANT_OWN_STEPS variant on the host. Without it they need GPU ranks. */
   void (*host_step)(void* user_data, const tutti_host_step_t* step);
+  /** Required for native variants: puts the batch's work on its stream, and waits for none of it. A graph replays that
+   *  work without calling this again, so whatever counts calls must live on the GPU. Returns NULL, or static text that
+   *  fails the communicator with #TUTTI_ERROR_DEVICE; a composite's only refuses the call. */
+  const char* (*enqueue)(void* user_data, void* state, const tutti_services_t* services, const tutti_batch_t* batch);
+  /** Optional: runs after `state_create`, with the GPU's context current, if the communicator is one on which native
+   *  variants launch. Load here the kernels that the CUDA runtime would load at their first launch, since loading waits
+   *  for kernels that wait. Returns NULL, or static text that says why not. */
+  const char* (*load)(void* user_data, void* state);
 } tutti_module_t;
 
 /** The one function that a module's shared object defines. `abi_version` is the newest that the library knows. */

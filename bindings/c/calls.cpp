@@ -20,18 +20,6 @@ void with_request(tutti_request_t** request, Start&& start) {
   *request = handle.release();
 }
 
-void check_type(tutti_dtype_t dtype) {
-  if (!is_type(dtype))
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no type; pass a `dtype` from TUTTI_I8 to TUTTI_F8E5M2", dtype);
-}
-
-void check_rank(const tutti_comm_t& comm, std::int32_t rank, const char* name) {
-  if (rank < 0 || rank >= comm.size()) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is {}, which is no rank of this communicator; pass 0 to {}", name, rank,
-         comm.size() - 1);
-  }
-}
-
 tutti_options_t checked_options(const tutti_comm_t& comm, const tutti_options_t* given, bool wants_request) {
   if (given == nullptr) return {};
   constexpr std::uint32_t kKnown =
@@ -65,29 +53,6 @@ tutti_options_t checked_options(const tutti_comm_t& comm, const tutti_options_t*
   return options;
 }
 
-/// Drops the op and root that the pattern does not have, and checks the rest.
-void check_call(const tutti_comm_t& comm, CallArguments& call, const tutti_options_t& options) {
-  const Pattern& pattern = *call.pattern;
-  if (call.collective == nullptr) call.collective = pattern.name;
-  check_type(call.dtype);
-  if (pattern.rooted) {
-    check_rank(comm, call.root, "root");
-  } else {
-    call.root = 0;
-  }
-  if (!pattern.folds) {
-    call.op = TUTTI_NO_OP;
-    if (options.prescale != nullptr)
-      fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} reduces nothing, so it takes no prescale factor; pass none",
-           call.collective);
-  } else if (!is_op(call.op)) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is no op; pass an `op` from TUTTI_SUM to TUTTI_XOR", call.op);
-  } else if (call.op >= TUTTI_AND && is_float(call.dtype)) {
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "op {} is bitwise, and makes no sense for {}; pass an integer type",
-         kOps[call.op], kTypes[call.dtype].name);
-  }
-}
-
 core::Group* group_of(const tutti_options_t& options) {
   return options.group != nullptr ? &options.group->calls : nullptr;
 }
@@ -95,7 +60,7 @@ core::Group* group_of(const tutti_options_t& options) {
 void start_calls(tutti_comm_t& comm, std::span<CallArguments> calls, const tutti_options_t* given,
                  tutti_request_t** request) {
   const tutti_options_t options = checked_options(comm, given, request != nullptr);
-  for (CallArguments& call : calls) check_call(comm, call, options);
+  for (CallArguments& call : calls) core::check_arguments(call, options, comm.size());
   with_request(request, [&](bool wanted) { return comm.call(calls, options, group_of(options), wanted); });
 }
 
@@ -125,8 +90,8 @@ tutti_status_t transfer(const char* function, tutti_comm_t* comm, const void* da
                         tutti_request_t** request) {
   return guard_call(function, comm, request, [&] {
     const tutti_options_t options = checked_options(*comm, given, request != nullptr);
-    check_type(dtype);
-    check_rank(*comm, peer, "peer");
+    core::check_type(dtype);
+    core::check_rank(peer, comm->size(), "peer");
     const exec::Transfer posted{peer, sends, device::address_of(data),
                                 core::checked_bytes(count, kTypes[dtype].bytes, "the count")};
     if (count != 0) require(static_cast<const char*>(data), sends ? "send" : "recv");

@@ -179,3 +179,25 @@ tutti_status_t tutti_window_deregister(tutti_window_t* window) {
     if (window != nullptr) window->comm->deregister_window(window);
   });
 }
+
+tutti_status_t tutti_comm_symmetric(tutti_comm_t* comm, uint32_t key, size_t bytes, tutti_symmetric_t* memory) {
+  return guard(__func__, [&] {
+    require(memory, "memory") = {};
+    require(comm, "comm").take_part([&] { *memory = comm->symmetric(key, bytes); });
+  });
+}
+
+tutti_status_t tutti_comm_mailbox(tutti_comm_t* comm, uint32_t key, uint32_t lanes, uint32_t packets,
+                                  tutti_mailbox_t* mailbox) {
+  return guard(__func__, [&] {
+    require(mailbox, "mailbox") = {};
+    require(comm, "comm").take_part([&] { *mailbox = comm->mailbox(key, lanes, packets); });
+  });
+}
+
+tutti_status_t tutti_comm_device_call(tutti_comm_t* comm, const char* name, tutti_device_call_t* call) {
+  return guard(__func__, [&] {
+    require(call, "call") = {};
+    require(comm, "comm").take_part([&] { *call = comm->device_call(&require(name, "name")); });
+  });
+}

@@ -25,6 +25,15 @@ const char* rule_on_flags(const Algorithm& algorithm, const tutti_call_facts_t& 
   return nullptr;
 }
 
+const char* rule_on_native(const Algorithm& algorithm, const tutti_call_facts_t& call, const Bidder& bidder) {
+  if (!is_native(algorithm.row())) return nullptr;
+  if ((call.flags & TUTTI_FACT_PRESCALE) != 0) return "it is native, and so takes no prescale factor";
+  if (is_composite(algorithm.row())) return nullptr;
+  if (bidder.geometry.native_lanes() == 0)
+    return "it launches its own kernels, which needs GPU ranks of one island, each with its own GPU or under MPS";
+  return bidder.topology.rank_count == 1 ? "it launches its own kernels, which a single rank does not need" : nullptr;
+}
+
 const char* rule_on_figures(const tutti_estimate_t& estimate) {
   const auto is_sane = [](double figure) { return figure >= 0 && figure <= kMaxEstimateFigure; };
   const bool sane = std::ranges::all_of(estimate.hops, is_sane) && std::ranges::all_of(estimate.bytes, is_sane);
@@ -44,6 +53,7 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
   if (shape.wire_bytes != 0 && (algorithm.row().flags & TUTTI_VARIANT_OWN_STEPS) == 0) {
     return "its shape has `wire_bytes`, which needs TUTTI_VARIANT_OWN_STEPS";
   }
+  if (is_native(algorithm.row())) return nullptr;
   if ((shape.wires & kit::kZeroCopy) != 0 && (call.flags & TUTTI_FACT_ZERO_COPY) == 0) {
     return "it is zero-copy, which needs windows, or ranks that share a process and a home";
   }
@@ -69,6 +79,17 @@ const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts
   return nullptr;
 }
 
+/// What the library copies so that peers can reach a native variant's input and output.
+std::array<double, 2> staged_bytes(const Algorithm& algorithm, const tutti_call_facts_t& call,
+                                   const tutti_topology_t& topology) {
+  const auto bytes = [&](std::uint32_t flag, Blocks blocks) {
+    if ((algorithm.row().flags & flag) == 0 || (call.flags & TUTTI_FACT_ZERO_COPY) != 0) return 0.0;
+    return static_cast<double>(call.count) * call.element_bytes * block_count(blocks, topology.rank_count, true);
+  };
+  return {bytes(TUTTI_VARIANT_PEER_SEND, algorithm.pattern->input),
+          bytes(TUTTI_VARIANT_PEER_RECV, algorithm.pattern->output)};
+}
+
 }  // namespace
 
 Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call, bool may_be_lossy) const {
@@ -76,7 +97,8 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
   tutti_estimate_t& estimate = candidate.estimate;
   estimate.struct_size = sizeof estimate;
   const auto declines = [&candidate](const char* reason) { return (candidate.declined = reason) != nullptr; };
-  if (declines(rule_on_flags(algorithm, call, may_be_lossy))) return candidate;
+  if (declines(rule_on_flags(algorithm, call, may_be_lossy)) || declines(rule_on_native(algorithm, call, *this)))
+    return candidate;
 
   const tutti_module_t& table = algorithm.module->table;
   table.estimate(table.user_data, algorithm.variant, &topology, &call, &estimate);
@@ -91,6 +113,13 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
     return candidate;
   }
 
+  if (is_native(algorithm.row()) && !is_composite(algorithm.row())) {
+    const std::uint32_t lanes =
+        std::min({shape.parts, geometry.native_lanes(), call.max_blocks != 0 ? call.max_blocks : shape.parts});
+    candidate.cut = {.lanes = lanes, .part_bytes = call.count * call.element_bytes};
+    candidate.microseconds = costs.native_microseconds(estimate, lanes, staged_bytes(algorithm, call, topology));
+    return candidate;
+  }
   candidate.cut = geometry.cut(shape, call, algorithm.pattern->uneven);
   if (candidate.cut.tile_bytes == 0) {
     candidate.declined = "its granule does not fit a link's slot";

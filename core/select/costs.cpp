@@ -82,4 +82,24 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
   return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds + upkeep) + latency + fill + transfer + messages;
 }
 
+double CostModel::native_microseconds(const tutti_estimate_t& estimate, std::uint32_t lanes,
+                                      const std::array<double, 2>& staged_bytes) const {
+  const CostedWire wire = costed_wire(estimate.shape);
+  const bool packets = wire == kCostOfFlagged;
+  const double sharers = std::max(ranks_per_gpu_, 1U);
+  const double block_rate =
+      lanes * (packets ? kPacketBlockGigabytesPerSecond : kBlockGigabytesPerSecond.at(wire)) * kBytesPerMicrosecond;
+  double time = kNativeLaunchMicroseconds;
+  for (std::size_t link = 0; link < kWireCosts.size(); ++link) {
+    const WireCost& cost = kWireCosts.at(link).at(wire);
+    const double rate = cost.gigabytes_per_second * kBytesPerMicrosecond / (link == TUTTI_LINK_SAME_GPU ? sharers : 1);
+    time += std::span{estimate.hops}[link] * cost.hop_microseconds * (packets ? kPacketHopFactor : 1);
+    time += std::span{estimate.bytes}[link] / std::min(rate, block_rate);
+  }
+  const double copy_rate = kWireCosts[TUTTI_LINK_SAME_GPU][kCostOfZeroCopy].gigabytes_per_second / sharers;
+  for (const double bytes : staged_bytes)
+    time += bytes > 0 ? kStagingMicroseconds + (bytes / copy_rate / kBytesPerMicrosecond) : 0;
+  return time;
+}
+
 }  // namespace tutti::core

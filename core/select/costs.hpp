@@ -48,12 +48,23 @@ inline constexpr double kCrowdedHopFactor = 16.0;
 inline constexpr double kCheapHostLinks = 64;
 inline constexpr double kMicrosecondsPerExtraHostLink = 1.0;
 
+/// A native kernel starts early, and has no plan to read.
+inline constexpr double kNativeLaunchMicroseconds = 0.6;
+/// A hop of such a kernel's packets, over that of the flagged wire; and what one block moves in packets.
+inline constexpr double kPacketHopFactor = 0.7;
+inline constexpr double kPacketBlockGigabytesPerSecond = 11.0;
+/// A copy that stages a buffer for peers.
+inline constexpr double kStagingMicroseconds = 2.0;
+
 /// Turns estimates into times. It uses only exactly rounded arithmetic, so every machine gets the same bits.
 class CostModel {
  public:
   CostModel(const transport::Topology& topology, const exec::Geometry& geometry);
 
   [[nodiscard]] double microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut, bool rooted) const;
+  /// Of a variant that launches its own kernels. `staged_bytes` are of its input and of its output.
+  [[nodiscard]] double native_microseconds(const tutti_estimate_t& estimate, std::uint32_t lanes,
+                                           const std::array<double, 2>& staged_bytes) const;
   /// The most ranks on any GPU; 0 without GPUs.
   [[nodiscard]] std::uint32_t ranks_per_gpu() const { return ranks_per_gpu_; }
 

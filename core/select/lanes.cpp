@@ -36,6 +36,7 @@ exec::Geometry geometry_of(const transport::Topology& topology, std::uint32_t ma
                               .networked = topology.view().machine_count > 1};
   if (!facts.on_gpu) return exec::Geometry{facts};
   facts.lanes = facts.quick_lanes = facts.transfer_lanes = kMostLanes;
+  facts.native = topology.view().gpu_rank_count == topology.size() && topology.view().island_count == 1;
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
     const transport::Place& place = topology.place(rank);
     if (!place.on_gpu) continue;
@@ -50,6 +51,7 @@ exec::Geometry geometry_of(const transport::Topology& topology, std::uint32_t ma
     // A group of transfers cannot be narrowed, so it leaves room for a collective.
     facts.transfer_lanes = std::min(facts.transfer_lanes, phases ? room : (room + 1) / 2);
     facts.time_sliced = facts.time_sliced || phases;
+    facts.native = facts.native && !phases && topology.sharing(rank) != TUTTI_SHARING_ONE_LAUNCH;
   }
   // A CPU thread serves every lane of a host rank or a network link.
   if (max_channels == 0 && (facts.networked || topology.view().gpu_rank_count != topology.size())) {

@@ -135,6 +135,7 @@ std::vector<Candidate> Model::collect_bids(const tutti_call_facts_t& call, const
   for (const Algorithm& algorithm : algorithms) {
     const bool named = answers_to(algorithm, hints.algorithm.empty() ? settings_.algorithm : hints.algorithm);
     candidates.push_back(bidder_.bid(algorithm, call, named || hints.allow_lossy || settings_.allow_lossy));
+    if (hints.is_subcall && is_composite(algorithm.row())) candidates.back().declined = "composites do not nest";
   }
   if (call.max_blocks == 0) apply_tuning(bidder_, call, candidates);
   return candidates;

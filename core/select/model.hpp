@@ -29,6 +29,7 @@ struct Hints {
   std::string_view algorithm;  ///< "module" or "module/variant"; empty for any.
   bool prefer = false;         ///< If that one declines, another may serve.
   bool allow_lossy = false;
+  bool is_subcall = false;  ///< A composite makes this call, so none may serve it.
 };
 
 struct Bids {

@@ -16,12 +16,7 @@ constexpr std::uint64_t kMaxHomeStateBytes = std::uint64_t{1} << 30U;
 
 void check_table_name(const char* name, std::string_view what) {
   if (name == nullptr) fail(TUTTI_ERROR_MODULE, "{} is missing", what);
-  const std::string_view text{name};
-  if (text.empty() || text.size() > kMaxNameLength ||
-      text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string_view::npos) {
-    fail(TUTTI_ERROR_MODULE, "{} is \"{}\"; use 1 to {} lower-case letters, digits and underscores", what,
-         text.substr(0, 2 * kMaxNameLength), kMaxNameLength);
-  }
+  check_name(name, what, TUTTI_ERROR_MODULE);
 }
 
 /// Copies an array whose stride is its rows' `struct_size`.
@@ -42,10 +37,27 @@ std::vector<Row> read_rows(const Row* first, std::uint32_t count, const char* na
   return rows;
 }
 
+void check_native_flags(const tutti_variant_t& variant) {
+  constexpr std::uint32_t kPeerFlags = TUTTI_VARIANT_PEER_SEND | TUTTI_VARIANT_PEER_RECV;
+  constexpr std::uint32_t kLaunchFlags = kPeerFlags | TUTTI_VARIANT_NARROWS | TUTTI_VARIANT_BATCHES;
+  const auto has = [&](std::uint32_t flags) { return (variant.flags & flags) != 0; };
+  const auto refuse_if = [&](bool wrong, const char* fault) {
+    if (wrong) fail(TUTTI_ERROR_MODULE, "variant \"{}\" {}", variant.name, fault);
+  };
+  refuse_if(!is_native(variant) && has(kLaunchFlags | TUTTI_VARIANT_COMPOSITE),
+            "has a flag for native variants; add TUTTI_VARIANT_OWN_LAUNCH");
+  refuse_if(is_native(variant) && has(TUTTI_VARIANT_OWN_STEPS),
+            "is native, so it has no steps; drop TUTTI_VARIANT_OWN_STEPS");
+  refuse_if(is_composite(variant) && has(kLaunchFlags), "is a composite, which launches nothing; drop its later flags");
+  refuse_if(has(TUTTI_VARIANT_BATCHES) && has(kPeerFlags), "cannot have both batches and peers' buffers; drop one");
+  refuse_if(is_native(variant) && pattern_of(variant).uneven,
+            "is native, which needs blocks of equal length; give it plans");
+}
+
 void check_variant(const tutti_variant_t& variant, std::span<const tutti_variant_t> earlier) {
   check_table_name(variant.name, fmt::format("the name of variant {}", earlier.size()));
   check_table_name(variant.collective, fmt::format("the collective of variant \"{}\"", variant.name));
-  constexpr std::uint32_t kKnownFlags = TUTTI_VARIANT_LOSSY | TUTTI_VARIANT_REPRODUCIBLE | TUTTI_VARIANT_OWN_STEPS;
+  constexpr std::uint32_t kKnownFlags = (2 * TUTTI_VARIANT_BATCHES) - 1;
   if ((variant.flags & ~kKnownFlags) != 0) {
     fail(TUTTI_ERROR_MODULE, "variant \"{}\" has flags that this release does not know; upgrade libtutti",
          variant.name);
@@ -65,7 +77,10 @@ void check_variant(const tutti_variant_t& variant, std::span<const tutti_variant
     fail(TUTTI_ERROR_MODULE, "\"{}\" cannot have the pattern {}, since tutti_call takes one count", variant.collective,
          named->name);
   }
+  check_native_flags(variant);
   for (const tutti_variant_t& other : earlier) {
+    if (std::string_view{other.name} == variant.name && is_native(other) != is_native(variant))
+      fail(TUTTI_ERROR_MODULE, "\"{}\" names both a native variant and a plan variant; rename one", variant.name);
     if (std::string_view{other.collective} != variant.collective) continue;
     if (std::string_view{other.name} == variant.name) {
       fail(TUTTI_ERROR_MODULE, "variant \"{}\" is listed twice for {}", variant.name, variant.collective);
@@ -100,7 +115,6 @@ std::shared_ptr<Module> copy_and_check(const tutti_module_t& given) {
   table = read_struct(&given, "tutti_module_t");
   check_table_name(table.name, "the module's name");
   if (table.estimate == nullptr) fail(TUTTI_ERROR_MODULE, "its `estimate` function is missing");
-  if (table.plan == nullptr) fail(TUTTI_ERROR_MODULE, "its `plan` function is missing");
   if (table.variant_count == 0) fail(TUTTI_ERROR_MODULE, "it has no variants");
   if (table.kernel_count != 0 && (table.kernel_abi_version == 0 || table.kernel_abi_version > TUTTI_KERNEL_ABI)) {
     fail(TUTTI_ERROR_MODULE, "it has kernel ABI version {}, and this library has 1 to {}; rebuild it with this kit",
@@ -116,12 +130,23 @@ std::shared_ptr<Module> copy_and_check(const tutti_module_t& given) {
   table.kernels = module->kernels.data();
   for (std::size_t i = 0; i < module->variants.size(); ++i) {
     check_variant(module->variants[i], std::span{module->variants}.first(i));
+    const bool native = is_native(module->variants[i]);
+    if (native ? table.enqueue == nullptr : table.plan == nullptr)
+      fail(TUTTI_ERROR_MODULE, "its `{}` function is missing", native ? "enqueue" : "plan");
   }
   for (std::size_t i = 0; i < module->kernels.size(); ++i) check_kernel(module->kernels[i], i, *module);
   return module;
 }
 
 }  // namespace
+
+void check_name(std::string_view name, std::string_view what, tutti_status_t status) {
+  if (name.empty() || name.size() > kMaxNameLength ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string_view::npos) {
+    fail(status, "{} is \"{}\"; use 1 to {} lower-case letters, digits and underscores", what,
+         name.substr(0, 2 * kMaxNameLength), kMaxNameLength);
+  }
+}
 
 std::shared_ptr<Module> check_module(const tutti_module_t* table) {
   if (table == nullptr) {
@@ -140,6 +165,12 @@ std::string algorithm_name(const Module& module, const tutti_variant_t& variant)
 
 const Pattern& pattern_of(const tutti_variant_t& variant) {
   return *find_pattern(variant.pattern != nullptr ? variant.pattern : variant.collective);
+}
+
+bool is_native(const Module& module, const tutti_kernel_t& kernel) {
+  return std::ranges::all_of(module.variants, [&](const tutti_variant_t& variant) {
+    return is_native(variant) || (kernel.variant != nullptr && std::string_view{kernel.variant} != variant.name);
+  });
 }
 
 const tutti_kernel_t* find_kernel(const Module& module, std::uint32_t variant, const tutti_call_facts_t& call,

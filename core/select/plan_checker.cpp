@@ -63,6 +63,7 @@ exec::PlanRecipe recipe_of(const Candidate& bid, const tutti_topology_t& topolog
 }
 
 const char* PlanChecker::fault(const Candidate& bid, const tutti_call_facts_t& call) const {
+  if (is_native(bid.algorithm->row())) return nullptr;  // Only real runs can check it: see `tutti verify`.
   const std::int32_t ranks = bidder_.topology.rank_count;
   if (ranks <= kMostRanksCheckedWhole) {
     const Verdict verdict = verify(bid, recipe_of(bid, bidder_.topology, call.root), {call.root});

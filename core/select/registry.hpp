@@ -21,6 +21,8 @@ struct Module {
   std::shared_ptr<void> library;  ///< Keeps its shared object loaded.
 };
 
+/// Throws `status` unless `name` is safe in every log and document.
+void check_name(std::string_view name, std::string_view what, tutti_status_t status);
 /// Throws MODULE with the reason if the table breaks the module ABI.
 [[nodiscard]] std::shared_ptr<Module> check_module(const tutti_module_t* table);
 
@@ -28,6 +30,15 @@ struct Module {
 [[nodiscard]] std::string algorithm_name(const Module& module, const tutti_variant_t& variant);
 /// The pattern of a checked variant's collective.
 [[nodiscard]] const Pattern& pattern_of(const tutti_variant_t& variant);
+
+[[nodiscard]] inline bool is_native(const tutti_variant_t& variant) {
+  return (variant.flags & TUTTI_VARIANT_OWN_LAUNCH) != 0;
+}
+[[nodiscard]] inline bool is_composite(const tutti_variant_t& variant) {
+  return (variant.flags & TUTTI_VARIANT_COMPOSITE) != 0;
+}
+/// Whether a kernel of a checked module is for its native variants, and not for plans.
+[[nodiscard]] bool is_native(const Module& module, const tutti_kernel_t& kernel);
 
 /// The module's first kernel for a call, or null. `wires` are those of the call's shape.
 [[nodiscard]] const tutti_kernel_t* find_kernel(const Module& module, std::uint32_t variant,

@@ -1,4 +1,4 @@
-// For any plan on the bulk wire. The library runs sends and receives with the copy kernel.
+// For any plan on the bulk wire.
 #include "device/kit/kernels.cuh"
 
 TUTTI_HOT_KERNELS(tutti_bulk, tutti::kit::kBulk)

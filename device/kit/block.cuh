@@ -185,6 +185,12 @@ __device__ __forceinline__ void run_plan(const Launch& launch) {
   if (yields) detail::end_phase(call, workspace.channel_states(), outcome != Outcome::kBlocked);
 }
 
+/// Another name for it, which sources for release 0.1 may give to the macros.
+template <typename Steps, std::uint32_t kWires>
+__device__ __forceinline__ void sprint_or_run_plan(const Launch& launch) {
+  run_plan<Steps, kWires>(launch);
+}
+
 }  // namespace tutti::kit
 
 #define TUTTI_KERNEL_WITH(body, entry, wires, ...)                                                              \

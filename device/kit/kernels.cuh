@@ -10,7 +10,6 @@
 
 #include "arithmetic.hpp"
 #include "movers.cuh"
-#include "sprint.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::kit {
@@ -64,18 +63,6 @@ struct HotSum {
 /// Steps that copy one source and fold several with `Fold`, with eight loads a thread in flight.
 template <typename Fold, std::uint32_t kWires>
 struct HotSteps {
-  /// At least the units that run() deals to warps.
-  static __device__ __forceinline__ std::uint32_t units(const TileWork& work) {
-    constexpr std::uint32_t kWord = kWires == kFlagged ? 8 : 16;
-    if (work.bytes == 0) return 0;
-    if ((work.bytes | work.misalignment) % kWord != 0 || (kWires != kFlagged && (kWires & kFlagged) != 0))
-      return detail::kWarps;
-    const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : work.source_count;
-    const int unit_bits =
-        kWires == kFlagged ? (sources <= 2 ? 9 : 8) : max(9, __clz(static_cast<int>(sources - 1)) - 20);
-    return ((work.bytes - 1) >> unit_bits) + 1;
-  }
-
   static __device__ __forceinline__ bool run(const Tile& tile, std::uint32_t& turn) {
     constexpr bool kLines = (kWires & kFlagged) != 0;
     const std::uint32_t sources = std::is_same_v<Fold, Copy> ? 1 : tile.source_count();
@@ -122,6 +109,6 @@ struct HotSteps {
 /// Defines that, and `prefix`_sum_f32, _sum_f16 and _sum_bf16.
 #define TUTTI_HOT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(run_plan, prefix, wires)
 
-/// The same, but quicker for short calls of the plans that sprint.cuh suits.
-#define TUTTI_SPRINT_COPY_KERNEL(prefix, wires) TUTTI_COPY_KERNEL_WITH(sprint_or_run_plan, prefix, wires)
-#define TUTTI_SPRINT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS_WITH(sprint_or_run_plan, prefix, wires)
+/// Other names for those two, which sources for release 0.1 use.
+#define TUTTI_SPRINT_COPY_KERNEL(prefix, wires) TUTTI_COPY_KERNEL(prefix, wires)
+#define TUTTI_SPRINT_KERNELS(prefix, wires) TUTTI_HOT_KERNELS(prefix, wires)

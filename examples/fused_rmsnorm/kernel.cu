@@ -1,6 +1,7 @@
-// The kit runs the links and the plain folds. This file adds only the step that normalises.
+// For the plan variants, the kit runs the links and the plain folds, and this file adds only the step that normalises.
 #include <tutti/kit/kernels.cuh>
 
+#include "native.cuh"
 #include "row.cuh"
 
 namespace rmsnorm {
@@ -40,3 +41,12 @@ struct Steps {
 
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
+
+extern "C" __global__ void __launch_bounds__(rmsnorm::kNativeThreads)
+    fused_rmsnorm_native_f32(const __grid_constant__ rmsnorm::Rows rows) {
+  rmsnorm::NativeRows<tutti::kit::Float32>::run(rows);
+}
+extern "C" __global__ void __launch_bounds__(rmsnorm::kNativeThreads)
+    fused_rmsnorm_native_bf16(const __grid_constant__ rmsnorm::Rows rows) {
+  rmsnorm::NativeRows<tutti::kit::Bfloat16>::run(rows);
+}

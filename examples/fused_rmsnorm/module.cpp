@@ -6,7 +6,9 @@
 // residual, as long as `send`, and the weight, one row long.
 #include <tutti/module.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cstring>
 #include <new>
@@ -23,7 +25,7 @@ extern "C" const unsigned long long fused_rmsnorm_image[];  // NOLINT(modernize-
 namespace rmsnorm {
 namespace {
 
-enum Variant : std::uint8_t { kStaged, kZeroCopy };
+enum Variant : std::uint8_t { kStaged, kZeroCopy, kNative };
 
 template <typename Number>
 bool parse_number(std::string_view text, Number& number) {
@@ -50,10 +52,54 @@ const char* parse(const tutti_call_facts_t& call, Arguments& arguments) {
   return nullptr;
 }
 
+constexpr std::uint32_t kMostLanes = 64;
+
+void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t& call, const Arguments& arguments,
+                     tutti_estimate_t& answer) {
+  if (std::uint64_t{arguments.hidden} * call.element_bytes / 8 > kMostRowWords)
+    answer.declined = "its rows are at most 16 KiB";
+  const double ranks = topology.rank_count;
+  answer.shape.parts = static_cast<std::uint32_t>(std::min<std::uint64_t>(call.count / arguments.hidden, kMostLanes));
+  answer.shape.wires = 1U << TUTTI_WIRE_FLAGGED;
+  answer.hops[topology.inner_class] = topology.rank_count == 2 ? 1 : 2;
+  answer.bytes[topology.inner_class] = static_cast<double>(call.count) * call.element_bytes * 2 * (ranks - 1) / ranks;
+}
+
+const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t* services,
+                    const tutti_batch_t* batch) {
+  const tutti_native_call_t& call = *batch->calls[0];
+  Rows rows{.call = call.device,
+            .send = call.send,
+            .recv = call.recv,
+            .residual = static_cast<std::uint64_t*>(call.operands[kResidual]),
+            .weight = static_cast<const std::uint64_t*>(call.operands[kWeight]),
+            .lanes = call.lanes};
+  std::memcpy(&rows.arguments, call.arguments, sizeof rows.arguments);
+  const auto ranks = static_cast<std::uint32_t>(call.device.rank_count);
+  rows.rows = call.count / rows.arguments.hidden;
+  rows.words = rows.arguments.hidden * call.element_bytes / 8;
+  rows.part = ranks == 2 ? 0 : (rows.words + ranks - 1) / ranks;
+  // A round holds a row, or a part twice, each rounded up to 8 packets.
+  const std::uint32_t packets = ranks == 2 ? rows.words : 2 * ((rows.part + 7) / 8 * 8);
+  if (const char* fault =
+          services->mailbox(services, 0, std::min(services->lanes, kMostLanes), std::bit_ceil(packets), &rows.mailbox))
+    return fault;
+  const tutti_launch_t launch{.struct_size = sizeof launch,
+                              .flags = TUTTI_LAUNCH_EARLY,
+                              .kernel = call.dtype == TUTTI_F32 ? 0U : 1U,
+                              .grid = {batch->blocks},
+                              .block = {kNativeThreads},
+                              .parameter = &rows,
+                              .parameter_bytes = sizeof rows};
+  return services->launch(services, &launch);
+}
+
 void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t* topology,
               const tutti_call_facts_t* call, tutti_estimate_t* answer) {
   Arguments arguments{};
   answer->declined = parse(*call, arguments);
+  if (answer->declined != nullptr) return;
+  if (variant == kNative) return estimate_native(*topology, *call, arguments, *answer);
   const auto ranks = static_cast<std::uint32_t>(topology->rank_count);
   const std::uint32_t messages = (2 * (ranks - 1)) + (variant == kStaged ? 1 : 0);
   answer->shape = {.parts = ranks,
@@ -173,10 +219,16 @@ void host_step(void* /*user_data*/, const tutti_host_step_t* step) {
 constexpr auto kVariants = std::to_array<tutti_variant_t>({
     {sizeof(tutti_variant_t), TUTTI_VARIANT_OWN_STEPS, "staged", "all_reduce_rmsnorm", "all_reduce"},
     {sizeof(tutti_variant_t), TUTTI_VARIANT_OWN_STEPS, "zero_copy", "all_reduce_rmsnorm", "all_reduce"},
+#ifdef WITH_KERNEL
+    {sizeof(tutti_variant_t), TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_NARROWS, "native", "all_reduce_rmsnorm",
+     "all_reduce"},
+#endif
 });
 
 #ifdef WITH_KERNEL
 constexpr auto kKernels = std::to_array<tutti_kernel_t>({
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_native_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_native_bf16", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_f32", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_bf16", fused_rmsnorm_image},
 });
@@ -187,7 +239,7 @@ constexpr std::array<tutti_kernel_t, 0> kKernels{};
 constexpr tutti_module_t kModule{.struct_size = sizeof(tutti_module_t),
                                  .abi_version = TUTTI_MODULE_ABI,
                                  .kernel_abi_version = TUTTI_KERNEL_ABI,
-                                 .version = 1,
+                                 .version = 2,
                                  .name = "fused_rmsnorm",
                                  .variants = kVariants.data(),
                                  .kernels = kKernels.data(),
@@ -196,7 +248,8 @@ constexpr tutti_module_t kModule{.struct_size = sizeof(tutti_module_t),
                                  .estimate = estimate,
                                  .plan = plan,
                                  .prepare = prepare,
-                                 .host_step = host_step};
+                                 .host_step = host_step,
+                                 .enqueue = enqueue};
 
 }  // namespace
 }  // namespace rmsnorm

@@ -1,6 +1,8 @@
 // What host and GPU share about a row.
 #pragma once
 
+#include <tutti/device.h>
+
 #include <cmath>
 #include <cstdint>
 #include <tutti/kit/arithmetic.hpp>
@@ -20,6 +22,26 @@ struct Arguments {
 inline constexpr std::uint32_t kTeam = 128;
 inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kPackBytes = 16;
+
+/// The native variant gives a row to a block, which keeps it in shared memory as words of 8 bytes.
+inline constexpr std::uint32_t kNativeThreads = 1024;
+inline constexpr std::uint32_t kMostRowWords = 2048;
+
+/// The native kernels' parameter.
+struct Rows {
+  tutti_device_call_t call;
+  tutti_mailbox_t mailbox;
+  const void* send;
+  void* recv;
+  std::uint64_t* residual;
+  const std::uint64_t* weight;
+  std::uint64_t rows;
+  std::uint32_t lanes;
+  std::uint32_t words;  ///< In a row.
+  /// The words of a row that each rank sums for all. With two ranks it is 0, and both sum the whole row.
+  std::uint32_t part;
+  Arguments arguments;
+};
 
 TUTTI_HOST_DEVICE float inverse_rms(float squares, const Arguments& arguments) {
   return 1 / std::sqrt((squares / static_cast<float>(arguments.hidden)) + arguments.epsilon);

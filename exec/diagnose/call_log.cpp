@@ -78,6 +78,12 @@ void CallLog::add(CallRecord& record, bool is_collective) {
   }
 }
 
+void CallLog::add_lasting(CallRecord& record) {
+  add(record, false);
+  const std::lock_guard lock{mutex_};
+  kept_[record.id] = record;
+}
+
 void CallLog::keep(const CallRecord& record) {
   const std::lock_guard lock{mutex_};
   ever_captured_ = true;
@@ -123,7 +129,7 @@ std::optional<CallRecord> CallLog::by_id(std::uint64_t id) const {
 }
 
 std::optional<CallRecord> CallLog::by_stamp(std::uint32_t stamp) const {
-  return find([&](const CallRecord& record) { return record.sequence != 0 && record.stamp == stamp; });
+  return find([&](const CallRecord& record) { return record.stamp != 0 && record.stamp == stamp; });
 }
 
 std::optional<CallRecord> CallLog::by_sequence(std::uint64_t sequence) const {

@@ -44,6 +44,8 @@ class CallLog {
 
   /// Numbers the call and remembers it.
   void add(CallRecord& record, bool is_collective);
+  /// Likewise for a program's own kernel, which is no collective and is never forgotten.
+  void add_lasting(CallRecord& record);
   /// Keeps a call that a graph may replay at any time, until forget().
   void keep(const CallRecord& record);
   void forget(std::uint64_t id);

@@ -7,12 +7,12 @@
 #include "exec/progress/backoff.hpp"
 
 #ifdef TUTTI_HAS_KERNELS
-extern "C" const unsigned long long tutti_generic_image[];  // NOLINT(modernize-avoid-c-arrays)
-extern "C" const unsigned long long tutti_bulk_image[];     // NOLINT(modernize-avoid-c-arrays)
+extern "C" const unsigned long long tutti_generic_image[];    // NOLINT(modernize-avoid-c-arrays)
+extern "C" const unsigned long long tutti_transfers_image[];  // NOLINT(modernize-avoid-c-arrays)
 #else
 // Only a fake driver loads these.
 constexpr const char* tutti_generic_image = "";
-constexpr const char* tutti_bulk_image = "";
+constexpr const char* tutti_transfers_image = "";
 #endif
 
 namespace tutti::exec {
@@ -28,6 +28,17 @@ std::shared_ptr<kit::Status> pinned_status(const std::shared_ptr<GpuPools>& pool
   return {page, new (page->buffer.get()) kit::Status{}};
 }
 
+constexpr std::uint32_t kWarpsInBlock = kit::kBlockThreads / 32;
+
+/// Whether tutti_short_transfers can run the task.
+bool suits_a_warp_each(const Task& task) {
+  const kit::Call& call = task.call;
+  const std::span channels{reinterpret_cast<const kit::Channel*>(task.program->words.data()), call.channel_count};
+  return task.longest_part() <= kit::kLongestFlaggedTransfer && call.channel_count <= call.lanes * kWarpsInBlock &&
+         kit::words_with_extents(call) + call.program_words < kit::kLaunchWords &&
+         std::ranges::all_of(channels, [](const kit::Channel& channel) { return channel.messages == 1; });
+}
+
 }  // namespace
 
 GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<KernelSet> kernels,
@@ -35,7 +46,9 @@ GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<
     : Executor{context, pinned_status(pools)},
       kernels_{std::move(kernels)},
       generic_{kernels_->load(context.gpu, tutti_generic_image, "tutti_generic")},
-      transfer_{kernels_->load(context.gpu, tutti_bulk_image, "tutti_bulk_copy")},
+      transfer_{kernels_->load(context.gpu, tutti_transfers_image, "tutti_transfers")},
+      mixed_transfer_{kernels_->load(context.gpu, tutti_transfers_image, "tutti_mixed_transfers")},
+      short_transfer_{kernels_->load(context.gpu, tutti_transfers_image, "tutti_short_transfers")},
       pools_{*pools},
       make_policy_{make_policy},
       policy_{std::make_unique<SharingPolicy>()} {
@@ -51,6 +64,8 @@ GpuExecutor::GpuExecutor(const transport::RankContext& context, std::shared_ptr<
 void GpuExecutor::prepare_home() {
   launcher_ = std::make_unique<GpuLauncher>(context(), weak_from_this(), pools_, monitor().log(), generic_);
   policy_ = make_policy_(*this);
+  if (loader().geometry().native_lanes() != 0)
+    native_memory_ = std::make_unique<NativeMemory>(context(), loader(), monitor());
   if (const std::uint64_t timeout = loader().blank_call().timeout_nanoseconds; timeout != kit::kNoTimeout)
     kernel_timer_.emplace(monitor().status(), timeout);
   context().control->on_tick([this, due = Deadline{0}]() mutable {
@@ -64,8 +79,8 @@ void GpuExecutor::prepare_home() {
 
 void GpuExecutor::bind_kernel(Task& task, const tutti_kernel_t* kernel) try {
   Kernel& bound = task.kernel = kernel != nullptr ? kernels_->at(*kernel) : generic_;
-  bound.v1_tables =
-      &v1_tables_.try_emplace({task.program, bound.is_v1}, *task.program, bound.is_v1, loader().memory()).first->second;
+  if (bound.is_v1)
+    bound.v1_tables = &v1_tables_.try_emplace(task.program, *task.program, loader().memory()).first->second;
 } catch (...) {
   monitor().fail_with_current();
 }
@@ -81,13 +96,25 @@ void GpuExecutor::admit(Task& task, std::uint32_t wires, std::uint64_t bytes) co
   if (bytes > kStreamingBytes && (wires & kit::kBulk) != 0) task.call.flags |= kit::kStreaming;
 }
 
-Task GpuExecutor::transfer_task(std::span<const Transfer> transfers) {
+Task GpuExecutor::transfer_task(std::span<const Transfer> transfers, bool polled) {
   Task task = loader().transfer_task(transfers);
-  task.kernel = transfer_;
+  const bool flagged = (task.call.flags & kit::kFlaggedTransfers) != 0;
+  task.kernel = flagged ? mixed_transfer_ : transfer_;
+  if (flagged && !polled && suits_a_warp_each(task)) {
+    task.kernel = short_transfer_;
+    task.call.lanes = (task.call.channel_count + kWarpsInBlock - 1) / kWarpsInBlock;
+  }
   return task;
 }
 
+EventRef GpuExecutor::enqueue_batch(std::span<Task> tasks, const StreamState& stream) try {
+  return launcher_->launch_native(tasks, stream, *native_memory_);
+} catch (...) {
+  monitor().fail_with_current();
+}
+
 EventRef GpuExecutor::enqueue(Task& task, const StreamState& stream) try {
+  if (task.native.module != nullptr) return launcher_->launch_native({&task, 1}, stream, *native_memory_);
   const RankTask alone{launcher_.get(), &task};
   return launcher_->launch({&alone, 1}, stream, *policy_);
 } catch (...) {
@@ -159,6 +186,9 @@ transport::Links::Usage GpuExecutor::usage() {
   transport::Links::Usage usage = Executor::usage();
   usage.device_bytes += loader().memory().total_bytes();
   usage.host_bytes += pools_.pinned_bytes();
+  if (native_memory_ == nullptr) return usage;
+  usage.device_bytes += native_memory_->own_bytes(true);
+  usage.host_bytes += native_memory_->own_bytes(false);
   return usage;
 }
 

@@ -29,10 +29,14 @@ class GpuExecutor final : public Executor {
   [[nodiscard]] std::unique_ptr<RankOps> make_ops(bool of_transfers) override;
   void flush() override;
   [[nodiscard]] transport::Links::Usage usage() override;
+  [[nodiscard]] NativeMemory* native_memory() override { return native_memory_.get(); }
 
-  [[nodiscard]] Task transfer_task(std::span<const Transfer> transfers);
+  /// A `polled` task runs in phases, which not every kernel can.
+  [[nodiscard]] Task transfer_task(std::span<const Transfer> transfers, bool polled = false);
   /// Launches a task for this rank alone.
   EventRef enqueue(Task& task, const StreamState& stream);
+  /// Likewise for a batch of native tasks.
+  EventRef enqueue_batch(std::span<Task> tasks, const StreamState& stream);
 
   // No kernel may spin for a host rank of this process. That rank may free GPU memory, which waits for all kernels, and
   // its copies would wait behind a third thread that does.
@@ -56,10 +60,13 @@ class GpuExecutor final : public Executor {
   std::shared_ptr<KernelSet> kernels_;
   Kernel generic_;
   Kernel transfer_;
-  std::map<std::pair<std::shared_ptr<const Program>, bool>, v1::Tables> v1_tables_;  ///< By Kernel::is_v1 too.
-  GpuPools& pools_;                                                                  ///< The status page owns them.
+  Kernel mixed_transfer_;
+  Kernel short_transfer_;
+  std::map<std::shared_ptr<const Program>, v1::Tables> v1_tables_;
+  GpuPools& pools_;  ///< The status page owns them.
   std::vector<std::int32_t> local_host_ranks_;
   MakePolicy make_policy_;
+  std::unique_ptr<NativeMemory> native_memory_;
   std::unique_ptr<GpuLauncher> launcher_;
   std::unique_ptr<SharingPolicy> policy_;
   std::optional<KernelTimer> kernel_timer_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "exec/gpu/async_ops.hpp"
+#include "exec/gpu/native_launch.hpp"
 #include "exec/progress/backoff.hpp"
 
 namespace tutti::exec {
@@ -75,11 +76,17 @@ void GpuOps::choose_stream() {
 
 void GpuOps::start() {
   const auto scope = gpu.at_home();
-  for (Task& task : collectives) {
-    enter(task);
+  for (std::span<Task> rest{collectives}; !rest.empty();) {
+    const std::span<Task> batch = rest.first(batch_length(rest));
+    rest = rest.subspan(batch.size());
+    for (Task& task : batch) enter(task);
+    if (batch.size() > 1) {
+      end = gpu.enqueue_batch(batch, target);
+      continue;
+    }
     // A request must return at once, and the other members of a group must not wait behind this one.
-    if (!group->wants_request && group->members.size() == 1 && capture() == 0) gpu.await_local_host_ranks(task);
-    gpu.policy().start_collective(*this, task);
+    if (!group->wants_request && group->members.size() == 1 && capture() == 0) gpu.await_local_host_ranks(batch[0]);
+    gpu.policy().start_collective(*this, batch[0]);
   }
   if (of_transfers) start_transfers();
   if (!pending.empty() && !streams.empty()) group->awaits_other_ranks = true;
@@ -101,7 +108,7 @@ void GpuOps::start_transfers() {
     if (route == Route::kByPolicy) {
       by_policy.insert(by_policy.end(), run.begin(), run.end());
     } else if (route == Route::kPolled) {
-      Task task = gpu.transfer_task(run);
+      Task task = gpu.transfer_task(run, true);
       add_op(queue, std::make_unique<PolledTransfers>(gpu, std::move(enter(task)), ready));
     } else {
       gpu.engine()->drain(queue);

@@ -29,7 +29,7 @@ KernelImage::~KernelImage() {
   device::driver().module_unload(module_);
 }
 
-Kernel KernelImage::kernel(const char* entry) const {
+Kernel KernelImage::kernel(const char* entry, bool runs_plans) const {
   const device::Driver& driver = device::driver();
   const device::ContextScope scope{gpu_->context()};
   const device::RelaxedCapture relaxed;
@@ -39,16 +39,18 @@ Kernel KernelImage::kernel(const char* entry) const {
     fail(TUTTI_ERROR_DEVICE, "the kernel image has no entry {} for this GPU ({}); correct the name or the image", entry,
          device::describe(result));
   }
+  int version = 0;
+  device::check(driver.function_get_attribute(&version, device::kFunctionPtxVersion, found.function),
+                "examine a kernel");
+  found.starts_early = version >= 90;  // Only code for Hopper or later has griddepcontrol.wait.
+  if (!runs_plans) return found;
+
   int blocks = 0;
   device::check(driver.max_active_blocks(&blocks, found.function, kit::kBlockThreads, 0), "size a kernel");
   if (std::cmp_less(blocks, kit::kBlocksPerMultiprocessor)) {
     fail(TUTTI_ERROR_DEVICE, "only {} blocks of kernel {} fit a multiprocessor; define it with TUTTI_KERNEL", blocks,
          entry);
   }
-  int version = 0;
-  device::check(driver.function_get_attribute(&version, device::kFunctionPtxVersion, found.function),
-                "examine a kernel");
-  found.starts_early = version >= 90;  // Only code for Hopper or later has griddepcontrol.wait.
 
   // The kit puts this empty kernel in each image; release 0.1's did not.
   device::Function mark = nullptr;
@@ -60,17 +62,17 @@ Kernel KernelImage::kernel(const char* entry) const {
 }
 
 Kernel KernelSet::load(const std::shared_ptr<device::Gpu>& gpu, const void* image, const char* entry,
-                       const std::shared_ptr<const void>& owner) {
+                       const std::shared_ptr<const void>& owner, bool runs_plans) {
   // An image keeps its GPU and its owner alive, so no others can have their addresses meanwhile.
   const auto loaded = shared_in_process<KernelImage>(std::tuple{gpu.get(), owner.get(), image}, gpu, image, owner);
   held_.push_back(loaded);
-  return loaded->kernel(entry);
+  return loaded->kernel(entry, runs_plans);
 }
 
-void KernelSet::load(const std::shared_ptr<device::Gpu>& gpu, std::span<const tutti_kernel_t> rows,
+void KernelSet::load(const std::shared_ptr<device::Gpu>& gpu, const tutti_kernel_t& row, bool runs_plans,
                      std::shared_ptr<const void> table, const std::shared_ptr<const void>& owner) {
   held_.push_back(std::move(table));
-  for (const tutti_kernel_t& row : rows) kernels_[&row] = load(gpu, row.image, row.entry, owner);
+  kernels_[&row] = load(gpu, row.image, row.entry, owner, runs_plans);
 }
 
 }  // namespace tutti::exec

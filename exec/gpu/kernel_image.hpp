@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "device/gpu.hpp"
@@ -18,8 +17,8 @@ class KernelImage {
   KernelImage(KernelImage&&) = delete;
   ~KernelImage();
 
-  /// Throws if there is no such entry, or if it is too large for its blocks to be resident.
-  [[nodiscard]] Kernel kernel(const char* entry) const;
+  /// Throws if there is no such entry, or if it `runs_plans` and is too large for its blocks to be resident.
+  [[nodiscard]] Kernel kernel(const char* entry, bool runs_plans) const;
 
  private:
   std::shared_ptr<device::Gpu> gpu_;
@@ -31,9 +30,9 @@ class KernelImage {
 class KernelSet {
  public:
   [[nodiscard]] Kernel load(const std::shared_ptr<device::Gpu>& gpu, const void* image, const char* entry,
-                            const std::shared_ptr<const void>& owner = {});
-  /// Loads the kernels of a module's table, which `table` keeps alive. `owner` does that for their images.
-  void load(const std::shared_ptr<device::Gpu>& gpu, std::span<const tutti_kernel_t> rows,
+                            const std::shared_ptr<const void>& owner = {}, bool runs_plans = true);
+  /// Loads a kernel of a module's table, which `table` keeps alive. `owner` does that for its image.
+  void load(const std::shared_ptr<device::Gpu>& gpu, const tutti_kernel_t& row, bool runs_plans,
             std::shared_ptr<const void> table, const std::shared_ptr<const void>& owner);
   [[nodiscard]] const Kernel& at(const tutti_kernel_t& row) const { return kernels_.at(&row); }
 

@@ -29,7 +29,7 @@ class KernelLaunch {
   void run(std::uint32_t lanes, std::uint32_t phase);
 
   /// The parts of run(), for calls that take several launches with one parameter.
-  void encode(bool may_sprint);
+  void encode();
   void enqueue(std::uint32_t lanes, std::uint32_t phase, bool may_start_early);
   void free_workspaces();
 
@@ -50,6 +50,9 @@ class KernelLaunch {
   std::size_t parameter_bytes_ = 0;
   kit::Launch parameter_;
 };
+
+/// Launches a kernel that has one parameter. If `early`, it may start before the stream's previous kernel has ended.
+void launch_kernel(const Kernel& kernel, device::LaunchConfig config, std::span<const std::byte> parameter, bool early);
 
 /// The size of a lane's workspace under the task's own kernel.
 [[nodiscard]] std::size_t workspace_bytes(const Task& task);

@@ -5,6 +5,7 @@
 
 #include "device/kit/detail/lane.hpp"
 #include "exec/gpu/deferred_free.hpp"
+#include "exec/gpu/native_launch.hpp"
 #include "exec/gpu/staging.hpp"
 
 namespace tutti::exec {
@@ -16,6 +17,12 @@ std::uint32_t busy_lanes(const Task& task) {
   if ((call.flags & (kit::kUneven | kit::kDynamic)) != kit::kUneven) return call.lanes;
   const std::uint64_t tile = std::min<std::uint64_t>(kit::kSmallestUnevenTile, call.tile_bytes);
   return static_cast<std::uint32_t>(std::clamp<std::uint64_t>((task.longest_part() + tile - 1) / tile, 1, call.lanes));
+}
+
+/// After an error, part of a launch may be on the stream, with no event after it. Its lanes have been told to stop.
+void await_remains(const StreamState& stream) {
+  const device::RelaxedCapture relaxed;
+  if (stream.capture == 0) device::driver().stream_synchronize(stream.stream);
 }
 
 }  // namespace
@@ -40,6 +47,7 @@ struct GpuLauncher::GraphHold {
 GpuLauncher::GpuLauncher(const transport::RankContext& context, std::weak_ptr<void> owner, GpuPools& pools,
                          CallLog& log, const Kernel& generic)
     : owner_{std::move(owner)},
+      rank_{context.control->rank()},
       pools_{pools},
       log_{log},
       generic_{generic},
@@ -70,11 +78,37 @@ EventRef GpuLauncher::launch(std::span<const RankTask> tasks, const StreamState&
   try {
     return launch_in_order(launch, stream, policy);
   } catch (...) {
-    // Part of the launch may be on the stream, with no event after it.
     for (const auto& [launcher, task] : tasks) kit::report_stop(task->call);
     policy.wake();
-    const device::RelaxedCapture relaxed;
-    if (stream.capture == 0) device::driver().stream_synchronize(stream.stream);
+    await_remains(stream);
+    throw;
+  }
+}
+
+EventRef GpuLauncher::launch_native(std::span<Task> tasks, const StreamState& stream, NativeMemory& memory) {
+  Task& first = tasks.front();
+  std::optional<GpuStaging> staging;
+  try {
+    join_graph(stream);
+    order_.before(first.queues(), stream);
+    if (!first.staged.empty()) staging.emplace(first, pools_, stream.stream);
+    BlockBudget::Demand demand{this, false, stream, 1, true, gpu_budget_};
+    for (const Task& task : tasks) {
+      demand.blocks = std::max(demand.blocks, task.call.lanes);
+      demand.divisible = demand.divisible && (task.native.flags & TUTTI_VARIANT_NARROWS) != 0;
+    }
+    enqueue_native(tasks, memory, rank_, stream.stream, budget_->take(demand));
+    PinnedBuffer pinned = staging ? staging->finish(stream.stream) : nullptr;
+
+    EventRef end = pools_.record(stream);
+    budget_->launched(demand, end);
+    order_.after(first.queues(), stream, end);
+    if (pinned != nullptr) keep_for(std::move(pinned), stream, end);
+    for (const Task& task : tasks) keep_in_graph(task, stream);
+    return end;
+  } catch (...) {
+    kit::report_stop(first.call);
+    await_remains(stream);
     throw;
   }
 }
@@ -112,18 +146,21 @@ EventRef GpuLauncher::launch_in_order(KernelLaunch& launch, const StreamState& s
 
 /// Keeps what a launch uses until it has ended, or for as long as its graph lives.
 void GpuLauncher::keep_for(KernelLaunch& launch, const StreamState& stream, const EventRef& end) {
-  if (stream.capture == 0) {
-    for (auto& thing : launch.held) pools_.hold_until(end, std::move(thing));
-    return;
-  }
-  auto& buffers = hold_of(stream).buffers;
-  buffers.insert(buffers.end(), launch.held.begin(), launch.held.end());
-  for (const auto& [launcher, task] : launch.tasks()) {
-    GraphHold& hold = launcher->hold_of(stream);
-    launcher->log_.keep(task->record);
-    hold.calls.push_back(task->record.id);
-    hold.windows.insert(hold.windows.end(), task->windows.begin(), task->windows.end());
-  }
+  for (auto& thing : launch.held) keep_for(std::move(thing), stream, end);
+  for (const auto& [launcher, task] : launch.tasks()) launcher->keep_in_graph(*task, stream);
+}
+
+void GpuLauncher::keep_for(std::shared_ptr<const void> thing, const StreamState& stream, const EventRef& end) {
+  if (stream.capture == 0) return pools_.hold_until(end, std::move(thing));
+  hold_of(stream).buffers.push_back(std::move(thing));
+}
+
+void GpuLauncher::keep_in_graph(const Task& task, const StreamState& stream) {
+  if (stream.capture == 0) return;
+  GraphHold& hold = hold_of(stream);
+  log_.keep(task.record);
+  hold.calls.push_back(task.record.id);
+  hold.windows.insert(hold.windows.end(), task.windows.begin(), task.windows.end());
 }
 
 /// Runs the lanes in rising order, at most `width` at a time. A lane deals only with the same lane of its peers, so

@@ -8,6 +8,7 @@
 #include "exec/diagnose/call_log.hpp"
 #include "exec/gpu/block_budget.hpp"
 #include "exec/gpu/kernel_launch.hpp"
+#include "exec/gpu/native_memory.hpp"
 #include "exec/gpu/sharing_policy.hpp"
 #include "exec/gpu/side_streams.hpp"
 #include "exec/gpu/stream_order.hpp"
@@ -30,6 +31,8 @@ class GpuLauncher {
   /// Runs the tasks of one or more ranks of this GPU in one launch, and returns the point after them. If it throws,
   /// the ranks have stopped, and nothing of the launch still runs.
   [[nodiscard]] EventRef launch(std::span<const RankTask> tasks, const StreamState& stream, SharingPolicy& policy);
+  /// Likewise for one batch of this rank's native tasks.
+  [[nodiscard]] EventRef launch_native(std::span<Task> tasks, const StreamState& stream, NativeMemory& memory);
   /// Makes the graph that `stream` captures, if any, keep the rank alive.
   void join_graph(const StreamState& stream) {
     if (stream.capture != 0) static_cast<void>(hold_of(stream));
@@ -55,9 +58,12 @@ class GpuLauncher {
   [[nodiscard]] EventRef launch_in_order(KernelLaunch& launch, const StreamState& stream, SharingPolicy& policy);
   void run_in_waves(KernelLaunch& launch, std::uint32_t busy, std::uint32_t width);
   void keep_for(KernelLaunch& launch, const StreamState& stream, const EventRef& end);
+  void keep_for(std::shared_ptr<const void> thing, const StreamState& stream, const EventRef& end);
+  void keep_in_graph(const Task& task, const StreamState& stream);
   [[nodiscard]] GraphHold& hold_of(const StreamState& stream);
 
   std::weak_ptr<void> owner_;
+  std::int32_t rank_;
   GpuPools& pools_;
   CallLog& log_;
   const Kernel& generic_;

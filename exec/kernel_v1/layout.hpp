@@ -33,8 +33,7 @@ struct Workspace {
 /// Fields mean what those of kit::Call do.
 struct Call {
   std::uint64_t program, workspace, lane_states;
-  std::uint64_t sprint_operands;
-  std::array<std::uint8_t, 8> sprint_legs;
+  std::array<std::uint64_t, 2> unused;  ///< Of a third scheduler, which a kernel takes only if its launch says so.
   std::uint32_t program_words, port_count, channel_count, column_count;
   Workspace layout;
   std::uint32_t step_count, operand_count;

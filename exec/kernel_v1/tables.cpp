@@ -4,24 +4,11 @@
 #include <utility>
 
 #include "base/bytes.hpp"
-#include "device/kit/detail/lane.hpp"
 
 namespace tutti::exec::v1 {
 namespace {
 
 constexpr std::uint32_t kWarp = 32;
-
-std::uint8_t leg_of(std::span<const kit::Operand> operands, std::span<const kit::Port> ports) {
-  bool waits = false;
-  bool passes_on = false;
-  for (const kit::Operand& operand : operands) {
-    if (operand.kind != TUTTI_OPERAND_LINK) continue;
-    const kit::Port& port = ports[operand.index];
-    waits = waits || port.writes == 0;
-    passes_on = passes_on || port.writes != 0 || port.wire == TUTTI_WIRE_PUSH;
-  }
-  return waits ? (passes_on ? 1 : 2) : 0;
-}
 
 /// Empty unless each step's operands can have threads in one warp.
 std::vector<Assignment> assign_threads(std::span<const kit::Channel> channels, std::span<const kit::Step> steps) {
@@ -50,76 +37,12 @@ std::vector<Assignment> assign_threads(std::span<const kit::Channel> channels, s
   return assignments;
 }
 
-/// Empty unless each link carries one message a tile, no step uses scratch, and legs keep each channel's order.
-std::vector<kit::SprintOperand> assign_legs(kit::SprintTable& table, std::span<const Assignment> assignments,
-                                            std::span<const kit::Step> steps, std::span<const kit::Operand> operands,
-                                            std::span<const kit::Port> ports) {
-  const auto count = [&](std::uint32_t kind) {
-    return std::count_if(operands.begin(), operands.end(), [&](const kit::Operand& each) { return each.kind == kind; });
-  };
-  if (assignments.empty() || ports.empty() || count(TUTTI_OPERAND_LINK) != std::ssize(ports) ||
-      count(TUTTI_OPERAND_SCRATCH) != 0)
-    return {};
-
-  std::vector<kit::SprintOperand> assigned(kit::kSchedulerThreads, kit::SprintOperand{.leg = kit::kLegs});
-  for (std::uint32_t thread = 0; thread < kit::kSchedulerThreads; ++thread) {
-    const Assignment& own = assignments[thread];
-    if (own.flags == 0) continue;
-    const kit::Step& step = steps[own.step];
-    const auto step_operands = operands.subspan(step.first_operand, step.operand_count);
-    const bool linked = step_operands[own.place].kind == TUTTI_OPERAND_LINK;
-    kit::SprintOperand& entry =
-        assigned[thread] = {.part = step.part,
-                            .step_threads = (~0U >> (kWarp - step.operand_count)) << ((thread % kWarp) - own.place),
-                            .empty = step.empty,
-                            .leg = leg_of(step_operands, ports),
-                            .step = own.step,
-                            .source_count = static_cast<std::uint8_t>(step.source_count),
-                            .operand_count = static_cast<std::uint8_t>(step.operand_count)};
-    // A later step might overwrite a tile before its loan is back.
-    const bool follows = (own.flags & kFirstStep) == 0;
-    if (follows && (assigned[own.after].leg >= entry.leg || steps[assigned[own.after].step].lends != 0)) return {};
-    if (!linked || step.lends != 0) {
-      const kit::Operand& buffer =
-          linked ? step_operands[step_operands[0].kind == TUTTI_OPERAND_LINK ? 1 : 0] : step_operands[own.place];
-      entry.buffer = buffer.kind;
-      entry.block = buffer.index;
-    }
-    if (linked) {
-      const kit::Port& port = ports[step_operands[own.place].index];
-      entry.end = kit::end_of(port, step_operands[own.place].index, 0);
-      entry.states = port.states;
-      entry.lane_bytes = port.lane_bytes;
-    }
-  }
-
-  std::uint8_t works = 0;
-  for (std::uint32_t leg = 0; leg < kit::kLegs; ++leg) {
-    for (std::uint32_t thread = 0; thread < kit::kSchedulerThreads; ++thread) {
-      kit::SprintOperand& entry = assigned[thread];
-      if (entry.leg != leg || assignments[thread].place != 0) continue;
-      table.legs[leg] |= kit::kLegHasSteps;
-      if (steps[entry.step].lends != 0 || entry.empty != 0) continue;
-      entry.leads = 1;
-      for (kit::SprintOperand& each : std::span{assigned}.subspan(thread, entry.operand_count)) each.work = works;
-      ++works;
-      ++table.legs[leg];
-    }
-  }
-  return assigned;
-}
-
 }  // namespace
 
-Tables::Tables(const Program& source, bool for_v1_kernel, HomeMemory& memory) {
+Tables::Tables(const Program& source, HomeMemory& memory) {
   const std::span channels{reinterpret_cast<const kit::Channel*>(source.words.data()), source.channel_count};
   const std::span steps{reinterpret_cast<const kit::Step*>(channels.data() + channels.size()), source.step_count};
-  const std::span operands{reinterpret_cast<const kit::Operand*>(steps.data() + steps.size()), source.operand_count};
   const std::vector<Assignment> assignments = assign_threads(channels, steps);
-  std::vector<std::uint64_t> words;
-  append_words<kit::SprintOperand>(words, assign_legs(sprint, assignments, steps, operands, source.ports()));
-  if (!words.empty()) sprint.operands = memory.store(words);
-  if (!for_v1_kernel) return;
 
   std::vector<std::uint32_t> column_channels;
   for (std::uint32_t i = 0; i < channels.size(); ++i) {
@@ -128,7 +51,8 @@ Tables::Tables(const Program& source, bool for_v1_kernel, HomeMemory& memory) {
     split_channel = i + 1;
     split_column = static_cast<std::uint32_t>(column_channels.size());
   }
-  words.assign(source.words.begin(), source.words.end() - std::ssize(std::as_bytes(source.ports())) / 8);
+  std::vector<std::uint64_t> words(source.words.begin(),
+                                   source.words.end() - std::ssize(std::as_bytes(source.ports())) / 8);
   append_words<std::uint32_t>(words, column_channels);
   append_words<Assignment>(words, assignments);
   append_words(words, source.ports());
@@ -156,7 +80,7 @@ Call Tables::translate(const kit::Call& call) const {
                          .end = next};
   using std::to_array;
   // clang-format off
-  return {program, call.workspace, call.lane_states, sprint.operands, to_array(sprint.legs),
+  return {program, call.workspace, call.lane_states, {},
           program_words, call.port_count, call.channel_count, call.column_count, layout,
           call.step_count, call.operand_count, split_channel, split_column,
           to_array(call.extent_counts), to_array(call.buffers), call.block_bytes, call.part_bytes,

@@ -37,10 +37,13 @@ class Geometry {
     bool on_gpu = false;       ///< Some rank is.
     bool time_sliced = false;  ///< Some ranks take turns on a GPU.
     bool networked = false;
+    bool native = false;  ///< All ranks are GPUs of one island, and each launches its own kernels.
   };
   explicit Geometry(const Facts& facts) : facts_{facts} {}
 
   [[nodiscard]] std::uint32_t lanes() const { return facts_.lanes; }
+  /// The most for a native variant; 0 where none can launch.
+  [[nodiscard]] std::uint32_t native_lanes() const { return facts_.native ? facts_.quick_lanes : 0; }
   [[nodiscard]] QueueSize queue(Family family) const;
   [[nodiscard]] static Family family(const tutti_shape_t& shape, tutti_wire wire);
   /// `shape` has its defaults filled in. `tile_bytes` is 0 if a granule does not fit a slot.

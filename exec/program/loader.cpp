@@ -38,11 +38,13 @@ void ProgramLoader::connect(std::span<const PortName> names) {
     if (ports_.contains(name.key())) continue;
     missing.push_back(name);
     const QueueSize size = geometry_.queue(name.family);
+    const bool has_room = name.family == Family::kTransfer && geometry_.native_lanes() != 0;
     // A loan's queue runs from the buffer's owner, which on the push wire is the end that receives.
     ends.push_back({.peer = name.peer,
                     .writes = name.sends != (name.family == Family::kPush),
                     .name = name.link(),
-                    .shape = {size.lanes, size.depth, size.payload_bytes + kit::kSlotOverhead,
+                    .shape = {size.lanes, size.depth,
+                              size.payload_bytes + kit::kSlotOverhead + (has_room ? kit::kFlaggedTransferRoom : 0),
                               wire_of_family(name.family) == TUTTI_WIRE_FLAGGED ? 1U : 0U}});
   }
   if (missing.empty()) return;
@@ -94,11 +96,14 @@ Task ProgramLoader::transfer_task(std::span<const Transfer> transfers) {
   for (std::size_t i = 0; i < transfers.size();) {
     const Transfer& head = transfers[i];
     const std::array<std::uint32_t, 2> first = next;
+    bool flagged = false;
     // Sends to self and their receives share one run, in any order.
     for (; i < transfers.size() && transfers[i].peer == head.peer &&
            (transfers[i].sends == head.sends || head.peer == rank_);
          ++i) {
       const Transfer& transfer = transfers[i];
+      flagged =
+          flagged || (geometry_.native_lanes() != 0 && head.peer != rank_ && kit::is_short_transfer(transfer.bytes));
       task.extents[transfer.sends ? next[1]++ : sends + next[0]++] = {transfer.address, transfer.bytes};
     }
     task.transfer_queues.push_back(head.queue(rank_));
@@ -106,13 +111,14 @@ Task ProgramLoader::transfer_task(std::span<const Transfer> transfers) {
     if (head.peer == rank_) {
       builder.add_copies(first[1], first[0], next[1] - first[1]);
     } else {
-      builder.add_transfers(head.peer, head.sends, first[side], next[side] - first[side]);
+      builder.add_transfers(head.peer, head.sends, first[side], next[side] - first[side], flagged);
     }
+    if (flagged) call.flags |= kit::kFlaggedTransfers;
   }
   task.program = link(builder);
 
   const bool linked = task.program->port_count != 0;
-  call.flags = kit::kUneven | kit::kTransfer;
+  call.flags |= kit::kUneven | kit::kTransfer;
   const QueueSize queue = geometry_.queue(Family::kTransfer);
   call.tile_bytes = linked ? queue.payload_bytes : 1U << 20U;
   call.lanes = linked ? queue.lanes : geometry_.lanes();

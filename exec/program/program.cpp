@@ -86,11 +86,13 @@ void ProgramBuilder::add_check(std::int32_t previous, std::int32_t next) {
                   std::array{link({previous, Family::kCheck, 0, false})}, 1);
 }
 
-void ProgramBuilder::add_transfers(std::int32_t peer, bool sends, std::uint32_t first, std::uint32_t count) {
+void ProgramBuilder::add_transfers(std::int32_t peer, bool sends, std::uint32_t first, std::uint32_t count,
+                                   bool flagged) {
+  const auto wires = static_cast<std::uint8_t>(kit::kBulk | (flagged ? kit::kFlagged : 0));
   const std::uint8_t kind = sends ? TUTTI_OPERAND_INPUT : TUTTI_OPERAND_OUTPUT;
   const kit::Operand buffer = local_operand(kind, first);
   const kit::Operand port = link({peer, Family::kTransfer, 0, sends});
-  add_single_step({.source_count = 1, .block = first, .weight = 1, .measure = kind, .wires = kit::kBulk},
+  add_single_step({.source_count = 1, .block = first, .weight = 1, .measure = kind, .wires = wires},
                   sends ? std::array{buffer, port} : std::array{port, buffer}, count);
 }
 

@@ -55,8 +55,9 @@ class ProgramBuilder {
   void add_plan(const Plan& plan, tutti_operand_kind measure);
   /// Passes the signature round the ranks, for plans whose own messages do not.
   void add_check(std::int32_t previous, std::int32_t next);
-  /// A channel that sends `count` input blocks, or receives as many output blocks, from `first` on.
-  void add_transfers(std::int32_t peer, bool sends, std::uint32_t first, std::uint32_t count);
+  /// A channel that sends `count` input blocks, or receives as many output blocks, from `first` on. Some may be
+  /// `flagged`.
+  void add_transfers(std::int32_t peer, bool sends, std::uint32_t first, std::uint32_t count, bool flagged);
   /// A channel that copies `count` input blocks to output blocks.
   void add_copies(std::uint32_t first_input, std::uint32_t first_output, std::uint32_t count);
 

@@ -26,7 +26,7 @@ struct Kernel {
   const char* entry = "";
   bool starts_early = false;              ///< It waits for the stream's previous kernel by itself.
   bool is_v1 = false;                     ///< It was compiled for kernel ABI 1.
-  const v1::Tables* v1_tables = nullptr;  ///< Of the task's program, if that is a collective's.
+  const v1::Tables* v1_tables = nullptr;  ///< Then: of the task's program.
 };
 
 /// Bytes of the caller's that a task reads or writes, and that its home cannot or must not use where they are.
@@ -45,12 +45,38 @@ using GivenStream = std::optional<device::Stream>;
 using CallQueue = std::uint64_t;
 inline constexpr CallQueue kCollectiveQueue = 0;
 
+struct Task;
+
+/// What runs a module's native variants on one rank.
+class NativeModule {
+ public:
+  /// Has the module put the tasks on `stream`, with at most `blocks` that wait. Their buffers are ready for it.
+  virtual void enqueue(std::span<Task> tasks, device::Stream stream, std::uint32_t blocks, bool may_start_early) = 0;
+  virtual ~NativeModule() = default;
+};
+
+/// What a native variant's task has in place of a program and a kernel.
+struct NativeWork {
+  NativeModule* module = nullptr;
+  std::uint32_t flags = 0;  ///< The variant's.
+  std::uint64_t key = 0;
+  std::array<std::uint64_t, 2> bytes{};       ///< Of this rank's input and output.
+  std::array<std::uint64_t, 2> most_bytes{};  ///< Of any rank's.
+
+  /// `buffer` is TUTTI_OPERAND_INPUT or _OUTPUT.
+  [[nodiscard]] bool shares(std::uint32_t buffer) const {
+    return (flags & (buffer == TUTTI_OPERAND_INPUT ? TUTTI_VARIANT_PEER_SEND : TUTTI_VARIANT_PEER_RECV)) != 0;
+  }
+  [[nodiscard]] bool is_composite() const { return (flags & TUTTI_VARIANT_COMPOSITE) != 0; }
+};
+
 /// One rank's part in a collective or in a set of transfers, ready to run.
 struct Task {
   kit::Call call{};
   std::vector<kit::Extent> extents;
   std::shared_ptr<const Program> program;
   Kernel kernel;
+  NativeWork native;
   const tutti_module_t* own_steps = nullptr;
   std::uint32_t hops = 1;  ///< On its longest chain of dependent steps.
   CallRecord record;

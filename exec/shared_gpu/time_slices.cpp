@@ -52,7 +52,7 @@ class TimeSlices final : public SharingPolicy {
     }
 
     const device::Driver& driver = device::driver();
-    launch.encode(false);
+    launch.encode();
     const std::uint32_t phases = phases_for(task);
     for (std::uint32_t phase = 0; phase + 1 < phases; ++phase) {
       device::check(driver.stream_write_value(launch.stream(), call.doorbell, 0, 0), "reset a doorbell");

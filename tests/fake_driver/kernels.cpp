@@ -1,9 +1,10 @@
-// Modules and launches. Any image loads, and any entry runs the launch's plans on the stream's thread.
+// Modules and launches. Any image loads. A native kernel's entry runs its source, and any other the launch's plans.
 #include <list>
 #include <map>
 
 #include "tests/fake_driver/queue.hpp"
 #include "tests/fake_driver/run_launch.hpp"
+#include "tests/fake_driver/simt.hpp"
 #include "tests/fake_driver/v1_launch.hpp"
 
 namespace tutti::fake {
@@ -29,7 +30,7 @@ struct LaunchCounts {
 };
 
 /// The kernel's one parameter, given in either of the driver's two ways.
-std::shared_ptr<const kit::Launch> copy_parameter(void** parameters, void** extra) {
+std::span<const std::byte> parameter_of(void** parameters, void** extra) {
   const void* buffer = parameters != nullptr ? parameters[0] : nullptr;
   std::size_t bytes = sizeof(kit::Launch);
   for (; extra != nullptr && extra[0] != nullptr; extra += 2) {
@@ -39,10 +40,17 @@ std::shared_ptr<const kit::Launch> copy_parameter(void** parameters, void** extr
       bytes = *static_cast<const std::size_t*>(extra[1]);
     }
   }
-  if (buffer == nullptr || bytes > sizeof(kit::Launch)) return nullptr;
-  auto launch = std::make_shared<kit::Launch>();
-  std::memcpy(launch.get(), buffer, bytes);
-  return launch;
+  return {static_cast<const std::byte*>(buffer), buffer != nullptr ? bytes : 0};
+}
+
+Result launch_native(const LaunchConfig& config, const Kernel& kernel, const std::function<void()>& body) {
+  if (!body || config.block[0] * config.block[1] * config.block[2] - 1 >= 1024) return kInvalidValue;
+  const auto run = [grid = config.grid, block = config.block, body] {
+    running_blocks += static_cast<int>(grid[0]);
+    run_grid(grid, block, body);
+    running_blocks -= static_cast<int>(grid[0]);
+  };
+  return enqueue(config.stream, run, kernel.ordinal);
 }
 
 }  // namespace
@@ -93,12 +101,17 @@ Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Function /*funct
 Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** parameters, void** extra) {
   if (function == nullptr) return kInvalidHandle;
   const Kernel& kernel = *reinterpret_cast<const Kernel*>(function);
-  const auto launch = copy_parameter(parameters, extra);
-  if (launch == nullptr || config->grid[0] == 0 || config->grid[1] == 0) return kInvalidValue;
+  const std::span<const std::byte> parameter = parameter_of(parameters, extra);
+  if (parameter.empty() || config->grid[0] == 0 || config->grid[1] == 0) return kInvalidValue;
   {
     const std::lock_guard lock{the<LaunchCounts>().mutex};
     ++the<LaunchCounts>().by_entry[kernel.entry];
   }
+  if (const NativeKernel native = find_native_kernel(kernel.entry))
+    return launch_native(*config, kernel, native(parameter));
+  if (parameter.size() > sizeof(kit::Launch)) return kInvalidValue;
+  const auto launch = std::make_shared<kit::Launch>();
+  std::memcpy(launch.get(), parameter.data(), parameter.size());
   const std::array<unsigned, 3> grid = config->grid;
   const bool is_v1 = *kernel.is_v1;
   const auto run = [launch, grid, is_v1] {

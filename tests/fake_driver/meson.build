@@ -1,11 +1,16 @@
+# The sanitizers do not follow fibers.
+fake_simt = static_library('fake_simt', 'native_kernels.cpp', 'simt.cpp', dependencies: [internal, kit_dep], pic: true,
+                           cpp_args: ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-fno-sanitize=all'],
+                           override_options: ['unity=off', 'optimization=1'])
+
 fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'kernels.cpp', 'machine.cpp', 'memory.cpp', 'queue.cpp',
                              'streams.cpp', meson.project_source_root() / 'exec/host/worker.cpp',
                              meson.project_source_root() / 'exec/host/user_buffers.cpp',
-                             link_with: host_fold, dependencies: internal, link_depends: 'exports.map',
+                             link_with: [host_fold, fake_simt], dependencies: internal, link_depends: 'exports.map',
                              link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
                                          '-Wl,-z,nodelete'])
 
 old_fake_driver = shared_library('fake_cuda_12_2', objects: fake_driver.extract_all_objects(recursive: true),
-                                 link_with: host_fold, dependencies: internal, link_depends: 'exports_12_2.map',
+                                 link_with: [host_fold, fake_simt], dependencies: internal, link_depends: 'exports_12_2.map',
                                  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports_12_2.map',
                                              '-Wl,-z,nodelete'])

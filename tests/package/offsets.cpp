@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "device/kit/abi/layout.hpp"
-#include "device/kit/detail/sprint_table.hpp"
+#include "device/kit/abi/mailbox.hpp"
 #include "exec/kernel_v1/layout.hpp"
 
 #define PIN(type, field, offset) static_assert(offsetof(type, field) == (offset))
@@ -169,6 +169,91 @@ PIN(tutti_module_t, state_create, 80);
 PIN(tutti_module_t, state_destroy, 88);
 PIN(tutti_module_t, prepare, 96);
 PIN(tutti_module_t, host_step, 104);
+PIN(tutti_module_t, enqueue, 112);
+PIN(tutti_module_t, load, 120);
+
+PIN(tutti_symmetric_t, base, 0);
+PIN(tutti_symmetric_t, stride, 8);
+PIN(tutti_symmetric_t, multicast, 16);
+PIN(tutti_symmetric_t, bytes, 24);
+static_assert(sizeof(tutti_symmetric_t) == 32, "this struct never grows");
+
+PIN(tutti_mailbox_t, base, 0);
+PIN(tutti_mailbox_t, stride, 8);
+PIN(tutti_mailbox_t, states, 16);
+PIN(tutti_mailbox_t, lanes, 24);
+PIN(tutti_mailbox_t, packets, 28);
+static_assert(sizeof(tutti_mailbox_t) == 32, "this struct never grows");
+
+PIN(tutti_peer_buffer_t, base, 0);
+PIN(tutti_peer_buffer_t, stride, 8);
+PIN(tutti_peer_buffer_t, offset, 16);
+static_assert(sizeof(tutti_peer_buffer_t) == 24, "this struct never grows");
+
+PIN(tutti_device_call_t, watch, 0);
+PIN(tutti_device_call_t, counter, 8);
+PIN(tutti_device_call_t, id, 16);
+PIN(tutti_device_call_t, bytes, 24);
+PIN(tutti_device_call_t, signature, 32);
+PIN(tutti_device_call_t, calls, 36);
+PIN(tutti_device_call_t, rank, 40);
+PIN(tutti_device_call_t, rank_count, 44);
+PIN(tutti_device_call_t, flags, 48);
+static_assert(sizeof(tutti_device_call_t) == 56, "this struct never grows");
+
+PIN(tutti_native_call_t, variant, 4);
+PIN(tutti_native_call_t, send, 8);
+PIN(tutti_native_call_t, recv, 16);
+PIN(tutti_native_call_t, count, 24);
+PIN(tutti_native_call_t, dtype, 32);
+PIN(tutti_native_call_t, element_bytes, 36);
+PIN(tutti_native_call_t, op, 40);
+PIN(tutti_native_call_t, root, 44);
+PIN(tutti_native_call_t, lanes, 48);
+PIN(tutti_native_call_t, reserved, 52);
+PIN(tutti_native_call_t, key, 56);
+PIN(tutti_native_call_t, arguments, 64);
+PIN(tutti_native_call_t, operands, 72);
+PIN(tutti_native_call_t, peer_send, 104);
+PIN(tutti_native_call_t, peer_recv, 128);
+PIN(tutti_native_call_t, device, 152);
+
+PIN(tutti_batch_t, flags, 4);
+PIN(tutti_batch_t, calls, 8);
+PIN(tutti_batch_t, call_count, 16);
+PIN(tutti_batch_t, blocks, 20);
+PIN(tutti_batch_t, stream, 24);
+PIN(tutti_batch_t, home_state, 32);
+
+PIN(tutti_launch_t, flags, 4);
+PIN(tutti_launch_t, kernel, 8);
+PIN(tutti_launch_t, shared_bytes, 12);
+PIN(tutti_launch_t, grid, 16);
+PIN(tutti_launch_t, block, 28);
+PIN(tutti_launch_t, parameter, 40);
+PIN(tutti_launch_t, parameter_bytes, 48);
+
+PIN(tutti_subcall_t, root, 4);
+PIN(tutti_subcall_t, collective, 8);
+PIN(tutti_subcall_t, algorithm, 16);
+PIN(tutti_subcall_t, send, 24);
+PIN(tutti_subcall_t, recv, 32);
+PIN(tutti_subcall_t, count, 40);
+PIN(tutti_subcall_t, dtype, 48);
+PIN(tutti_subcall_t, op, 52);
+
+PIN(tutti_services_t, rank, 4);
+PIN(tutti_services_t, topology, 8);
+PIN(tutti_services_t, lanes, 16);
+PIN(tutti_services_t, reserved, 20);
+PIN(tutti_services_t, context, 24);
+PIN(tutti_services_t, symmetric, 32);
+PIN(tutti_services_t, mailbox, 40);
+PIN(tutti_services_t, launch, 48);
+PIN(tutti_services_t, exchange, 56);
+PIN(tutti_services_t, collective, 64);
+PIN(tutti_services_t, scratch, 72);
+PIN(tutti_services_t, fault, 80);
 
 PIN(tutti_machine_description_t, rank_count, 4);
 PIN(tutti_machine_description_t, ranks_per_machine, 8);
@@ -197,7 +282,6 @@ static_assert(sizeof(tutti::kit::PortState) == 16);
 static_assert(sizeof(tutti::kit::LaneState) == 16);
 static_assert(sizeof(tutti::kit::Extent) == 16);
 static_assert(sizeof(tutti::kit::Buffer) == 32);
-static_assert(sizeof(tutti::kit::SprintOperand) == 64);
 static_assert(sizeof(tutti::kit::Note) == 80);
 static_assert(sizeof(tutti::kit::Status) == 320);
 static_assert(sizeof(tutti::kit::Launch) == 4080);
@@ -221,3 +305,10 @@ PIN(tutti::kit::Call, flags, 148);
 PIN(tutti::kit::Call, status, 208);
 PIN(tutti::kit::Call, resume, 232);
 PIN(tutti::kit::Call, arguments, 336);
+
+// Those of native kernels.
+static_assert(sizeof(tutti::kit::Packet) == 16);
+static_assert(sizeof(tutti::kit::MailboxState) == 32);
+PIN(tutti::kit::MailboxState, failed, 4);
+PIN(tutti::kit::Watch, note, 8);
+PIN(tutti::kit::Watch, aborted, 32);

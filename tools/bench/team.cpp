@@ -65,14 +65,6 @@ bool under_launcher() {
   return std::any_of(names.begin(), names.end(), [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
-std::string own_path() {
-  std::string path(PATH_MAX, '\0');
-  const ssize_t length = readlink("/proc/self/exe", path.data(), path.size());
-  if (length <= 0) throw Problem{"cannot find this program through /proc; start the ranks with tutti run"};
-  path.resize(length);
-  return path;
-}
-
 tutti_comm_config_t team_config(const JobOptions& job) {
   // Later than the measured communicator's timeout, whose text is the more useful.
   const std::int32_t timeout_ms = job.timeout_ms + job.timeout_ms / 4;
@@ -165,6 +157,14 @@ std::string Team::activity() const {
 Clock::time_point Team::last_progress() const {
   const std::lock_guard lock{mutex_};
   return last_progress_;
+}
+
+std::string own_path() {
+  std::string path(PATH_MAX, '\0');
+  const ssize_t length = readlink("/proc/self/exe", path.data(), path.size());
+  if (length <= 0) throw Problem{"cannot find this program through /proc; start the ranks with tutti run"};
+  path.resize(length);
+  return path;
 }
 
 int ranks_to_start(const JobOptions& job, int default_ranks) {

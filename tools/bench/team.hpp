@@ -65,6 +65,8 @@ class Team {
 /// What a rank does; it returns an exit code.
 using RankBody = std::function<int(Team&)>;
 
+/// This program's file.
+[[nodiscard]] std::string own_path();
 /// The ranks that run_team() would start; 0 if a launcher has started them.
 [[nodiscard]] int ranks_to_start(const JobOptions& job, int default_ranks);
 /// Runs `body` on every rank: on threads, in copies of this command, or as one rank of a launcher's job.

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <thread>
 
 #include "common/problem.hpp"
 
 namespace tutti::tools {
 namespace {
 
-constexpr unsigned char kPoison = 0xFF;  // NaN in every float type.
 constexpr std::uint64_t kMostCallsInGraph = 50;
 constexpr std::uint64_t kMostUnits = 1'000'000;
 constexpr std::uint64_t kBurst = 32;  // Too few launches to fill the driver's queue, so the host never waits.
@@ -119,13 +119,14 @@ void Trial::time_once() {
   host_us_.push_back(sample.host_us);
 }
 
-void Trial::rerun(std::size_t salt) {
+void Trial::rerun(std::size_t salt, std::chrono::milliseconds delay) {
   team_.barrier();
   // In place, each call of a longer graph would feed the next.
   if (call_.what.graph && (!graph_ || call_.what.in_place)) graph_ = capture(1);
   announce("checking");
   fill(salt);
   team_.barrier();
+  std::this_thread::sleep_for(delay);
   start_unit();
   finish();
   team_.barrier();

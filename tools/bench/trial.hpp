@@ -11,6 +11,8 @@ namespace tutti::tools {
 
 /// Bytes after each output that no call may touch.
 inline constexpr std::size_t kGuardBytes = 256;
+/// What they and the output hold before a call: NaN in every float type.
+inline constexpr unsigned char kPoison = 0xFF;
 
 /// One library's run of one case on one rank. All methods are collective.
 ///
@@ -27,8 +29,10 @@ class Trial {
   /// Finds how many calls take `microseconds`, and captures the graph if there is one.
   void calibrate(double microseconds);
   void time_once();
-  /// Runs again on new input, so that data left from earlier calls cannot pass.
-  void rerun(std::size_t salt);
+  /// Runs again on new input, so that data left from earlier calls cannot pass. This rank starts after `delay`.
+  void rerun(std::size_t salt, std::chrono::milliseconds delay = {});
+  /// What is wrong with this rank's output, if anything. It needs no other rank.
+  [[nodiscard]] std::optional<std::string> find_fault() const;
   /// Whether any rank's output is wrong. The lowest such rank prints why.
   [[nodiscard]] bool is_wrong();
 
@@ -52,7 +56,6 @@ class Trial {
   void finish();
   [[nodiscard]] Owned capture(std::uint64_t calls);
   [[nodiscard]] Sample measure(std::uint64_t units, bool lead_in);
-  [[nodiscard]] std::optional<std::string> find_fault() const;
 
   Team& team_;
   Home& home_;

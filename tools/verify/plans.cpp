@@ -87,7 +87,8 @@ void add_traffic(Traffic& traffic, const tutti_topology_t& topology, const tutti
 }
 
 /// Empty if the estimate is repeatable and near what the plans move.
-std::string estimate_fault(const tutti_model_t* model, const tutti_call_facts_t& call, const tutti_candidate_t& bid) {
+std::string estimate_fault(const tutti_model_t* model, const tutti_call_facts_t& call, const tutti_candidate_t& bid,
+                           bool has_plans) {
   const tutti_candidate_t again = bid_of(model, call, bid.algorithm);
   if (again.declined != nullptr || again.microseconds != bid.microseconds ||
       std::memcmp(&again.estimate.shape, &bid.estimate.shape, sizeof(tutti_shape_t)) != 0) {
@@ -96,7 +97,7 @@ std::string estimate_fault(const tutti_model_t* model, const tutti_call_facts_t&
   const tutti_topology_t& topology = *tutti_model_topology(model);
   if (topology.rank_count == 1) return "";
   if (std::accumulate(std::begin(bid.estimate.hops), std::end(bid.estimate.hops), 0.0) <= 0) return "it claims no hops";
-  if (call.count < kCounts[2] || topology.rank_count > kMostRanksPriced) return "";
+  if (!has_plans || call.count < kCounts[2] || topology.rank_count > kMostRanksPriced) return "";
   Traffic traffic;
   for (int rank = 0; rank < topology.rank_count; ++rank) {
     add_traffic(traffic, topology, call, plan_for(model, call, bid.algorithm, rank).get(), rank);
@@ -150,14 +151,14 @@ void check_on(Subject& subject, const tutti_model_t* model, const Place& place, 
              .second) {
       continue;
     }
-    ++subject.plans.checked;
-    if (tutti_model_verify(model, &call, subject.algorithm.c_str()) != TUTTI_OK) {
+    subject.plans.checked += subject.has_plans() ? 1 : 0;
+    if (subject.has_plans() && tutti_model_verify(model, &call, subject.algorithm.c_str()) != TUTTI_OK) {
       subject.plans.failure = where + tutti_last_error();
       return;
     }
     ++subject.estimates.checked;
     if (!subject.estimates.failure.empty()) continue;
-    if (const std::string fault = estimate_fault(model, call, bid); !fault.empty())
+    if (const std::string fault = estimate_fault(model, call, bid, subject.has_plans()); !fault.empty())
       subject.estimates.failure = where + fault;
   }
 }
@@ -175,7 +176,8 @@ void check_plans(std::vector<Subject>& subjects, tutti_registry_t* registry, con
       }
     }
   }
-  for (Subject& subject : subjects) subject.estimates.skipped = "no plan passed";
+  for (Subject& subject : subjects)
+    subject.estimates.skipped = subject.has_plans() ? "no plan passed" : subject.plans.skipped;
 }
 
 }  // namespace tutti::tools

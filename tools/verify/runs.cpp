@@ -7,8 +7,6 @@
 namespace tutti::tools {
 namespace {
 
-constexpr double kLossyTolerance = 0.05;
-
 struct CaseShape {
   std::uint64_t count;
   tutti_dtype_t dtype;
@@ -45,9 +43,8 @@ std::vector<Case> cases_for(const Subject& subject, int ranks, bool windows) {
 
 /// Rank 0 keeps the tally.
 void run_subject(Session& session, const Team& team, Subject& subject, bool windows) {
-  const double tolerance = (subject.variant.flags & TUTTI_VARIANT_LOSSY) != 0 ? kLossyTolerance : 0;
   for (const Case& what : cases_for(subject, team.size(), windows)) {
-    const Figure figure = session.run(what, {subject.algorithm}, tolerance).tutti.at(0);
+    const Figure figure = session.run(what, {subject.algorithm}, subject.tolerance()).tutti.at(0);
     if (team.rank() != 0) continue;
     Tally& runs = subject.runs;
     if (figure.declined) {
@@ -105,9 +102,11 @@ bool can_connect(const JobOptions& job, const SessionChoices& choices) {
 void check_runs(std::vector<Subject>& subjects, tutti_registry_t* registry, const VerifyOptions& options) {
   std::vector<Subject*> runnable;
   for (Subject& subject : subjects) {
+    if (subject.launches()) continue;
     if (!subject.plans.failure.empty()) {
       subject.runs.skipped = "its plans are wrong";
-    } else if (subject.is_custom() && (subject.variant.flags & TUTTI_VARIANT_OWN_STEPS) != 0) {
+    } else if (subject.is_custom() &&
+               (subject.variant.flags & (TUTTI_VARIANT_OWN_STEPS | TUTTI_VARIANT_OWN_LAUNCH)) != 0) {
       subject.runs.skipped = "only its module knows the right result";
     } else {
       runnable.push_back(&subject);

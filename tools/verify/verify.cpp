@@ -21,7 +21,7 @@ bool load_modules(tutti_registry_t* registry, const Words& paths) {
   return loaded;
 }
 
-std::vector<Subject> list_subjects(const tutti_registry_t* registry, const std::string& only) {
+std::vector<Subject> list_subjects(const tutti_registry_t* registry, const std::string& only, bool prints) {
   std::vector<Subject> subjects;
   for (std::uint32_t i = 0; const tutti_module_t* module = tutti_registry_module(registry, i); ++i) {
     const std::size_t before = subjects.size();
@@ -31,13 +31,16 @@ std::vector<Subject> list_subjects(const tutti_registry_t* registry, const std::
       const Collective& pattern = parse_collective(variant.pattern != nullptr ? variant.pattern : variant.collective);
       subjects.push_back({algorithm, variant, &pattern});
     }
-    if (subjects.size() == before) continue;
+    if (subjects.size() == before || !prints) continue;
     fmt::print("ok      {}: ABI {}, {} variants, {} kernels\n", module->name, module->abi_version,
                module->variant_count, module->kernel_count);
   }
   std::fflush(stdout);
   return subjects;
 }
+
+/// Estimates alone say nothing of a variant's results.
+bool was_checked(const Subject& subject) { return (subject.has_plans() ? subject.plans : subject.runs).checked > 0; }
 
 /// Returns whether the subject passed.
 bool print_subject(const Subject& subject, bool with_runs) {
@@ -49,14 +52,16 @@ bool print_subject(const Subject& subject, bool with_runs) {
     if (!tally.failure.empty()) {
       notes += fmt::format("          {}: {}\n", stage, printable(tally.failure));
       passed = false;
-    } else if (tally.checked == 0) {
+    } else if (tally.checked == 0 && !tally.skipped.empty()) {
       notes += fmt::format("          no {}: {}\n", stage, printable(tally.skipped));
     }
   };
-  add("plans", subject.plans);
+  if (subject.has_plans()) add("plans", subject.plans);
   add("estimates", subject.estimates);
-  if (with_runs) add("runs", subject.runs);
-  const char* verdict = subject.plans.checked > 0 ? "ok" : "skipped";
+  for (const auto& [name, tally] : std::span{kNativeStages}.first(subject.launches() ? kNativeStages.size() : 1)) {
+    if (with_runs) add(name, subject.*tally);
+  }
+  const char* verdict = was_checked(subject) ? "ok" : "skipped";
   fmt::print("{:<7} {:<27} {:<18}{}\n{}", passed ? verdict : "FAILED", subject.algorithm, subject.variant.collective,
              counts, notes);
   return passed;
@@ -67,21 +72,24 @@ bool print_subject(const Subject& subject, bool with_runs) {
 int verify_command(const VerifyOptions& options) {
   const Registry registry = make_registry(options.modules.empty() ? 0 : TUTTI_REGISTRY_EMPTY);
   const bool loaded = load_modules(registry.get(), options.modules);
-  std::vector<Subject> subjects = list_subjects(registry.get(), options.algorithm);
+  std::vector<Subject> subjects = list_subjects(registry.get(), options.algorithm, options.job.empty());
+  if (!options.job.empty()) return run_launch_job(subjects, registry.get(), options);
   if (subjects.empty() && !loaded) return 1;
   if (subjects.empty())
     throw Problem{"there is no algorithm '{}' to verify; tutti info lists the modules", printable(options.algorithm)};
 
   check_plans(subjects, registry.get(), options);
+  if (!options.plans_only) check_launches(subjects, options);
   if (!options.plans_only) check_runs(subjects, registry.get(), options);
   std::size_t failed = 0;
   std::size_t checked = 0;
   for (const Subject& subject : subjects) {
     if (!print_subject(subject, !options.plans_only)) ++failed;
-    if (subject.plans.checked > 0) ++checked;
+    if (was_checked(subject)) ++checked;
   }
   fmt::print("{} of {} variants checked, {} failed\n", checked, subjects.size(), failed);
-  if (checked == 0) fmt::print("every call was declined; try other --ranks, or give the module its --param\n");
+  if (checked == 0)
+    fmt::print("nothing ran; if every call was declined, try other --ranks, or give the module its --param\n");
   return loaded && failed == 0 && checked > 0 ? 0 : 1;
 }
 

@@ -38,7 +38,17 @@ struct Ticket {
 [[nodiscard]] std::vector<std::optional<std::string>> ask_job(const std::string& address, const std::string& token,
                                                               std::int32_t timeout_ms);
 
-enum class Topic : std::uint8_t { kLinks, kNetwork, kWindows, kQuestion, kAnswer, kMembership, kShrink, kCount };
+enum class Topic : std::uint8_t {
+  kLinks,
+  kNetwork,
+  kWindows,
+  kQuestion,
+  kAnswer,
+  kMembership,
+  kShrink,
+  kSymmetric,
+  kCount
+};
 
 struct Message {
   std::int32_t from = 0;

@@ -83,7 +83,12 @@ class DescribedCall {
 core::Hints hint_of(const char* algorithm) { return {algorithm != nullptr ? algorithm : ""}; }
 
 exec::PlanRecipe recipe_to_inspect(const core::Model& model, const tutti_call_facts_t& call, const char* algorithm) {
-  return model.recipe(model.choose_to_inspect(call, hint_of(algorithm)), call.root);
+  const core::Candidate choice = model.choose_to_inspect(call, hint_of(algorithm));
+  if (core::is_native(choice.algorithm->row())) {
+    fail(TUTTI_ERROR_UNSUPPORTED, "{} is a native variant, and has no plans; name a plan variant",
+         choice.algorithm->name);
+  }
+  return model.recipe(choice, call.root);
 }
 
 void export_candidates(const core::Bids& bids, tutti_candidate_t* first, std::uint32_t capacity) {

@@ -21,6 +21,7 @@ export alltoall!, alltoallv!, alltoallv_dynamic!, barrier, collective!, send, re
 module Raw
 const library = "libtutti.so.0"
 include("raw/tutti.jl")
+include("raw/device.jl")
 include("raw/module.jl")
 end
 

@@ -130,6 +130,7 @@ enum CallFlag : std::uint32_t {
   kWakesItself = 32,  ///< A peer rings no doorbell, so the rank must not sleep between phases.
   kStreaming = 64,    ///< The buffers exceed the cache, and should not push the links out of it.
   kOwnSteps = 128,
+  kFlaggedTransfers = 512,  ///< Some are; see kLongestFlaggedTransfer. Kernel ABI 1 has a use for bit 256.
 };
 
 struct Buffer {
@@ -226,7 +227,7 @@ TUTTI_HOST_DEVICE constexpr std::uint64_t resume_bytes(const Call& call) {
 struct Launch {
   std::uint64_t spill;  ///< Where the words are, if they do not fit here; else 0.
   std::uint32_t phase;
-  std::uint32_t sprints;  ///< 1 if a SprintTable follows each call; see detail/sprint_table.hpp. It may always be 0.
+  std::uint32_t reserved;  ///< Zero.
   std::uint64_t words[kLaunchWords];
 };
 

@@ -61,6 +61,12 @@ TUTTI_HOST_DEVICE constexpr bool header_is(std::uint64_t flag, std::uint64_t num
 /// unwritten for any length of time. The header may arrive before them.
 TUTTI_HOST_DEVICE constexpr std::uint32_t flagged_bytes(std::uint32_t bytes) { return (bytes + 7) / 8 * sizeof(Line); }
 
+/// Among ranks that can run native variants, a transfer of 1 to this many bytes needs no fence: it travels as lines, in
+/// room of their own at the end of its slot, where no other payload can be taken for a flag.
+inline constexpr std::uint32_t kLongestFlaggedTransfer = 4096;
+inline constexpr std::uint32_t kFlaggedTransferRoom = flagged_bytes(kLongestFlaggedTransfer);
+TUTTI_HOST_DEVICE constexpr bool is_short_transfer(std::uint64_t bytes) { return bytes - 1 < kLongestFlaggedTransfer; }
+
 /// The size of a link; the same at both ends.
 struct QueueShape {
   std::uint32_t lanes;

@@ -130,7 +130,10 @@ struct Lane {
 
   /// The operand state for a link's next message. A loan's queue has one slot, so waiting for its return is waiting for
   /// room.
-  [[nodiscard]] TUTTI_HOST_DEVICE OperandState prepare_link(const LinkEnd& end, const TileSpan& span) const {
+  [[nodiscard]] TUTTI_HOST_DEVICE OperandState prepare_link(LinkEnd end, const TileSpan& span) const {
+    const bool in_room = (kWires & kFlagged) != 0 && (kWires & kBulk) != 0 && (call->flags & kFlaggedTransfers) != 0 &&
+                         is_short_transfer(span.part_bytes);
+    if (in_room) end.role = end.role == kWritesBulk ? kWritesLines : kReadsLines;
     const PortState own = state(end.port);
     const bool lines = (kWires & kFlagged) != 0 && (end.role == kWritesLines || end.role == kReadsLines);
     const bool loan = kLoans && (end.role == kLends || end.role >= kPulls);
@@ -142,8 +145,10 @@ struct Lane {
     const std::uint64_t shift = (kWires & kBulk) != 0 && payload > kLongestNearPayload ? end.payload_shift : 0;
     const bool has_room = static_cast<std::uint32_t>(own.count - own.credit) < end.depth;
     const Line header{header_value(span.part_bytes, payload), header_flag(number, call->stamp + sequence)};
+    const std::uint64_t data =
+        slot + (in_room ? end.slot_bytes - kFlaggedTransferRoom : payload_offset(payload) + shift);
     return {{header, reads ? end.queue : slot, end.role, end.depth, end.port},
-            {loan ? end.peer : slot + payload_offset(payload) + shift, lines ? number : 0},
+            {loan ? end.peer : data, lines ? number : 0},
             reads ? slot : (has_room ? 0 : end.queue),
             number};
   }

@@ -24,6 +24,14 @@ inline constexpr std::uint64_t kAbortNanoseconds = 1'000'000;
 /// How long a failed lane waits for a peer to finish with a loan. Only a dead or stopped one takes this long.
 inline constexpr std::uint64_t kRevokeNanoseconds = 500'000'000;
 
+#ifdef __CUDACC__
+__device__ __forceinline__ std::uint64_t nanoseconds() {
+  std::uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+#endif
+
 TUTTI_HOST_DEVICE bool aborted(const Call& call) { return load_acquire(call.status + offsetof(Status, abort)) != 0; }
 
 TUTTI_HOST_DEVICE void report_stop(const Call& call) {

@@ -24,12 +24,6 @@ __device__ __forceinline__ void want_round(BlockState& block, std::uint32_t roun
   *static_cast<volatile std::uint32_t*>(&block.wanted_round) = round;
 }
 
-__device__ __forceinline__ std::uint64_t nanoseconds() {
-  std::uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
-
 __device__ __forceinline__ bool warp_any(bool value) { return __any_sync(~0U, static_cast<int>(value)) != 0; }
 __device__ __forceinline__ std::uint32_t warp_ballot(bool value) { return __ballot_sync(~0U, static_cast<int>(value)); }
 

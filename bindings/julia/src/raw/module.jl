@@ -6,6 +6,7 @@ const TUTTI_LINK_CLASS_SLOTS = Int32(16)
 const TUTTI_ARGUMENT_BYTES = Int32(32)
 const TUTTI_MAX_TAGS = Int32(256)
 const TUTTI_MAX_SCRATCH_SLOTS = Int32(16)
+const TUTTI_MAX_BATCH_CALLS = Int32(256)
 const TUTTI_ANY = Int32(-1)
 const TUTTI_NO_OP = Int32(-2)
 const TUTTI_LINK_SHARED_MEMORY = Int32(0)
@@ -30,6 +31,13 @@ const TUTTI_OPERAND_LINK = Int32(3)
 const TUTTI_VARIANT_LOSSY = Int32(1)
 const TUTTI_VARIANT_REPRODUCIBLE = Int32(2)
 const TUTTI_VARIANT_OWN_STEPS = Int32(4)
+const TUTTI_VARIANT_OWN_LAUNCH = Int32(8)
+const TUTTI_VARIANT_COMPOSITE = Int32(16)
+const TUTTI_VARIANT_PEER_SEND = Int32(32)
+const TUTTI_VARIANT_PEER_RECV = Int32(64)
+const TUTTI_VARIANT_NARROWS = Int32(128)
+const TUTTI_VARIANT_BATCHES = Int32(256)
+const TUTTI_LAUNCH_EARLY = Int32(1)
 const TUTTI_REGISTRY_EMPTY = Int32(1)
 
 
@@ -154,6 +162,75 @@ Base.@kwdef struct tutti_host_step_t
     home_state::Ptr{Cvoid} = 0
 end
 
+Base.@kwdef struct tutti_native_call_t
+    struct_size::UInt32 = sizeof(tutti_native_call_t)
+    variant::UInt32 = 0
+    send::Ptr{Cvoid} = 0
+    recv::Ptr{Cvoid} = 0
+    count::UInt64 = 0
+    dtype::tutti_dtype_t = 0
+    element_bytes::UInt32 = 0
+    op::tutti_op_t = 0
+    root::Int32 = 0
+    lanes::UInt32 = 0
+    reserved::UInt32 = 0
+    key::UInt64 = 0
+    arguments::Ptr{Cvoid} = 0
+    operands::NTuple{Int(TUTTI_MAX_OPERANDS),Ptr{Cvoid}} = ntuple(_ -> Ptr{Cvoid}(0), TUTTI_MAX_OPERANDS)
+    peer_send::tutti_peer_buffer_t = 0
+    peer_recv::tutti_peer_buffer_t = 0
+    device::tutti_device_call_t = 0
+end
+
+Base.@kwdef struct tutti_batch_t
+    struct_size::UInt32 = sizeof(tutti_batch_t)
+    flags::UInt32 = 0
+    calls::Ptr{Ptr{tutti_native_call_t}} = 0
+    call_count::UInt32 = 0
+    blocks::UInt32 = 0
+    stream::Ptr{Cvoid} = 0
+    home_state::Ptr{Cvoid} = 0
+end
+
+Base.@kwdef struct tutti_launch_t
+    struct_size::UInt32 = sizeof(tutti_launch_t)
+    flags::UInt32 = 0
+    kernel::UInt32 = 0
+    shared_bytes::UInt32 = 0
+    grid::NTuple{Int(3),UInt32} = ntuple(_ -> UInt32(0), 3)
+    block::NTuple{Int(3),UInt32} = ntuple(_ -> UInt32(0), 3)
+    parameter::Ptr{Cvoid} = 0
+    parameter_bytes::UInt64 = 0
+end
+
+Base.@kwdef struct tutti_subcall_t
+    struct_size::UInt32 = sizeof(tutti_subcall_t)
+    root::Int32 = 0
+    collective::Ptr{Cchar} = 0
+    algorithm::Ptr{Cchar} = 0
+    send::Ptr{Cvoid} = 0
+    recv::Ptr{Cvoid} = 0
+    count::UInt64 = 0
+    dtype::tutti_dtype_t = 0
+    op::tutti_op_t = 0
+end
+
+Base.@kwdef struct tutti_services_t
+    struct_size::UInt32 = sizeof(tutti_services_t)
+    rank::Int32 = 0
+    topology::Ptr{tutti_topology_t} = 0
+    lanes::UInt32 = 0
+    reserved::UInt32 = 0
+    context::Ptr{Cvoid} = 0
+    symmetric::Ptr{Cvoid} = 0
+    mailbox::Ptr{Cvoid} = 0
+    launch::Ptr{Cvoid} = 0
+    exchange::Ptr{Cvoid} = 0
+    collective::Ptr{Cvoid} = 0
+    scratch::Ptr{Cvoid} = 0
+    fault::Ptr{Cvoid} = 0
+end
+
 Base.@kwdef struct tutti_module_t
     struct_size::UInt32 = sizeof(tutti_module_t)
     abi_version::UInt32 = 0
@@ -172,6 +249,8 @@ Base.@kwdef struct tutti_module_t
     state_destroy::Ptr{Cvoid} = 0
     prepare::Ptr{Cvoid} = 0
     host_step::Ptr{Cvoid} = 0
+    enqueue::Ptr{Cvoid} = 0
+    load::Ptr{Cvoid} = 0
 end
 
 tutti_registry_create(flags, registry) =

@@ -17,9 +17,11 @@ macro_rules! zero_by_default {
 }
 
 #[rustfmt::skip]
+mod device;
 mod module;
 #[rustfmt::skip]
 mod tutti;
 
+pub use self::device::*;
 pub use self::module::*;
 pub use self::tutti::*;

@@ -7,6 +7,7 @@ pub const TUTTI_LINK_CLASS_SLOTS: i32 = 16;
 pub const TUTTI_ARGUMENT_BYTES: i32 = 32;
 pub const TUTTI_MAX_TAGS: i32 = 256;
 pub const TUTTI_MAX_SCRATCH_SLOTS: i32 = 16;
+pub const TUTTI_MAX_BATCH_CALLS: i32 = 256;
 pub const TUTTI_ANY: i32 = -1;
 pub const TUTTI_NO_OP: i32 = -2;
 pub const TUTTI_LINK_SHARED_MEMORY: i32 = 0;
@@ -31,6 +32,13 @@ pub const TUTTI_OPERAND_LINK: i32 = 3;
 pub const TUTTI_VARIANT_LOSSY: i32 = 1;
 pub const TUTTI_VARIANT_REPRODUCIBLE: i32 = 2;
 pub const TUTTI_VARIANT_OWN_STEPS: i32 = 4;
+pub const TUTTI_VARIANT_OWN_LAUNCH: i32 = 8;
+pub const TUTTI_VARIANT_COMPOSITE: i32 = 16;
+pub const TUTTI_VARIANT_PEER_SEND: i32 = 32;
+pub const TUTTI_VARIANT_PEER_RECV: i32 = 64;
+pub const TUTTI_VARIANT_NARROWS: i32 = 128;
+pub const TUTTI_VARIANT_BATCHES: i32 = 256;
+pub const TUTTI_LAUNCH_EARLY: i32 = 1;
 pub const TUTTI_REGISTRY_EMPTY: i32 = 1;
 
 
@@ -190,6 +198,90 @@ zero_by_default!(tutti_host_step_t, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct tutti_native_call_t {
+    pub struct_size: u32,
+    pub variant: u32,
+    pub send: *const c_void,
+    pub recv: *mut c_void,
+    pub count: u64,
+    pub dtype: tutti_dtype_t,
+    pub element_bytes: u32,
+    pub op: tutti_op_t,
+    pub root: i32,
+    pub lanes: u32,
+    pub reserved: u32,
+    pub key: u64,
+    pub arguments: *const c_void,
+    pub operands: [*mut c_void; TUTTI_MAX_OPERANDS as usize],
+    pub peer_send: tutti_peer_buffer_t,
+    pub peer_recv: tutti_peer_buffer_t,
+    pub device: tutti_device_call_t,
+}
+zero_by_default!(tutti_native_call_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_batch_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub calls: *const *const tutti_native_call_t,
+    pub call_count: u32,
+    pub blocks: u32,
+    pub stream: *mut c_void,
+    pub home_state: *mut c_void,
+}
+zero_by_default!(tutti_batch_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_launch_t {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub kernel: u32,
+    pub shared_bytes: u32,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub parameter: *const c_void,
+    pub parameter_bytes: u64,
+}
+zero_by_default!(tutti_launch_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_subcall_t {
+    pub struct_size: u32,
+    pub root: i32,
+    pub collective: *const c_char,
+    pub algorithm: *const c_char,
+    pub send: *const c_void,
+    pub recv: *mut c_void,
+    pub count: u64,
+    pub dtype: tutti_dtype_t,
+    pub op: tutti_op_t,
+}
+zero_by_default!(tutti_subcall_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_services_t {
+    pub struct_size: u32,
+    pub rank: i32,
+    pub topology: *const tutti_topology_t,
+    pub lanes: u32,
+    pub reserved: u32,
+    pub context: *mut c_void,
+    pub symmetric: Option<unsafe extern "C" fn(this: *const tutti_services_t, key: u32, bytes: u64, memory: *mut tutti_symmetric_t) -> *const c_char>,
+    pub mailbox: Option<unsafe extern "C" fn(this: *const tutti_services_t, key: u32, lanes: u32, packets: u32, mailbox: *mut tutti_mailbox_t) -> *const c_char>,
+    pub launch: Option<unsafe extern "C" fn(this: *const tutti_services_t, launch: *const tutti_launch_t) -> *const c_char>,
+    pub exchange: Option<unsafe extern "C" fn(this: *const tutti_services_t, own: *const c_void, bytes: u64, all: *mut c_void) -> *const c_char>,
+    pub collective: Option<unsafe extern "C" fn(this: *const tutti_services_t, call: *const tutti_subcall_t) -> *const c_char>,
+    pub scratch: Option<unsafe extern "C" fn(this: *const tutti_services_t, bytes: u64, data: *mut *mut c_void) -> *const c_char>,
+    pub fault: Option<unsafe extern "C" fn(this: *const tutti_services_t, text: *const c_char) -> *const c_char>,
+}
+zero_by_default!(tutti_services_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct tutti_module_t {
     pub struct_size: u32,
     pub abi_version: u32,
@@ -208,6 +300,8 @@ pub struct tutti_module_t {
     pub state_destroy: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void)>,
     pub prepare: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void, variant: u32, call: *const tutti_call_facts_t, operands: *const tutti_buffer_t, operand_count: u32, arguments: *mut c_void) -> *const c_char>,
     pub host_step: Option<unsafe extern "C" fn(user_data: *mut c_void, step: *const tutti_host_step_t)>,
+    pub enqueue: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void, services: *const tutti_services_t, batch: *const tutti_batch_t) -> *const c_char>,
+    pub load: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void) -> *const c_char>,
 }
 zero_by_default!(tutti_module_t, struct_size);
 

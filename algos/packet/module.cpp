@@ -1,0 +1,198 @@
+// Short collectives as packets that carry their own flags: each rank writes to its peers, and polls its own memory. It
+// is a native module, and uses nothing that a vendor's cannot.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
+
+#include "parameters.hpp"
+
+#ifdef TUTTI_HAS_KERNELS
+extern "C" const unsigned long long tutti_packet_image[];  // NOLINT(modernize-avoid-c-arrays)
+#else
+constexpr const char* tutti_packet_image = "";  // Only a fake driver loads it.
+#endif
+
+namespace tutti::algos::packet {
+namespace {
+
+constexpr std::int32_t kMostRanks = 64;
+constexpr std::uint32_t kMostLanes = 32;
+/// Plans are faster long before this.
+constexpr std::uint64_t kMostBlockBytes = std::uint64_t{4} << 20U;
+/// Small enough to stay in L2 while its rings turn, even with eight ranks on a GPU.
+constexpr std::uint32_t kMailboxBytes = 2U << 20U;
+/// In a batch one warp serves a call's share, so a longer one is quicker alone.
+constexpr std::uint32_t kLongestBatchedShare = 4 * kWarp;
+
+enum Variant : std::uint8_t { kAllReduce, kTwoShot, kReduceScatter, kAllGather, kAllToAll, kBroadcast, kBarrier };
+
+constexpr std::uint32_t kLone = TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_NARROWS | TUTTI_VARIANT_REPRODUCIBLE;
+constexpr std::uint32_t kBatched = kLone | TUTTI_VARIANT_BATCHES;
+constexpr auto kVariants = std::to_array<tutti_variant_t>({
+    {sizeof(tutti_variant_t), kBatched, "one_shot", "all_reduce"},
+    {sizeof(tutti_variant_t), kLone, "two_shot", "all_reduce"},
+    {sizeof(tutti_variant_t), kBatched, "one_shot", "reduce_scatter"},
+    {sizeof(tutti_variant_t), kBatched, "one_shot", "all_gather"},
+    {sizeof(tutti_variant_t), kBatched, "one_shot", "all_to_all"},
+    {sizeof(tutti_variant_t), kBatched, "one_shot", "broadcast"},
+    {sizeof(tutti_variant_t), kBatched, "one_shot", "barrier"},
+});
+
+#define TUTTI_PACKET_ROW(name, ...) \
+  tutti_kernel_t{sizeof(tutti_kernel_t), TUTTI_ANY, TUTTI_ANY, 0, nullptr, #name, tutti_packet_image},
+constexpr std::array kKernels{TUTTI_PACKET_KERNELS(TUTTI_PACKET_ROW)};
+
+/// A kernel's index is its family's plus its fold's.
+enum Family : std::uint8_t { kPairs = 0, kOneShots = 4, kTwoShots = 8, kBatches = 12, kCopy = 16 };
+enum FoldKind : std::uint8_t { kF32, kF16, kBf16, kAnyFold };
+
+FoldKind fold_of(const Call& call) {
+  if (call.op != TUTTI_SUM && call.op != TUTTI_AVG) return kAnyFold;
+  if (call.dtype == TUTTI_F32) return kF32;
+  if (call.dtype == TUTTI_F16) return kF16;
+  return call.dtype == TUTTI_BF16 ? kBf16 : kAnyFold;
+}
+
+constexpr std::uint32_t divide_up(std::uint32_t value, std::uint32_t unit) { return (value + unit - 1) / unit; }
+
+std::uint32_t piece_bytes(std::uint32_t variant, std::uint32_t block_bytes, std::uint32_t ranks) {
+  return variant == kTwoShot ? divide_up(divide_up(block_bytes, ranks), kWordBytes) * kWordBytes : block_bytes;
+}
+
+void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t* topology,
+              const tutti_call_facts_t* call, tutti_estimate_t* answer) {
+  if (topology->rank_count > kMostRanks) {
+    answer->declined = "packets serve at most 64 ranks";
+  } else if (call->count > kMostBlockBytes / call->element_bytes) {
+    answer->declined = "packets serve blocks of at most 4 MiB";
+  } else {
+    const auto ranks = static_cast<std::uint32_t>(topology->rank_count);
+    const std::uint32_t piece =
+        piece_bytes(variant, static_cast<std::uint32_t>(call->count * call->element_bytes), ranks);
+    const double shots = variant == kTwoShot ? 2 : 1;
+    answer->shape.parts = std::min(divide_up(piece, kWarp * kWordBytes), kMostLanes);
+    answer->shape.wires = 1U << TUTTI_WIRE_FLAGGED;
+    answer->messages = shots * (ranks - 1);
+    std::span{answer->hops}[topology->inner_class] = shots;
+    std::span{answer->bytes}[topology->inner_class] = answer->messages * piece;
+  }
+}
+
+/// How a call is cut up must depend on nothing but what all ranks agree on, and so not on its batch.
+Call describe(const tutti_native_call_t& given) {
+  const auto ranks = static_cast<std::uint32_t>(given.device.rank_count);
+  const auto block_bytes = static_cast<std::uint32_t>(given.count * given.element_bytes);
+  const std::uint32_t piece = piece_bytes(given.variant, block_bytes, ranks);
+  const bool scatters = given.variant == kTwoShot || given.variant == kReduceScatter || given.variant == kAllToAll;
+  const std::uint32_t words = std::max(divide_up(piece, kWordBytes), 1U);
+  constexpr std::uint32_t kWordsInLine = 8;
+  return {.send = static_cast<const std::byte*>(given.send),
+          .recv = static_cast<std::byte*>(given.recv),
+          .id = given.device.id,
+          .signature = given.device.signature,
+          .piece_bytes = static_cast<std::int32_t>(piece),
+          .stride = static_cast<std::int32_t>(scatters ? piece : 0),
+          .limit = static_cast<std::int32_t>(given.variant == kTwoShot ? block_bytes : block_bytes * ranks),
+          .words = words,
+          .share = std::max(divide_up(divide_up(words, given.lanes), kWordsInLine) * kWordsInLine, kWarp),
+          .root = static_cast<std::int8_t>(given.variant == kBroadcast ? given.root : -1),
+          .dtype = static_cast<std::int8_t>(given.dtype),
+          .op = static_cast<std::int8_t>(given.variant == kBarrier ? TUTTI_NO_OP : given.op)};
+}
+
+std::uint32_t lanes_of(const Call& call) { return divide_up(call.words, call.share); }
+
+class Enqueuer {
+ public:
+  Enqueuer(const tutti_services_t& services, const tutti_batch_t& batch) : services_{services}, batch_{batch} {}
+
+  const char* run() {
+    const std::uint32_t lanes = std::min(services_.lanes, kMostLanes);
+    const std::uint32_t fitting =
+        kMailboxBytes / (32 * lanes * static_cast<std::uint32_t>(services_.topology->rank_count));
+    const char* fault = services_.mailbox(&services_, 0, lanes,
+                                          std::clamp(std::bit_floor(fitting), kLongestBatchedShare, 4096U), &mailbox_);
+    for (std::span calls{batch_.calls, batch_.call_count}; fault == nullptr && !calls.empty();) {
+      const auto end = calls.size() == 1
+                           ? calls.begin()
+                           : std::ranges::find_if_not(calls, [&](const auto* call) { return suits_a_batch(*call); });
+      const auto count = std::max<std::size_t>(end - calls.begin(), 1);
+      fault = count == 1 ? launch_alone(*calls.front()) : launch_together(calls.first(count));
+      calls = calls.subspan(count);
+    }
+    return fault;
+  }
+
+ private:
+  /// A peer may finish all lanes of one call before it starts the next, so a batch's lanes must all run at once.
+  [[nodiscard]] bool suits_a_batch(const tutti_native_call_t& given) const {
+    const Call call = describe(given);
+    return call.share <= kLongestBatchedShare && lanes_of(call) <= batch_.blocks;
+  }
+
+  [[nodiscard]] const char* launch_alone(const tutti_native_call_t& given) const {
+    const Call call = describe(given);
+    const Lone lone{given.device, mailbox_, call, lanes_of(call)};
+    const auto peers = static_cast<std::uint32_t>(given.device.rank_count - 1);
+    const Family family = given.variant == kTwoShot ? kTwoShots : (peers == 1 ? kPairs : kOneShots);
+    const std::uint32_t rows = std::min(peers, kMostThreads / kWarp);
+    const std::uint32_t warps =
+        std::min(divide_up(std::min(call.share, call.words), kWarp), kMostThreads / kWarp / rows);
+    return launch(call.op == TUTTI_NO_OP ? std::uint32_t{kCopy} : std::uint32_t{family} + fold_of(call),
+                  std::min(lone.lanes, batch_.blocks), {warps * kWarp, rows}, &lone, sizeof lone);
+  }
+
+  [[nodiscard]] const char* launch_together(std::span<const tutti_native_call_t* const> calls) const {
+    Batch batch{calls.front()->device, mailbox_};
+    batch.device.calls = static_cast<std::uint32_t>(calls.size());
+    std::uint32_t lanes = 1;
+    std::uint32_t folds = 0;
+    for (std::size_t i = 0; i < calls.size(); ++i) {
+      const Call& call = std::span{batch.calls}[i] = describe(*calls[i]);
+      lanes = std::max(lanes, lanes_of(call));
+      if (call.op != TUTTI_NO_OP) folds |= 1U << fold_of(call);
+    }
+    const std::uint32_t fold = std::popcount(folds) > 1 ? std::uint32_t{kAnyFold} : std::bit_width(folds >> 1U);
+    return launch(kBatches + fold, lanes, {kWarp, kMostThreads / kWarp}, &batch,
+                  offsetof(Batch, calls) + (calls.size() * sizeof(Call)));
+  }
+
+  [[nodiscard]] const char* launch(std::uint32_t kernel, std::uint32_t blocks, std::array<std::uint32_t, 2> threads,
+                                   const void* parameter, std::size_t bytes) const {
+    const tutti_launch_t launch{.struct_size = sizeof launch,
+                                .flags = TUTTI_LAUNCH_EARLY,
+                                .kernel = kernel,
+                                .grid = {blocks},
+                                .block = {threads[0], threads[1]},
+                                .parameter = parameter,
+                                .parameter_bytes = bytes};
+    return services_.launch(&services_, &launch);
+  }
+
+  const tutti_services_t& services_;
+  const tutti_batch_t& batch_;
+  tutti_mailbox_t mailbox_{};
+};
+
+const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t* services,
+                    const tutti_batch_t* batch) {
+  return Enqueuer{*services, *batch}.run();
+}
+
+constexpr tutti_module_t kModule{.struct_size = sizeof(tutti_module_t),
+                                 .abi_version = TUTTI_MODULE_ABI,
+                                 .kernel_abi_version = TUTTI_KERNEL_ABI,
+                                 .version = TUTTI_VERSION,
+                                 .name = "packet",
+                                 .variants = kVariants.data(),
+                                 .kernels = kKernels.data(),
+                                 .variant_count = kVariants.size(),
+                                 .kernel_count = kKernels.size(),
+                                 .estimate = estimate,
+                                 .enqueue = enqueue};
+
+}  // namespace
+}  // namespace tutti::algos::packet
+
+const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) { return &tutti::algos::packet::kModule; }

@@ -1,0 +1,213 @@
+#include "core/services.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/abi_struct.hpp"
+#include "core/call.hpp"
+#include "exec/gpu/kernel_launch.hpp"
+#include "exec/gpu/native_memory.hpp"
+
+namespace tutti::core {
+namespace {
+
+template <typename T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) fail(TUTTI_ERROR_INVALID_ARGUMENT, "`{}` is null; pass a valid pointer", name);
+  return *pointer;
+}
+
+tutti_peer_buffer_t peer_buffer_of(const exec::Task& task, std::uint32_t side) {
+  if (!task.native.shares(side)) return {};
+  const kit::Buffer& buffer = task.call.buffers[side];
+  return {device::pointer_to(buffer.view), buffer.stride,
+          task.native.bytes[side] != 0 ? buffer.base - buffer.origin : 0};
+}
+
+}  // namespace
+
+exec::NativeMemory& require_native_memory(exec::Executor& executor) {
+  if (executor.native_memory() == nullptr) {
+    fail(TUTTI_ERROR_UNSUPPORTED,
+         "kernels reach their peers only where all ranks are GPUs of one island that each launch for themselves; give "
+         "each rank its own GPU, or run processes under MPS");
+  }
+  return *executor.native_memory();
+}
+
+ModuleServices::ModuleServices(const Module& module, const Agreement& agreement, exec::Executor& executor)
+    : module_{module},
+      agreement_{agreement},
+      executor_{executor},
+      owner_{mix_hash(0, module.table.name)},
+      has_early_launch_{executor.gpu() != nullptr && executor.gpu()->attribute(device::kCapabilityMajor) >= 9} {
+  const tutti_module_t& table = module.table;
+  const auto require_success = [&](const char* reason) {
+    if (reason != nullptr)
+      fail(TUTTI_ERROR_MODULE, "module {} cannot serve rank {}: {}; mend or remove it", table.name, executor.rank(),
+           reason);
+  };
+  fill_table();
+  if (table.home_state_bytes != 0) home_state_ = executor.loader().memory().allocate(table.home_state_bytes);
+  void* state = nullptr;
+  if (table.state_create != nullptr)
+    require_success(table.state_create(table.user_data, table_.topology, executor.rank(), &state));
+  state_.reset(state, [&table](void* own) {
+    if (table.state_destroy != nullptr) table.state_destroy(table.user_data, own);
+  });
+  if (table.load == nullptr || table_.lanes == 0) return;
+  const auto scope = executor.at_home();
+  const device::RelaxedCapture relaxed;
+  require_success(table.load(table.user_data, state));
+}
+
+template <typename Body>
+const char* ModuleServices::serve(const tutti_services_t* table, Body body) noexcept {
+  auto& self = *static_cast<ModuleServices*>(table->context);
+  try {
+    if (self.batch_.call_count == 0) return "a service was called outside `enqueue`";
+    body(self);
+    return nullptr;
+  } catch (...) {
+    if (!self.error_) self.error_ = current_error();
+    return self.error_->what();
+  }
+}
+
+void ModuleServices::fill_table() {
+  using Table = const tutti_services_t*;
+  table_ = {.struct_size = sizeof table_,
+            .rank = executor_.rank(),
+            .topology = &agreement_.model->topology()->view(),
+            .lanes = agreement_.model->geometry().native_lanes(),
+            .context = this};
+  table_.symmetric = [](Table table, std::uint32_t key, std::uint64_t bytes, tutti_symmetric_t* memory) {
+    return serve(table, [&](ModuleServices& self) {
+      required(memory, "memory") = self.memory().symmetric(self.owner_, key, bytes);
+    });
+  };
+  table_.mailbox = [](Table table, std::uint32_t key, std::uint32_t lanes, std::uint32_t packets,
+                      tutti_mailbox_t* mailbox) {
+    return serve(table, [&](ModuleServices& self) {
+      required(mailbox, "mailbox") = self.memory().mailbox(self.owner_, key, lanes, packets);
+    });
+  };
+  table_.launch = [](Table table, const tutti_launch_t* launch) {
+    return serve(table, [&](ModuleServices& self) { self.launch(read_struct(&required(launch, "launch"), "launch")); });
+  };
+  table_.exchange = [](Table table, const void* own, std::uint64_t bytes, void* all) {
+    return serve(table, [&](const ModuleServices& self) {
+      self.exchange({&required(static_cast<const std::byte*>(own), "own"), bytes},
+                    &required(static_cast<std::byte*>(all), "all"));
+    });
+  };
+  table_.collective = [](Table table, const tutti_subcall_t* call) {
+    return serve(table, [&](const ModuleServices& self) {
+      if (self.add_subcall_ == nullptr)
+        fail(TUTTI_ERROR_INVALID_ARGUMENT, "only a composite enqueues collectives; give it TUTTI_VARIANT_COMPOSITE");
+      (*self.add_subcall_)(read_struct(&required(call, "call"), "call"));
+    });
+  };
+  table_.scratch = [](Table table, std::uint64_t bytes, void** data) {
+    return serve(table, [&](ModuleServices& self) {
+      required(data, "data") = device::pointer_to(
+          self.scratch_.at_least(self.executor_.loader().memory(), checked_bytes(bytes, 1, "`bytes`")));
+    });
+  };
+  table_.fault = [](Table table, const char* text) {
+    const char* error = serve(table, [&](ModuleServices& self) { self.fault_ = &required(text, "text"); });
+    return error != nullptr ? error : static_cast<const ModuleServices*>(table->context)->fault_.c_str();
+  };
+}
+
+void ModuleServices::refuse_composite() const {
+  if (add_subcall_ != nullptr)
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "a composite has only `collective`, `scratch` and `fault`");
+}
+
+exec::NativeMemory& ModuleServices::memory() const {
+  refuse_composite();
+  return require_native_memory(executor_);
+}
+
+tutti_native_call_t ModuleServices::call_of(const exec::Task& task) const {
+  const kit::Call& call = task.call;
+  tutti_native_call_t made{.struct_size = sizeof made,
+                           .variant = call.variant,
+                           .send = device::pointer_to(call.buffers[TUTTI_OPERAND_INPUT].base),
+                           .recv = device::pointer_to(call.buffers[TUTTI_OPERAND_OUTPUT].base),
+                           .count = task.record.count,
+                           .dtype = call.dtype,
+                           .element_bytes = call.element_bytes,
+                           .op = call.op,
+                           .root = std::max(task.record.root, 0),
+                           .lanes = call.lanes,
+                           .key = task.native.key,
+                           .arguments = std::begin(call.arguments),
+                           .peer_send = peer_buffer_of(task, TUTTI_OPERAND_INPUT),
+                           .peer_recv = peer_buffer_of(task, TUTTI_OPERAND_OUTPUT)};
+  std::ranges::transform(call.operands, std::begin(made.operands), device::pointer_to);
+  if (!task.native.is_composite()) made.device = executor_.native_memory()->device_call(task);
+  return made;
+}
+
+void ModuleServices::run_module(const exec::Task& first, tutti_status_t status_of_faults) {
+  call_pointers_.clear();
+  for (const tutti_native_call_t& call : calls_) call_pointers_.push_back(&call);
+  batch_.struct_size = sizeof batch_;
+  batch_.calls = call_pointers_.data();
+  batch_.call_count = static_cast<std::uint32_t>(calls_.size());
+  batch_.home_state = device::pointer_to(home_state_);
+  last_kernel_ = "";
+  const char* fault = module_.table.enqueue(module_.table.user_data, state(), &table_, &batch_);
+  batch_ = {};
+  add_subcall_ = nullptr;
+  // A service's error counts even if the module went on.
+  const std::optional<Error> error = std::exchange(error_, std::nullopt);
+  if (error && !is_refusal(error->status())) throw Error{*error};
+  if (error || fault != nullptr) {
+    fail(status_of_faults, "{} cannot run {} on rank {}: {}; mend the module or name another algorithm",
+         first.record.algorithm, first.record.collective, executor_.rank(), error ? error->what() : fault);
+  }
+}
+
+void ModuleServices::enqueue(std::span<exec::Task> tasks, device::Stream stream, std::uint32_t blocks,
+                             bool may_start_early) {
+  calls_.clear();
+  for (const exec::Task& task : tasks) calls_.push_back(call_of(task));
+  batch_ = {.flags = may_start_early && has_early_launch_ ? std::uint32_t{TUTTI_LAUNCH_EARLY} : 0U,
+            .blocks = blocks,
+            .stream = stream};
+  run_module(tasks.front(), TUTTI_ERROR_DEVICE);
+}
+
+void ModuleServices::expand(const exec::Task& task, const AddSubcall& add) {
+  calls_.assign(1, call_of(task));
+  add_subcall_ = &add;
+  run_module(task, TUTTI_ERROR_MODULE);
+}
+
+void ModuleServices::launch(const tutti_launch_t& given) {
+  refuse_composite();
+  if (given.kernel >= module_.kernels.size() || !is_native(module_, module_.kernels[given.kernel]))
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "launch.kernel is {}, which is no kernel of a native variant", given.kernel);
+  const exec::Kernel& kernel = agreement_.kernels->at(module_.kernels[given.kernel]);
+  const bool early = (given.flags & batch_.flags & TUTTI_LAUNCH_EARLY) != 0 && kernel.starts_early;
+  const auto extent = [](const auto& sizes) {
+    return std::array{std::max(sizes[0], 1U), std::max(sizes[1], 1U), std::max(sizes[2], 1U)};
+  };
+  exec::launch_kernel(
+      kernel, {extent(given.grid), extent(given.block), given.shared_bytes, static_cast<device::Stream>(batch_.stream)},
+      {&required(static_cast<const std::byte*>(given.parameter), "launch.parameter"), given.parameter_bytes}, early);
+  last_kernel_ = kernel.entry;
+}
+
+void ModuleServices::exchange(std::span<const std::byte> own, std::byte* all) const {
+  refuse_composite();
+  const transport::GatherLabel label{
+      fmt::format("an exchange of {} bytes for module {}", own.size(), module_.table.name)};
+  for (const Bytes& part : executor_.context().control->all_gather({own.begin(), own.end()}, label))
+    all = std::copy(part.begin(), part.end(), all);
+}
+
+}  // namespace tutti::core

@@ -1,0 +1,268 @@
+/// @file
+/// Primitives for kernels that talk to other ranks: a native variant's, or a program's own. <tutti/device.h> has what
+/// the host hands them. It needs C++20, and a GPU from Volta on.
+///
+/// Every wait polls this rank's own memory, and ends when the communicator fails or its timeout passes. Only a long one
+/// pays for that. Take the structs as `const __grid_constant__` parameters, or each thread copies them to its stack.
+#pragma once
+
+#include <tutti/device.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kit/detail/patience.cuh"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
+namespace tutti::gpu {
+
+/// For a kernel that was launched early: waits until the stream's earlier kernels have ended and their writes are
+/// visible, and then lets the next one start. Before it, touch nothing but parameters and shared memory. Without an
+/// early launch, and before Hopper, it does nothing.
+__device__ __forceinline__ void await_stream() {
+#if __CUDA_ARCH__ >= 900
+  // In the other order, launches pile up on a shared GPU until those that they wait for find no room.
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// The start of `rank`'s part. Accesses through it are ordinary ones, with no ordering of their own.
+template <typename T = std::byte>
+[[nodiscard]] __device__ __forceinline__ T* peer_pointer(const tutti_symmetric_t& memory, std::int32_t rank) {
+  return reinterpret_cast<T*>(static_cast<std::byte*>(memory.base) + (rank * memory.stride));
+}
+
+/// The thread's place in its block, whatever that block's shape.
+[[nodiscard]] __device__ __forceinline__ std::uint32_t thread_index() {
+  return threadIdx.x + (blockDim.x * (threadIdx.y + (blockDim.y * threadIdx.z)));
+}
+[[nodiscard]] __device__ __forceinline__ std::uint32_t thread_count() { return blockDim.x * blockDim.y * blockDim.z; }
+
+/// The whole block copies `bytes`, at any alignment, and then meets. It orders nothing for the peer: let one thread
+/// signal() after it.
+__device__ __forceinline__ void put(void* to, const void* from, std::size_t bytes) {
+  const bool aligned = (reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % 16 == 0;
+  const std::size_t packs = aligned ? bytes / 16 : 0;
+  for (std::size_t i = thread_index(); i < packs; i += thread_count())
+    static_cast<uint4*>(to)[i] = static_cast<const uint4*>(from)[i];
+  for (std::size_t i = (16 * packs) + thread_index(); i < bytes; i += thread_count())
+    static_cast<std::byte*>(to)[i] = static_cast<const std::byte*>(from)[i];
+  __syncthreads();
+}
+
+/// Sets a counter in a peer's memory, which only this rank writes. *Release:* whoever's wait() sees it also sees this
+/// thread's earlier writes, and those that its block made before they last met. That costs a fence.
+__device__ __forceinline__ void signal(std::uint64_t* counter, std::uint64_t value) {
+  kit::store_release(reinterpret_cast<std::uint64_t>(counter), value);
+}
+
+/// One thread waits until `peer` has brought a counter in this rank's memory to `value` or beyond; it may wrap.
+/// *Acquire.* Returns false if the communicator has failed: signal nothing after that. A counter carries no signature,
+/// so let a Mailbox check the call.
+[[nodiscard]] __device__ __forceinline__ bool wait(const tutti_device_call_t& call, std::int32_t peer,
+                                                   const std::uint64_t* counter, std::uint64_t value) {
+  const auto address = reinterpret_cast<std::uint64_t>(counter);
+  for (std::uint32_t polls = 0; polls < kit::detail::kQuickPolls; ++polls) {
+    if (kit::detail::has_reached(kit::load_acquire(address), value)) return true;
+  }
+  return kit::detail::await_signal(call, peer, address, value);
+}
+
+/// What a barrier orders.
+enum class Ordering : std::uint8_t {
+  /// Only arrival. That suffices to read what a peer's earlier kernels and copies wrote, and to know that a peer has
+  /// finished reading.
+  kArrival,
+  /// Also memory: what each block wrote before the barrier is visible to the others after it. That costs a fence on
+  /// each side.
+  kMemory,
+};
+
+/// One block's lane of a mailbox. Every thread of the block makes one, after await_stream().
+///
+/// A lane works in *rounds*. In each, threads send and receive packets of 8 bytes, by peer and index, and then all call
+/// advance(). A barrier is a round too. The rules:
+/// - The same lane of every rank has the same rounds, of the same lengths.
+/// - In each round, the lane receives at least one packet from every rank that it ever sends to. That is its flow
+///   control, and it checks the call's signature. Rounds may be merged up to capacity(), on some ranks or on all.
+/// - A kernel makes one Mailbox for a lane. A block that serves several lanes takes them in rising order.
+/// - Every call uses lane 0.
+///
+/// A packet orders nothing but itself, and may have any value. Once a thread's wait has failed, it sends nothing and
+/// receives zeros; so does its block after the next sync(), advance() or barrier, and so does the lane in later calls.
+class Mailbox {
+ public:
+  __device__ __forceinline__ Mailbox(const tutti_device_call_t& call, const tutti_mailbox_t& mailbox,
+                                     std::uint32_t lane)
+      : call_{call},
+        mailbox_{mailbox},
+        lane_{lane},
+        id_{call.id},
+        signature_{call.signature},
+        state_{*static_cast<const volatile std::uint64_t*>(static_cast<void*>(state()))} {
+    if (lane == 0 && thread_index() == 0 && call.counter != nullptr)
+      atomicAdd(static_cast<unsigned long long*>(call.counter), call.calls);
+  }
+
+  /// The most packets in a round, from one rank to another.
+  [[nodiscard]] __device__ std::uint32_t capacity() const { return mailbox_.packets; }
+  /// What a round of `packets` takes of that. When rounds are merged, each starts this far after the last.
+  [[nodiscard]] static __host__ __device__ constexpr std::uint32_t span_of(std::uint32_t packets) {
+    return (packets + kit::kPacketsInLine - 1) & ~(kit::kPacketsInLine - 1);
+  }
+  /// Whether this thread knows of no failure.
+  [[nodiscard]] __device__ bool ok() const { return state_ >> 32U == 0; }
+
+  /// For a kernel that runs several calls: this thread's next packets belong to the one with this id and signature.
+  __device__ void serve(std::uint64_t id, std::uint32_t signature) { id_ = id, signature_ = signature; }
+
+  /// Never waits. `peer` may be this rank.
+  __device__ __forceinline__ void send(std::int32_t peer, std::uint32_t index, std::uint64_t word) const {
+    const kit::Packet flags = kit::detail::flags_of(lap(index), signature_);
+    if (ok())
+      kit::detail::store_packet(place(peer, call_.rank, index),
+                                {flags.low | (word & 0xffffffffU), flags.high | word >> 32U});
+  }
+
+  /// Waits for the packet with this index from `peer`.
+  [[nodiscard]] __device__ __forceinline__ std::uint64_t receive(std::int32_t peer, std::uint32_t index) {
+    std::uint64_t words[1];
+    receive_each(words, [&](int /*i*/) { return From{peer, index, true}; });
+    return words[0];
+  }
+
+  /// Waits for the packets with this index from ranks `first`, `first + 1` and so on, all at once. The words of this
+  /// rank, and of ranks past the last, are zero.
+  template <int kCount>
+  __device__ __forceinline__ void receive_from_peers(std::int32_t first, std::uint32_t index,
+                                                     std::uint64_t (&words)[kCount]) {
+    receive_each(
+        words, [&](int i) { return From{first + i, index, first + i < call_.rank_count && first + i != call_.rank}; });
+  }
+
+  /// Names a packet, if it is `wanted`.
+  struct From {
+    std::int32_t peer;
+    std::uint32_t index;
+    bool wanted;
+  };
+  /// Waits for any packets at once: word i is that of `from(i)`, or zero. One after another, each would cost a trip to
+  /// memory.
+  template <int kCount, typename Which>
+  __device__ __forceinline__ void receive_each(std::uint64_t (&words)[kCount], Which from) {
+    kit::Packet packets[kCount];
+#pragma unroll 1
+    for (std::uint32_t polls = 0;; ++polls) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const From each = from(i);
+        packets[i] = kit::detail::flags_of(lap(each.index), signature_);
+        if (each.wanted && ok()) packets[i] = kit::detail::load_packet(place(call_.rank, each.peer, each.index));
+      }
+      std::uint32_t missing = 0;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i)
+        missing |= kit::detail::difference(packets[i], kit::detail::flags_of(lap(from(i).index), signature_));
+      if (missing == 0) break;
+#pragma unroll 1
+      for (int i = 0; polls == kit::detail::kQuickPolls && i < kCount; ++i) await(from(i));
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) words[i] = (packets[i].low & 0xffffffffU) | packets[i].high << 32U;
+  }
+
+  /// __syncthreads(), which also tells every thread whether all are ok(). Use it where one thread goes on to send what
+  /// another has received.
+  __device__ __forceinline__ bool sync() {
+    __syncwarp();  // Its threads leave their waits at different times.
+    if (__syncthreads_and(static_cast<int>(ok())) == 0) state_ |= kFailed;
+    return ok();
+  }
+
+  /// The whole block ends a round whose indices were below `packets`. Returns as sync().
+  __device__ __forceinline__ bool advance(std::uint32_t packets) {
+    const std::uint32_t span = span_of(packets);
+    if (!sync()) return false;
+    if (kit::is_clearing_lap(lap(0)) || kit::is_clearing_lap(lap(span - 1))) clear(span);
+    state_ = static_cast<std::uint32_t>(state_ + span);
+    if (thread_index() == 0) state()->position = position();
+    return true;
+  }
+
+  /// The whole block waits for this lane of all ranks. Returns false if the communicator has failed.
+  template <Ordering kOrdering = Ordering::kMemory>
+  [[nodiscard]] __device__ __forceinline__ bool barrier() {
+    return meet<kOrdering>(0, [](std::int32_t /*peer*/, std::uint64_t /*word*/) {});
+  }
+
+  /// A barrier of arrival that also fills `pointers`, which is shared memory with an entry a rank, with each rank's
+  /// buffer. If it returns false, do not use them. End the call with another barrier, since a caller may use its buffer
+  /// again as soon as its own kernel has ended.
+  template <typename T>
+  [[nodiscard]] __device__ __forceinline__ bool open(const tutti_peer_buffer_t& buffer, T** pointers) {
+    return meet<Ordering::kArrival>(buffer.offset, [&](std::int32_t peer, std::uint64_t offset) {
+      pointers[peer] = reinterpret_cast<T*>(static_cast<std::byte*>(buffer.base) + (peer * buffer.stride) + offset);
+    });
+  }
+
+ private:
+  static constexpr std::uint64_t kFailed = std::uint64_t{1} << 32U;
+
+  [[nodiscard]] __device__ kit::MailboxState* state() const {
+    return static_cast<kit::MailboxState*>(mailbox_.states) + lane_;
+  }
+  [[nodiscard]] __device__ std::uint32_t position() const { return static_cast<std::uint32_t>(state_); }
+  [[nodiscard]] __device__ std::uint32_t lap(std::uint32_t index) const {
+    return (position() + index) >> __popc((2 * mailbox_.packets) - 1);
+  }
+  [[nodiscard]] __device__ std::uint64_t place(std::int32_t owner, std::int32_t sender, std::uint32_t index) const {
+    const std::uint32_t ring = 2 * mailbox_.packets;
+    const std::uint32_t packet = (((lane_ * call_.rank_count) + sender) * ring) + ((position() + index) & (ring - 1));
+    return reinterpret_cast<std::uint64_t>(mailbox_.base) + (static_cast<std::uint32_t>(owner) * mailbox_.stride) +
+           (std::uint64_t{packet} * sizeof(kit::Packet));
+  }
+
+  __device__ __forceinline__ void await(From from) {
+    if (!from.wanted || !ok() ||
+        kit::detail::await_packet(call_, id_, signature_, from.peer, place(call_.rank, from.peer, from.index),
+                                  lap(from.index)))
+      return;
+    state()->failed = 1;
+    state_ |= kFailed;
+  }
+
+  __device__ __forceinline__ void clear(std::uint32_t span) const {
+#pragma unroll 1
+    for (std::int32_t sender = 0; sender < call_.rank_count; ++sender) {
+#pragma unroll 1
+      for (std::uint32_t i = thread_index(); i < span; i += thread_count())
+        kit::detail::store_packet(place(call_.rank, sender, i), {});
+    }
+    kit::detail::fence();  // The next round's packets let peers write here again.
+    __syncthreads();
+  }
+
+  template <Ordering kOrdering, typename Heard>
+  __device__ __forceinline__ bool meet(std::uint64_t word, Heard heard) {
+    sync();
+    const auto first = static_cast<std::int32_t>(thread_index());
+    const auto step = static_cast<std::int32_t>(thread_count());
+    if (kOrdering == Ordering::kMemory && first < call_.rank_count) kit::detail::fence();
+#pragma unroll 1
+    for (std::int32_t peer = first; peer < call_.rank_count; peer += step) send(peer, 0, word);
+#pragma unroll 1
+    for (std::int32_t peer = first; peer < call_.rank_count; peer += step) heard(peer, receive(peer, 0));
+    if (kOrdering == Ordering::kMemory && first < call_.rank_count) kit::detail::fence();
+    return advance(1);
+  }
+
+  const tutti_device_call_t& call_;
+  const tutti_mailbox_t& mailbox_;
+  std::uint32_t lane_;
+  std::uint64_t id_;
+  std::uint32_t signature_;
+  std::uint64_t state_;  ///< The first word of MailboxState.
+};
+
+}  // namespace tutti::gpu
+// NOLINTEND(modernize-avoid-c-arrays)

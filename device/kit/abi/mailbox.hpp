@@ -1,0 +1,53 @@
+/// @file
+/// The memory behind <tutti/device.h>. Native kernels compile these layouts in, so they are part of the kernel ABI.
+///
+/// A rank's part of a mailbox has a ring of packets for each lane and sender, in that order. A lane's *position* counts
+/// the packets of its rounds so far, and is the same on all ranks. A round takes at most half a ring, so a rank that
+/// has heard from a peer in one round knows that the peer has left the places of the next: no credits are needed.
+#pragma once
+
+#include <tutti/device.h>
+
+#include <cstdint>
+
+#include "queue.hpp"
+
+namespace tutti::kit {
+
+/// Eight bytes of payload. Only 8-byte stores are atomic on every path between GPUs, so each half has a flag of its
+/// own: the ring's lap in its upper 16 bits, and half of the call's signature in the others.
+struct alignas(16) Packet {
+  std::uint64_t low;
+  std::uint64_t high;
+};
+
+/// Rounds start on cache lines.
+inline constexpr std::uint32_t kPacketsInLine = 128 / sizeof(Packet);
+
+/// The top bit tells a packet from fresh memory.
+TUTTI_HOST_DEVICE constexpr std::uint32_t lap_mark(std::uint32_t lap) { return (lap | 0x8000U) << 16U; }
+/// A place may go unwritten for any number of laps. So in every 16,384th the reader clears what it passes, and an old
+/// packet is gone before its mark comes round again.
+TUTTI_HOST_DEVICE constexpr bool is_clearing_lap(std::uint32_t lap) { return (lap & 0x3fffU) == 0x3fffU; }
+
+/// A lane's counters, in its own rank's memory.
+struct alignas(32) MailboxState {
+  std::uint32_t position;
+  std::uint32_t failed;  ///< It gave up in a call. A later one must not take that call's place in the peers' eyes.
+};
+
+/// Shared by the threads that wait, in their GPU's memory. They take turns to reach the status page, which is slow.
+struct Watch {
+  std::uint64_t status;
+  std::uint64_t note;  ///< One of Status::waits.
+  std::uint64_t abort_due;
+  std::uint64_t note_due;
+  std::uint64_t aborted;
+};
+
+/// Bits of tutti_device_call::flags.
+enum DeviceCallFlag : std::uint64_t {
+  kLendsOutput = 1,  ///< Peers write the caller's own buffer, so a failure must warn of those that still may.
+};
+
+}  // namespace tutti::kit

@@ -1,0 +1,151 @@
+/// @file
+/// The slow path of a native kernel's waits, and the few instructions that <tutti/device.cuh> is made of.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../abi/mailbox.hpp"
+#include "notes.hpp"
+
+namespace tutti::kit::detail {
+
+/// A wait polls this often before it takes the slow path.
+inline constexpr std::uint32_t kQuickPolls = 256;
+
+__device__ __forceinline__ Packet load_packet(std::uint64_t address) {
+  Packet packet;
+#ifdef __CUDA_ARCH__
+  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(packet.low), "=l"(packet.high) : "l"(address));
+#else
+  packet = {load_acquire(address), load_acquire(address + 8)};
+#endif
+  return packet;
+}
+
+__device__ __forceinline__ void store_packet(std::uint64_t address, Packet packet) {
+#ifdef __CUDA_ARCH__
+  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(packet.low), "l"(packet.high));
+#else
+  store_alone(address, packet.low);
+  store_alone(address + 8, packet.high);
+#endif
+}
+
+/// Orders this thread's accesses, and those that it has synchronised with, for every rank.
+__device__ __forceinline__ void fence() {
+#ifdef __CUDA_ARCH__
+  asm volatile("fence.acq_rel.sys;" ::: "memory");
+#else
+  __threadfence_system();
+#endif
+}
+
+/// A packet with no payload.
+__device__ __forceinline__ Packet flags_of(std::uint32_t lap, std::uint32_t signature) {
+  return {std::uint64_t{lap_mark(lap) | (signature & 0xffffU)} << 32U,
+          std::uint64_t{lap_mark(lap) | signature >> 16U} << 32U};
+}
+
+/// Zero if the packet has these flags.
+__device__ __forceinline__ std::uint32_t difference(Packet packet, Packet flags) {
+  return static_cast<std::uint32_t>(((packet.low ^ flags.low) | (packet.high ^ flags.high)) >> 32U);
+}
+
+/// One thread's long wait for a peer.
+class Patience {
+ public:
+  __device__ Patience(const tutti_device_call_t& call, std::int32_t peer)
+      : call_{call}, watch_{*static_cast<Watch*>(call.watch)}, peer_{static_cast<std::uint64_t>(peer)} {}
+
+  /// Call it between polls. Returns false once the communicator has failed.
+  [[nodiscard]] __device__ bool lasts() {
+    const std::uint64_t now = nanoseconds();
+    const std::uint64_t idle = now - since_;
+    if (idle < kAbortNanoseconds) return true;
+    __nanosleep(500);
+    if (takes_turn(watch_.abort_due, now, kAbortNanoseconds) &&
+        load_acquire(watch_.status + offsetof(Status, abort)) != 0)
+      store_alone(address_of(watch_.aborted), 1);
+    if (load_acquire(address_of(watch_.aborted)) != 0) return false;
+    if (idle >= kNoteNanoseconds && takes_turn(watch_.note_due, now, kNoteNanoseconds))
+      write_note(watch_.note, {now, kWaitNote, call_.id, sequence(), peer_, 0, call_.bytes, 0, 0, idle});
+    return true;
+  }
+
+  __device__ void report_mismatch(std::uint32_t seen_signature) const {
+    report_fault(watch_.status, call_.id, kMismatchNote, sequence(), peer_, 0, call_.bytes, call_.bytes,
+                 seen_signature - call_.signature);
+  }
+
+  /// The call stays incomplete, and the host must know that before the kernel ends.
+  __device__ void give_up() const {
+    if ((call_.flags & kLendsOutput) != 0) {
+      store_alone(watch_.status + offsetof(Status, several_borrowers), call_.rank_count > 2 ? 1 : 0);
+      store_alone(watch_.status + offsetof(Status, borrower), peer_ + 1);
+    }
+    store_alone(watch_.status + offsetof(Status, stopped), 1);
+  }
+
+ private:
+  static __device__ std::uint64_t address_of(const std::uint64_t& word) {
+    return reinterpret_cast<std::uint64_t>(&word);
+  }
+
+  static __device__ bool takes_turn(std::uint64_t& due, std::uint64_t now, std::uint64_t period) {
+    const std::uint64_t seen = load_acquire(address_of(due));
+    return now >= seen && atomicCAS(reinterpret_cast<unsigned long long*>(&due), seen, now + period) == seen;
+  }
+
+  /// The kernel counted its calls as it started.
+  [[nodiscard]] __device__ std::uint64_t sequence() const {
+    if (call_.counter == nullptr) return 0;
+    return static_cast<std::uint32_t>(load_acquire(reinterpret_cast<std::uint64_t>(call_.counter)) - call_.calls + 1);
+  }
+
+  const tutti_device_call_t& call_;
+  Watch& watch_;
+  std::uint64_t peer_;
+  std::uint64_t since_ = nanoseconds();
+};
+
+/// Returns whether the packet came. `id` and `signature` are those of the call that it belongs to, which in a batch
+/// need not be the kernel's first. Notes name the first all the same, since they must agree with its sequence number.
+__device__ __noinline__ inline bool await_packet(const tutti_device_call_t& first, std::uint64_t id,
+                                                 std::uint32_t signature, std::int32_t peer, std::uint64_t address,
+                                                 std::uint32_t lap) {
+  const Packet flags = flags_of(lap, signature);
+  Patience patience{first, peer};
+  do {
+    const Packet packet = load_packet(address);
+    const std::uint32_t differs = difference(packet, flags);
+    if (differs == 0) return true;
+    if (differs >> 16U == 0) {  // It is of this lap, but of another call.
+      tutti_device_call_t own = first;
+      own.id = id;
+      own.signature = signature;
+      Patience{own, peer}.report_mismatch(
+          static_cast<std::uint32_t>((packet.low >> 32U & 0xffffU) | packet.high >> 32U << 16U));
+      break;
+    }
+  } while (patience.lasts());
+  patience.give_up();
+  return false;
+}
+
+/// Whether a counter that may wrap has come as far as `value`.
+__device__ __forceinline__ bool has_reached(std::uint64_t counter, std::uint64_t value) {
+  return static_cast<std::int64_t>(counter - value) >= 0;
+}
+
+__device__ __noinline__ inline bool await_signal(const tutti_device_call_t& call, std::int32_t peer,
+                                                 std::uint64_t address, std::uint64_t value) {
+  Patience patience{call, peer};
+  do {
+    if (has_reached(load_acquire(address), value)) return true;
+  } while (patience.lasts());
+  patience.give_up();
+  return false;
+}
+
+}  // namespace tutti::kit::detail

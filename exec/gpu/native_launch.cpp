@@ -1,0 +1,73 @@
+#include "exec/gpu/native_launch.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace tutti::exec {
+namespace {
+
+/// Sizes are powers of two from here up, so that few areas are made. An outgrown one stays, for the graphs that name
+/// it.
+constexpr std::uint64_t kSmallestStagingArea = std::uint64_t{2} << 20U;
+
+/// What a module does with extra buffers is unknown, so a call that has any runs alone.
+bool may_be_batched(const Task& task) {
+  return (task.native.flags & TUTTI_VARIANT_BATCHES) != 0 && task.staged.empty() &&
+         std::ranges::all_of(task.call.operands, [](std::uint64_t address) { return address == 0; });
+}
+
+struct Range {
+  std::uint64_t first;
+  std::uint64_t end;
+
+  [[nodiscard]] bool meets(const Range& other) const { return std::max(first, other.first) < std::min(end, other.end); }
+};
+
+Range range_of(const Task& task, std::uint32_t buffer) {
+  return {task.call.buffers[buffer].base, task.call.buffers[buffer].base + task.native.bytes[buffer]};
+}
+
+}  // namespace
+
+std::size_t batch_length(std::span<const Task> tasks) {
+  if (tasks.size() == 1 || !may_be_batched(tasks.front())) return 1;
+  std::vector<std::pair<Range, Range>> taken;
+  for (const Task& task : tasks.first(std::min<std::size_t>(tasks.size(), TUTTI_MAX_BATCH_CALLS))) {
+    const Range read = range_of(task, TUTTI_OPERAND_INPUT);
+    const Range written = range_of(task, TUTTI_OPERAND_OUTPUT);
+    const auto depends = [&](const auto& earlier) {
+      return written.meets(earlier.first) || written.meets(earlier.second) || read.meets(earlier.second);
+    };
+    if (task.native.module != tasks.front().native.module || !may_be_batched(task) ||
+        std::ranges::any_of(taken, depends))
+      break;
+    taken.emplace_back(read, written);
+  }
+  return taken.size();
+}
+
+void enqueue_native(std::span<Task> tasks, NativeMemory& memory, std::int32_t rank, device::Stream stream,
+                    std::uint32_t blocks) {
+  Task& task = tasks.front();  // Only a lone one has buffers for peers.
+  const auto copy = [&](std::uint64_t to, std::uint64_t from, std::uint32_t side) {
+    if (task.native.bytes[side] != 0)
+      device::check(device::driver().memcpy_async(to, from, task.native.bytes[side], stream),
+                    "stage a buffer for peers");
+  };
+  std::array<std::optional<std::uint64_t>, 2> replaced;
+  for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
+    if (!task.native.shares(side) || task.windows[side] != nullptr) continue;
+    const tutti_symmetric_t& area = memory.symmetric(
+        NativeMemory::kLibrary, side, std::bit_ceil(std::max(task.native.most_bytes[side], kSmallestStagingArea)));
+    const std::uint64_t own = device::address_of(area.base) + (rank * area.stride);
+    replaced[side] =
+        std::exchange(task.call.buffers[side], {own, own, device::address_of(area.base), area.stride}).base;
+  }
+  const auto& [input, output] = replaced;
+  if (input) copy(task.call.buffers[TUTTI_OPERAND_INPUT].base, *input, TUTTI_OPERAND_INPUT);
+  // A kernel that starts early waits only for the kernel before it, not for an allocation or a copy.
+  task.native.module->enqueue(tasks, stream, blocks, !input && task.staged.empty());
+  if (output) copy(*output, task.call.buffers[TUTTI_OPERAND_OUTPUT].base, TUTTI_OPERAND_OUTPUT);
+}
+
+}  // namespace tutti::exec

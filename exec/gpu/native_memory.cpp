@@ -1,0 +1,94 @@
+#include "exec/gpu/native_memory.hpp"
+
+#include <bit>
+
+#include "device/kit/abi/mailbox.hpp"
+
+namespace tutti::exec {
+namespace {
+
+/// All ranks' parts must fit one address space.
+constexpr std::uint64_t kMostSymmetricBytes = std::uint64_t{1} << 38U;
+/// Kernels count a part's packets in 32 bits.
+constexpr std::uint64_t kMostMailboxBytes = std::uint64_t{1} << 32U;
+
+}  // namespace
+
+NativeMemory::NativeMemory(const transport::RankContext& context, ProgramLoader& loader, Monitor& monitor)
+    : loader_{loader}, monitor_{monitor}, rank_{context.control->rank()}, symmetric_{context} {}
+
+const tutti_symmetric_t& NativeMemory::symmetric(std::uint64_t owner, std::uint32_t key, std::uint64_t bytes) {
+  if (const auto found = pieces_.find({owner, key, bytes}); found != pieces_.end()) return found->second;
+  if (bytes > kMostSymmetricBytes)
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} bytes of symmetric memory are too many; ask for at most {}", bytes,
+         kMostSymmetricBytes);
+  return pieces_.emplace(std::tuple{owner, key, bytes}, symmetric_.get(mix_hash(owner, key), bytes)).first->second;
+}
+
+const tutti_mailbox_t& NativeMemory::mailbox(std::uint64_t owner, std::uint32_t key, std::uint32_t lanes,
+                                             std::uint32_t packets) {
+  const std::tuple name{owner, key, lanes, packets};
+  if (const auto found = mailboxes_.find(name); found != mailboxes_.end()) return found->second;
+  if (lanes == 0 || lanes > TUTTI_MAX_MAILBOX_LANES || packets > TUTTI_MAX_MAILBOX_PACKETS) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT,
+         "a mailbox cannot have {} lanes of {} packets; ask for 1 to {} lanes of at most {}", lanes, packets,
+         int{TUTTI_MAX_MAILBOX_LANES}, int{TUTTI_MAX_MAILBOX_PACKETS});
+  }
+  const std::uint32_t capacity = std::bit_ceil(std::max(packets, kit::kPacketsInLine));
+  const std::uint64_t bytes = 2 * sizeof(kit::Packet) * capacity * lanes * loader_.blank_call().rank_count;
+  if (bytes > kMostMailboxBytes) {
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "a mailbox of {} lanes of {} packets takes {} bytes a rank; keep it within {}",
+         lanes, packets, bytes, kMostMailboxBytes);
+  }
+  const tutti_symmetric_t memory = symmetric_.get(mix_hash(mix_hash(mix_hash(owner, key), lanes), packets), bytes);
+  constexpr std::size_t kStateWords = sizeof(kit::MailboxState) / 8;
+  std::vector<std::uint64_t> states(lanes * kStateWords);
+  for (std::size_t lane = 0; lane < lanes; ++lane)
+    states[lane * kStateWords] =
+        static_cast<std::uint32_t>(loader_.blank_call().counter_start) & ~(kit::kPacketsInLine - 1);
+  const tutti_mailbox_t made{memory.base, memory.stride, device::pointer_to(loader_.memory().store(states)), lanes,
+                             capacity};
+  return mailboxes_.emplace(name, made).first->second;
+}
+
+/// A program's own kernels run beside the collectives, as transfers do, and so leave their notes in the same place.
+void* NativeMemory::watch(bool of_collectives) {
+  const std::size_t which = of_collectives ? 0 : 1;
+  if (watches_[which] == 0) {
+    const kit::Watch watch{device::address_of(&monitor_.status()), device::address_of(&monitor_.status().waits[which])};
+    watches_[which] = loader_.memory().store(std::bit_cast<std::array<std::uint64_t, sizeof watch / 8>>(watch));
+  }
+  return device::pointer_to(watches_[which]);
+}
+
+tutti_device_call_t NativeMemory::device_call(const Task& task) {
+  const kit::Call& call = task.call;
+  static_assert(offsetof(kit::LaneState, collectives) == 0);
+  return {.watch = watch(true),
+          .counter = device::pointer_to(call.lane_states),
+          .id = call.id,
+          .bytes = call.block_bytes,
+          .signature = call.stamp,
+          .calls = 1,
+          .rank = rank_,
+          .rank_count = static_cast<std::int32_t>(call.rank_count),
+          .flags = task.windows[TUTTI_OPERAND_OUTPUT] != nullptr ? kit::kLendsOutput : std::uint64_t{0}};
+}
+
+const tutti_device_call_t& NativeMemory::device_call(const std::string& name) {
+  const std::string text = "the program's kernel " + name;
+  const auto entry = own_kernels_.try_emplace(text).first;
+  if (entry->second.watch != nullptr) return entry->second;
+  CallRecord record{
+      .collective = entry->first.c_str(), .count = 1, .stamp = static_cast<std::uint32_t>(mix_hash(0, name) >> 16U)};
+  monitor_.log().add_lasting(record);
+  return entry->second = {.watch = watch(false),
+                          .id = record.id,
+                          .bytes = sizeof(std::uint64_t),
+                          .signature = record.stamp,
+                          .calls = 1,
+                          .rank = rank_,
+                          .rank_count = static_cast<std::int32_t>(loader_.blank_call().rank_count)};
+}
+
+}  // namespace tutti::exec

@@ -1,0 +1,111 @@
+#include "tests/fake_driver/simt.hpp"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <chrono>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace tutti::fake {
+namespace {
+
+constexpr std::size_t kStackBytes = 64 * 1024;
+
+class Block {
+ public:
+  Block(const ThreadPlace& place, const std::function<void()>& body)
+      : body_{body},
+        fibers_(std::size_t{place.block_size.x} * place.block_size.y * place.block_size.z),
+        stacks_{static_cast<std::byte*>(mmap(nullptr, fibers_.size() * kStackBytes, PROT_READ | PROT_WRITE,
+                                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))},
+        living_{fibers_.size()} {
+    if (stacks_ == MAP_FAILED) throw std::bad_alloc{};
+    for (unsigned i = 0; i < fibers_.size(); ++i) {
+      Fiber& fiber = fibers_[i];
+      const Dim& size = place.block_size;
+      fiber.place = place;
+      fiber.place.thread = {i % size.x, i / size.x % size.y, i / size.x / size.y};
+      getcontext(&fiber.context);
+      fiber.context.uc_stack = {stacks_ + (i * kStackBytes), 0, kStackBytes};
+      fiber.context.uc_link = &scheduler_;
+      makecontext(&fiber.context, start_fiber, 0);
+    }
+  }
+  Block(Block&&) = delete;
+  ~Block() { munmap(stacks_, fibers_.size() * kStackBytes); }
+
+  void run() {
+    current = this;
+    while (living_ != 0) {
+      for (Fiber& fiber : fibers_) {
+        running_ = &fiber;
+        if (fiber.state == kReady) swapcontext(&scheduler_, &fiber.context);
+      }
+      if (waiting_ < living_) {
+        std::this_thread::sleep_for(std::chrono::microseconds{100});  // For a peer, which needs a core.
+        continue;
+      }
+      outcome_ = std::exchange(all_true_, true);
+      waiting_ = 0;
+      for (Fiber& fiber : fibers_) fiber.state = fiber.state == kEnded ? kEnded : kReady;
+    }
+  }
+
+  bool meet(bool value) {
+    all_true_ = all_true_ && value;
+    running_->state = kWaiting;
+    ++waiting_;
+    yield();
+    return outcome_;
+  }
+  void yield() { swapcontext(&running_->context, &scheduler_); }
+  [[nodiscard]] const ThreadPlace& place() const { return running_->place; }
+
+  static inline thread_local Block* current = nullptr;
+
+ private:
+  enum State : std::uint8_t { kReady, kWaiting, kEnded };
+  struct Fiber {
+    ucontext_t context{};
+    ThreadPlace place{};
+    State state = kReady;
+  };
+
+  static void start_fiber() {
+    current->body_();
+    current->running_->state = kEnded;
+    --current->living_;
+  }
+
+  const std::function<void()>& body_;
+  std::vector<Fiber> fibers_;
+  std::byte* stacks_;
+  ucontext_t scheduler_{};
+  Fiber* running_ = nullptr;
+  std::size_t living_;
+  std::size_t waiting_ = 0;
+  bool all_true_ = true;
+  bool outcome_ = true;
+};
+
+}  // namespace
+
+const ThreadPlace& thread_place() { return Block::current->place(); }
+bool meet_block(bool value) { return Block::current->meet(value); }
+void yield_to_block() { Block::current->yield(); }
+
+void run_grid(const std::array<unsigned, 3>& grid, const std::array<unsigned, 3>& block,
+              const std::function<void()>& body) {
+  std::vector<std::jthread> blocks;
+  for (unsigned i = 0; i < grid[0] * grid[1] * grid[2]; ++i) {
+    const ThreadPlace place{{},
+                            {i % grid[0], i / grid[0] % grid[1], i / grid[0] / grid[1]},
+                            {block[0], block[1], block[2]},
+                            {grid[0], grid[1], grid[2]}};
+    blocks.emplace_back([place, &body] { Block{place, body}.run(); });
+  }
+}
+
+}  // namespace tutti::fake

@@ -1,0 +1,130 @@
+// A program's own kernels, with <tutti/device.cuh> and no module.
+#include "tests/native/native.hpp"
+#include "tests/native/parameters.hpp"
+
+using namespace tutti;
+using namespace tutti::test;
+
+namespace {
+
+/// A kernel of kernels.cu, loaded by the test itself.
+class OwnKernel {
+ public:
+  explicit OwnKernel(const char* entry) {
+    std::uint32_t index = 0;
+    while (tutti_registry_module(registry_with_probe(), index)->name != std::string_view{"probe"}) ++index;
+    expect_cuda(cuda().module_load(&module_, tutti_registry_module(registry_with_probe(), index)->kernels->image));
+    expect_cuda(cuda().module_get_function(&function_, module_, entry));
+  }
+  OwnKernel(OwnKernel&&) = delete;
+  ~OwnKernel() { cuda().module_unload(module_); }
+
+  template <class Parameter>
+  void run(Parameter parameter, unsigned threads) const {
+    const device::LaunchConfig config{.block = {threads, 1, 1}, .stream = stream_.get()};
+    std::size_t bytes = sizeof parameter;
+    std::array<void*, 5> extra{device::pointer_to(device::kParameterBuffer), &parameter,
+                               device::pointer_to(device::kParameterBufferSize), &bytes, nullptr};
+    expect_cuda(cuda().launch_kernel(&config, function_, nullptr, extra.data()));
+    stream_.synchronize();
+  }
+
+ private:
+  device::Module module_ = nullptr;
+  device::Function function_ = nullptr;
+  Stream stream_;
+};
+
+native::Rounds one_round(const Comm& comm, const char* name, const Buffer& sums) {
+  native::Rounds work{.rounds = 1, .length = 8, .used = 8, .sum = reinterpret_cast<std::uint64_t*>(sums.data())};
+  expect_ok(tutti_comm_device_call(comm, name, &work.device));
+  expect_ok(tutti_comm_mailbox(comm, 5, 1, 8, &work.mailbox));
+  return work;
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("own-kernels");
+
+TEST_CASE("a program's kernel puts, signals and waits on symmetric memory") {
+  run_native(3, [](const Rank& rank) {
+    constexpr std::size_t kCount = 333;
+    const Comm comm{rank};
+    const OwnKernel kernel{"test_signalled_sum"};
+    Checker checker{rank, comm, 4096};
+    Buffer values{Memory::kDevice, kCount * sizeof(float)};
+    Buffer calls{Memory::kDevice, sizeof(std::uint64_t)};
+    calls.store(std::vector<std::uint64_t>{0});
+    values.store(std::vector<float>(kCount, static_cast<float>(rank.index)));
+    auto* const data = reinterpret_cast<float*>(values.data());
+    native::Sum sum{
+        .send = data, .recv = data, .count = kCount, .calls = reinterpret_cast<std::uint64_t*>(calls.data())};
+    if (rank.index != 0) rank.barrier();  // Rank 0 needs no other caller.
+    expect_ok(tutti_comm_symmetric(comm, 1, native::kSignalledBytes, &sum.memory));
+    if (rank.index == 0) rank.barrier();
+    expect_ok(tutti_comm_mailbox(comm, 1, 1, 1, &sum.mailbox));
+    expect_ok(tutti_comm_device_call(comm, "my_sum", &sum.device));
+    for (const float expected : {3.0F, 9.0F, 27.0F}) {
+      kernel.run(sum, native::kThreads);
+      expect(values.load<float>(kCount) == std::vector<float>(kCount, expected), "the sum");
+      checker.check({.count = 500, .algorithm = "ring"});
+    }
+    expect_ok(tutti_comm_status(comm, nullptr, 0));
+  });
+}
+
+TEST_CASE("a packet from 32,768 laps ago is not taken for a new one") {
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank};
+    const OwnKernel kernel{"test_rounds"};
+    Buffer sums{Memory::kDevice, 64};
+    native::Rounds work = one_round(comm, "laps", sums);
+    kernel.run(work, 8);
+    // Two rounds make a lap. These leave all places but a round's first untouched.
+    work.rounds = (2 * 32768) - 1;
+    work.used = 1;
+    kernel.run(work, 1);
+    work = one_round(comm, "laps", sums);
+    work.word = 100;
+    if (rank.index == 1) sleep_ms(50);
+    kernel.run(work, 8);
+    expect(sums.load<std::uint64_t>(8) == std::vector<std::uint64_t>(8, 201), "the late peer's new words");
+  });
+}
+
+TEST_CASE("a program's kernel ends on a mismatch, a timeout and an abort, which name it") {
+  run_native(2, [](const Rank& rank) {
+    const OwnKernel kernel{"test_rounds"};
+    Buffer sums{Memory::kDevice, 64};
+    for (const tutti_status_t status : {TUTTI_ERROR_MISMATCH, TUTTI_ERROR_TIMEOUT, TUTTI_ERROR_ABORTED}) {
+      const Comm comm{rank, {.timeout_ms = status == TUTTI_ERROR_TIMEOUT ? 700 : 0}};
+      const native::Rounds work = one_round(comm, rank.index == 0 ? "first" : "second", sums);
+      rank.barrier();
+      const std::int64_t start = now_ms();
+      if (rank.index == 0 || status == TUTTI_ERROR_MISMATCH) kernel.run(work, 8);
+      if (rank.index == 1 && status == TUTTI_ERROR_ABORTED) sleep_ms(50), expect_ok(tutti_comm_abort(comm));
+      expect_sticky_failure(comm, start, status,
+                            {"rank 1", status == TUTTI_ERROR_ABORTED ? "aborted" : "kernel first"});
+      if (status == TUTTI_ERROR_MISMATCH) expect_words(comm.failure_text(), {"kernel second"});
+      rank.barrier();
+    }
+  });
+}
+
+TEST_CASE("sizes and names that cannot be served are refused, and the communicator goes on") {
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank};
+    tutti_symmetric_t memory;
+    tutti_mailbox_t mailbox;
+    tutti_device_call_t call;
+    expect_error(tutti_comm_symmetric(comm, 0, SIZE_MAX, &memory), TUTTI_ERROR_INVALID_ARGUMENT, {"at most"});
+    expect_error(tutti_comm_symmetric(comm, 0, 8, nullptr), TUTTI_ERROR_INVALID_ARGUMENT, {"memory"});
+    expect_error(tutti_comm_mailbox(comm, 0, 0, 8, &mailbox), TUTTI_ERROR_INVALID_ARGUMENT, {"0 lanes"});
+    expect_error(tutti_comm_mailbox(comm, 0, 1, 32769, &mailbox), TUTTI_ERROR_INVALID_ARGUMENT, {"32768"});
+    expect_error(tutti_comm_device_call(comm, "two\nlines", &call), TUTTI_ERROR_INVALID_ARGUMENT, {"lower-case"});
+    expect_error(tutti_comm_device_call(comm, nullptr, &call), TUTTI_ERROR_INVALID_ARGUMENT, {"name"});
+    expect_ok(tutti_barrier(comm, nullptr, nullptr));
+  });
+}
+
+TEST_SUITE_END();
