@@ -21,20 +21,24 @@ configure_file(output: 'sprint.cuh', capture: true, command: ['echo', '#include 
 
 if nvcc.found()
   # For a custom_target with a depfile, since Meson tracks no headers of .cu sources.
-  fatbin_command = [nvcc, '-fatbin', '-std=c++20', '--fmad=false', '-Xfatbin=-compress-all',
-                    '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'abi',
-                    '-I' + installed_paths, '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@']
+  nvcc_command = [nvcc, '-std=c++20', '--fmad=false', '-Xfatbin=-compress-all', '-I' + meson.project_source_root(),
+                  '-I' + meson.project_source_root() / 'abi', '-I' + installed_paths, '-MD', '-MF', '@DEPFILE@',
+                  '-o', '@OUTPUT@', '@INPUT@']
   architectures = get_option('gpu_architectures')
   foreach architecture : architectures
-    fatbin_command += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+    nvcc_command += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
   endforeach
-  fatbin_command += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+  nvcc_command += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
   if get_option('werror')
-    fatbin_command += '-Werror=all-warnings'
+    nvcc_command += '-Werror=all-warnings'
   endif
+  fatbin_command = nvcc_command + '-fatbin'
+  # For examples and benchmarks that launch through the CUDA runtime.
+  object_command = nvcc_command + ['-c', '-O2', '-Xcompiler=-fPIC']
+  toolkit = import('fs').parent(import('fs').parent(nvcc.full_path()))
+  cuda_runtime = [cpp.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'lib']), threads, dl]
   # For NVTX, which is headers only.
-  toolkit_headers = import('fs').parent(import('fs').parent(nvcc.full_path())) / 'include'
-  library_dependencies += declare_dependency(compile_args: ['-idirafter', toolkit_headers])
+  library_dependencies += declare_dependency(compile_args: ['-idirafter', toolkit / 'include'])
   # Turns a fatbin into a C array; append the array's name.
   bin2c = find_program(import('fs').parent(nvcc.full_path()) / 'bin2c', 'bin2c')
   embed_command = [bin2c, '@INPUT@', '--const', '--type', 'longlong', '--name']

@@ -23,6 +23,7 @@ Json = dict[str, Any]
 UNITS = {"G": 1 << 30, "M": 1 << 20, "K": 1 << 10}
 RESIDENT_BLOCKS = 128  # Of all ranks on a GPU together. With more, NCCL's kernels wait for each other for ever.
 LONGEST_RUN_SECONDS = 120
+ROW_BYTES = 8192  # In the workload "fused_norm".
 
 
 @dataclass
@@ -80,6 +81,9 @@ class Runs:
         self.daemon_variables: dict[str, str] = {}
 
     def measure(self, setting: Setting) -> None:
+        if self.options.workloads:
+            self.launch(setting, [], "")
+            return
         sizes = [size for size in self.options.sizes if setting.below is None or parse_size(size) < setting.below]
         buffers = [kind for kind in self.options.buffers if kind == "plain" or not setting.plain_only]
         if not buffers or (setting.below and not sizes):
@@ -107,13 +111,16 @@ class Runs:
         stem.parent.mkdir(parents=True, exist_ok=True)
         result, log = Path(f"{stem}.json"), Path(f"{stem}.txt")
         result.unlink(missing_ok=True)
-        command = ["timeout", "-k", "3", f"{seconds:.0f}", options.tutti, "bench", "-n", str(options.ranks)]
-        command += ["--mode", options.mode, "--max-blocks", str(options.max_blocks), "--json", str(result), *choice]
+        command = ["timeout", "-k", "3", f"{seconds:.0f}", options.tutti]
+        if options.workloads:
+            most_rows = ((setting.below or UNITS["G"]) - 1) // ROW_BYTES
+            command += ["run", "-n", str(options.ranks), *options.workloads, str(result), str(most_rows)]
+        else:
+            command += ["bench", "-n", str(options.ranks), "--mode", options.mode, "--json", str(result), *choice]
+            command += ["--max-blocks", str(options.max_blocks), *self.bench_options]
         environment = {**os.environ, **self.daemon_variables, **setting.variables}
         with log.open("w") as output:
-            job = subprocess.Popen(
-                command + self.bench_options, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
+            job = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
             try:
                 code = job.wait()
             finally:
@@ -175,7 +182,7 @@ def cell_text(result: Json) -> str:
 
 
 def table_lines(results: list[Json]) -> list[str]:
-    varying = [name for name in ("dtype", "buffers", "mode") if len({result[name] for result in results}) > 1]
+    varying = [name for name in ("dtype", "buffers", "mode") if len({result.get(name) for result in results}) > 1]
     rows: dict[str, dict[str, str]] = {}
     for result in results:
         if "matrix" in result:
@@ -228,6 +235,7 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--sizes", type=words, default=[])
     parser.add_argument("--buffers", type=words, default=["plain"])
     parser.add_argument("--mode", default="eager")
+    parser.add_argument("--workloads", nargs=3, metavar=("PROGRAM", "LIBNCCL", "MODULE"), help="in place of `bench`")
     parser.add_argument("--max-blocks", type=int, default=0)
     return parser.parse_known_args()
 

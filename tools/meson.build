@@ -2,7 +2,7 @@ tools_dep = declare_dependency(include_directories: include_directories('.'),
                                dependencies: [tutti_dep, fmt, threads, dl])
 
 tools_core = static_library('tutti_tools',
-  'bench/home.cpp', 'bench/layout.cpp', 'bench/nccl_library.cpp', 'bench/pattern.cpp',
+  'bench/home.cpp', 'bench/layout.cpp', 'bench/nccl_api.cpp', 'bench/nccl_library.cpp', 'bench/pattern.cpp',
   'bench/session.cpp', 'bench/sweep.cpp', 'bench/team.cpp', 'bench/trial.cpp', 'bench/tutti_library.cpp',
   'common/api.cpp', 'common/collective.cpp', 'common/cuda.cpp', 'common/text.cpp',
   'inspect/plan_view.cpp', 'inspect/waits.cpp',
@@ -17,3 +17,11 @@ tutti_command = executable('tutti',
   'inspect/explain.cpp', 'inspect/info.cpp', 'inspect/plot.cpp', 'inspect/status.cpp',
   link_with: tools_core, dependencies: [tools_dep, json, dependency('CLI11')], override_options: ['optimization=0'],
   install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
+
+# For scripts/compare. Its kernels need the CUDA runtime, which the command does without.
+if nvcc.found()
+  workload_kernels = custom_target(input: 'workloads/kernels.cu', output: 'workload_kernels.o', depfile: 'workloads.d',
+                                   command: object_command)
+  executable('workloads-beside-nccl', 'workloads/main.cpp', 'workloads/workloads.cpp', workload_kernels,
+             link_with: tools_core, dependencies: [tools_dep, json, cuda_runtime], override_options: ['optimization=0'])
+endif

@@ -3,74 +3,20 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstdlib>
 #include <utility>
 
-#include "common/shared_library.hpp"
+#include "common/problem.hpp"
 
 namespace tutti::tools {
 namespace {
-
-struct NcclId {
-  std::array<char, 128> bytes;
-};
-
-/// NCCL's documented interface, with handles as `void*` and enums as `int`.
-struct NcclFunctions {
-  int (*get_version)(int*);
-  const char* (*get_error_string)(int);
-  const char* (*get_last_error)(void*);
-  int (*get_unique_id)(NcclId*);
-  int (*comm_init_rank)(void**, int, NcclId, int);
-  int (*comm_destroy)(void*);
-  int (*comm_abort)(void*);
-  int (*comm_get_async_error)(void*, int*);
-  int (*group_start)();
-  int (*group_end)();
-  int (*all_reduce)(const void*, void*, std::size_t, int, int, void*, void*);
-  int (*reduce)(const void*, void*, std::size_t, int, int, int, void*, void*);
-  int (*reduce_scatter)(const void*, void*, std::size_t, int, int, void*, void*);
-  int (*all_gather)(const void*, void*, std::size_t, int, void*, void*);
-  int (*broadcast)(const void*, void*, std::size_t, int, int, void*, void*);
-  int (*send)(const void*, std::size_t, int, int, void*, void*);
-  int (*recv)(void*, std::size_t, int, int, void*, void*);
-  // Older releases lack these.
-  int (*all_to_all)(const void*, void*, std::size_t, int, void*, void*);
-  int (*gather)(const void*, void*, std::size_t, int, int, void*, void*);
-  int (*scatter)(const void*, void*, std::size_t, int, int, void*, void*);
-  int (*mem_alloc)(void**, std::size_t);
-  int (*mem_free)(void*);
-  int (*window_register)(void*, void*, std::size_t, void**, int);
-  int (*window_deregister)(void*, void*);
-};
-
-NcclFunctions nccl{};
-
-constexpr int kNcclBytes = 1;
-constexpr int kNcclSymmetricWindow = 1;
-constexpr int kNcclLacks = -1;
-// By Tutti's values.
-constexpr std::array kNcclTypes{0, 1, kNcclLacks, kNcclLacks, 2, 3, 4, 5, 6, 9, 7, 8, 10, 11};
-constexpr std::array kNcclOps{0, 1, 3, 2, 4, kNcclLacks, kNcclLacks, kNcclLacks};
-
-std::string nccl_error(int result) {
-  return fmt::format("{}; {}", nccl.get_error_string(result), nccl.get_last_error(nullptr));
-}
-
-void check_nccl(int result, const char* action) {
-  if (result != 0) throw Problem{"NCCL cannot {}: {} (NCCL_DEBUG=WARN tells more)", action, nccl_error(result)};
-}
 
 class NcclLibrary final : public Library {
  public:
   NcclLibrary(Team& team, Home& home, bool all_types)
       : stream_{home.stream()}, rank_{team.rank()}, all_types_{all_types} {
-    NcclId id{};
-    if (rank_ == 0) check_nccl(nccl.get_unique_id(&id), "make an id");
-    team.broadcast(&id, sizeof id);
-    check_nccl(nccl.comm_init_rank(&comm_, team.size(), id, rank_), "create a communicator");
+    comm_ = create_nccl_comm(team);
   }
 
   ~NcclLibrary() override {
@@ -205,37 +151,6 @@ class NcclLibrary final : public Library {
 };
 
 }  // namespace
-
-std::string load_nccl(const std::string& path) {
-  const SharedLibrary library{path};
-  library.need(nccl.get_version, "ncclGetVersion");
-  library.need(nccl.get_error_string, "ncclGetErrorString");
-  library.need(nccl.get_last_error, "ncclGetLastError");
-  library.need(nccl.get_unique_id, "ncclGetUniqueId");
-  library.need(nccl.comm_init_rank, "ncclCommInitRank");
-  library.need(nccl.comm_destroy, "ncclCommDestroy");
-  library.need(nccl.comm_abort, "ncclCommAbort");
-  library.need(nccl.comm_get_async_error, "ncclCommGetAsyncError");
-  library.need(nccl.group_start, "ncclGroupStart");
-  library.need(nccl.group_end, "ncclGroupEnd");
-  library.need(nccl.all_reduce, "ncclAllReduce");
-  library.need(nccl.reduce, "ncclReduce");
-  library.need(nccl.reduce_scatter, "ncclReduceScatter");
-  library.need(nccl.all_gather, "ncclAllGather");
-  library.need(nccl.broadcast, "ncclBroadcast");
-  library.need(nccl.send, "ncclSend");
-  library.need(nccl.recv, "ncclRecv");
-  library.find(nccl.all_to_all, "ncclAlltoAll");
-  library.find(nccl.gather, "ncclGather");
-  library.find(nccl.scatter, "ncclScatter");
-  library.find(nccl.mem_alloc, "ncclMemAlloc");
-  library.find(nccl.mem_free, "ncclMemFree");
-  library.find(nccl.window_register, "ncclCommWindowRegister");
-  library.find(nccl.window_deregister, "ncclCommWindowDeregister");
-  int version = 0;
-  check_nccl(nccl.get_version(&version), "tell its version");
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-}
 
 std::vector<std::string> configure_nccl(Team& team, int ranks_per_gpu, std::uint32_t max_blocks) {
   std::vector<std::pair<const char*, std::string>> settings;

@@ -4,11 +4,9 @@
 #include <string>
 
 #include "bench/library.hpp"
+#include "bench/nccl_api.hpp"
 
 namespace tutti::tools {
-
-/// Loads a libnccl, once in a process, and returns its version. It must come before the other functions.
-std::string load_nccl(const std::string& path);
 
 /// Collective: sets the variables that give NCCL its best speed, unless the user has. Returns them as they stand.
 [[nodiscard]] std::vector<std::string> configure_nccl(Team& team, int ranks_per_gpu, std::uint32_t max_blocks);
