@@ -17,12 +17,20 @@
 namespace tutti::gpu {
 
 /// For a kernel that was launched early: waits until the stream's earlier kernels have ended and their writes are
-/// visible, and then lets the next one start. Before it, touch nothing but parameters and shared memory. Without an
-/// early launch, and before Hopper, it does nothing.
+/// visible. Before it, touch nothing but parameters and shared memory. Without an early launch, and before Hopper, it
+/// does nothing.
 __device__ __forceinline__ void await_stream() {
 #if __CUDA_ARCH__ >= 900
-  // In the other order, launches pile up on a shared GPU until those that they wait for find no room.
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Lets the stream's next kernel start early, once a thread of each block has called this or the block has ended. That
+/// kernel may fill the GPU while it waits for this one. So call it only when the block's last lane has heard from every
+/// peer: a rank that has yet to arrive may need that room.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

@@ -1,13 +1,11 @@
 // The packet module's kernels. A lane has the same stretch of every piece, and takes it in as few rounds as fit.
 #include "folds.cuh"
 #include "rounds.cuh"
+#include "words.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are shared memory.
 namespace tutti::algos::packet {
 namespace {
-
-/// Eight packets in flight take half of a thread's registers.
-constexpr int kRanksAtOnce = 8;
 
 /// The lane's words of each piece; none if the call has too few.
 __device__ __forceinline__ Stretch share_of(const Call& call, std::uint32_t lane) {
@@ -129,9 +127,9 @@ __device__ __forceinline__ void run_batch(const Batch& batch) {
 
 }  // namespace
 
-#define TUTTI_PACKET_KERNEL(name, Parameter, ...)                                                                \
-  extern "C" __global__ void __launch_bounds__(kMostThreads) name(const __grid_constant__ Parameter parameter) { \
-    __VA_ARGS__(parameter);                                                                                      \
+#define TUTTI_PACKET_KERNEL(name, Parameter, ...)                                                                   \
+  extern "C" __global__ void __launch_bounds__(kMostThreads, 2) name(const __grid_constant__ Parameter parameter) { \
+    __VA_ARGS__(parameter);                                                                                         \
   }
 TUTTI_PACKET_KERNELS(TUTTI_PACKET_KERNEL)
 

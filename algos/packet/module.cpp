@@ -43,8 +43,21 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
   tutti_kernel_t{sizeof(tutti_kernel_t), TUTTI_ANY, TUTTI_ANY, 0, nullptr, #name, tutti_packet_image},
 constexpr std::array kKernels{TUTTI_PACKET_KERNELS(TUTTI_PACKET_ROW)};
 
-/// A kernel's index is its family's plus its fold's.
-enum Family : std::uint8_t { kPairs = 0, kOneShots = 4, kTwoShots = 8, kBatches = 12, kCopy = 16 };
+/// A kernel's index is its family's plus its fold's, or in the last two plus one for a pair of ranks.
+enum Family : std::uint8_t {
+  kPairs = 0,
+  kOneShots = 4,
+  kTwoShots = 8,
+  kBatches = 12,
+  kCopy = 16,
+  kWordPairs = 17,
+  kWordOneShots = 20,
+  kWordScatters = 23,
+  kWordTwoShots = 26,
+  kWordExchanges = 29,
+  kWordBroadcasts = 31
+};
+static_assert(kKernels.size() == kWordBroadcasts + 2);
 enum FoldKind : std::uint8_t { kF32, kF16, kBf16, kAnyFold };
 
 FoldKind fold_of(const Call& call) {
@@ -103,6 +116,12 @@ Call describe(const tutti_native_call_t& given) {
 
 std::uint32_t lanes_of(const Call& call) { return divide_up(call.words, call.share); }
 
+std::uint32_t word_kernel(std::uint32_t variant, const Call& call, bool pair) {
+  if (call.op == TUTTI_NO_OP) return (variant == kBroadcast ? kWordBroadcasts : kWordExchanges) + (pair ? 1 : 0);
+  if (variant == kTwoShot) return std::uint32_t{kWordTwoShots} + fold_of(call);
+  return std::uint32_t{pair ? kWordPairs : (variant == kAllReduce ? kWordOneShots : kWordScatters)} + fold_of(call);
+}
+
 class Enqueuer {
  public:
   Enqueuer(const tutti_services_t& services, const tutti_batch_t& batch) : services_{services}, batch_{batch} {}
@@ -131,14 +150,28 @@ class Enqueuer {
     return call.share <= kLongestBatchedShare && lanes_of(call) <= batch_.blocks;
   }
 
+  /// See words.cuh.
+  [[nodiscard]] bool suits_words(const Lone& lone, std::uint32_t shots) const {
+    const Call& call = lone.call;
+    const std::uintptr_t places = reinterpret_cast<std::uintptr_t>(call.send) |
+                                  reinterpret_cast<std::uintptr_t>(call.recv) |
+                                  static_cast<std::uint32_t>(call.piece_bytes | call.limit);
+    return places % 4 == 0 && lone.device.rank_count <= kRanksAtOnce && lone.lanes <= batch_.blocks &&
+           call.share <= std::min(kMostThreads, mailbox_.packets / shots) &&
+           (call.op == TUTTI_NO_OP || fold_of(call) != kAnyFold);
+  }
+
   [[nodiscard]] const char* launch_alone(const tutti_native_call_t& given) const {
     const Call call = describe(given);
     const Lone lone{given.device, mailbox_, call, lanes_of(call)};
     const auto peers = static_cast<std::uint32_t>(given.device.rank_count - 1);
+    const std::uint32_t wanted_warps = divide_up(std::min(call.share, call.words), kWarp);
+    if (suits_words(lone, given.variant == kTwoShot ? 2 : 1))
+      return launch(word_kernel(given.variant, call, peers == 1), lone.lanes, {wanted_warps * kWarp, 1}, &lone,
+                    sizeof lone);
     const Family family = given.variant == kTwoShot ? kTwoShots : (peers == 1 ? kPairs : kOneShots);
     const std::uint32_t rows = std::min(peers, kMostThreads / kWarp);
-    const std::uint32_t warps =
-        std::min(divide_up(std::min(call.share, call.words), kWarp), kMostThreads / kWarp / rows);
+    const std::uint32_t warps = std::min(wanted_warps, kMostThreads / kWarp / rows);
     return launch(call.op == TUTTI_NO_OP ? std::uint32_t{kCopy} : std::uint32_t{family} + fold_of(call),
                   std::min(lone.lanes, batch_.blocks), {warps * kWarp, rows}, &lone, sizeof lone);
   }

@@ -170,7 +170,6 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
   const Port port = sends || receives ? lane.ports[sends ? to.index : from.index] : Port{};
   ShortTransfer transfer{call, port, sends ? input : output};
   detail::await_previous_kernel();
-  detail::admit_next_kernel();
   if (!sends && !receives) return ShortTransfer::copy(input, output);
   if ((sends ? transfer.send() : transfer.receive()) || threadIdx.x % kWarpThreads != 0) return;
   at<LaneState>(call.lane_states)->failed = 1;

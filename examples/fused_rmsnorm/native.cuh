@@ -30,6 +30,7 @@ class NativeRows {
         const NativeRows one{work, box, index * work.words, row};
         one.send_input(index == blockIdx.x ? weight : nullptr);
         work.part == 0 ? one.sum_pair() : one.sum_parts();
+        if (lane + gridDim.x >= work.lanes) tutti::gpu::admit_next_kernel();
         one.normalise(weight);
       }
     }

@@ -11,16 +11,14 @@ using namespace tutti::test;
 
 namespace {
 
-constexpr std::array<std::string_view, 5> kBundled{"alltoallv", "direct", "hierarchical", "ring", "tree"};
+constexpr std::array<std::string_view, 6> kBundled{"alltoallv", "direct", "hierarchical", "packet", "ring", "tree"};
 
 std::string module_of(const std::string& variant) { return variant.substr(0, variant.find('/')); }
 
 /// Whether `kernel` is one of those that the bundled module shares with others of its kind.
 bool is_kernel_of(const std::string& module, const std::string& kernel) {
-  if (module == "direct" || module == "alltoallv") {
-    return kernel.starts_with("tutti_sprint_bulk_") || kernel.starts_with("tutti_sprint_flagged_") ||
-           kernel.starts_with("tutti_sprint_zero_copy_");
-  }
+  if (module == "packet") return kernel.starts_with("tutti_packet_");
+  if (kernel.starts_with("tutti_zero_copy_")) return module == "direct" || module == "alltoallv";
   return kernel.starts_with("tutti_bulk_") || kernel.starts_with("tutti_flagged_");
 }
 
@@ -40,10 +38,12 @@ TEST_SUITE_BEGIN("modules");
 
 TEST_CASE("each module's own kernel is the one launched for the hot cases") {
   if (!gpu_by_default()) return skip("kernels need TEST_HOME=gpu");
-  std::size_t modules_expected = kBundled.size() - 1;
-  for (const int machines : {1, 2}) {  // The hierarchical module needs islands.
-    run_ranks({.ranks = 4, .machines = machines}, [modules_expected](const Rank& rank) {
+  for (const int machines : {1, 2}) {
+    run_ranks({.ranks = 4, .machines = machines}, [machines](const Rank& rank) {
       const Comm comm{rank};
+      // The hierarchical module needs several islands; packets need one, and a launch for each rank.
+      const bool one_more = machines == 2 || comm.info().sharing == TUTTI_SHARING_SEPARATE;
+      const std::size_t modules_expected = kBundled.size() - (one_more ? 1 : 2);
       Checker checker{rank, comm, 1 << 16, Memory::kDeviceWindow};
       std::set<std::string> modules;
       for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
@@ -52,10 +52,9 @@ TEST_CASE("each module's own kernel is the one launched for the hot cases") {
       expect_own_kernels(checker, comm, {.collective = Collective::kAllGather, .count = 1000}, modules);
       expect_own_kernels(checker, comm, {.collective = Collective::kAllToAllV, .count = 1000}, modules);
       expect(modules.size() == modules_expected, "every module to have run");
-      checker.check({.count = 1000, .dtype = TUTTI_I16});
+      checker.check({.count = 1000, .dtype = TUTTI_I16, .algorithm = "direct"});
       expect_words(comm.last_call().kernel, {"tutti_generic"});
     });
-    modules_expected = kBundled.size();
   }
 }
 

@@ -30,9 +30,9 @@ examples_conform() {
   tutti verify ./fused_rmsnorm.so --param hidden=8
 }
 
-# Prints the fenced blocks of one language.
+# Prints the fenced blocks of one language. usage: blocks LANGUAGE [PAGE]
 blocks() {
-  awk -v fence="\`\`\`$1" '$0 == fence {on = 1; next} /^```/ {on = 0} on' "$root/docs/writing-a-module.md"
+  awk -v fence="\`\`\`$1" '$0 == fence {on = 1; next} /^```/ {on = 0} on' "$root/docs/${2:-writing-a-module}.md"
 }
 
 guide_works() {
@@ -48,6 +48,13 @@ guide_kernels_compile() {
   grep -q star_image star_image.c
 }
 
+# Without a GPU, its `tutti verify` can only load it.
+native_guide_compiles() {
+  blocks cuda native-modules > flood.cu
+  blocks sh native-modules | grep ^nvcc | sh -ex
+  TUTTI_MODULE_PATH=$work/flood.so algorithms | grep -x "flood f32 all_reduce"
+}
+
 algorithms() {
   tutti info --json | python3 -c '
 import json, sys
@@ -58,7 +65,7 @@ for module in json.load(sys.stdin)["modules"]:
 
 removal_is_local() {
   algorithms > all
-  for name in alltoallv direct hierarchical ring tree; do
+  for name in alltoallv direct hierarchical packet ring tree; do
     grep -q "^$name " all
     mv "$modules/$name.so" removed
     algorithms | diff - <(grep -v "^$name " all)
@@ -75,7 +82,9 @@ check "tutti verify accepts the example modules" examples_conform
 check "the guide's modules build, verify and run" guide_works
 if [ -n "$nvcc" ]; then
   check "the guide's kernels compile" guide_kernels_compile
+  check "the guide's native module builds and loads" native_guide_compiles
 else
+  echo "SKIPPED: the guide's native module builds and loads: this build has no nvcc"
   echo "SKIPPED: the guide's kernels compile: this build has no nvcc"
 fi
 check "removing a module's file removes its algorithms and nothing else" removal_is_local

@@ -98,5 +98,7 @@ extern "C" __global__ void test_rounds(const __grid_constant__ Rounds work) {
   }
 }
 
+extern "C" __global__ void test_idle(const __grid_constant__ Rounds /*work*/) { gpu::await_stream(); }
+
 }  // namespace tutti::test::native
 // NOLINTEND(modernize-avoid-c-arrays)

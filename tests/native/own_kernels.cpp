@@ -21,12 +21,16 @@ class OwnKernel {
 
   template <class Parameter>
   void run(Parameter parameter, unsigned threads) const {
-    const device::LaunchConfig config{.block = {threads, 1, 1}, .stream = stream_.get()};
+    launch(parameter, {.block = {threads, 1, 1}, .stream = stream_.get()});
+    stream_.synchronize();
+  }
+
+  template <class Parameter>
+  void launch(Parameter parameter, const device::LaunchConfig& config) const {
     std::size_t bytes = sizeof parameter;
     std::array<void*, 5> extra{device::pointer_to(device::kParameterBuffer), &parameter,
                                device::pointer_to(device::kParameterBufferSize), &bytes, nullptr};
     expect_cuda(cuda().launch_kernel(&config, function_, nullptr, extra.data()));
-    stream_.synchronize();
   }
 
  private:
@@ -124,6 +128,32 @@ TEST_CASE("sizes and names that cannot be served are refused, and the communicat
     expect_error(tutti_comm_device_call(comm, "two\nlines", &call), TUTTI_ERROR_INVALID_ARGUMENT, {"lower-case"});
     expect_error(tutti_comm_device_call(comm, nullptr, &call), TUTTI_ERROR_INVALID_ARGUMENT, {"name"});
     expect_ok(tutti_barrier(comm, nullptr, nullptr));
+  });
+}
+
+TEST_CASE("a kernel that starts early, behind a waiting call, leaves the GPU to a late rank") {
+  if (fake_driver()) return skip("a fake GPU is never full");
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank, {.timeout_ms = 3000}};
+    const OwnKernel kernel{"test_idle"};
+    Checker checker{rank, comm, 4096};
+    for (const char* algorithm : {"packet/one_shot", "packet/two_shot"}) {
+      const Trial trial = checker.prepare({.count = 100, .algorithm = algorithm});
+      const Graph graph{checker.stream(), false, [&] {
+                          expect_ok(trial.start(comm, checker.options(Mode::kStream), nullptr));
+                          device::LaunchAttribute early{.id = device::kProgrammaticSerialization, .value = {1}};
+                          kernel.launch(native::Rounds{}, {.grid = {1U << 14U, 1, 1},
+                                                           .block = {64, 1, 1},
+                                                           .stream = checker.stream().get(),
+                                                           .attributes = &early,
+                                                           .attribute_count = 1});
+                        }};
+      rank.barrier();
+      if (rank.index == 1) sleep_ms(100);
+      graph.launch(checker.stream());
+      expect_ok(tutti_comm_flush(comm));
+      trial.verify();
+    }
   });
 }
 

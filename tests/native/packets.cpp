@@ -28,12 +28,38 @@ void check_random_calls(const Rank& rank, const CommOptions& options, std::uint6
 
 }  // namespace
 
-TEST_SUITE_BEGIN("packets");
+TEST_SUITE_BEGIN("packet-data");
 
 TEST_CASE("random calls of every type, op, size and alignment are exact as packets") {
   for (const int ranks : scaled<std::vector<int>>({2, 3, 9}, {2, 3, 9}, {2, 3, 4, 8, 11})) {
     run_native(ranks, [](const Rank& rank) {
       check_random_calls(rank, {}, scaled(rank.size > 3 ? 12 : 60, 60, 300), scaled(20'000, 20'000, 1'200'000));
+    });
+  }
+}
+
+TEST_CASE("a rank whose buffers suit the word kernels meets one whose buffers do not") {
+  for (const int ranks : scaled<std::vector<int>>({2, 3}, {2, 3}, {2, 3, 8})) {
+    run_native(ranks, [](const Rank& rank) {
+      const Comm comm{rank};
+      Checker checker{rank, comm, 1 << 16};
+      for (const Collective collective : kPacketCollectives) {
+        for (const char* algorithm : {"packet/one_shot", "packet/two_shot"}) {
+          if (collective != kAllReduce && algorithm == std::string_view{"packet/two_shot"}) continue;
+          for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
+            // An odd number of halves of words. Rank 1 starts one element off.
+            checker.check({.collective = collective,
+                           .count = 1204 / tutti_dtype_size(dtype),
+                           .dtype = dtype,
+                           .root = rank.size - 1,
+                           .algorithm = algorithm,
+                           .misaligned = rank.index == 1});
+            const bool aligned = rank.index != 1 || dtype == TUTTI_F32 || collective == kBarrier;
+            expect(std::string_view{comm.last_call().kernel}.starts_with("tutti_packet_word_") == aligned,
+                   "a word kernel just where it suits");
+          }
+        }
+      }
     });
   }
 }
@@ -78,6 +104,9 @@ TEST_CASE("packets give the bits of a plan that folds in rank order") {
     }
   });
 }
+
+TEST_SUITE_END();
+TEST_SUITE_BEGIN("packets");
 
 TEST_CASE("packets go through host memory if a rank has no peer access, and the log says so") {
   run_native(3, [](const Rank& rank) {
