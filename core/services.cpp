@@ -58,7 +58,7 @@ ModuleServices::ModuleServices(const Module& module, const Agreement& agreement,
   if (table.load == nullptr || table_.lanes == 0) return;
   const auto scope = executor.at_home();
   const device::RelaxedCapture relaxed;
-  require_success(table.load(table.user_data, state));
+  require_success(table.load(table.user_data, state, table_.topology));
 }
 
 template <typename Body>

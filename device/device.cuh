@@ -64,16 +64,36 @@ __device__ __forceinline__ void signal(std::uint64_t* counter, std::uint64_t val
   kit::store_release(reinterpret_cast<std::uint64_t>(counter), value);
 }
 
-/// One thread waits until `peer` has brought a counter in this rank's memory to `value` or beyond; it may wrap.
-/// *Acquire.* Returns false if the communicator has failed: signal nothing after that. A counter carries no signature,
-/// so let a Mailbox check the call.
+/// One thread waits for `peer` until `arrived()`, which polls this rank's memory and gives whatever ordering is needed.
+/// Returns false if the communicator has failed: tell peers nothing after that, in this call or a later one.
+template <typename Condition>
+[[nodiscard]] __device__ __forceinline__ bool wait_until(const tutti_device_call_t& call, std::int32_t peer,
+                                                         Condition arrived) {
+  std::uint64_t since = 0;
+#pragma unroll 1
+  for (std::uint32_t polls = kit::detail::kQuickPolls; !arrived();) {
+    if (polls != 0) [[likely]] {
+      --polls;
+    } else if (since = kit::detail::keep_waiting(call, peer, since); since == 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Waits, as wait_until() does, for `peer` to bring a counter in this rank's memory to `value` or beyond; it may wrap.
+/// *Acquire.*
 [[nodiscard]] __device__ __forceinline__ bool wait(const tutti_device_call_t& call, std::int32_t peer,
                                                    const std::uint64_t* counter, std::uint64_t value) {
-  const auto address = reinterpret_cast<std::uint64_t>(counter);
-  for (std::uint32_t polls = 0; polls < kit::detail::kQuickPolls; ++polls) {
-    if (kit::detail::has_reached(kit::load_acquire(address), value)) return true;
-  }
-  return kit::detail::await_signal(call, peer, address, value);
+  return wait_until(call, peer, [&] {
+    return static_cast<std::int64_t>(kit::load_acquire(reinterpret_cast<std::uint64_t>(counter)) - value) >= 0;
+  });
+}
+
+/// For a call whose kernels use no Mailbox: one thread in all calls this, after await_stream() and before any wait.
+/// Then mix `call.signature` into what peers wait for, so that another call never arrives. The watchdog finds out why.
+__device__ __forceinline__ void count_call(const tutti_device_call_t& call) {
+  if (call.counter != nullptr) atomicAdd(static_cast<unsigned long long*>(call.counter), call.calls);
 }
 
 /// What a barrier orders.
@@ -97,7 +117,8 @@ enum class Ordering : std::uint8_t {
 /// - Every call uses lane 0.
 ///
 /// A packet orders nothing but itself, and may have any value. Once a thread's wait has failed, it sends nothing and
-/// receives zeros; so does its block after the next sync(), advance() or barrier, and so does the lane in later calls.
+/// receives words without meaning; so does its block after the next sync(), advance() or barrier, and so does the lane
+/// in later calls.
 class Mailbox {
  public:
   __device__ __forceinline__ Mailbox(const tutti_device_call_t& call, const tutti_mailbox_t& mailbox,
@@ -107,9 +128,11 @@ class Mailbox {
         lane_{lane},
         id_{call.id},
         signature_{call.signature},
-        state_{*static_cast<const volatile std::uint64_t*>(static_cast<void*>(state()))} {
-    if (lane == 0 && thread_index() == 0 && call.counter != nullptr)
-      atomicAdd(static_cast<unsigned long long*>(call.counter), call.calls);
+        rings_{lane * call.rank_count << mailbox.ring_bits} {
+    const std::uint64_t both = *static_cast<const volatile std::uint64_t*>(static_cast<void*>(state()));
+    position_ = static_cast<std::uint32_t>(both);
+    failed_ = static_cast<std::uint32_t>(both >> 32U);
+    if (lane == 0 && leads()) count_call(call);
   }
 
   /// The most packets in a round, from one rank to another.
@@ -119,17 +142,16 @@ class Mailbox {
     return (packets + kit::kPacketsInLine - 1) & ~(kit::kPacketsInLine - 1);
   }
   /// Whether this thread knows of no failure.
-  [[nodiscard]] __device__ bool ok() const { return state_ >> 32U == 0; }
+  [[nodiscard]] __device__ bool ok() const { return failed_ == 0; }
 
   /// For a kernel that runs several calls: this thread's next packets belong to the one with this id and signature.
   __device__ void serve(std::uint64_t id, std::uint32_t signature) { id_ = id, signature_ = signature; }
 
   /// Never waits. `peer` may be this rank.
   __device__ __forceinline__ void send(std::int32_t peer, std::uint32_t index, std::uint64_t word) const {
-    const kit::Packet flags = kit::detail::flags_of(lap(index), signature_);
-    if (ok())
-      kit::detail::store_packet(place(peer, call_.rank, index),
-                                {flags.low | (word & 0xffffffffU), flags.high | word >> 32U});
+    const kit::Packet empty = flags(index);
+    const std::uint64_t address = place((peer * mailbox_.stride) + (call_.rank << mailbox_.ring_bits), index);
+    if (ok()) kit::detail::store_packet(address, {empty.low | (word & 0xffffffffU), empty.high | word >> 32U});
   }
 
   /// Waits for the packet with this index from `peer`.
@@ -159,21 +181,23 @@ class Mailbox {
   template <int kCount, typename Which>
   __device__ __forceinline__ void receive_each(std::uint64_t (&words)[kCount], Which from) {
     kit::Packet packets[kCount];
-#pragma unroll 1
-    for (std::uint32_t polls = 0;; ++polls) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const From each = from(i);
-        packets[i] = kit::detail::flags_of(lap(each.index), signature_);
-        if (each.wanted && ok()) packets[i] = kit::detail::load_packet(place(call_.rank, each.peer, each.index));
-      }
+    for (int i = 0; i < kCount; ++i) packets[i] = flags(from(i).index);
+#pragma unroll 1
+    for (std::uint32_t polls = ok() ? kit::detail::kQuickPolls : 0;; --polls) {
       std::uint32_t missing = 0;
 #pragma unroll
       for (int i = 0; i < kCount; ++i)
-        missing |= kit::detail::difference(packets[i], kit::detail::flags_of(lap(from(i).index), signature_));
-      if (missing == 0) break;
+        kit::detail::load_packet_if(from(i).wanted, inbound(from(i).peer, from(i).index), packets[i]);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) missing |= kit::detail::difference(packets[i], flags(from(i).index));
+      if (missing == 0) [[likely]]
+        break;
+      if (polls != 0) [[likely]]
+        continue;
 #pragma unroll 1
-      for (int i = 0; polls == kit::detail::kQuickPolls && i < kCount; ++i) await(from(i));
+      for (int i = 0; i < kCount; ++i) await(from(i));
+      if (!ok()) break;
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) words[i] = (packets[i].low & 0xffffffffU) | packets[i].high << 32U;
@@ -183,7 +207,7 @@ class Mailbox {
   /// another has received.
   __device__ __forceinline__ bool sync() {
     __syncwarp();  // Its threads leave their waits at different times.
-    if (__syncthreads_and(static_cast<int>(ok())) == 0) state_ |= kFailed;
+    if (__syncthreads_and(static_cast<int>(ok())) == 0) failed_ = 1;
     return ok();
   }
 
@@ -191,9 +215,10 @@ class Mailbox {
   __device__ __forceinline__ bool advance(std::uint32_t packets) {
     const std::uint32_t span = span_of(packets);
     if (!sync()) return false;
-    if (kit::is_clearing_lap(lap(0)) || kit::is_clearing_lap(lap(span - 1))) clear(span);
-    state_ = static_cast<std::uint32_t>(state_ + span);
-    if (thread_index() == 0) state()->position = position();
+    if (kit::is_clearing_lap(lap(0))) [[unlikely]]
+      kit::detail::clear_round(inbound(0, -position_), 2 * mailbox_.packets, call_.rank_count, position_, span);
+    position_ += span;
+    if (leads()) state()->position = position_;
     return true;
   }
 
@@ -214,40 +239,31 @@ class Mailbox {
   }
 
  private:
-  static constexpr std::uint64_t kFailed = std::uint64_t{1} << 32U;
-
+  [[nodiscard]] static __device__ bool leads() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
   [[nodiscard]] __device__ kit::MailboxState* state() const {
     return static_cast<kit::MailboxState*>(mailbox_.states) + lane_;
   }
-  [[nodiscard]] __device__ std::uint32_t position() const { return static_cast<std::uint32_t>(state_); }
   [[nodiscard]] __device__ std::uint32_t lap(std::uint32_t index) const {
-    return (position() + index) >> __popc((2 * mailbox_.packets) - 1);
+    return (position_ + index) >> mailbox_.ring_bits;
   }
-  [[nodiscard]] __device__ std::uint64_t place(std::int32_t owner, std::int32_t sender, std::uint32_t index) const {
-    const std::uint32_t ring = 2 * mailbox_.packets;
-    const std::uint32_t packet = (((lane_ * call_.rank_count) + sender) * ring) + ((position() + index) & (ring - 1));
-    return reinterpret_cast<std::uint64_t>(mailbox_.base) + (static_cast<std::uint32_t>(owner) * mailbox_.stride) +
-           (std::uint64_t{packet} * sizeof(kit::Packet));
+  [[nodiscard]] __device__ kit::Packet flags(std::uint32_t index) const {
+    return kit::detail::flags_of(lap(index), signature_);
+  }
+  /// Places are counted in packets and in 32 bits, so that an address takes two instructions.
+  [[nodiscard]] __device__ std::uint64_t place(std::uint32_t ring, std::uint32_t index) const {
+    const std::uint32_t packet = ring + rings_ + ((position_ + index) & ((2 * mailbox_.packets) - 1));
+    return reinterpret_cast<std::uint64_t>(static_cast<kit::Packet*>(mailbox_.base) + packet);
+  }
+  [[nodiscard]] __device__ std::uint64_t inbound(std::int32_t sender, std::uint32_t index) const {
+    return place((call_.rank * mailbox_.stride) + (sender << mailbox_.ring_bits), index);
   }
 
   __device__ __forceinline__ void await(From from) {
     if (!from.wanted || !ok() ||
-        kit::detail::await_packet(call_, id_, signature_, from.peer, place(call_.rank, from.peer, from.index),
-                                  lap(from.index)))
+        kit::detail::await_packet(call_, id_, signature_, from.peer, inbound(from.peer, from.index), lap(from.index)))
       return;
     state()->failed = 1;
-    state_ |= kFailed;
-  }
-
-  __device__ __forceinline__ void clear(std::uint32_t span) const {
-#pragma unroll 1
-    for (std::int32_t sender = 0; sender < call_.rank_count; ++sender) {
-#pragma unroll 1
-      for (std::uint32_t i = thread_index(); i < span; i += thread_count())
-        kit::detail::store_packet(place(call_.rank, sender, i), {});
-    }
-    kit::detail::fence();  // The next round's packets let peers write here again.
-    __syncthreads();
+    failed_ = 1;
   }
 
   template <Ordering kOrdering, typename Heard>
@@ -269,7 +285,9 @@ class Mailbox {
   std::uint32_t lane_;
   std::uint64_t id_;
   std::uint32_t signature_;
-  std::uint64_t state_;  ///< The first word of MailboxState.
+  std::uint32_t rings_;  ///< The lane's first packet in a rank's part.
+  std::uint32_t position_;
+  std::uint32_t failed_;
 };
 
 }  // namespace tutti::gpu

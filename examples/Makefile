@@ -10,7 +10,7 @@ TUTTI := $(shell pkg-config --cflags tutti)
 MODULE := -shared -fPIC -fvisibility=hidden -ffp-contract=off $(TUTTI)
 KERNEL := -std=c++20 -arch=$(GPU) --fmad=false $(TUTTI)
 
-all: sum halving_doubling.so int8_all_reduce.so fused_rmsnorm.so
+all: sum halving_doubling.so int8_all_reduce.so fused_rmsnorm.so $(if $(NVCC),barrier_all_reduce.so flag_all_reduce.so)
 
 sum: all_reduce/all_reduce.c
 	$(CC) -std=c99 $(CFLAGS) $(TUTTI) -o $@ $< $(shell pkg-config --libs tutti)
@@ -20,6 +20,10 @@ halving_doubling.so: halving_doubling/halving_doubling.c
 
 %.so: %/module.cpp $(if $(NVCC),%_image.o)
 	$(CXX) -std=c++20 $(CXXFLAGS) $(MODULE) $(if $(NVCC),-DWITH_KERNEL) -o $@ $^
+
+# These launch through the CUDA runtime, which must stay in the process when the last communicator goes.
+%.so: %/module.cu
+	$(NVCC) -O2 $(KERNEL) -shared -Xcompiler -fPIC -Xlinker -z,nodelete -o $@ $<
 
 %_image.o: %/kernel.cu
 	$(NVCC) -fatbin $(KERNEL) -o $*.fatbin $<

@@ -15,6 +15,11 @@ foreach name : ['int8_all_reduce', 'fused_rmsnorm']
 endforeach
 
 if nvcc.found()
+  foreach name : ['barrier_all_reduce', 'flag_all_reduce']
+    object = custom_target(input: name / 'module.cu', output: name + '.o', depfile: name + '.d', command: object_command)
+    example_modules += shared_module(name, object, name_prefix: '', dependencies: cuda_runtime, link_language: 'cpp',
+                                     link_args: '-Wl,-z,nodelete')
+  endforeach
   custom_target(input: 'fused_rmsnorm/timing.cu', output: 'fused_rmsnorm_timing', depfile: 'timing.d',
                 command: [nvcc, '-std=c++20', '-O2', '--fmad=false', '-arch=sm_' + architectures[-1], '-I' + installed_paths,
                           '-I' + meson.project_source_root() / 'abi', '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@',

@@ -31,12 +31,13 @@ typedef struct tutti_symmetric {
 /** Symmetric memory for packets and barriers, with the counters that let graphs replay. It takes
  *  `32 * packets * lanes * ranks` bytes a rank. */
 typedef struct tutti_mailbox {
-  void* base;      /**< The library's. */
-  uint64_t stride; /**< The library's. */
-  void* states;    /**< The library's. */
-  uint32_t
-      lanes; /**< Independent parts. A lane is used by one block at a time, and meets the same lane of its peers. */
-  uint32_t packets; /**< The most in a round: what was asked for, rounded up to a power of two of at least 8. */
+  void* base;   /**< The library's. */
+  void* states; /**< The library's. */
+  /** Independent parts. A lane is used by one block at a time, and meets the same lane of its peers. */
+  uint32_t lanes;
+  uint32_t packets;   /**< The most in a round: what was asked for, rounded up to a power of two of at least 8. */
+  uint32_t stride;    /**< The library's. */
+  uint32_t ring_bits; /**< The library's. */
 } tutti_mailbox_t;
 
 /** A buffer that peers can reach. Its offset differs among ranks, so a kernel asks for the peers' addresses. */

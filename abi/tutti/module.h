@@ -186,7 +186,7 @@ enum tutti_variant_flag {
   /** It launches nothing, and only calls tutti_services::collective. So it runs anywhere. It takes no flag below. */
   TUTTI_VARIANT_COMPOSITE = 16,
   /** Peers read its input, through tutti_native_call::peer_send. The library stages an input that is in no window.
-   *  Without the next flag, the output never overlaps the input. */
+   *  Without the next flag it also keeps the output apart from that input, by a copy on a rank that works in place. */
   TUTTI_VARIANT_PEER_SEND = 32,
   TUTTI_VARIANT_PEER_RECV = 64, /**< Likewise, peers read or write its output. */
   /** It can run its lanes on fewer blocks, so it keeps within the GPU's block budget when that is short. */
@@ -376,7 +376,7 @@ typedef struct tutti_module {
   /** Optional: runs after `state_create`, with the GPU's context current, if the communicator is one on which native
    *  variants launch. Load here the kernels that the CUDA runtime would load at their first launch, since loading waits
    *  for kernels that wait. Returns NULL, or static text that says why not. */
-  const char* (*load)(void* user_data, void* state);
+  const char* (*load)(void* user_data, void* state, const tutti_topology_t* topology);
 } tutti_module_t;
 
 /** The one function that a module's shared object defines. `abi_version` is the newest that the library knows. */

@@ -40,9 +40,9 @@ class HotFold {
   }
 
   [[nodiscard]] __device__ __forceinline__ std::uint64_t result() {
-    if (averages_) {
+    if (averages_ && (ranks_ & (ranks_ - 1)) != 0) [[unlikely]] {
 #pragma unroll
-      for (float& sum : sums_) sum = kit::finish_average<Type>(sum, ranks_);
+      for (float& sum : sums_) sum = finish_average(sum, ranks_);
     }
     Elements<Type> elements;
 #pragma unroll
@@ -53,6 +53,11 @@ class HotFold {
  private:
   using Stored = typename Type::Stored;
   static constexpr int kCount = Elements<Type>::kCount;
+
+  /// Over a power of two of ranks, the scaled sum is the average already.
+  static __device__ __noinline__ float finish_average(float sum, std::uint32_t ranks) {
+    return kit::finish_average<Type>(sum, ranks);
+  }
 
   // The hardware's conversions give the kit's results, in one instruction.
   static __device__ __forceinline__ float widen(Stored value) {
@@ -66,11 +71,10 @@ class HotFold {
     return Type::widen(value);
   }
   static __device__ __forceinline__ Stored narrow(float value) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (sizeof(Stored) == 2) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<Type, kit::Float16>) {
       Stored stored;
-      if constexpr (std::is_same_v<Type, kit::Float16>) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(stored) : "f"(value));
-      if constexpr (std::is_same_v<Type, kit::Bfloat16>) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(stored) : "f"(value));
+      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(stored) : "f"(value));
       return stored;
     }
 #endif

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdlib>
 #include <span>
 
 #include "parameters.hpp"
@@ -20,8 +21,6 @@ constexpr std::int32_t kMostRanks = 64;
 constexpr std::uint32_t kMostLanes = 32;
 /// Plans are faster long before this.
 constexpr std::uint64_t kMostBlockBytes = std::uint64_t{4} << 20U;
-/// Small enough to stay in L2 while its rings turn, even with eight ranks on a GPU.
-constexpr std::uint32_t kMailboxBytes = 2U << 20U;
 /// In a batch one warp serves a call's share, so a longer one is quicker alone.
 constexpr std::uint32_t kLongestBatchedShare = 4 * kWarp;
 
@@ -43,21 +42,15 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
   tutti_kernel_t{sizeof(tutti_kernel_t), TUTTI_ANY, TUTTI_ANY, 0, nullptr, #name, tutti_packet_image},
 constexpr std::array kKernels{TUTTI_PACKET_KERNELS(TUTTI_PACKET_ROW)};
 
-/// A kernel's index is its family's plus its fold's, or in the last two plus one for a pair of ranks.
+/// A kernel's index is its family's plus its fold's, and for a long call plus kLongCalls.
 enum Family : std::uint8_t {
-  kPairs = 0,
-  kOneShots = 4,
-  kTwoShots = 8,
-  kBatches = 12,
-  kCopy = 16,
-  kWordPairs = 17,
-  kWordOneShots = 20,
-  kWordScatters = 23,
-  kWordTwoShots = 26,
-  kWordExchanges = 29,
-  kWordBroadcasts = 31
+  kOneShots = 0,
+  kTwoShots = 4,
+  kExchanges = 8,
+  kBroadcasts = 9,
+  kLongCalls = 10,
+  kBatches = 20
 };
-static_assert(kKernels.size() == kWordBroadcasts + 2);
 enum FoldKind : std::uint8_t { kF32, kF16, kBf16, kAnyFold };
 
 FoldKind fold_of(const Call& call) {
@@ -66,6 +59,14 @@ FoldKind fold_of(const Call& call) {
   if (call.dtype == TUTTI_F16) return kF16;
   return call.dtype == TUTTI_BF16 ? kBf16 : kAnyFold;
 }
+
+// TUNE
+std::uint32_t knob(const char* name, std::uint32_t value) {
+  const char* text = getenv(name);
+  return text ? atoi(text) : value;
+}
+const std::uint32_t kFloor = knob("K_FLOOR", 32), kMid = knob("K_MID", 32), kWide = knob("K_WIDE", 256),
+                    kRoom = knob("K_ROOM", 2), kEarly = knob("K_EARLY", 1);
 
 constexpr std::uint32_t divide_up(std::uint32_t value, std::uint32_t unit) { return (value + unit - 1) / unit; }
 
@@ -84,7 +85,9 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
     const std::uint32_t piece =
         piece_bytes(variant, static_cast<std::uint32_t>(call->count * call->element_bytes), ranks);
     const double shots = variant == kTwoShot ? 2 : 1;
-    answer->shape.parts = std::min(divide_up(piece, kWarp * kWordBytes), kMostLanes);
+    answer->shape.parts = std::min(
+        std::max(std::min(divide_up(piece, kFloor * kWordBytes), kMid), divide_up(piece * ranks, kWide * kWordBytes)),
+        kMostLanes);
     answer->shape.wires = 1U << TUTTI_WIRE_FLAGGED;
     answer->messages = shots * (ranks - 1);
     std::span{answer->hops}[topology->inner_class] = shots;
@@ -108,7 +111,7 @@ Call describe(const tutti_native_call_t& given) {
           .stride = static_cast<std::int32_t>(scatters ? piece : 0),
           .limit = static_cast<std::int32_t>(given.variant == kTwoShot ? block_bytes : block_bytes * ranks),
           .words = words,
-          .share = std::max(divide_up(divide_up(words, given.lanes), kWordsInLine) * kWordsInLine, kWarp),
+          .share = std::max(divide_up(divide_up(words, given.lanes), kWordsInLine) * kWordsInLine, kFloor),
           .root = static_cast<std::int8_t>(given.variant == kBroadcast ? given.root : -1),
           .dtype = static_cast<std::int8_t>(given.dtype),
           .op = static_cast<std::int8_t>(given.variant == kBarrier ? TUTTI_NO_OP : given.op)};
@@ -116,22 +119,22 @@ Call describe(const tutti_native_call_t& given) {
 
 std::uint32_t lanes_of(const Call& call) { return divide_up(call.words, call.share); }
 
-std::uint32_t word_kernel(std::uint32_t variant, const Call& call, bool pair) {
-  if (call.op == TUTTI_NO_OP) return (variant == kBroadcast ? kWordBroadcasts : kWordExchanges) + (pair ? 1 : 0);
-  if (variant == kTwoShot) return std::uint32_t{kWordTwoShots} + fold_of(call);
-  return std::uint32_t{pair ? kWordPairs : (variant == kAllReduce ? kWordOneShots : kWordScatters)} + fold_of(call);
+std::uint32_t kernel_of(std::uint32_t variant, const Call& call) {
+  if (call.op == TUTTI_NO_OP) return variant == kBroadcast ? kBroadcasts : kExchanges;
+  return std::uint32_t{variant == kTwoShot ? kTwoShots : kOneShots} + fold_of(call);
 }
 
 class Enqueuer {
  public:
-  Enqueuer(const tutti_services_t& services, const tutti_batch_t& batch) : services_{services}, batch_{batch} {}
+  Enqueuer(const tutti_services_t& services, const tutti_batch_t& batch)
+      : services_{services},
+        batch_{batch},
+        ranks_{static_cast<std::uint32_t>(services.topology->rank_count)},
+        columns_{std::bit_floor(kMostThreads / ranks_)} {}
 
   const char* run() {
-    const std::uint32_t lanes = std::min(services_.lanes, kMostLanes);
-    const std::uint32_t fitting =
-        kMailboxBytes / (32 * lanes * static_cast<std::uint32_t>(services_.topology->rank_count));
-    const char* fault = services_.mailbox(&services_, 0, lanes,
-                                          std::clamp(std::bit_floor(fitting), kLongestBatchedShare, 4096U), &mailbox_);
+    const char* fault = services_.mailbox(&services_, 0, std::min(services_.lanes, kMostLanes),
+                                          kRoom * kWordsInFlight * columns_, &mailbox_);
     for (std::span calls{batch_.calls, batch_.call_count}; fault == nullptr && !calls.empty();) {
       const auto end = calls.size() == 1
                            ? calls.begin()
@@ -147,33 +150,22 @@ class Enqueuer {
   /// A peer may finish all lanes of one call before it starts the next, so a batch's lanes must all run at once.
   [[nodiscard]] bool suits_a_batch(const tutti_native_call_t& given) const {
     const Call call = describe(given);
-    return call.share <= kLongestBatchedShare && lanes_of(call) <= batch_.blocks;
-  }
-
-  /// See words.cuh.
-  [[nodiscard]] bool suits_words(const Lone& lone, std::uint32_t shots) const {
-    const Call& call = lone.call;
-    const std::uintptr_t places = reinterpret_cast<std::uintptr_t>(call.send) |
-                                  reinterpret_cast<std::uintptr_t>(call.recv) |
-                                  static_cast<std::uint32_t>(call.piece_bytes | call.limit);
-    return places % 4 == 0 && lone.device.rank_count <= kRanksAtOnce && lone.lanes <= batch_.blocks &&
-           call.share <= std::min(kMostThreads, mailbox_.packets / shots) &&
-           (call.op == TUTTI_NO_OP || fold_of(call) != kAnyFold);
+    return call.share <= std::min(kLongestBatchedShare, mailbox_.packets) && lanes_of(call) <= batch_.blocks;
   }
 
   [[nodiscard]] const char* launch_alone(const tutti_native_call_t& given) const {
     const Call call = describe(given);
-    const Lone lone{given.device, mailbox_, call, lanes_of(call)};
-    const auto peers = static_cast<std::uint32_t>(given.device.rank_count - 1);
-    const std::uint32_t wanted_warps = divide_up(std::min(call.share, call.words), kWarp);
-    if (suits_words(lone, given.variant == kTwoShot ? 2 : 1))
-      return launch(word_kernel(given.variant, call, peers == 1), lone.lanes, {wanted_warps * kWarp, 1}, &lone,
-                    sizeof lone);
-    const Family family = given.variant == kTwoShot ? kTwoShots : (peers == 1 ? kPairs : kOneShots);
-    const std::uint32_t rows = std::min(peers, kMostThreads / kWarp);
-    const std::uint32_t warps = std::min(wanted_warps, kMostThreads / kWarp / rows);
-    return launch(call.op == TUTTI_NO_OP ? std::uint32_t{kCopy} : std::uint32_t{family} + fold_of(call),
-                  std::min(lone.lanes, batch_.blocks), {warps * kWarp, rows}, &lone, sizeof lone);
+    const bool one_row = given.variant == kBroadcast;
+    const std::uint32_t most_columns = one_row ? kMostThreads : columns_;
+    const Lone lone{given.device, mailbox_, call, lanes_of(call),
+                    std::min(kWordsInFlight * most_columns, mailbox_.packets)};
+    // A broadcast needs a thread for each rank.
+    const std::uint32_t wanted = std::max(std::min(call.share, call.words), one_row ? ranks_ : 1);
+    const bool is_short = wanted <= std::min(most_columns, lone.round) && lone.lanes <= batch_.blocks;
+    const std::uint32_t columns = wanted > kWarp ? divide_up(wanted, kWarp) * kWarp : std::bit_ceil(wanted);
+    return launch(kernel_of(given.variant, call) + (is_short ? 0 : std::uint32_t{kLongCalls}),
+                  std::min(lone.lanes, batch_.blocks), {std::min(columns, most_columns), one_row ? 1 : ranks_}, &lone,
+                  sizeof lone);
   }
 
   [[nodiscard]] const char* launch_together(std::span<const tutti_native_call_t* const> calls) const {
@@ -194,7 +186,7 @@ class Enqueuer {
   [[nodiscard]] const char* launch(std::uint32_t kernel, std::uint32_t blocks, std::array<std::uint32_t, 2> threads,
                                    const void* parameter, std::size_t bytes) const {
     const tutti_launch_t launch{.struct_size = sizeof launch,
-                                .flags = TUTTI_LAUNCH_EARLY,
+                                .flags = kEarly,
                                 .kernel = kernel,
                                 .grid = {blocks},
                                 .block = {threads[0], threads[1]},
@@ -205,6 +197,8 @@ class Enqueuer {
 
   const tutti_services_t& services_;
   const tutti_batch_t& batch_;
+  std::uint32_t ranks_;
+  std::uint32_t columns_;  ///< The most in a block that has a row for each rank.
   tutti_mailbox_t mailbox_{};
 };
 

@@ -13,8 +13,11 @@ namespace tutti::algos::packet {
 inline constexpr std::uint32_t kWordBytes = 8;
 inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kMostThreads = 512;
-/// Eight packets in flight take half of a thread's registers.
-inline constexpr int kRanksAtOnce = 8;
+
+/// A short call's kernel has no loops, and a word for each thread. A long one's threads have several in each round.
+/// Both send the same packets, so each rank chooses for itself.
+enum Length : std::uint8_t { kShort, kLong };
+inline constexpr std::uint32_t kWordsInFlight = 4;
 
 /// One call. A rank sends each peer one *piece*: a block of its input, or in two shots a part of one.
 struct Call {
@@ -37,6 +40,7 @@ struct Lone {
   tutti_mailbox_t mailbox;
   Call call;
   std::uint32_t lanes;
+  std::uint32_t round;  ///< The most words of a piece in one.
 };
 
 /// Calls that each take one round. Only those in use are passed.
@@ -50,24 +54,21 @@ struct Batch {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 /// X(name, parameter, body) for each kernel. A family has a kernel for sums and averages of f32, f16 and bf16, and then
-/// perhaps one for every other fold. The table in module.cpp follows this order.
-#define TUTTI_PACKET_HOT_FAMILY(X, name, parameter, body) \
-  X(name##_f32, parameter, body<HotFold<kit::Float32>>)   \
-  X(name##_f16, parameter, body<HotFold<kit::Float16>>)   \
-  X(name##_bf16, parameter, body<HotFold<kit::Bfloat16>>)
-#define TUTTI_PACKET_FAMILY(X, name, parameter, body) \
-  TUTTI_PACKET_HOT_FAMILY(X, name, parameter, body) X(name##_any, parameter, body<AnyFold>)
-#define TUTTI_PACKET_KERNELS(X)                                                   \
-  TUTTI_PACKET_FAMILY(X, tutti_packet_pair, Lone, run_pair)                       \
-  TUTTI_PACKET_FAMILY(X, tutti_packet_one_shot, Lone, run_one_shot)               \
-  TUTTI_PACKET_FAMILY(X, tutti_packet_two_shot, Lone, run_two_shot)               \
-  TUTTI_PACKET_FAMILY(X, tutti_packet_batch, Batch, run_batch)                    \
-  X(tutti_packet_copy, Lone, run_copy)                                            \
-  TUTTI_PACKET_HOT_FAMILY(X, tutti_packet_word_pair, Lone, run_word_pair)         \
-  TUTTI_PACKET_HOT_FAMILY(X, tutti_packet_word_one_shot, Lone, run_word_one_shot) \
-  TUTTI_PACKET_HOT_FAMILY(X, tutti_packet_word_scatter, Lone, run_word_scatter)   \
-  TUTTI_PACKET_HOT_FAMILY(X, tutti_packet_word_two_shot, Lone, run_word_two_shot) \
-  X(tutti_packet_word_exchange, Lone, run_word_exchange<kRanksAtOnce>)            \
-  X(tutti_packet_word_exchange_pair, Lone, run_word_exchange<2>)                  \
-  X(tutti_packet_word_broadcast, Lone, run_word_broadcast<kRanksAtOnce>)          \
-  X(tutti_packet_word_broadcast_pair, Lone, run_word_broadcast<2>)
+/// one for every other fold. The table in module.cpp follows this order.
+#define TUTTI_PACKET_FAMILY(X, name, parameter, body, length)     \
+  X(name##_f32, parameter, body<length, HotFold<kit::Float32>>)   \
+  X(name##_f16, parameter, body<length, HotFold<kit::Float16>>)   \
+  X(name##_bf16, parameter, body<length, HotFold<kit::Bfloat16>>) \
+  X(name##_any, parameter, body<length, AnyFold>)
+#define TUTTI_PACKET_LONE_KERNELS(X, prefix, length)                    \
+  TUTTI_PACKET_FAMILY(X, prefix##_one_shot, Lone, run_one_shot, length) \
+  TUTTI_PACKET_FAMILY(X, prefix##_two_shot, Lone, run_two_shot, length) \
+  X(prefix##_exchange, Lone, run_exchange<length>)                      \
+  X(prefix##_broadcast, Lone, run_broadcast<length>)
+#define TUTTI_PACKET_KERNELS(X)                                        \
+  TUTTI_PACKET_LONE_KERNELS(X, tutti_packet_short, kShort)             \
+  TUTTI_PACKET_LONE_KERNELS(X, tutti_packet_long, kLong)               \
+  X(tutti_packet_batch_f32, Batch, run_batch<HotFold<kit::Float32>>)   \
+  X(tutti_packet_batch_f16, Batch, run_batch<HotFold<kit::Float16>>)   \
+  X(tutti_packet_batch_bf16, Batch, run_batch<HotFold<kit::Bfloat16>>) \
+  X(tutti_packet_batch_any, Batch, run_batch<AnyFold>)

@@ -1,199 +1,154 @@
 /// @file
-/// The parts of a round: send a stretch of each piece, and then copy or fold what the peers sent.
+/// The rounds of a lone call. A block has a row of threads for each rank, which trades that rank's piece, and a column
+/// for each word. A short call's time is mostly the instructions that one thread runs, and this way they do not grow
+/// with the ranks.
 #pragma once
 
 #include <cstdint>
 #include <tutti/device.cuh>
 
-#include "parameters.hpp"
+#include "piece.cuh"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
+// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers or shared memory.
 namespace tutti::algos::packet {
 
-using gpu::Mailbox;
-
-/// The words of each piece that a round has, and where they lie in that round.
-struct Stretch {
-  std::uint32_t first;
-  std::uint32_t count;
-  std::uint32_t index;
-};
-
-/// A thread's place among those that serve a call. Rows take different peers, and columns different words.
-struct Team {
-  std::uint32_t column;
-  std::uint32_t columns;
-  std::int32_t row;
-  std::int32_t rows;
-  std::int32_t rank;
-  std::int32_t ranks;
-
-  /// The same threads in one row.
-  [[nodiscard]] __device__ Team in_line() const {
-    return {column + (columns * row), columns * rows, 0, 1, rank, ranks};
-  }
-  /// Counts the ranks, but for this one.
-  [[nodiscard]] __device__ std::int32_t peer(std::int32_t other) const { return other + (other >= rank ? 1 : 0); }
-};
-
-__device__ __noinline__ inline std::uint64_t load_bytes(const std::byte* from, std::int32_t count) {
-  std::uint64_t word = 0;
-#pragma unroll
-  for (std::int32_t i = 0; i < std::int32_t{kWordBytes}; ++i)
-    word |= i < count ? static_cast<std::uint64_t>(from[i]) << (8 * i) : 0;
-  return word;
-}
-
-__device__ __noinline__ inline void store_bytes(std::byte* to, std::int32_t count, std::uint64_t word) {
-#pragma unroll
-  for (std::int32_t i = 0; i < std::int32_t{kWordBytes}; ++i) {
-    if (i < count) to[i] = static_cast<std::byte>(word >> (8 * i));
-  }
-}
-
-/// A piece of a buffer as words. It may start anywhere and end anywhere; words past its end read as zero.
-template <typename Byte>
-class Piece {
+/// A thread's part in one round, in which it has up to `kWords` words of a piece.
+template <std::uint32_t kWords>
+class Round {
  public:
-  __device__ __forceinline__ Piece(const Call& call, Byte* buffer, std::int32_t start)
-      : data_{buffer + start},
-        bytes_{call.limit - start < call.piece_bytes ? call.limit - start : call.piece_bytes},
-        whole_words_{reinterpret_cast<std::uintptr_t>(data_) % kWordBytes == 0 ? bytes_ >> 3 : 0} {}
+  /// The round has `count` words of each piece, from `first` on. After the block's `last`, it waits for no one new.
+  __device__ Round(const Lone& lone, gpu::Mailbox& box, std::uint32_t first, std::uint32_t count, bool last)
+      : call_{lone.call}, device_{lone.device}, box_{box}, first_{first}, count_{count}, last_{last} {}
 
-  [[nodiscard]] __device__ __forceinline__ std::uint64_t load(std::uint32_t word) const {
-    if (static_cast<std::int32_t>(word) < whole_words_) return *reinterpret_cast<const std::uint64_t*>(at(word));
-    return load_bytes(at(word), left(word));
+  __device__ __forceinline__ void exchange() {
+    load(row() * call_.stride);
+    trade(0);
+    end();
+    store(row() * call_.piece_bytes);
   }
-  __device__ __forceinline__ void store(std::uint32_t word, std::uint64_t value) const {
-    if (static_cast<std::int32_t>(word) >= whole_words_) return store_bytes(at(word), left(word), value);
-    *reinterpret_cast<std::uint64_t*>(at(word)) = value;
+
+  /// Its block has one row. Ranks that have no input still send an empty packet to each peer.
+  __device__ __forceinline__ void broadcast() {
+    const auto other = static_cast<std::int32_t>(threadIdx.x);
+    const bool greets = other < device_.rank_count && other != device_.rank;
+    if (device_.rank == call_.root) {
+      load(0);
+#pragma unroll 1
+      for (std::int32_t peer = 0; peer < device_.rank_count; ++peer) {
+        if (peer != device_.rank) send(peer, 0);
+      }
+    } else {
+      if (greets) box_.send(other, 0, 0);
+      receive(call_.root, 0);
+    }
+    if (greets && other != call_.root) static_cast<void>(box_.receive(other, 0));
+    end();
+    store(0);
+  }
+
+  /// In place, a result replaces its word after all rows have read that.
+  template <typename Fold>
+  __device__ __forceinline__ void fold() {
+    load(row() * call_.stride);
+    trade(0);
+    if (kWords > 1) __syncthreads();  // The round before may still be folding.
+    table();
+    end();
+    fold_columns<Fold>(
+        [&](std::uint32_t i, std::uint64_t word) { Piece{call_, call_.recv, 0}.store(first_ + i, word); });
+  }
+
+  /// An all-reduce in which each rank folds one piece, and sends the result to all others.
+  template <typename Fold>
+  __device__ __forceinline__ void fold_and_gather() {
+    load(row() * call_.stride);
+    trade(0);
+    table();
+    box_.sync();
+    if (last_) gpu::admit_next_kernel();
+    fold_columns<Fold>([&](std::uint32_t i, std::uint64_t word) { cell(0, i) = word; });
+    __syncthreads();
+    for_own([&](std::uint32_t k) { words_[k] = cell(0, column(k)); });
+    trade(gpu::Mailbox::span_of(count_));
+    store(row() * call_.piece_bytes);
+    box_.advance(2 * gpu::Mailbox::span_of(count_));
   }
 
  private:
-  [[nodiscard]] __device__ Byte* at(std::uint32_t word) const { return data_ + (std::size_t{word} * kWordBytes); }
-  [[nodiscard]] __device__ std::int32_t left(std::uint32_t word) const {
-    return bytes_ - static_cast<std::int32_t>(word * kWordBytes);
+  [[nodiscard]] static __device__ std::int32_t row() { return static_cast<std::int32_t>(threadIdx.y); }
+  [[nodiscard]] static __device__ std::uint32_t column(std::uint32_t k) { return threadIdx.x + (k * blockDim.x); }
+  [[nodiscard]] static __device__ std::uint64_t& cell(std::int32_t rank, std::uint32_t i) {
+    __shared__ std::uint64_t cells[kWords * kMostThreads];
+    return cells[(rank * kWords * blockDim.x) + i];
   }
 
-  Byte* data_;
-  std::int32_t bytes_;
-  std::int32_t whole_words_;
-};
-
-/// A thread has this many loads in flight, once it has that many words.
-inline constexpr std::uint32_t kInFlight = 4;
-
-/// Hands `use` each word of the stretch that is this thread's, with its place in the stretch.
-template <typename Use>
-__device__ __forceinline__ void read_words(const Piece<const std::byte>& piece, const Stretch& stretch,
-                                           const Team& team, Use use) {
-  std::uint32_t i = team.column;
-#pragma unroll 1
-  for (; i + team.columns < stretch.count; i += kInFlight * team.columns) {
-    std::uint64_t words[kInFlight]{};
+  template <typename Use>
+  __device__ __forceinline__ void for_own(Use use) const {
 #pragma unroll
-    for (std::uint32_t k = 0; k < kInFlight; ++k) {
-      if (i + (k * team.columns) < stretch.count) words[k] = piece.load(stretch.first + i + (k * team.columns));
-    }
-#pragma unroll
-    for (std::uint32_t k = 0; k < kInFlight; ++k) {
-      if (i + (k * team.columns) < stretch.count) use(i + (k * team.columns), words[k]);
+    for (std::uint32_t k = 0; k < kWords; ++k) {
+      if (column(k) < count_) use(k);
     }
   }
-  if (i < stretch.count) use(i, piece.load(stretch.first + i));
-}
 
-__device__ __forceinline__ void send_pieces(const Mailbox& box, const Call& call, const Stretch& stretch,
-                                            const Team& team) {
-#pragma unroll 1
-  for (std::int32_t other = team.row; other < team.ranks - 1; other += team.rows) {
-    const std::int32_t peer = team.peer(other);
-    read_words({call, call.send, peer * call.stride}, stretch, team,
-               [&](std::uint32_t i, std::uint64_t word) { box.send(peer, stretch.index + i, word); });
+  __device__ __forceinline__ void load(std::int32_t start) {
+    const Piece piece{call_, call_.send, start};
+    for_own([&](std::uint32_t k) { words_[k] = piece.load(first_ + column(k)); });
   }
-}
-
-/// Writes what `peer` sent to a piece of the output.
-__device__ __forceinline__ void receive_piece(Mailbox& box, std::int32_t peer, const Piece<std::byte>& piece,
-                                              const Stretch& stretch, const Team& team) {
-  std::uint32_t i = team.column;
-#pragma unroll 1
-  for (; i + team.columns < stretch.count; i += kInFlight * team.columns) {
-    std::uint64_t words[kInFlight];
-    box.receive_each(words, [&](int k) {
-      return Mailbox::From{peer, stretch.index + i + (k * team.columns), i + (k * team.columns) < stretch.count};
-    });
-#pragma unroll
-    for (std::uint32_t k = 0; k < kInFlight; ++k) {
-      if (i + (k * team.columns) < stretch.count) piece.store(stretch.first + i + (k * team.columns), words[k]);
-    }
+  __device__ __forceinline__ void store(std::int32_t start) const {
+    const Piece piece{call_, call_.recv, start};
+    for_own([&](std::uint32_t k) { piece.store(first_ + column(k), words_[k]); });
   }
-  if (i < stretch.count) piece.store(stretch.first + i, box.receive(peer, stretch.index + i));
-}
+  __device__ __forceinline__ void table() const {
+    for_own([&](std::uint32_t k) { cell(row(), column(k)) = words_[k]; });
+  }
 
-__device__ __forceinline__ void receive_pieces(Mailbox& box, const Call& call, const Stretch& stretch,
-                                               const Team& team) {
-#pragma unroll 1
-  for (std::int32_t other = team.row; other < team.ranks - 1; other += team.rows)
-    receive_piece(box, team.peer(other), {call, call.recv, team.peer(other) * call.piece_bytes}, stretch, team);
-}
+  __device__ __forceinline__ void send(std::int32_t peer, std::uint32_t index) const {
+    for_own([&](std::uint32_t k) { box_.send(peer, index + column(k), words_[k]); });
+  }
+  __device__ __forceinline__ void receive(std::int32_t peer, std::uint32_t index) {
+    if (column(0) >= count_) return;
+    box_.receive_each(words_,
+                      [&](int k) { return gpu::Mailbox::From{peer, index + column(k), k == 0 || column(k) < count_}; });
+  }
+  /// Swaps this thread's words for those of its row's rank.
+  __device__ __forceinline__ void trade(std::uint32_t index) {
+    if (row() == device_.rank || column(0) >= count_) return;
+    send(row(), index);
+    receive(row(), index);
+  }
 
-/// Hands `use` the fold of each word. A thread waits for `kAtOnce` ranks at a time.
-template <typename Fold, int kAtOnce, typename Use>
-__device__ __forceinline__ void fold_pieces(Mailbox& box, const Call& call, const Stretch& stretch, const Team& team,
-                                            Use use) {
-  const Piece own_piece{call, call.send, team.rank * call.stride};
+  __device__ __forceinline__ void end() const {
+    box_.advance(count_);
+    if (last_) gpu::admit_next_kernel();
+  }
+
+  /// Hands `use` the fold of each column of the table.
+  template <typename Fold, typename Use>
+  __device__ __forceinline__ void fold_columns(Use use) const {
 #pragma unroll 1
-  for (std::uint32_t i = team.column; i < stretch.count; i += team.columns) {
-    const std::uint64_t own = own_piece.load(stretch.first + i);
-    Fold fold{call, team.ranks};
+    for (std::uint32_t i = column(threadIdx.y); i < count_; i += blockDim.x * blockDim.y) {
+      Fold fold{call_, device_.rank_count};
+      // Two ranks at a time, so that the second's word is on its way while the first's is added.
 #pragma unroll 1
-    for (std::int32_t first = 0; first < team.ranks; first += kAtOnce) {
-      std::uint64_t words[kAtOnce];
-      box.receive_from_peers(first, stretch.index + i, words);
-#pragma unroll
-      for (int k = 0; k < kAtOnce; ++k) {
-        if (first + k < team.ranks) fold.add(first + k == team.rank ? own : words[k]);
+      for (std::int32_t rank = 0; rank < device_.rank_count; rank += 2) {
+        const bool both = rank + 1 < device_.rank_count;
+        const std::uint64_t second = cell(both ? rank + 1 : rank, i);
+        fold.add(cell(rank, i));
+        if (both) fold.add(second);
       }
+      use(i, fold.result());
+      if (kWords == 1) return;
     }
-    use(i, fold.result());
   }
-}
 
-/// The first half of a round that only copies. Ranks that have no input still send one packet to each peer.
-__device__ __forceinline__ void start_copies(const Mailbox& box, const Call& call, const Stretch& stretch,
-                                             const Team& team) {
-  if (call.root < 0 || call.root == team.rank) return send_pieces(box, call, stretch, team);
-#pragma unroll 1
-  for (std::int32_t other = team.row; team.column == 0 && other < team.ranks - 1; other += team.rows)
-    box.send(team.peer(other), stretch.index, 0);
-}
-
-__device__ __forceinline__ void finish_copies(Mailbox& box, const Call& call, const Stretch& stretch,
-                                              const Team& team) {
-  const Team line = team.in_line();
-  const std::int32_t own_start = call.root < 0 ? team.rank * call.piece_bytes : 0;
-  const Piece own{call, call.recv, own_start};
-  if ((call.root < 0 || call.root == team.rank) && call.recv + own_start != call.send + (team.rank * call.stride)) {
-    // From the last thread down, since the first ones have the most to receive.
-    const Team reversed{line.columns - 1 - line.column, line.columns};
-    read_words({call, call.send, team.rank * call.stride}, stretch, reversed,
-               [&](std::uint32_t i, std::uint64_t word) { own.store(stretch.first + i, word); });
-  }
-  if (call.root < 0) return receive_pieces(box, call, stretch, team);
-  if (call.root != team.rank) receive_piece(box, call.root, own, stretch, line);
-#pragma unroll 1
-  for (auto other = static_cast<std::int32_t>(line.columns - 1 - line.column); other < team.ranks - 1;
-       other += static_cast<std::int32_t>(line.columns))
-    static_cast<void>(box.receive(team.peer(other), stretch.index));
-}
-
-template <typename Fold, int kAtOnce>
-__device__ __forceinline__ void finish_folds(Mailbox& box, const Call& call, const Stretch& stretch, const Team& team) {
-  const Piece result{call, call.recv, 0};
-  fold_pieces<Fold, kAtOnce>(box, call, stretch, team.in_line(),
-                             [&](std::uint32_t i, std::uint64_t word) { result.store(stretch.first + i, word); });
-}
+  const Call& call_;
+  const tutti_device_call_t& device_;
+  gpu::Mailbox& box_;
+  std::uint32_t first_;
+  std::uint32_t count_;
+  bool last_;
+  std::uint64_t words_[kWords]{};
+};
 
 }  // namespace tutti::algos::packet
 // NOLINTEND(modernize-avoid-c-arrays)

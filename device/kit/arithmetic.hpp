@@ -46,8 +46,15 @@ struct Bfloat16 {
   static constexpr Wide kLargest = 0x1.fep127F;
   static TUTTI_HOST_DEVICE Wide widen(Stored value) { return bits_as<float>(std::uint32_t{value} << 16U); }
   static TUTTI_HOST_DEVICE Stored narrow(Wide value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    // The same bits in one instruction. The form for two values runs on a faster unit than the form for one.
+    std::uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(value));
+    return static_cast<Stored>(pair);
+#else
     const auto bits = bits_as<std::uint32_t>(value);
     return static_cast<Stored>(value == value ? (bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U : 0x7fffU);
+#endif
   }
 };
 

@@ -42,11 +42,12 @@ struct Steps {
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
 
-extern "C" __global__ void __launch_bounds__(rmsnorm::kNativeThreads)
-    fused_rmsnorm_native_f32(const __grid_constant__ rmsnorm::Rows rows) {
-  rmsnorm::NativeRows<tutti::kit::Float32>::run(rows);
-}
-extern "C" __global__ void __launch_bounds__(rmsnorm::kNativeThreads)
-    fused_rmsnorm_native_bf16(const __grid_constant__ rmsnorm::Rows rows) {
-  rmsnorm::NativeRows<tutti::kit::Bfloat16>::run(rows);
-}
+#define NATIVE_KERNEL(name, Type, pair)                                    \
+  extern "C" __global__ void __launch_bounds__(rmsnorm::kNativeThreads, 1) \
+      name(const __grid_constant__ rmsnorm::Rows rows) {                   \
+    rmsnorm::NativeRows<tutti::kit::Type, pair>::run(rows);                \
+  }
+NATIVE_KERNEL(fused_rmsnorm_parts_f32, Float32, false)
+NATIVE_KERNEL(fused_rmsnorm_parts_bf16, Bfloat16, false)
+NATIVE_KERNEL(fused_rmsnorm_pair_f32, Float32, true)
+NATIVE_KERNEL(fused_rmsnorm_pair_bf16, Bfloat16, true)

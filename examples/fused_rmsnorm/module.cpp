@@ -58,6 +58,7 @@ void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t&
                      tutti_estimate_t& answer) {
   if (std::uint64_t{arguments.hidden} * call.element_bytes / 8 > kMostRowWords)
     answer.declined = "its rows are at most 16 KiB";
+  if (topology.rank_count > kMostNativeRanks) answer.declined = "it serves at most 64 ranks";
   const double ranks = topology.rank_count;
   answer.shape.parts = static_cast<std::uint32_t>(std::min<std::uint64_t>(call.count / arguments.hidden, kMostLanes));
   answer.shape.wires = 1U << TUTTI_WIRE_FLAGGED;
@@ -79,6 +80,7 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   rows.rows = call.count / rows.arguments.hidden;
   rows.words = rows.arguments.hidden * call.element_bytes / 8;
   rows.part = ranks == 2 ? 0 : (rows.words + ranks - 1) / ranks;
+  rows.column_bits = std::bit_width(kNativeThreads / ranks) - 1;
   // A round holds a row, or a part twice, each rounded up to 8 packets.
   const std::uint32_t packets = ranks == 2 ? rows.words : 2 * ((rows.part + 7) / 8 * 8);
   if (const char* fault =
@@ -86,7 +88,7 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
     return fault;
   const tutti_launch_t launch{.struct_size = sizeof launch,
                               .flags = TUTTI_LAUNCH_EARLY,
-                              .kernel = call.dtype == TUTTI_F32 ? 0U : 1U,
+                              .kernel = (ranks == 2 ? 2U : 0U) + (call.dtype == TUTTI_F32 ? 0U : 1U),
                               .grid = {batch->blocks},
                               .block = {kNativeThreads},
                               .parameter = &rows,
@@ -227,8 +229,10 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
 
 #ifdef WITH_KERNEL
 constexpr auto kKernels = std::to_array<tutti_kernel_t>({
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_native_f32", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_native_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_bf16", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_f32", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_bf16", fused_rmsnorm_image},
 });

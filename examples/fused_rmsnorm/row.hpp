@@ -26,6 +26,7 @@ inline constexpr std::uint32_t kPackBytes = 16;
 /// The native variant gives a row to a block, which keeps it in shared memory as words of 8 bytes.
 inline constexpr std::uint32_t kNativeThreads = 1024;
 inline constexpr std::uint32_t kMostRowWords = 2048;
+inline constexpr std::int32_t kMostNativeRanks = 64;
 
 /// The native kernels' parameter.
 struct Rows {
@@ -40,6 +41,7 @@ struct Rows {
   std::uint32_t words;  ///< In a row.
   /// The words of a row that each rank sums for all. With two ranks it is 0, and both sum the whole row.
   std::uint32_t part;
+  std::uint32_t column_bits;  ///< Two to this many threads trade with each rank.
   Arguments arguments;
 };
 

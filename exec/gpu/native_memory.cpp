@@ -9,8 +9,8 @@ namespace {
 
 /// All ranks' parts must fit one address space.
 constexpr std::uint64_t kMostSymmetricBytes = std::uint64_t{1} << 38U;
-/// Kernels count a part's packets in 32 bits.
-constexpr std::uint64_t kMostMailboxBytes = std::uint64_t{1} << 32U;
+/// Kernels count the packets of all ranks' parts in 32 bits. This leaves room to round each part up to whole pages.
+constexpr std::uint64_t kMostMailboxBytes = std::uint64_t{1} << 35U;
 
 }  // namespace
 
@@ -35,10 +35,11 @@ const tutti_mailbox_t& NativeMemory::mailbox(std::uint64_t owner, std::uint32_t 
          int{TUTTI_MAX_MAILBOX_LANES}, int{TUTTI_MAX_MAILBOX_PACKETS});
   }
   const std::uint32_t capacity = std::bit_ceil(std::max(packets, kit::kPacketsInLine));
-  const std::uint64_t bytes = 2 * sizeof(kit::Packet) * capacity * lanes * loader_.blank_call().rank_count;
-  if (bytes > kMostMailboxBytes) {
+  const std::uint64_t ranks = loader_.blank_call().rank_count;
+  const std::uint64_t bytes = 2 * sizeof(kit::Packet) * capacity * lanes * ranks;
+  if (bytes > kMostMailboxBytes / ranks) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "a mailbox of {} lanes of {} packets takes {} bytes a rank; keep it within {}",
-         lanes, packets, bytes, kMostMailboxBytes);
+         lanes, packets, bytes, kMostMailboxBytes / ranks);
   }
   const tutti_symmetric_t memory = symmetric_.get(mix_hash(mix_hash(mix_hash(owner, key), lanes), packets), bytes);
   constexpr std::size_t kStateWords = sizeof(kit::MailboxState) / 8;
@@ -46,8 +47,12 @@ const tutti_mailbox_t& NativeMemory::mailbox(std::uint64_t owner, std::uint32_t 
   for (std::size_t lane = 0; lane < lanes; ++lane)
     states[lane * kStateWords] =
         static_cast<std::uint32_t>(loader_.blank_call().counter_start) & ~(kit::kPacketsInLine - 1);
-  const tutti_mailbox_t made{memory.base, memory.stride, device::pointer_to(loader_.memory().store(states)), lanes,
-                             capacity};
+  const tutti_mailbox_t made{.base = memory.base,
+                             .states = device::pointer_to(loader_.memory().store(states)),
+                             .lanes = lanes,
+                             .packets = capacity,
+                             .stride = static_cast<std::uint32_t>(memory.stride / sizeof(kit::Packet)),
+                             .ring_bits = static_cast<std::uint32_t>(std::countr_zero(2 * capacity))};
   return mailboxes_.emplace(name, made).first->second;
 }
 

@@ -17,6 +17,7 @@ void verify_all(const DescribedMachine& machine, Rows& verified) {
   const int ranks = machine.ranks();
   for (const tutti_call_facts_t& call : every_call(1000, {0, ranks / 2, ranks - 1})) {
     for (const tutti_candidate_t& candidate : machine.candidates(call)) {
+      if (std::string_view{candidate.algorithm}.starts_with("packet/")) continue;  // It has no plans.
       REQUIRE(machine.fault(call, candidate.algorithm) == "");
       verified.insert(std::string{call.collective} + " " + candidate.algorithm);
     }
@@ -30,7 +31,8 @@ Rows bundled_rows() {
   for (std::uint32_t index = 0; const tutti_module_t* module = tutti_registry_module(registry, index); ++index) {
     for (std::uint32_t row = 0; row < module->variant_count; ++row) {
       const tutti_variant_t& variant = module->variants[row];
-      rows.insert(std::string{variant.collective} + " " + module->name + "/" + variant.name);
+      if ((variant.flags & TUTTI_VARIANT_OWN_LAUNCH) == 0)
+        rows.insert(std::string{variant.collective} + " " + module->name + "/" + variant.name);
     }
   }
   tutti_registry_destroy(registry);

@@ -29,7 +29,6 @@ int __syncthreads_and(int value) { return tutti::fake::meet_block(value != 0) ? 
 void __syncwarp() {}
 void __nanosleep(unsigned /*nanoseconds*/) {}
 void __threadfence_system() { std::atomic_thread_fence(std::memory_order_seq_cst); }
-int __popc(unsigned value) { return __builtin_popcount(value); }
 void atomicAdd(unsigned long long* word, unsigned long long value) { std::atomic_ref{* word} += value; }
 unsigned long long atomicCAS(unsigned long long* word, unsigned long long expected, unsigned long long value) {
   std::atomic_ref{*word}.compare_exchange_strong(expected, value);

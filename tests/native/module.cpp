@@ -140,8 +140,8 @@ constexpr tutti_module_t kModule{
     .state_destroy = [](void* /*user_data*/, void* state) { delete static_cast<State*>(state); },
     .prepare = prepare,
     .enqueue = enqueue,
-    .load = [](void* /*user_data*/, void* state) -> const char* {
-      static_cast<State*>(state)->loaded = true;
+    .load = [](void* /*user_data*/, void* state, const tutti_topology_t* topology) -> const char* {
+      static_cast<State*>(state)->loaded = topology->rank_count > 1;
       return nullptr;
     }};
 

@@ -38,25 +38,26 @@ TEST_CASE("random calls of every type, op, size and alignment are exact as packe
   }
 }
 
-TEST_CASE("a rank whose buffers suit the word kernels meets one whose buffers do not") {
+TEST_CASE("both lengths of kernel are exact for the hot types, on ranks that are aligned differently") {
   for (const int ranks : scaled<std::vector<int>>({2, 3}, {2, 3}, {2, 3, 8})) {
     run_native(ranks, [](const Rank& rank) {
       const Comm comm{rank};
-      Checker checker{rank, comm, 1 << 16};
+      Checker checker{rank, comm, 1 << 18};
       for (const Collective collective : kPacketCollectives) {
-        for (const char* algorithm : {"packet/one_shot", "packet/two_shot"}) {
-          if (collective != kAllReduce && algorithm == std::string_view{"packet/two_shot"}) continue;
+        for (const std::string algorithm : {"packet/one_shot", "packet/two_shot"}) {
+          if (collective == kBarrier || (collective != kAllReduce && algorithm == "packet/two_shot")) continue;
           for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
-            // An odd number of halves of words. Rank 1 starts one element off.
-            checker.check({.collective = collective,
-                           .count = 1204 / tutti_dtype_size(dtype),
-                           .dtype = dtype,
-                           .root = rank.size - 1,
-                           .algorithm = algorithm,
-                           .misaligned = rank.index == 1});
-            const bool aligned = rank.index != 1 || dtype == TUTTI_F32 || collective == kBarrier;
-            expect(std::string_view{comm.last_call().kernel}.starts_with("tutti_packet_word_") == aligned,
-                   "a word kernel just where it suits");
+            for (const auto& [bytes, kernel] :
+                 {std::pair{1204U, "tutti_packet_short_"}, {30'004U, "tutti_packet_long_"}}) {
+              checker.check({.collective = collective,
+                             .count = bytes / tutti_dtype_size(dtype),
+                             .dtype = dtype,
+                             .root = rank.size - 1,
+                             .algorithm = algorithm,
+                             .max_blocks = 2,
+                             .misaligned = rank.index == 1});
+              expect_words(comm.last_call().kernel, {kernel});
+            }
           }
         }
       }

@@ -179,10 +179,11 @@ PIN(tutti_symmetric_t, bytes, 24);
 static_assert(sizeof(tutti_symmetric_t) == 32, "this struct never grows");
 
 PIN(tutti_mailbox_t, base, 0);
-PIN(tutti_mailbox_t, stride, 8);
-PIN(tutti_mailbox_t, states, 16);
-PIN(tutti_mailbox_t, lanes, 24);
-PIN(tutti_mailbox_t, packets, 28);
+PIN(tutti_mailbox_t, states, 8);
+PIN(tutti_mailbox_t, lanes, 16);
+PIN(tutti_mailbox_t, packets, 20);
+PIN(tutti_mailbox_t, stride, 24);
+PIN(tutti_mailbox_t, ring_bits, 28);
 static_assert(sizeof(tutti_mailbox_t) == 32, "this struct never grows");
 
 PIN(tutti_peer_buffer_t, base, 0);

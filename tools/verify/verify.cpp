@@ -89,7 +89,9 @@ int verify_command(const VerifyOptions& options) {
   }
   fmt::print("{} of {} variants checked, {} failed\n", checked, subjects.size(), failed);
   if (checked == 0)
-    fmt::print("nothing ran; if every call was declined, try other --ranks, or give the module its --param\n");
+    fmt::print(
+        "nothing ran; see what was skipped. If every call was declined, try other --ranks, or give the module its "
+        "--param\n");
   return loaded && failed == 0 && checked > 0 ? 0 : 1;
 }
 

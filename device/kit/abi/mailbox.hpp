@@ -26,9 +26,9 @@ inline constexpr std::uint32_t kPacketsInLine = 128 / sizeof(Packet);
 
 /// The top bit tells a packet from fresh memory.
 TUTTI_HOST_DEVICE constexpr std::uint32_t lap_mark(std::uint32_t lap) { return (lap | 0x8000U) << 16U; }
-/// A place may go unwritten for any number of laps. So in every 16,384th the reader clears what it passes, and an old
-/// packet is gone before its mark comes round again.
-TUTTI_HOST_DEVICE constexpr bool is_clearing_lap(std::uint32_t lap) { return (lap & 0x3fffU) == 0x3fffU; }
+/// A place may go unwritten for any number of laps. So the reader clears the rounds that start in two laps of each
+/// 16,384, which cover the ring, and an old packet is gone before its mark comes round again.
+TUTTI_HOST_DEVICE constexpr bool is_clearing_lap(std::uint32_t lap) { return (~lap & 0x3ffeU) == 0; }
 
 /// A lane's counters, in its own rank's memory.
 struct alignas(32) MailboxState {

@@ -23,6 +23,17 @@ __device__ __forceinline__ Packet load_packet(std::uint64_t address) {
   return packet;
 }
 
+/// Without a branch, so that a thread's loads follow each other.
+__device__ __forceinline__ void load_packet_if(bool wanted, std::uint64_t address, Packet& packet) {
+#ifdef __CUDA_ARCH__
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];}"
+               : "+l"(packet.low), "+l"(packet.high)
+               : "l"(address), "r"(std::uint32_t{wanted}));
+#else
+  if (wanted) packet = load_packet(address);
+#endif
+}
+
 __device__ __forceinline__ void store_packet(std::uint64_t address, Packet packet) {
 #ifdef __CUDA_ARCH__
   asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(packet.low), "l"(packet.high));
@@ -55,8 +66,8 @@ __device__ __forceinline__ std::uint32_t difference(Packet packet, Packet flags)
 /// One thread's long wait for a peer.
 class Patience {
  public:
-  __device__ Patience(const tutti_device_call_t& call, std::int32_t peer)
-      : call_{call}, watch_{*static_cast<Watch*>(call.watch)}, peer_{static_cast<std::uint64_t>(peer)} {}
+  __device__ Patience(const tutti_device_call_t& call, std::int32_t peer, std::uint64_t since = nanoseconds())
+      : call_{call}, watch_{*static_cast<Watch*>(call.watch)}, peer_{static_cast<std::uint64_t>(peer)}, since_{since} {}
 
   /// Call it between polls. Returns false once the communicator has failed.
   [[nodiscard]] __device__ bool lasts() {
@@ -106,7 +117,7 @@ class Patience {
   const tutti_device_call_t& call_;
   Watch& watch_;
   std::uint64_t peer_;
-  std::uint64_t since_ = nanoseconds();
+  std::uint64_t since_;
 };
 
 /// Returns whether the packet came. `id` and `signature` are those of the call that it belongs to, which in a batch
@@ -133,19 +144,28 @@ __device__ __noinline__ inline bool await_packet(const tutti_device_call_t& firs
   return false;
 }
 
-/// Whether a counter that may wrap has come as far as `value`.
-__device__ __forceinline__ bool has_reached(std::uint64_t counter, std::uint64_t value) {
-  return static_cast<std::int64_t>(counter - value) >= 0;
+/// The block clears a round's places in each sender's ring, of which `rings` is the first.
+__device__ __noinline__ inline void clear_round(std::uint64_t rings, std::uint32_t ring, std::int32_t senders,
+                                                std::uint32_t position, std::uint32_t span) {
+  const std::uint32_t thread = threadIdx.x + (blockDim.x * (threadIdx.y + (blockDim.y * threadIdx.z)));
+#pragma unroll 1
+  for (std::int32_t sender = 0; sender < senders; ++sender) {
+#pragma unroll 1
+    for (std::uint32_t i = thread; i < span; i += blockDim.x * blockDim.y * blockDim.z)
+      store_packet(rings + (((sender * ring) + ((position + i) & (ring - 1))) * sizeof(Packet)), {});
+  }
+  fence();  // The next round's packets let peers write here again.
+  __syncthreads();
 }
 
-__device__ __noinline__ inline bool await_signal(const tutti_device_call_t& call, std::int32_t peer,
-                                                 std::uint64_t address, std::uint64_t value) {
-  Patience patience{call, peer};
-  do {
-    if (has_reached(load_acquire(address), value)) return true;
-  } while (patience.lasts());
+/// One step of a long wait that began at `since`, or with 0 begins now. Returns that time, or 0 if it gives up.
+__device__ __noinline__ inline std::uint64_t keep_waiting(const tutti_device_call_t& call, std::int32_t peer,
+                                                          std::uint64_t since) {
+  if (since == 0) return nanoseconds();
+  Patience patience{call, peer, since};
+  if (patience.lasts()) return since;
   patience.give_up();
-  return false;
+  return 0;
 }
 
 }  // namespace tutti::kit::detail

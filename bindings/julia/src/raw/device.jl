@@ -13,10 +13,11 @@ end
 
 Base.@kwdef struct tutti_mailbox_t
     base::Ptr{Cvoid} = 0
-    stride::UInt64 = 0
     states::Ptr{Cvoid} = 0
     lanes::UInt32 = 0
     packets::UInt32 = 0
+    stride::UInt32 = 0
+    ring_bits::UInt32 = 0
 end
 
 Base.@kwdef struct tutti_peer_buffer_t

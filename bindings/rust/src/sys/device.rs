@@ -19,10 +19,11 @@ zero_by_default!(tutti_symmetric_t);
 #[derive(Clone, Copy)]
 pub struct tutti_mailbox_t {
     pub base: *mut c_void,
-    pub stride: u64,
     pub states: *mut c_void,
     pub lanes: u32,
     pub packets: u32,
+    pub stride: u32,
+    pub ring_bits: u32,
 }
 zero_by_default!(tutti_mailbox_t);
 

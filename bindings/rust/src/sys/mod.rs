@@ -18,6 +18,7 @@ macro_rules! zero_by_default {
 
 #[rustfmt::skip]
 mod device;
+#[rustfmt::skip]
 mod module;
 #[rustfmt::skip]
 mod tutti;

@@ -301,7 +301,7 @@ pub struct tutti_module_t {
     pub prepare: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void, variant: u32, call: *const tutti_call_facts_t, operands: *const tutti_buffer_t, operand_count: u32, arguments: *mut c_void) -> *const c_char>,
     pub host_step: Option<unsafe extern "C" fn(user_data: *mut c_void, step: *const tutti_host_step_t)>,
     pub enqueue: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void, services: *const tutti_services_t, batch: *const tutti_batch_t) -> *const c_char>,
-    pub load: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void) -> *const c_char>,
+    pub load: Option<unsafe extern "C" fn(user_data: *mut c_void, state: *mut c_void, topology: *const tutti_topology_t) -> *const c_char>,
 }
 zero_by_default!(tutti_module_t, struct_size);
 

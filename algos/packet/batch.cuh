@@ -1,0 +1,135 @@
+/// @file
+/// Runs a batch. A block is a lane, a warp takes a call at a time, and a thread has a word of every piece. As many
+/// calls as fit share a round, each at the place that it would have by itself. So peers need not know of the batch.
+#pragma once
+
+#include <cstdint>
+#include <tutti/device.cuh>
+
+#include "piece.cuh"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers or shared memory.
+namespace tutti::algos::packet {
+
+/// One word of one call.
+class BatchedWord {
+ public:
+  /// It is the lane's word `i` of a call whose packets start at `start`.
+  __device__ BatchedWord(const tutti_device_call_t& device, gpu::Mailbox& box, const Call& call, std::uint32_t start,
+                         std::uint32_t i)
+      : device_{device},
+        box_{box},
+        call_{call},
+        word_{(blockIdx.x * call.share) + i},
+        index_{start + i},
+        leads_{i == 0} {}
+
+  __device__ __forceinline__ void send() const {
+    if (!has_input() && !leads_) return;
+    if (call_.stride != 0) return for_peers([&](std::int32_t peer) { box_.send(peer, index_, input(peer)); });
+    const std::uint64_t word = has_input() ? input(0) : 0;
+    for_peers([&](std::int32_t peer) { box_.send(peer, index_, word); });
+  }
+
+  __device__ __forceinline__ void finish_copy() const {
+    if (has_input()) output(device_.rank, input(device_.rank));
+    for_peers([&](std::int32_t peer) {
+      const bool carries_data = call_.root < 0 || peer == call_.root;
+      const std::uint64_t word = carries_data || leads_ ? box_.receive(peer, index_) : 0;
+      if (carries_data) output(peer, word);
+    });
+  }
+
+  /// It waits for `kAtOnce` ranks at a time.
+  template <typename Fold, int kAtOnce>
+  __device__ __forceinline__ void finish_fold() const {
+    const std::uint64_t own = input(device_.rank);
+    Fold fold{call_, device_.rank_count};
+#pragma unroll 1
+    for (std::int32_t first = 0; first < device_.rank_count; first += kAtOnce) {
+      std::uint64_t words[kAtOnce];
+      box_.receive_from_peers(first, index_, words);
+#pragma unroll
+      for (int k = 0; k < kAtOnce; ++k) {
+        if (first + k < device_.rank_count) fold.add(first + k == device_.rank ? own : words[k]);
+      }
+    }
+    output(0, fold.result());
+  }
+
+ private:
+  [[nodiscard]] __device__ bool has_input() const { return call_.root < 0 || call_.root == device_.rank; }
+  [[nodiscard]] __device__ __forceinline__ std::uint64_t input(std::int32_t piece) const {
+    return Piece{call_, call_.send, piece * call_.stride}.load(word_);
+  }
+  __device__ __forceinline__ void output(std::int32_t piece, std::uint64_t word) const {
+    Piece{call_, call_.recv, call_.root < 0 ? piece * call_.piece_bytes : 0}.store(word_, word);
+  }
+  template <typename Use>
+  __device__ __forceinline__ void for_peers(Use use) const {
+#pragma unroll 1
+    for (std::int32_t peer = 0; peer < device_.rank_count; ++peer) {
+      if (peer != device_.rank) use(peer);
+    }
+  }
+
+  const tutti_device_call_t& device_;
+  gpu::Mailbox& box_;
+  const Call& call_;
+  std::uint32_t word_;
+  std::uint32_t index_;
+  bool leads_;
+};
+
+template <typename Fold>
+__device__ __forceinline__ void run_batch(const Batch& batch) {
+  __shared__ Call calls[TUTTI_MAX_BATCH_CALLS];
+  __shared__ std::uint32_t sums[2][TUTTI_MAX_BATCH_CALLS + 1];
+  const std::uint32_t count = batch.device.calls;
+  const std::uint32_t thread = gpu::thread_index();
+  // A warp reads parameters at one address at a time, so each takes a call and not a thread.
+#pragma unroll 1
+  for (std::uint32_t i = threadIdx.y; i < count; i += blockDim.y) {
+    if (threadIdx.x == 0) calls[i] = batch.calls[i];
+  }
+  __syncthreads();
+  // Where each call's packets start: the sums of the spans before it, by doubling.
+  if (thread <= count)
+    sums[0][thread] = thread == 0 ? 0 : gpu::Mailbox::span_of(share_of(calls[thread - 1], blockIdx.x));
+  std::uint32_t side = 0;
+#pragma unroll 1
+  for (std::uint32_t step = 1; step < count; step *= 2, side ^= 1U) {
+    __syncthreads();
+    if (thread <= count)
+      sums[side ^ 1U][thread] = sums[side][thread] + (thread >= step ? sums[side][thread - step] : 0);
+  }
+  __syncthreads();
+  const std::uint32_t* const starts = sums[side];
+
+  gpu::await_stream();
+  gpu::Mailbox box{batch.device, batch.mailbox, blockIdx.x};
+#pragma unroll 1
+  for (std::uint32_t first = 0, end = 0; starts[first] != starts[count]; first = end) {
+    for (std::uint32_t step = TUTTI_MAX_BATCH_CALLS; step != 0; step /= 2)
+      end += end + step <= count && starts[end + step] - starts[first] <= box.capacity() ? step : 0;
+    const auto for_own_words = [&](auto serve) {
+#pragma unroll 1
+      for (std::uint32_t c = first + threadIdx.y; c < end; c += blockDim.y) {
+        const Call& call = calls[c];
+        box.serve(call.id, call.signature);
+#pragma unroll 1
+        for (std::uint32_t i = threadIdx.x; i < share_of(call, blockIdx.x); i += kWarp)
+          serve(call, BatchedWord{batch.device, box, call, starts[c] - starts[first], i});
+      }
+    };
+    for_own_words([](const Call& /*call*/, const BatchedWord& word) { word.send(); });
+    for_own_words([&](const Call& call, const BatchedWord& word) {
+      if (call.op == TUTTI_NO_OP) return word.finish_copy();
+      batch.device.rank_count == 2 ? word.finish_fold<Fold, 2>() : word.finish_fold<Fold, 4>();
+    });
+    box.advance(starts[end] - starts[first]);
+  }
+}
+
+}  // namespace tutti::algos::packet
+// NOLINTEND(modernize-avoid-c-arrays)
