@@ -90,49 +90,49 @@ template <typename Condition>
   });
 }
 
-/// For a call whose kernels use no Mailbox: one thread in all calls this, after await_stream() and before any wait.
-/// Then mix `call.signature` into what peers wait for, so that another call never arrives. The watchdog finds out why.
+/// For a call whose kernels use no Mailbox and no Barrier: one thread in all calls this, after await_stream() and
+/// before any wait. Then mix `call.signature` into what peers wait for, so that another call never arrives. The
+/// watchdog finds out why.
 __device__ __forceinline__ void count_call(const tutti_device_call_t& call) {
   if (call.counter != nullptr) atomicAdd(static_cast<unsigned long long*>(call.counter), call.calls);
 }
 
-/// What a barrier orders.
-enum class Ordering : std::uint8_t {
-  /// Only arrival. That suffices to read what a peer's earlier kernels and copies wrote, and to know that a peer has
-  /// finished reading.
-  kArrival,
-  /// Also memory: what each block wrote before the barrier is visible to the others after it. That costs a fence on
-  /// each side.
-  kMemory,
+/// The threads that share a lane of a mailbox.
+enum class Scope : std::uint8_t {
+  kBlock,
+  /// A whole warp. Warps then never wait for each other, which is faster for a call of many rounds.
+  kWarp,
 };
 
-/// One block's lane of a mailbox. Every thread of the block makes one, after await_stream().
+/// One lane of a mailbox. Every thread of its scope makes one, after await_stream(). That reads the lane's counter, so
+/// start a thread's first loads before it, and the two share a trip to memory.
 ///
 /// A lane works in *rounds*. In each, threads send and receive packets of 8 bytes, by peer and index, and then all call
-/// advance(). A barrier is a round too. The rules:
+/// advance(). The rules:
 /// - The same lane of every rank has the same rounds, of the same lengths.
 /// - In each round, the lane receives at least one packet from every rank that it ever sends to. That is its flow
 ///   control, and it checks the call's signature. Rounds may be merged up to capacity(), on some ranks or on all.
-/// - A kernel makes one Mailbox for a lane. A block that serves several lanes takes them in rising order.
-/// - Every call uses lane 0.
+/// - A kernel makes one Mailbox for a lane. Threads that serve several lanes take them in rising order.
+/// - Every call uses lane 0, which counts it. If the call makes a further Mailbox or Barrier there, `counts` is false.
 ///
 /// A packet orders nothing but itself, and may have any value. Once a thread's wait has failed, it sends nothing and
-/// receives words without meaning; so does its block after the next sync(), advance() or barrier, and so does the lane
-/// in later calls.
-class Mailbox {
+/// receives words without meaning; so does its scope after the next sync() or advance(), and so does the lane in later
+/// calls.
+template <Scope kScope>
+class ScopedMailbox {
  public:
-  __device__ __forceinline__ Mailbox(const tutti_device_call_t& call, const tutti_mailbox_t& mailbox,
-                                     std::uint32_t lane)
+  __device__ __forceinline__ ScopedMailbox(const tutti_device_call_t& call, const tutti_mailbox_t& mailbox,
+                                           std::uint32_t lane, bool counts = true)
       : call_{call},
         mailbox_{mailbox},
         lane_{lane},
         id_{call.id},
         signature_{call.signature},
         rings_{lane * call.rank_count << mailbox.ring_bits} {
-    const std::uint64_t both = *static_cast<const volatile std::uint64_t*>(static_cast<void*>(state()));
-    position_ = static_cast<std::uint32_t>(both);
-    failed_ = static_cast<std::uint32_t>(both >> 32U);
-    if (lane == 0 && leads()) count_call(call);
+    const volatile kit::MailboxState& kept = *state();
+    position_ = kept.position;
+    failed_ = kept.failed;
+    if (counts && lane == 0 && member() == 0) count_call(call);
   }
 
   /// The most packets in a round, from one rank to another.
@@ -149,9 +149,7 @@ class Mailbox {
 
   /// Never waits. `peer` may be this rank.
   __device__ __forceinline__ void send(std::int32_t peer, std::uint32_t index, std::uint64_t word) const {
-    const kit::Packet empty = flags(index);
-    const std::uint64_t address = place((peer * mailbox_.stride) + (call_.rank << mailbox_.ring_bits), index);
-    if (ok()) kit::detail::store_packet(address, {empty.low | (word & 0xffffffffU), empty.high | word >> 32U});
+    kit::detail::store_packet_if(ok(), place(peer, call_.rank, index), kit::detail::with_word(flags(index), word));
   }
 
   /// Waits for the packet with this index from `peer`.
@@ -159,15 +157,6 @@ class Mailbox {
     std::uint64_t words[1];
     receive_each(words, [&](int /*i*/) { return From{peer, index, true}; });
     return words[0];
-  }
-
-  /// Waits for the packets with this index from ranks `first`, `first + 1` and so on, all at once. The words of this
-  /// rank, and of ranks past the last, are zero.
-  template <int kCount>
-  __device__ __forceinline__ void receive_from_peers(std::int32_t first, std::uint32_t index,
-                                                     std::uint64_t (&words)[kCount]) {
-    receive_each(
-        words, [&](int i) { return From{first + i, index, first + i < call_.rank_count && first + i != call_.rank}; });
   }
 
   /// Names a packet, if it is `wanted`.
@@ -183,63 +172,61 @@ class Mailbox {
     kit::Packet packets[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) packets[i] = flags(from(i).index);
+    // The inner loop has no call in it, so its addresses stay in registers.
 #pragma unroll 1
-    for (std::uint32_t polls = ok() ? kit::detail::kQuickPolls : 0;; --polls) {
+    for (std::uint32_t polls = ok() ? kit::detail::kQuickPolls : 1;; polls = 1) {
       std::uint32_t missing = 0;
+#pragma unroll 1
+      do {
+        missing = 0;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i)
-        kit::detail::load_packet_if(from(i).wanted, inbound(from(i).peer, from(i).index), packets[i]);
+        for (int i = 0; i < kCount; ++i)
+          kit::detail::load_packet_if(from(i).wanted, place(call_.rank, from(i).peer, from(i).index), packets[i]);
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) missing |= kit::detail::difference(packets[i], flags(from(i).index));
-      if (missing == 0) [[likely]]
+        for (int i = 0; i < kCount; ++i) missing |= kit::detail::difference(packets[i], flags(from(i).index));
+      } while (missing != 0 && --polls != 0);
+      if (missing == 0 || !ok()) [[likely]]
         break;
-      if (polls != 0) [[likely]]
-        continue;
 #pragma unroll 1
       for (int i = 0; i < kCount; ++i) await(from(i));
-      if (!ok()) break;
     }
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) words[i] = (packets[i].low & 0xffffffffU) | packets[i].high << 32U;
+    for (int i = 0; i < kCount; ++i) words[i] = kit::detail::word_of(packets[i]);
   }
 
-  /// __syncthreads(), which also tells every thread whether all are ok(). Use it where one thread goes on to send what
-  /// another has received.
+  /// __syncthreads() or __syncwarp(), which also tells every thread whether all are ok(). Use it where one thread goes
+  /// on to send what another has received.
   __device__ __forceinline__ bool sync() {
-    __syncwarp();  // Its threads leave their waits at different times.
-    if (__syncthreads_and(static_cast<int>(ok())) == 0) failed_ = 1;
+    if (!all(ok())) failed_ = 1;
     return ok();
   }
 
-  /// The whole block ends a round whose indices were below `packets`. Returns as sync().
+  /// The whole scope ends a round whose indices were below `packets`. Returns as sync().
   __device__ __forceinline__ bool advance(std::uint32_t packets) {
     const std::uint32_t span = span_of(packets);
-    if (!sync()) return false;
-    if (kit::is_clearing_lap(lap(0))) [[unlikely]]
-      kit::detail::clear_round(inbound(0, -position_), 2 * mailbox_.packets, call_.rank_count, position_, span);
+    if (!all(ok() && !kit::is_clearing_lap(lap(0)))) [[unlikely]] {
+      if (!sync()) return false;
+      kit::detail::clear_round(place(call_.rank, 0, -position_), mailbox_.packets, call_.rank_count,
+                               position_ + member(), position_ + span,
+                               kScope == Scope::kWarp ? kWarpThreads : thread_count());
+      sync();
+    }
     position_ += span;
-    if (leads()) state()->position = position_;
+    if (member() == 0) state()->position = position_;
     return true;
   }
 
-  /// The whole block waits for this lane of all ranks. Returns false if the communicator has failed.
-  template <Ordering kOrdering = Ordering::kMemory>
-  [[nodiscard]] __device__ __forceinline__ bool barrier() {
-    return meet<kOrdering>(0, [](std::int32_t /*peer*/, std::uint64_t /*word*/) {});
-  }
-
-  /// A barrier of arrival that also fills `pointers`, which is shared memory with an entry a rank, with each rank's
-  /// buffer. If it returns false, do not use them. End the call with another barrier, since a caller may use its buffer
-  /// again as soon as its own kernel has ended.
-  template <typename T>
-  [[nodiscard]] __device__ __forceinline__ bool open(const tutti_peer_buffer_t& buffer, T** pointers) {
-    return meet<Ordering::kArrival>(buffer.offset, [&](std::int32_t peer, std::uint64_t offset) {
-      pointers[peer] = reinterpret_cast<T*>(static_cast<std::byte*>(buffer.base) + (peer * buffer.stride) + offset);
-    });
-  }
-
  private:
-  [[nodiscard]] static __device__ bool leads() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
+  static constexpr std::uint32_t kWarpThreads = 32;
+
+  [[nodiscard]] static __device__ std::uint32_t member() {
+    return kScope == Scope::kWarp ? thread_index() % kWarpThreads : thread_index();
+  }
+  [[nodiscard]] static __device__ __forceinline__ bool all(bool value) {
+    __syncwarp();  // Its threads leave their waits at different times.
+    if constexpr (kScope == Scope::kWarp) return __all_sync(~0U, static_cast<int>(value)) != 0;
+    return __syncthreads_and(static_cast<int>(value)) != 0;
+  }
   [[nodiscard]] __device__ kit::MailboxState* state() const {
     return static_cast<kit::MailboxState*>(mailbox_.states) + lane_;
   }
@@ -249,35 +236,20 @@ class Mailbox {
   [[nodiscard]] __device__ kit::Packet flags(std::uint32_t index) const {
     return kit::detail::flags_of(lap(index), signature_);
   }
-  /// Places are counted in packets and in 32 bits, so that an address takes two instructions.
-  [[nodiscard]] __device__ std::uint64_t place(std::uint32_t ring, std::uint32_t index) const {
-    const std::uint32_t packet = ring + rings_ + ((position_ + index) & ((2 * mailbox_.packets) - 1));
-    return reinterpret_cast<std::uint64_t>(static_cast<kit::Packet*>(mailbox_.base) + packet);
-  }
-  [[nodiscard]] __device__ std::uint64_t inbound(std::int32_t sender, std::uint32_t index) const {
-    return place((call_.rank * mailbox_.stride) + (sender << mailbox_.ring_bits), index);
+  /// Each next owner or sender costs one instruction, or none.
+  [[nodiscard]] __device__ std::uint64_t place(std::uint32_t owner, std::uint32_t sender, std::uint32_t index) const {
+    const std::uint32_t packet = rings_ + kit::place_in_rings(position_ + index, mailbox_.packets, call_.rank_count);
+    return reinterpret_cast<std::uint64_t>(static_cast<kit::Packet*>(mailbox_.base) + packet) +
+           (std::uint64_t{mailbox_.stride} * (owner * std::uint32_t{sizeof(kit::Packet)})) + (sender * kit::kLineBytes);
   }
 
   __device__ __forceinline__ void await(From from) {
     if (!from.wanted || !ok() ||
-        kit::detail::await_packet(call_, id_, signature_, from.peer, inbound(from.peer, from.index), lap(from.index)))
+        kit::detail::await_packet(call_, id_, signature_, from.peer, place(call_.rank, from.peer, from.index),
+                                  lap(from.index)))
       return;
     state()->failed = 1;
     failed_ = 1;
-  }
-
-  template <Ordering kOrdering, typename Heard>
-  __device__ __forceinline__ bool meet(std::uint64_t word, Heard heard) {
-    sync();
-    const auto first = static_cast<std::int32_t>(thread_index());
-    const auto step = static_cast<std::int32_t>(thread_count());
-    if (kOrdering == Ordering::kMemory && first < call_.rank_count) kit::detail::fence();
-#pragma unroll 1
-    for (std::int32_t peer = first; peer < call_.rank_count; peer += step) send(peer, 0, word);
-#pragma unroll 1
-    for (std::int32_t peer = first; peer < call_.rank_count; peer += step) heard(peer, receive(peer, 0));
-    if (kOrdering == Ordering::kMemory && first < call_.rank_count) kit::detail::fence();
-    return advance(1);
   }
 
   const tutti_device_call_t& call_;
@@ -288,6 +260,123 @@ class Mailbox {
   std::uint32_t rings_;  ///< The lane's first packet in a rank's part.
   std::uint32_t position_;
   std::uint32_t failed_;
+};
+using Mailbox = ScopedMailbox<Scope::kBlock>;
+using WarpMailbox = ScopedMailbox<Scope::kWarp>;
+
+/// What a barrier orders.
+enum class Ordering : std::uint8_t {
+  /// Only arrival. That suffices to read what a peer's earlier kernels and copies wrote, and to know that a peer has
+  /// finished reading.
+  kArrival,
+  /// Also memory: what each block wrote before the barrier is visible to the others after it. That costs a fence on
+  /// each side.
+  kMemory,
+};
+
+/// Makes a block meet the blocks that have the same lane on all other ranks. It takes a mailbox of 0 packets, with a
+/// key of its own. Every thread of the block makes one, after await_stream(), and there must be a thread for each rank.
+/// It counts and checks the call, and stays failed, as a Mailbox does.
+class Barrier {
+ public:
+  __device__ __forceinline__ Barrier(const tutti_device_call_t& call, const tutti_mailbox_t& mailbox,
+                                     std::uint32_t lane, bool counts = true)
+      : call_{call},
+        state_{static_cast<kit::MailboxState*>(mailbox.states)[lane]},
+        peer_{thread_index()},
+        counts_{counts && lane == 0} {
+    const volatile kit::MailboxState& kept = state_;
+    position_ = kept.position;
+    failed_ = kept.failed;
+    // A sender has a line, of which it writes the first two packets in turn. From here on, all changes by small steps:
+    // what the compiler can derive from parameters, it would derive again at each barrier.
+    const std::uint32_t number = position_ / kit::kPacketsInLine;
+    const auto place = [&](std::uint32_t owner, std::uint32_t sender) {
+      const std::uint32_t line =
+          (owner * mailbox.stride) + (lane * call.rank_count << mailbox.ring_bits) + (sender * kit::kPacketsInLine);
+      return reinterpret_cast<std::uint64_t>(static_cast<kit::Packet*>(mailbox.base) + (line + (number % 2)));
+    };
+    outbound_ = place(peer_, call.rank);
+    inbound_ = place(call.rank, peer_);
+    flags_ = kit::detail::flags_of(number, call.signature);
+  }
+
+  /// Returns false if the communicator has failed.
+  template <Ordering kOrdering = Ordering::kMemory>
+  [[nodiscard]] __device__ __forceinline__ bool sync() {
+    close<kOrdering>();
+    return agree();
+  }
+
+  /// For a kernel's last barrier. As sync(), but the block's threads do not wait for each other after it.
+  template <Ordering kOrdering = Ordering::kMemory>
+  __device__ __forceinline__ void close() {
+    __syncthreads();
+    if (!greets()) return;
+    if (kOrdering == Ordering::kMemory) kit::detail::fence();
+    static_cast<void>(trade(0, true));
+    if (kOrdering == Ordering::kMemory) kit::detail::fence();
+  }
+
+  /// For a kernel's first barrier: one of arrival that also fills `pointers`, which is shared memory with an entry a
+  /// rank, with each rank's buffer. If it returns false, do not use them. Otherwise close() must follow, since a caller
+  /// may use its buffer again as soon as its own kernel has ended.
+  template <typename T>
+  [[nodiscard]] __device__ __forceinline__ bool open(const tutti_peer_buffer_t& buffer, T** pointers) {
+    if (greets()) {
+      std::byte* const part = static_cast<std::byte*>(buffer.base) + (peer_ * buffer.stride);
+      pointers[peer_] = reinterpret_cast<T*>(part + trade(buffer.offset, false));
+    }
+    return agree();
+  }
+
+ private:
+  [[nodiscard]] __device__ bool greets() const { return static_cast<std::int32_t>(peer_) < call_.rank_count; }
+
+  [[nodiscard]] __device__ __forceinline__ bool agree() {
+    __syncwarp();  // Its threads leave their waits at different times.
+    failed_ = __syncthreads_or(static_cast<int>(failed_));
+    first_ = false;
+    return failed_ == 0;
+  }
+
+  /// It `keeps` the position only if the block has met, since all threads must have read the old one.
+  [[nodiscard]] __device__ __forceinline__ std::uint64_t trade(std::uint64_t word, bool keeps) {
+    kit::detail::store_packet_if(failed_ == 0, outbound_, kit::detail::with_word(flags_, word));
+    // While that packet travels.
+    position_ += kit::kPacketsInLine;
+    if (keeps && peer_ == 0) state_.position = position_;
+    if (first_ && counts_ && peer_ == 0) count_call(call_);
+    if (first_ && static_cast<std::int32_t>(thread_count()) < call_.rank_count) __trap();
+
+    kit::Packet packet{};
+    std::uint32_t polls = kit::detail::kQuickPolls;
+#pragma unroll 1
+    do {
+      packet = kit::detail::load_packet(inbound_);
+    } while (kit::detail::difference(packet, flags_) != 0 && --polls != 0);
+    if (polls == 0) [[unlikely]] {
+      if (failed_ != 0 || !kit::detail::await_packet(call_, call_.id, call_.signature, static_cast<std::int32_t>(peer_),
+                                                     inbound_, (position_ / kit::kPacketsInLine) - 1))
+        state_.failed = failed_ = 1;
+      packet = kit::detail::load_packet(inbound_);
+    }
+    outbound_ ^= sizeof(kit::Packet);
+    inbound_ ^= sizeof(kit::Packet);
+    flags_ = {kit::detail::next_lap(flags_.low), kit::detail::next_lap(flags_.high)};
+    return kit::detail::word_of(packet);
+  }
+
+  const tutti_device_call_t& call_;
+  kit::MailboxState& state_;
+  std::uint32_t peer_;  ///< The rank that this thread deals with, if there is one.
+  bool counts_;
+  bool first_ = true;
+  std::uint32_t position_;
+  std::uint32_t failed_;
+  std::uint64_t outbound_;
+  std::uint64_t inbound_;
+  kit::Packet flags_;
 };
 
 }  // namespace tutti::gpu

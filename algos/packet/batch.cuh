@@ -24,36 +24,29 @@ class BatchedWord {
         index_{start + i},
         leads_{i == 0} {}
 
+  /// It sends to this rank too, which is cheaper than a case for it.
   __device__ __forceinline__ void send() const {
     if (!has_input() && !leads_) return;
-    if (call_.stride != 0) return for_peers([&](std::int32_t peer) { box_.send(peer, index_, input(peer)); });
+    if (call_.stride != 0) return for_ranks([&](std::int32_t rank) { box_.send(rank, index_, input(rank)); });
     const std::uint64_t word = has_input() ? input(0) : 0;
-    for_peers([&](std::int32_t peer) { box_.send(peer, index_, word); });
+    for_ranks([&](std::int32_t rank) { box_.send(rank, index_, word); });
   }
 
   __device__ __forceinline__ void finish_copy() const {
-    if (has_input()) output(device_.rank, input(device_.rank));
-    for_peers([&](std::int32_t peer) {
-      const bool carries_data = call_.root < 0 || peer == call_.root;
-      const std::uint64_t word = carries_data || leads_ ? box_.receive(peer, index_) : 0;
-      if (carries_data) output(peer, word);
+    for_ranks([&](std::int32_t rank) {
+      const bool carries_data = call_.root < 0 || rank == call_.root;
+      const std::uint64_t word = carries_data || leads_ ? box_.receive(rank, index_) : 0;
+      if (carries_data) output(rank, word);
     });
   }
 
-  /// It waits for `kAtOnce` ranks at a time.
-  template <typename Fold, int kAtOnce>
+  template <typename Fold>
   __device__ __forceinline__ void finish_fold() const {
-    const std::uint64_t own = input(device_.rank);
     Fold fold{call_, device_.rank_count};
-#pragma unroll 1
-    for (std::int32_t first = 0; first < device_.rank_count; first += kAtOnce) {
-      std::uint64_t words[kAtOnce];
-      box_.receive_from_peers(first, index_, words);
-#pragma unroll
-      for (int k = 0; k < kAtOnce; ++k) {
-        if (first + k < device_.rank_count) fold.add(first + k == device_.rank ? own : words[k]);
-      }
-    }
+    std::int32_t next = 0;
+    add_ranks<8>(fold, next);
+    add_ranks<2>(fold, next);
+    add_ranks<1>(fold, next);
     output(0, fold.result());
   }
 
@@ -66,10 +59,20 @@ class BatchedWord {
     Piece{call_, call_.recv, call_.root < 0 ? piece * call_.piece_bytes : 0}.store(word_, word);
   }
   template <typename Use>
-  __device__ __forceinline__ void for_peers(Use use) const {
+  __device__ __forceinline__ void for_ranks(Use use) const {
+#pragma unroll 2
+    for (std::int32_t rank = 0; rank < device_.rank_count; ++rank) use(rank);
+  }
+
+  /// Waits for `kAtOnce` ranks at a time, while that many are left.
+  template <int kAtOnce, typename Fold>
+  __device__ __forceinline__ void add_ranks(Fold& fold, std::int32_t& next) const {
 #pragma unroll 1
-    for (std::int32_t peer = 0; peer < device_.rank_count; ++peer) {
-      if (peer != device_.rank) use(peer);
+    for (; next + kAtOnce <= device_.rank_count; next += kAtOnce) {
+      std::uint64_t words[kAtOnce];
+      box_.receive_each(words, [&](int i) { return gpu::Mailbox::From{next + i, index_, true}; });
+#pragma unroll
+      for (const std::uint64_t word : words) fold.add(word);
     }
   }
 
@@ -124,8 +127,7 @@ __device__ __forceinline__ void run_batch(const Batch& batch) {
     };
     for_own_words([](const Call& /*call*/, const BatchedWord& word) { word.send(); });
     for_own_words([&](const Call& call, const BatchedWord& word) {
-      if (call.op == TUTTI_NO_OP) return word.finish_copy();
-      batch.device.rank_count == 2 ? word.finish_fold<Fold, 2>() : word.finish_fold<Fold, 4>();
+      call.op == TUTTI_NO_OP ? word.finish_copy() : word.finish_fold<Fold>();
     });
     box.advance(starts[end] - starts[first]);
   }

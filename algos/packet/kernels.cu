@@ -2,6 +2,7 @@
 #include "batch.cuh"
 #include "folds.cuh"
 #include "rounds.cuh"
+#include "words.cuh"
 
 namespace tutti::algos::packet {
 namespace {
@@ -48,6 +49,26 @@ __device__ __forceinline__ void run_exchange(const Lone& lone) {
 template <Length kLength>
 __device__ __forceinline__ void run_broadcast(const Lone& lone) {
   run_rounds<kLength>(lone, [](auto round) { round.broadcast(); });
+}
+
+template <int kRanks, typename Fold>
+__device__ __forceinline__ void run_word_one_shot(const Lone& lone) {
+  WordRound<kRanks>::template run<false, 1>(lone, [](auto round) { round.template fold<Fold>(); });
+}
+
+template <int kRanks, typename Fold>
+__device__ __forceinline__ void run_word_scatter(const Lone& lone) {
+  WordRound<kRanks>::template run<true, 1>(lone, [](auto round) { round.template fold<Fold>(); });
+}
+
+template <int kRanks, typename Fold>
+__device__ __forceinline__ void run_word_two_shot(const Lone& lone) {
+  WordRound<kRanks>::template run<true, 2>(lone, [](auto round) { round.template fold_and_gather<Fold>(); });
+}
+
+template <int kRanks>
+__device__ __forceinline__ void run_word_exchange(const Lone& lone) {
+  WordRound<kRanks>::template run<true, 1>(lone, [](auto round) { round.exchange(); });
 }
 
 }  // namespace

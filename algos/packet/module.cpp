@@ -65,8 +65,11 @@ std::uint32_t knob(const char* name, std::uint32_t value) {
   const char* text = getenv(name);
   return text ? atoi(text) : value;
 }
-const std::uint32_t kFloor = knob("K_FLOOR", 32), kMid = knob("K_MID", 32), kWide = knob("K_WIDE", 256),
-                    kRoom = knob("K_ROOM", 2), kEarly = knob("K_EARLY", 1);
+#define kFloor knob("K_FLOOR", 32)
+#define kMid knob("K_MID", 32)
+#define kWide knob("K_WIDE", 256)
+#define kRoom knob("K_ROOM", 2)
+#define kEarly knob("K_EARLY", 1)
 
 constexpr std::uint32_t divide_up(std::uint32_t value, std::uint32_t unit) { return (value + unit - 1) / unit; }
 
@@ -159,6 +162,20 @@ class Enqueuer {
     const std::uint32_t most_columns = one_row ? kMostThreads : columns_;
     const Lone lone{given.device, mailbox_, call, lanes_of(call),
                     std::min(kWordsInFlight * most_columns, mailbox_.packets)};
+    const std::uintptr_t places =
+        reinterpret_cast<std::uintptr_t>(call.send) | reinterpret_cast<std::uintptr_t>(call.recv) | call.piece_bytes;
+    if (knob("K_WORDS", 1) && !one_row && places % 8 == 0 && call.piece_bytes != 0 &&
+        call.limit == call.piece_bytes * static_cast<int>(ranks_) && ranks_ <= 8 && std::has_single_bit(ranks_) &&
+        lone.lanes <= batch_.blocks && (call.op == TUTTI_NO_OP || fold_of(call) != kAnyFold) &&
+        (lone.round <= kMostThreads || call.share <= kMostThreads)) {
+      const std::uint32_t kind = call.op == TUTTI_NO_OP ? 9
+                                                        : (given.variant == kAllReduce ? 0
+                                                           : given.variant == kTwoShot ? 3
+                                                                                       : 6) +
+                                                              fold_of(call);
+      return launch(24 + 10 * (std::countr_zero(ranks_) - 1) + kind, lone.lanes,
+                    {divide_up(std::min({call.share, call.words, lone.round}), kWarp) * kWarp, 1}, &lone, sizeof lone);
+    }
     // A broadcast needs a thread for each rank.
     const std::uint32_t wanted = std::max(std::min(call.share, call.words), one_row ? ranks_ : 1);
     const bool is_short = wanted <= std::min(most_columns, lone.round) && lone.lanes <= batch_.blocks;

@@ -55,20 +55,29 @@ struct Batch {
 
 /// X(name, parameter, body) for each kernel. A family has a kernel for sums and averages of f32, f16 and bf16, and then
 /// one for every other fold. The table in module.cpp follows this order.
-#define TUTTI_PACKET_FAMILY(X, name, parameter, body, length)     \
-  X(name##_f32, parameter, body<length, HotFold<kit::Float32>>)   \
-  X(name##_f16, parameter, body<length, HotFold<kit::Float16>>)   \
-  X(name##_bf16, parameter, body<length, HotFold<kit::Bfloat16>>) \
-  X(name##_any, parameter, body<length, AnyFold>)
-#define TUTTI_PACKET_LONE_KERNELS(X, prefix, length)                    \
-  TUTTI_PACKET_FAMILY(X, prefix##_one_shot, Lone, run_one_shot, length) \
-  TUTTI_PACKET_FAMILY(X, prefix##_two_shot, Lone, run_two_shot, length) \
-  X(prefix##_exchange, Lone, run_exchange<length>)                      \
+#define TUTTI_PACKET_HOT_FAMILY(X, name, body, form)     \
+  X(name##_f32, Lone, body<form, HotFold<kit::Float32>>) \
+  X(name##_f16, Lone, body<form, HotFold<kit::Float16>>) \
+  X(name##_bf16, Lone, body<form, HotFold<kit::Bfloat16>>)
+#define TUTTI_PACKET_FAMILY(X, name, body, form) \
+  TUTTI_PACKET_HOT_FAMILY(X, name, body, form) X(name##_any, Lone, body<form, AnyFold>)
+#define TUTTI_PACKET_ROW_KERNELS(X, prefix, length)               \
+  TUTTI_PACKET_FAMILY(X, prefix##_one_shot, run_one_shot, length) \
+  TUTTI_PACKET_FAMILY(X, prefix##_two_shot, run_two_shot, length) \
+  X(prefix##_exchange, Lone, run_exchange<length>)                \
   X(prefix##_broadcast, Lone, run_broadcast<length>)
+#define TUTTI_PACKET_WORD_KERNELS(X, prefix, ranks)                       \
+  TUTTI_PACKET_HOT_FAMILY(X, prefix##_one_shot, run_word_one_shot, ranks) \
+  TUTTI_PACKET_HOT_FAMILY(X, prefix##_two_shot, run_word_two_shot, ranks) \
+  TUTTI_PACKET_HOT_FAMILY(X, prefix##_scatter, run_word_scatter, ranks)   \
+  X(prefix##_exchange, Lone, run_word_exchange<ranks>)
 #define TUTTI_PACKET_KERNELS(X)                                        \
-  TUTTI_PACKET_LONE_KERNELS(X, tutti_packet_short, kShort)             \
-  TUTTI_PACKET_LONE_KERNELS(X, tutti_packet_long, kLong)               \
+  TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_short, kShort)              \
+  TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_long, kLong)                \
   X(tutti_packet_batch_f32, Batch, run_batch<HotFold<kit::Float32>>)   \
   X(tutti_packet_batch_f16, Batch, run_batch<HotFold<kit::Float16>>)   \
   X(tutti_packet_batch_bf16, Batch, run_batch<HotFold<kit::Bfloat16>>) \
-  X(tutti_packet_batch_any, Batch, run_batch<AnyFold>)
+  X(tutti_packet_batch_any, Batch, run_batch<AnyFold>)                 \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words2, 2)                 \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words4, 4)                 \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words8, 8)

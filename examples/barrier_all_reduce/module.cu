@@ -17,7 +17,6 @@ constexpr uint64_t kMaxBytes = 1 << 20;  // Each rank reads every input whole, w
 constexpr uint32_t kMaxLanes = 64;       // A lane is one block, which meets only the same block of each peer.
 constexpr uint32_t kMaxThreads = 512;
 constexpr uint32_t kPacksPerLane = 128;  // Few, since one multiprocessor has only so many loads in flight.
-constexpr uint32_t kBarrierPackets = 8;  // The smallest mailbox there is. A barrier needs one packet.
 
 // What one 16-byte load brings.
 template <typename T>
@@ -50,11 +49,11 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
     all_reduce(const __grid_constant__ tutti_device_call_t call, const __grid_constant__ tutti_mailbox_t mailbox,
                const __grid_constant__ tutti_peer_buffer_t send, void* recv, uint32_t count) {
   tutti::gpu::await_stream();
-  tutti::gpu::Mailbox box{call, mailbox, blockIdx.x};
+  tutti::gpu::Barrier barrier{call, mailbox, blockIdx.x};
 
   // The start barrier: every input is ready. It also brings the inputs' addresses, which only their owners know.
   __shared__ const T* opened[kRanks];
-  if (!box.open(send, opened)) return;
+  if (!barrier.open(send, opened)) return;
   tutti::gpu::admit_next_kernel();  // No sooner: it could take the room that a late rank on this GPU needs.
 
   // Volatile, so that the pointers stay in shared memory and leave the registers to the loads in flight.
@@ -84,8 +83,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
   }
 
   // The end barrier: once this kernel ends, the caller may overwrite its input, so peers must be done reading it. No
-  // peer reads what we wrote, so it needs no fence. A failure is already on record, and nothing is left to skip.
-  static_cast<void>(box.barrier<tutti::gpu::Ordering::kArrival>());
+  // peer reads what we wrote, so it needs no fence.
+  barrier.close<tutti::gpu::Ordering::kArrival>();
 }
 
 using Kernel = decltype(&all_reduce<float, 2>);
@@ -127,7 +126,7 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   // Sized for the widest call, since other sizes would name another mailbox.
   const uint32_t most_lanes = std::min(services->lanes, kMaxLanes);
   tutti_mailbox_t mailbox;
-  if (const char* fault = services->mailbox(services, /*key=*/0, most_lanes, kBarrierPackets, &mailbox)) return fault;
+  if (const char* fault = services->mailbox(services, /*key=*/0, most_lanes, /*packets=*/0, &mailbox)) return fault;
 
   // The library may have granted fewer lanes than estimate() asked for. Larger blocks make up for that.
   const uint32_t warps =

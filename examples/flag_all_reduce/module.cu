@@ -13,14 +13,16 @@
 
 namespace {
 
-using tutti::gpu::Mailbox;
+using tutti::gpu::WarpMailbox;
 
 constexpr int kMaxRanks = 8;
 constexpr uint64_t kMaxBytes = 1 << 20;  // Each rank sends its whole input to every peer: only short calls gain.
-constexpr uint32_t kMaxLanes = 64;       // A lane is one block, which meets only the same block of each peer.
-constexpr uint32_t kWordsPerLane = 128;  // Few, since one multiprocessor stores only so fast.
-// A round is one packet a thread. Calls of any size walk the whole mailbox, so longer rounds would cost them cache.
+constexpr uint32_t kMaxBlocks = 64;
+constexpr uint32_t kWordsPerBlock = 128;  // Few, since one multiprocessor stores only so fast.
 constexpr uint32_t kMaxThreads = 512;
+// Each warp has a lane of the mailbox, and meets only the same warp of each peer. A round is one packet a thread.
+constexpr uint32_t kWarp = 32;
+constexpr uint32_t kLanesPerBlock = kMaxThreads / kWarp;
 
 // A word is a packet's 8 bytes of payload.
 template <typename T>
@@ -61,19 +63,20 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
                const void* send, void* recv, uint32_t count, uint32_t whole_words) {
   // The other ranks, in order. Naming only those is cheaper in the polling loop than masking this rank out.
   const auto peer = [&](int i) { return i < call.rank ? i : i + 1; };
-  uint32_t first = blockIdx.x * blockDim.x;
+  const uint32_t index = threadIdx.x % kWarp;
+  uint32_t word = blockIdx.x * blockDim.x + threadIdx.x;
   tutti::gpu::await_stream();
-  Mailbox box{call, mailbox, blockIdx.x};
+  // Before the mailbox reads its counter, so that the two share a trip to memory.
+  uint64_t own = load_word(static_cast<const T*>(send), word, whole_words, count);
+  WarpMailbox box{call, mailbox, blockIdx.x * kLanesPerBlock + threadIdx.x / kWarp};
 
   // Even a call of no elements has a round, in which the ranks check that they made the same call.
 #pragma unroll 1
   do {
-    const uint32_t word = first + threadIdx.x;
-    const uint64_t own = load_word(static_cast<const T*>(send), word, whole_words, count);
 #pragma unroll
-    for (int i = 0; i < kRanks - 1; ++i) box.send(peer(i), threadIdx.x, own);
+    for (int i = 0; i < kRanks - 1; ++i) box.send(peer(i), index, own);
     uint64_t words[kRanks - 1];
-    box.receive_each(words, [&](int i) { return Mailbox::From{peer(i), threadIdx.x, /*wanted=*/true}; });
+    box.receive_each(words, [&](int i) { return WarpMailbox::From{peer(i), index, /*wanted=*/true}; });
     tutti::gpu::admit_next_kernel();  // No sooner: it could take the room that a late rank on this GPU needs.
 
     // Add in f32 and in rank order, and round once, so that all ranks get the same bits.
@@ -93,8 +96,9 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
 #pragma unroll
     for (uint32_t k = 0; k < kPerWord<T>; ++k) values[k] = static_cast<T>(sums[k]);
     store_word(static_cast<T*>(recv), word, whole_words, count, values);
-    first += gridDim.x * blockDim.x;
-  } while (box.advance(blockDim.x) && first * kPerWord<T> < count);  // The last round must advance too.
+    word += gridDim.x * blockDim.x;
+    if (word * kPerWord<T> < count) own = load_word(static_cast<const T*>(send), word, whole_words, count);
+  } while (box.advance(kWarp) && (word - index) * kPerWord<T> < count);  // The last round must advance too.
 }
 
 using Kernel = decltype(&all_reduce<float, 2>);
@@ -121,7 +125,7 @@ void estimate(void* /*user_data*/, uint32_t /*variant*/, const tutti_topology_t*
     answer->declined = "it serves at most 1 MiB";
   } else {
     const uint64_t bytes = call->count * call->element_bytes;
-    answer->shape.parts = std::clamp(divide_up(bytes, 8 * kWordsPerLane), 1U, kMaxLanes);
+    answer->shape.parts = std::clamp(divide_up(bytes, 8 * kWordsPerBlock), 1U, kMaxBlocks);
     answer->shape.wires = 1U << TUTTI_WIRE_FLAGGED;
     answer->hops[topology->inner_class] = 1;
     answer->bytes[topology->inner_class] = static_cast<double>(bytes) * (topology->rank_count - 1);
@@ -132,14 +136,14 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
                     const tutti_batch_t* batch) {
   const tutti_native_call_t& call = *batch->calls[0];
   // Sized for the widest call, since other sizes would name another mailbox.
-  const uint32_t most_lanes = std::min(services->lanes, kMaxLanes);
+  const uint32_t most_lanes = std::min(services->lanes, kMaxBlocks) * kLanesPerBlock;
   tutti_mailbox_t mailbox;
-  if (const char* fault = services->mailbox(services, /*key=*/0, most_lanes, kMaxThreads, &mailbox)) return fault;
+  if (const char* fault = services->mailbox(services, /*key=*/0, most_lanes, kWarp, &mailbox)) return fault;
 
-  // The fewest rounds that the granted lanes allow, evenly filled. Only facts that all ranks share may go into this.
+  // The fewest rounds that the granted blocks allow, evenly filled. Only facts that all ranks share may go into this.
   const uint64_t bytes = call.count * call.element_bytes;
-  const uint32_t lane_words = std::max(divide_up(bytes, 8 * call.lanes), 1U);
-  const uint32_t threads = 32 * divide_up(lane_words, 32 * divide_up(lane_words, kMaxThreads));
+  const uint32_t block_words = std::max(divide_up(bytes, 8 * call.lanes), 1U);
+  const uint32_t threads = 32 * divide_up(block_words, 32 * divide_up(block_words, kMaxThreads));
   const bool aligned = (reinterpret_cast<uintptr_t>(call.send) | reinterpret_cast<uintptr_t>(call.recv)) % 8 == 0;
 
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};

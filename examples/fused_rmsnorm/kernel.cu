@@ -42,12 +42,14 @@ struct Steps {
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
 
-#define NATIVE_KERNEL(name, Type, pair)                                    \
-  extern "C" __global__ void __launch_bounds__(rmsnorm::kNativeThreads, 1) \
-      name(const __grid_constant__ rmsnorm::Rows rows) {                   \
-    rmsnorm::NativeRows<tutti::kit::Type, pair>::run(rows);                \
+#define NATIVE_KERNEL(name, Type, ranks)                                                       \
+  extern "C" __global__ void __launch_bounds__(rmsnorm::most_teams(ranks) * rmsnorm::kTeam, 1) \
+      name(const __grid_constant__ rmsnorm::Rows rows) {                                       \
+    rmsnorm::NativeRow<tutti::kit::Type, ranks>::run(rows);                                    \
   }
-NATIVE_KERNEL(fused_rmsnorm_parts_f32, Float32, false)
-NATIVE_KERNEL(fused_rmsnorm_parts_bf16, Bfloat16, false)
-NATIVE_KERNEL(fused_rmsnorm_pair_f32, Float32, true)
-NATIVE_KERNEL(fused_rmsnorm_pair_bf16, Bfloat16, true)
+NATIVE_KERNEL(fused_rmsnorm_f32_of_2, Float32, 2)
+NATIVE_KERNEL(fused_rmsnorm_bf16_of_2, Bfloat16, 2)
+NATIVE_KERNEL(fused_rmsnorm_f32_of_4, Float32, 4)
+NATIVE_KERNEL(fused_rmsnorm_bf16_of_4, Bfloat16, 4)
+NATIVE_KERNEL(fused_rmsnorm_f32_of_8, Float32, 8)
+NATIVE_KERNEL(fused_rmsnorm_bf16_of_8, Bfloat16, 8)

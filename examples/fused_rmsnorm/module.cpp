@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 #include <cstring>
 #include <new>
@@ -56,9 +55,8 @@ constexpr std::uint32_t kMostLanes = 64;
 
 void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t& call, const Arguments& arguments,
                      tutti_estimate_t& answer) {
-  if (std::uint64_t{arguments.hidden} * call.element_bytes / 8 > kMostRowWords)
-    answer.declined = "its rows are at most 16 KiB";
-  if (topology.rank_count > kMostNativeRanks) answer.declined = "it serves at most 64 ranks";
+  if (topology.rank_count != 2 && topology.rank_count != 4 && topology.rank_count != 8)
+    answer.declined = "it serves 2, 4 or 8 ranks";
   const double ranks = topology.rank_count;
   answer.shape.parts = static_cast<std::uint32_t>(std::min<std::uint64_t>(call.count / arguments.hidden, kMostLanes));
   answer.shape.wires = 1U << TUTTI_WIRE_FLAGGED;
@@ -72,25 +70,26 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   Rows rows{.call = call.device,
             .send = call.send,
             .recv = call.recv,
-            .residual = static_cast<std::uint64_t*>(call.operands[kResidual]),
-            .weight = static_cast<const std::uint64_t*>(call.operands[kWeight]),
-            .lanes = call.lanes};
+            .residual = call.operands[kResidual],
+            .weight = call.operands[kWeight],
+            .lanes = call.lanes,
+            .aligned = (reinterpret_cast<std::uintptr_t>(call.send) | reinterpret_cast<std::uintptr_t>(call.recv)) %
+                           kPackBytes ==
+                       0};
   std::memcpy(&rows.arguments, call.arguments, sizeof rows.arguments);
-  const auto ranks = static_cast<std::uint32_t>(call.device.rank_count);
   rows.rows = call.count / rows.arguments.hidden;
-  rows.words = rows.arguments.hidden * call.element_bytes / 8;
-  rows.part = ranks == 2 ? 0 : (rows.words + ranks - 1) / ranks;
-  rows.column_bits = std::bit_width(kNativeThreads / ranks) - 1;
-  // A round holds a row, or a part twice, each rounded up to 8 packets.
-  const std::uint32_t packets = ranks == 2 ? rows.words : 2 * ((rows.part + 7) / 8 * 8);
-  if (const char* fault =
-          services->mailbox(services, 0, std::min(services->lanes, kMostLanes), std::bit_ceil(packets), &rows.mailbox))
+  const int ranks = call.device.rank_count;
+  if (const char* fault = services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
+                                            most_teams(ranks) * kTeam * packets_of_thread(ranks), &rows.mailbox))
     return fault;
+  const auto teams = static_cast<std::uint32_t>(
+      std::clamp<std::uint64_t>((rows.rows + call.lanes - 1) / call.lanes, 1, most_teams(ranks)));
+  // kKernels starts with those of 2, 4 and 8 ranks, each for f32 and then bf16.
   const tutti_launch_t launch{.struct_size = sizeof launch,
                               .flags = TUTTI_LAUNCH_EARLY,
-                              .kernel = (ranks == 2 ? 2U : 0U) + (call.dtype == TUTTI_F32 ? 0U : 1U),
+                              .kernel = (ranks / 4 * 2) + (call.dtype == TUTTI_F32 ? 0U : 1U),
                               .grid = {batch->blocks},
-                              .block = {kNativeThreads},
+                              .block = {teams * kTeam},
                               .parameter = &rows,
                               .parameter_bytes = sizeof rows};
   return services->launch(services, &launch);
@@ -229,10 +228,12 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
 
 #ifdef WITH_KERNEL
 constexpr auto kKernels = std::to_array<tutti_kernel_t>({
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_f32", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_bf16", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_f32", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_f32_of_2", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_bf16_of_2", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_f32_of_4", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_bf16_of_4", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_f32_of_8", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_bf16_of_8", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_f32", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_bf16", fused_rmsnorm_image},
 });

@@ -1,4 +1,4 @@
-// The native variant's kernel: a block sums a row through packets, and normalises it without leaving the chip.
+// The native variant's kernel: a team of threads sums a row through packets, and normalises it in registers.
 #pragma once
 
 #include <cstdint>
@@ -6,177 +6,181 @@
 
 #include "row.cuh"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers or shared memory.
+// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace rmsnorm {
 
-/// With two ranks, both sum the whole row. With more, each sums a part for all.
-template <typename Type, bool kPair>
-class NativeRows {
+/// A row is taken in stretches, each a round, of which a thread has kThreadWords. They are the packs that it has in the
+/// plan variants, and it adds them up in the same order, so all variants give the same bits.
+template <typename Type, int kRanks>
+class NativeRow {
   using Stored = typename Type::Stored;
   using Mailbox = tutti::gpu::Mailbox;
+  static constexpr int kPacks = kThreadWords / 2;
   static constexpr std::uint32_t kInWord = 8 / sizeof(Stored);
-  struct alignas(8) Word {
+  static constexpr std::uint32_t kStretch = kTeam * kThreadWords * kInWord;
+  using Words = std::uint64_t[kThreadWords];
+  struct Word {
     Stored values[kInWord];
   };
 
  public:
   static __device__ __forceinline__ void run(const Rows& work) {
     tutti::gpu::await_stream();
-    const Word first_gain = threadIdx.x < work.words ? as_word(work.weight[threadIdx.x]) : Word{};
 #pragma unroll 1
     for (std::uint32_t lane = blockIdx.x; lane < work.lanes; lane += gridDim.x) {
       Mailbox box{work.call, work.mailbox, lane};
-      if (work.rows == 0) static_cast<void>(box.barrier<tutti::gpu::Ordering::kArrival>());
+      // Even a call of no rows has a round, which checks it.
 #pragma unroll 1
-      for (std::uint64_t index = lane; index < work.rows; index += work.lanes) {
-        const NativeRows one{work, box, index * work.words};
-        kPair ? one.sum_pair() : one.sum_parts();
-        if (lane + gridDim.x >= work.lanes && index + work.lanes >= work.rows) tutti::gpu::admit_next_kernel();
-        one.normalise(first_gain);
-      }
+      for (std::uint64_t first = lane; first < work.rows || first == 0; first += work.lanes * (blockDim.x / kTeam))
+        NativeRow{work, box, first + (threadIdx.x / kTeam * work.lanes)}.take(lane + gridDim.x >= work.lanes);
     }
   }
 
  private:
-  __device__ NativeRows(const Rows& work, Mailbox& box, std::uint64_t first)
+  __device__ NativeRow(const Rows& work, Mailbox& box, std::uint64_t row)
       : work_{work},
         box_{box},
-        send_{static_cast<const Stored*>(work.send) + (first * kInWord)},
-        recv_{static_cast<Stored*>(work.recv) + (first * kInWord)},
-        residual_{work.residual + first} {}
+        start_{row * work.arguments.hidden},
+        size_{row < work.rows ? work.arguments.hidden : 0} {}
 
-  static __device__ Word as_word(std::uint64_t bits) { return tutti::kit::bits_as<Word>(bits); }
-  static __device__ std::uint64_t as_bits(Word word) { return tutti::kit::bits_as<std::uint64_t>(word); }
-
-  /// The residual, and later its sum with the ranks' inputs.
-  static __device__ Word* row() {
-    __shared__ alignas(kPackBytes) Word words[kMostRowWords];
-    return words;
-  }
-  /// Each rank's input to this rank's part.
-  static __device__ Word* inputs() {
-    __shared__ Word words[kMostRowWords + kMostNativeRanks];
-    return words;
-  }
-
-  static __device__ __noinline__ Word load_unaligned(const Stored* from) {
-    Word word;
-    for (std::uint32_t k = 0; k < kInWord; ++k) word.values[k] = from[k];
-    return word;
-  }
-  static __device__ __noinline__ void store_unaligned(Stored* to, Word word) {
-    for (std::uint32_t k = 0; k < kInWord; ++k) to[k] = word.values[k];
-  }
-
-  /// Sends a word of the input, if `peer` is another rank. The residual comes in the same trip to memory. Parts are
-  /// padded with zeros, so that every rank hears from every other.
-  [[nodiscard]] __device__ __forceinline__ Word offer(std::uint32_t i, std::int32_t peer, std::uint32_t index) const {
-    Word own{};
-    if (i < work_.words) {
-      const std::uint64_t residual = residual_[i];
-      const bool aligned = reinterpret_cast<std::uintptr_t>(work_.send) % 8 == 0;
-      own = aligned ? as_word(reinterpret_cast<const std::uint64_t*>(send_)[i]) : load_unaligned(send_ + (i * kInWord));
-      row()[i] = as_word(residual);
+  __device__ __forceinline__ void take(bool last_lane) const {
+    Words values{};
+    Words gains{};
+    float squares = 0;
+    std::uint32_t first = 0;
+#pragma unroll 1
+    for (;; first += kStretch) {
+      if (size_ != 0 || threadIdx.x < kTeam) {
+        Words residual;
+        load(work_.aligned, work_.send, start_, first, values);
+        load(true, work_.residual, start_, first, residual);
+        sum_over_ranks(values, last_lane, [&] { load(true, work_.weight, 0, first, gains); });
+        combine(values, residual, [&](float sum, float old) {
+          const Stored value = Type::narrow(sum + old);
+          squares += Type::widen(value) * Type::widen(value);
+          return value;
+        });
+        store(true, work_.residual, first, values);
+      }
+      box_.advance(blockDim.x * packets_of_thread(kRanks));
+      if (first + kStretch >= work_.arguments.hidden) break;
     }
-    if (peer != work_.call.rank) box_.send(peer, index, as_bits(own));
-    return own;
-  }
-
-  static __device__ __forceinline__ Word add(Word left, Word right) {
-    for (std::uint32_t k = 0; k < kInWord; ++k)
-      left.values[k] = Type::narrow(Type::widen(left.values[k]) + Type::widen(right.values[k]));
-    return left;
-  }
-
-  __device__ __forceinline__ void add_to_residual(std::uint32_t i, Word sum) const {
-    if (i < work_.words) residual_[i] = as_bits(row()[i] = add(sum, row()[i]));
-  }
-
-  __device__ __forceinline__ void sum_pair() const {
-    const std::int32_t peer = 1 - work_.call.rank;
+    if (size_ == 0) return;
+    const float factor = inverse_rms(team_sum(squares), work_.arguments);
+    // Backwards, since the last stretch is still in registers.
 #pragma unroll 1
-    for (std::uint32_t i = threadIdx.x; i < work_.words; i += kNativeThreads) inputs()[i] = offer(i, peer, i);
-#pragma unroll 1
-    for (std::uint32_t i = threadIdx.x; i < work_.words; i += kNativeThreads)
-      add_to_residual(i, add(inputs()[i], as_word(box_.receive(peer, i))));
-    box_.advance(work_.words);
+    for (;; first -= kStretch) {
+      combine(values, gains, [&](float value, float gain) { return Type::narrow(value * factor * gain); });
+      store(work_.aligned, work_.recv, first, values);
+      if (first == 0) return;
+      load(true, work_.residual, start_, first - kStretch, values);
+      load(true, work_.weight, 0, first - kStretch, gains);
+    }
   }
 
-  /// A thread trades with one rank: first its input for that rank's part, and then this rank's sums for that rank's.
-  __device__ __forceinline__ void sum_parts() const {
-    const auto peer = static_cast<std::int32_t>(threadIdx.x >> work_.column_bits);
-    const bool trades = peer != work_.call.rank;
-    const std::uint32_t start = peer * work_.part;
-    const std::uint32_t results = Mailbox::span_of(work_.part);
-    const auto for_own_words = [&](auto use) {
-      const std::uint32_t columns = 1U << work_.column_bits;
-#pragma unroll 1
-      for (std::uint32_t i = threadIdx.x & (columns - 1); peer < work_.call.rank_count && i < work_.part; i += columns)
-        use(i);
+  /// Two ranks both sum everything. Of more, each sums some of every thread's words, and sends the results to all.
+  template <typename Meanwhile>
+  __device__ __forceinline__ void sum_over_ranks(Words& words, bool last_lane, Meanwhile meanwhile) const {
+    constexpr int kOwn = kThreadWords / kRanks;
+    Words others;
+    trade(words, others, 0, meanwhile);
+    if (last_lane) tutti::gpu::admit_next_kernel();
+    if constexpr (kRanks == 2) {
+      combine(words, others, [](float own, float other) { return Type::narrow(own + other); });
+    } else {
+#pragma unroll
+      for (int own = 0; own < kOwn; ++own) {
+        float sums[kInWord];
+#pragma unroll
+        for (int rank = 0; rank < kRanks; ++rank) {
+          const auto word = tutti::kit::bits_as<Word>(others[(own * kRanks) + rank]);
+          for (std::uint32_t k = 0; k < kInWord; ++k)
+            sums[k] = (rank == 0 ? -0.0F : sums[k]) + Type::widen(word.values[k]);
+        }
+        Word sum;
+        for (std::uint32_t k = 0; k < kInWord; ++k) sum.values[k] = Type::narrow(sums[k]);
+        for (int rank = 0; rank < kRanks; ++rank)
+          others[(own * kRanks) + rank] = tutti::kit::bits_as<std::uint64_t>(sum);
+      }
+      trade(others, words, kOwn, [] {});
+    }
+  }
+
+  /// Word i goes to rank i % kRanks and comes from it, be that this rank; or of two ranks, to and from the other.
+  template <typename Meanwhile>
+  __device__ __forceinline__ void trade(const Words& sent, Words& received, int start, Meanwhile meanwhile) const {
+    const auto route = [&](int i) {
+      const int place = start + (kRanks == 2 ? i : i / kRanks);
+      return Mailbox::From{kRanks == 2 ? 1 - work_.call.rank : i % kRanks, (place * blockDim.x) + threadIdx.x, true};
     };
-    if (work_.rows > work_.lanes || work_.lanes > gridDim.x) __syncthreads();  // Other threads read the last row.
-    for_own_words([&](std::uint32_t i) {
-      const Word own = offer(start + i, peer, i);
-      inputs()[start + i] = trades ? as_word(box_.receive(peer, i)) : own;
-    });
-    box_.sync();
-    if (threadIdx.x < work_.part) inputs()[threadIdx.x] = sum_of_inputs(threadIdx.x);
-    __syncthreads();
-    for_own_words([&](std::uint32_t i) {
-      if (trades) box_.send(peer, results + i, as_bits(inputs()[i]));
-      add_to_residual(start + i, trades ? as_word(box_.receive(peer, results + i)) : inputs()[i]);
-    });
-    box_.advance(2 * results);
+#pragma unroll
+    for (int i = 0; i < kThreadWords; ++i) box_.send(route(i).peer, route(i).index, sent[i]);
+    meanwhile();
+    box_.receive_each(received, route);
   }
 
-  /// In rank order and rounded once, as the plans' step does it.
-  [[nodiscard]] __device__ __forceinline__ Word sum_of_inputs(std::uint32_t i) const {
-    float sums[kInWord];
-    for (float& sum : sums) sum = -0.0F;
-#pragma unroll 2
-    for (std::int32_t rank = 0; rank < work_.call.rank_count; ++rank) {
-      const Word word = inputs()[(rank * work_.part) + i];
-      for (std::uint32_t k = 0; k < kInWord; ++k) sums[k] += Type::widen(word.values[k]);
-    }
-    Word word;
-    for (std::uint32_t k = 0; k < kInWord; ++k) word.values[k] = Type::narrow(sums[k]);
-    return word;
-  }
-
-  /// One team adds up the squares, in the order of the plan variants, so that all variants give the same bits.
-  __device__ __forceinline__ void normalise(Word first_gain) const {
-    __shared__ float shared_factor;
-    if (threadIdx.x < kTeam) {
-      float squares = 0;
-#pragma unroll 2
-      for (std::uint32_t i = threadIdx.x; i < work_.words / 2; i += kTeam) {
-        const Pack<Stored> pack = reinterpret_cast<const Pack<Stored>*>(row())[i];
-        for (const Stored value : pack.values) squares += Type::widen(value) * Type::widen(value);
-      }
-      squares = team_sum(squares);
-      if (threadIdx.x == 0) shared_factor = inverse_rms(squares, work_.arguments);
-    }
-    __syncthreads();
-    const float factor = shared_factor;
-#pragma unroll 1
-    for (std::uint32_t i = threadIdx.x; i < work_.words; i += kNativeThreads) {
-      Word word = row()[i];
-      const Word gain = i == threadIdx.x ? first_gain : as_word(work_.weight[i]);
+  template <typename Combine>
+  static __device__ __forceinline__ void combine(Words& words, const Words& others, Combine each) {
+#pragma unroll
+    for (int i = 0; i < kThreadWords; ++i) {
+      auto left = tutti::kit::bits_as<Word>(words[i]);
+      const auto right = tutti::kit::bits_as<Word>(others[i]);
+#pragma unroll
       for (std::uint32_t k = 0; k < kInWord; ++k)
-        word.values[k] = Type::narrow(Type::widen(word.values[k]) * factor * Type::widen(gain.values[k]));
-      if (reinterpret_cast<std::uintptr_t>(work_.recv) % 8 == 0) {
-        reinterpret_cast<std::uint64_t*>(recv_)[i] = as_bits(word);
-      } else {
-        store_unaligned(recv_ + (i * kInWord), word);
-      }
+        left.values[k] = each(Type::widen(left.values[k]), Type::widen(right.values[k]));
+      words[i] = tutti::kit::bits_as<std::uint64_t>(left);
     }
+  }
+
+  struct Pair {
+    std::uint64_t low, high;
+  };
+  static __device__ __noinline__ Pair load_unaligned(const Stored* from) {
+    return tutti::kit::bits_as<Pair>(Pack<Stored>::template load<false>(from));
+  }
+  static __device__ __noinline__ void store_unaligned(Stored* to, Pair pair) {
+    tutti::kit::bits_as<Pack<Stored>>(pair).template store<false>(to);
+  }
+  [[nodiscard]] static __device__ std::uint32_t place_of(int pack, std::uint32_t first) {
+    return first + (((pack * kTeam) + (threadIdx.x % kTeam)) * Pack<Stored>::kSize);
+  }
+
+  /// Past the row's end, words are zero.
+  __device__ __forceinline__ void load(bool aligned, const void* buffer, std::uint64_t start, std::uint32_t first,
+                                       Words& words) const {
+    const auto each = [&](auto load_pack) {
+#pragma unroll
+      for (int pack = 0; pack < kPacks; ++pack) {
+        Pair pair{};
+        if (place_of(pack, first) < size_)
+          pair = load_pack(static_cast<const Stored*>(buffer) + start + place_of(pack, first));
+        words[2 * pack] = pair.low;
+        words[(2 * pack) + 1] = pair.high;
+      }
+    };
+    if (!aligned) [[unlikely]]
+      return each(load_unaligned);
+    each([](const Stored* from) { return tutti::kit::bits_as<Pair>(*reinterpret_cast<const uint4*>(from)); });
+  }
+
+  __device__ __forceinline__ void store(bool aligned, void* buffer, std::uint32_t first, const Words& words) const {
+    const auto each = [&](auto store_pack) {
+#pragma unroll
+      for (int pack = 0; pack < kPacks; ++pack) {
+        if (place_of(pack, first) < size_)
+          store_pack(static_cast<Stored*>(buffer) + start_ + place_of(pack, first),
+                     Pair{words[2 * pack], words[(2 * pack) + 1]});
+      }
+    };
+    if (!aligned) [[unlikely]]
+      return each(store_unaligned);
+    each([](Stored* to, Pair pair) { *reinterpret_cast<uint4*>(to) = tutti::kit::bits_as<uint4>(pair); });
   }
 
   const Rows& work_;
   Mailbox& box_;
-  const Stored* send_;
-  Stored* recv_;
-  std::uint64_t* residual_;
+  std::uint64_t start_;  ///< The row's first element.
+  std::uint32_t size_;   ///< Its elements; 0 for a team that has no row.
 };
 
 }  // namespace rmsnorm

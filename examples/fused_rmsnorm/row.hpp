@@ -23,10 +23,11 @@ inline constexpr std::uint32_t kTeam = 128;
 inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kPackBytes = 16;
 
-/// The native variant gives a row to a block, which keeps it in shared memory as words of 8 bytes.
-inline constexpr std::uint32_t kNativeThreads = 1024;
-inline constexpr std::uint32_t kMostRowWords = 2048;
-inline constexpr std::int32_t kMostNativeRanks = 64;
+/// In the native variant a block has up to this many teams, and a thread this many 8-byte words of a row at a time.
+TUTTI_HOST_DEVICE constexpr std::uint32_t most_teams(int ranks) { return ranks == 8 ? 4 : 2; }
+inline constexpr int kThreadWords = 8;
+/// What a thread sends to one rank in a round: all its words, or that rank's part of them and then its sums.
+TUTTI_HOST_DEVICE constexpr std::uint32_t packets_of_thread(int ranks) { return 2 * kThreadWords / ranks; }
 
 /// The native kernels' parameter.
 struct Rows {
@@ -34,15 +35,12 @@ struct Rows {
   tutti_mailbox_t mailbox;
   const void* send;
   void* recv;
-  std::uint64_t* residual;
-  const std::uint64_t* weight;
+  void* residual;
+  const void* weight;
   std::uint64_t rows;
   std::uint32_t lanes;
-  std::uint32_t words;  ///< In a row.
-  /// The words of a row that each rank sums for all. With two ranks it is 0, and both sum the whole row.
-  std::uint32_t part;
-  std::uint32_t column_bits;  ///< Two to this many threads trade with each rank.
   Arguments arguments;
+  bool aligned;  ///< `send` and `recv` start on a pack, as the others must.
 };
 
 TUTTI_HOST_DEVICE float inverse_rms(float squares, const Arguments& arguments) {

@@ -21,9 +21,10 @@ __device__ void wait_unwatched(const std::uint64_t* counter, std::uint64_t value
 extern "C" __global__ void test_signalled_sum(const __grid_constant__ Sum sum) {
   const tutti_device_call_t& call = sum.device;
   const bool unwatched = sum.fault == Fault::kDeaf || sum.fault == Fault::kImpatient;
-  gpu::Mailbox box{call, sum.mailbox, 0};
-  if (sum.fault == Fault::kUnsigned) box.serve(call.id, 0);
-  if (!unwatched && sum.fault != Fault::kReplay && !box.barrier<gpu::Ordering::kArrival>()) return;
+  tutti_device_call_t shown = call;
+  if (sum.fault == Fault::kUnsigned) shown.signature = 0;
+  gpu::Barrier barrier{shown, sum.mailbox, 0};
+  if (!unwatched && sum.fault != Fault::kReplay && !barrier.sync<gpu::Ordering::kArrival>()) return;
 
   const std::uint64_t number = sum.fault == Fault::kReplay ? sum.calls_on_host : *sum.calls + 1;
   const auto counters = [&](std::int32_t owner) { return gpu::peer_pointer<std::uint64_t>(sum.memory, owner); };
@@ -61,25 +62,25 @@ extern "C" __global__ void test_signalled_sum(const __grid_constant__ Sum sum) {
 /// Each rank reads every input where it is.
 extern "C" __global__ void test_pulled_sum(const __grid_constant__ Sum sum) {
   __shared__ const float* inputs[kMostRanks];
-  gpu::Mailbox box{sum.device, sum.mailbox, blockIdx.x};
-  if (!box.open(sum.peers, inputs)) return;
+  gpu::Barrier barrier{sum.device, sum.mailbox, blockIdx.x};
+  if (!barrier.open(sum.peers, inputs)) return;
   for (std::uint64_t i = (blockIdx.x * kThreads) + threadIdx.x; i < sum.count;
        i += std::uint64_t{gridDim.x} * kThreads) {
     float total = inputs[0][i];
     for (std::int32_t peer = 1; peer < sum.device.rank_count; ++peer) total += inputs[peer][i];
     sum.recv[i] = total;
   }
-  static_cast<void>(box.barrier<gpu::Ordering::kArrival>());
+  barrier.close<gpu::Ordering::kArrival>();
 }
 
 /// Each rank writes its input to every output.
 extern "C" __global__ void test_pushed_gather(const __grid_constant__ Sum sum) {
   __shared__ float* outputs[kMostRanks];
-  gpu::Mailbox box{sum.device, sum.mailbox, 0};
-  if (!box.open(sum.peers, outputs)) return;
+  gpu::Barrier barrier{sum.device, sum.mailbox, 0};
+  if (!barrier.open(sum.peers, outputs)) return;
   for (std::int32_t peer = 0; peer < sum.device.rank_count; ++peer)
     gpu::put(outputs[peer] + (sum.device.rank * sum.count), sum.send, sum.count * sizeof(float));
-  static_cast<void>(box.barrier());
+  barrier.close();
 }
 
 extern "C" __global__ void test_rounds(const __grid_constant__ Rounds work) {

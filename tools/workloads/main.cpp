@@ -12,9 +12,9 @@
 namespace tutti::tools {
 namespace {
 
-constexpr int kRunsInGraph = 20;
+constexpr int kRunsInGraph = 50;
 constexpr int kTimings = 7;
-constexpr double kTimingMicroseconds = 2000;
+constexpr double kTimingMicroseconds = 3000;
 
 /// One library's way to run a workload.
 class Contender {
@@ -139,7 +139,8 @@ int run_workloads(Team& team, const Arguments& arguments) {
 
 int main(int count, char** words) try {
   using namespace tutti::tools;
-  if (count != 5) throw Problem{"usage: tutti run -n RANKS {} LIBNCCL fused_rmsnorm.so RESULTS.json MOST_ROWS", words[0]};
+  if (count != 5)
+    throw Problem{"usage: tutti run -n RANKS {} LIBNCCL fused_rmsnorm.so RESULTS.json MOST_ROWS", words[0]};
   const Arguments arguments{words[1], words[2], words[3], static_cast<std::uint32_t>(std::stoul(words[4]))};
   return run_team({.launch = "external", .timeout_ms = 10000}, 0,
                   [&](Team& team) { return run_workloads(team, arguments); });

@@ -1,7 +1,7 @@
 /// @file
 /// The memory behind <tutti/device.h>. Native kernels compile these layouts in, so they are part of the kernel ABI.
 ///
-/// A rank's part of a mailbox has a ring of packets for each lane and sender, in that order. A lane's *position* counts
+/// A rank's part of a mailbox has a ring of packets for each lane and sender. A lane's *position* counts
 /// the packets of its rounds so far, and is the same on all ranks. A round takes at most half a ring, so a rank that
 /// has heard from a peer in one round knows that the peer has left the places of the next: no credits are needed.
 #pragma once
@@ -22,7 +22,15 @@ struct alignas(16) Packet {
 };
 
 /// Rounds start on cache lines.
-inline constexpr std::uint32_t kPacketsInLine = 128 / sizeof(Packet);
+inline constexpr std::uint32_t kLineBytes = 128;
+inline constexpr std::uint32_t kPacketsInLine = kLineBytes / sizeof(Packet);
+
+/// A lane's rings take turns line by line, so that a packet from the next sender is always kLineBytes further on. This
+/// is the place of sender 0's, in packets. A ring holds two rounds of `capacity`.
+TUTTI_HOST_DEVICE constexpr std::uint32_t place_in_rings(std::uint32_t position, std::uint32_t capacity,
+                                                         std::uint32_t senders) {
+  return ((position & ((2 * capacity) - kPacketsInLine)) * senders) + (position % kPacketsInLine);
+}
 
 /// The top bit tells a packet from fresh memory.
 TUTTI_HOST_DEVICE constexpr std::uint32_t lap_mark(std::uint32_t lap) { return (lap | 0x8000U) << 16U; }

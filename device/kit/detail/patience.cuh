@@ -34,10 +34,13 @@ __device__ __forceinline__ void load_packet_if(bool wanted, std::uint64_t addres
 #endif
 }
 
-__device__ __forceinline__ void store_packet(std::uint64_t address, Packet packet) {
+/// Without a branch, into which the compiler would move the load of the payload.
+__device__ __forceinline__ void store_packet_if(bool wanted, std::uint64_t address, Packet packet) {
 #ifdef __CUDA_ARCH__
-  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(address), "l"(packet.low), "l"(packet.high));
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p st.relaxed.sys.global.v2.u64 [%0], {%1, %2};}" ::"l"(address),
+               "l"(packet.low), "l"(packet.high), "r"(std::uint32_t{wanted}));
 #else
+  if (!wanted) return;
   store_alone(address, packet.low);
   store_alone(address + 8, packet.high);
 #endif
@@ -56,6 +59,17 @@ __device__ __forceinline__ void fence() {
 __device__ __forceinline__ Packet flags_of(std::uint32_t lap, std::uint32_t signature) {
   return {std::uint64_t{lap_mark(lap) | (signature & 0xffffU)} << 32U,
           std::uint64_t{lap_mark(lap) | signature >> 16U} << 32U};
+}
+
+__device__ __forceinline__ std::uint64_t next_lap(std::uint64_t flag) {
+  return (flag + (std::uint64_t{1} << 48U)) | std::uint64_t{lap_mark(0)} << 32U;
+}
+
+__device__ __forceinline__ Packet with_word(Packet flags, std::uint64_t word) {
+  return {flags.low | (word & 0xffffffffU), flags.high | word >> 32U};
+}
+__device__ __forceinline__ std::uint64_t word_of(Packet packet) {
+  return (packet.low & 0xffffffffU) | packet.high << 32U;
 }
 
 /// Zero if the packet has these flags.
@@ -144,18 +158,16 @@ __device__ __noinline__ inline bool await_packet(const tutti_device_call_t& firs
   return false;
 }
 
-/// The block clears a round's places in each sender's ring, of which `rings` is the first.
-__device__ __noinline__ inline void clear_round(std::uint64_t rings, std::uint32_t ring, std::int32_t senders,
-                                                std::uint32_t position, std::uint32_t span) {
-  const std::uint32_t thread = threadIdx.x + (blockDim.x * (threadIdx.y + (blockDim.y * threadIdx.z)));
+/// Clears every `step`-th position from `first` up to `end`, in each sender's ring.
+__device__ __noinline__ inline void clear_round(std::uint64_t rings, std::uint32_t capacity, std::uint32_t senders,
+                                                std::uint32_t first, std::uint32_t end, std::uint32_t step) {
 #pragma unroll 1
-  for (std::int32_t sender = 0; sender < senders; ++sender) {
+  for (std::uint32_t position = first; static_cast<std::int32_t>(end - position) > 0; position += step) {
+    const std::uint64_t place = rings + (std::uint64_t{place_in_rings(position, capacity, senders)} * sizeof(Packet));
 #pragma unroll 1
-    for (std::uint32_t i = thread; i < span; i += blockDim.x * blockDim.y * blockDim.z)
-      store_packet(rings + (((sender * ring) + ((position + i) & (ring - 1))) * sizeof(Packet)), {});
+    for (std::uint64_t sender = 0; sender < senders; ++sender) store_packet_if(true, place + (sender * kLineBytes), {});
   }
   fence();  // The next round's packets let peers write here again.
-  __syncthreads();
 }
 
 /// One step of a long wait that began at `since`, or with 0 begins now. Returns that time, or 0 if it gives up.
