@@ -30,7 +30,8 @@ __device__ __forceinline__ void await_stream() {
 /// peer: a rank that has yet to arrive may need that room.
 __device__ __forceinline__ void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+  // The assembler would move it behind the work that follows. It moves nothing across a profiler event.
+  asm volatile("griddepcontrol.launch_dependents; pmevent 0;" ::: "memory");
 #endif
 }
 
@@ -64,30 +65,34 @@ __device__ __forceinline__ void signal(std::uint64_t* counter, std::uint64_t val
   kit::store_release(reinterpret_cast<std::uint64_t>(counter), value);
 }
 
-/// One thread waits for `peer` until `arrived()`, which polls this rank's memory and gives whatever ordering is needed.
-/// Returns false if the communicator has failed: tell peers nothing after that, in this call or a later one.
-template <typename Condition>
-[[nodiscard]] __device__ __forceinline__ bool wait_until(const tutti_device_call_t& call, std::int32_t peer,
-                                                         Condition arrived) {
+/// One thread waits until `arrived()`, which polls this rank's memory and gives whatever ordering is needed. In a long
+/// wait, `late_peer()` names a rank that the last poll missed. Returns false if the communicator has failed: tell peers
+/// nothing after that, in this call or a later one.
+template <typename Arrived, typename LatePeer>
+[[nodiscard]] __device__ __forceinline__ bool wait_until(const tutti_device_call_t& call, Arrived arrived,
+                                                         LatePeer late_peer) {
   std::uint64_t since = 0;
 #pragma unroll 1
-  for (std::uint32_t polls = kit::detail::kQuickPolls; !arrived();) {
-    if (polls != 0) [[likely]] {
-      --polls;
-    } else if (since = kit::detail::keep_waiting(call, peer, since); since == 0) {
-      return false;
-    }
+  for (std::uint32_t polls = kit::detail::kQuickPolls;; polls = 1) {
+    bool has_arrived = false;
+#pragma unroll 1
+    do {
+      has_arrived = arrived();
+    } while (!has_arrived && --polls != 0);
+    if (has_arrived) [[likely]]
+      return true;
+    since = kit::detail::keep_waiting(call, late_peer(), since);
+    if (since == 0) return false;
   }
-  return true;
 }
 
 /// Waits, as wait_until() does, for `peer` to bring a counter in this rank's memory to `value` or beyond; it may wrap.
 /// *Acquire.*
 [[nodiscard]] __device__ __forceinline__ bool wait(const tutti_device_call_t& call, std::int32_t peer,
                                                    const std::uint64_t* counter, std::uint64_t value) {
-  return wait_until(call, peer, [&] {
-    return static_cast<std::int64_t>(kit::load_acquire(reinterpret_cast<std::uint64_t>(counter)) - value) >= 0;
-  });
+  const auto address = reinterpret_cast<std::uint64_t>(counter);
+  return wait_until(
+      call, [&] { return static_cast<std::int64_t>(kit::load_acquire(address) - value) >= 0; }, [&] { return peer; });
 }
 
 /// For a call whose kernels use no Mailbox and no Barrier: one thread in all calls this, after await_stream() and
@@ -97,32 +102,24 @@ __device__ __forceinline__ void count_call(const tutti_device_call_t& call) {
   if (call.counter != nullptr) atomicAdd(static_cast<unsigned long long*>(call.counter), call.calls);
 }
 
-/// The threads that share a lane of a mailbox.
-enum class Scope : std::uint8_t {
-  kBlock,
-  /// A whole warp. Warps then never wait for each other, which is faster for a call of many rounds.
-  kWarp,
-};
-
-/// One lane of a mailbox. Every thread of its scope makes one, after await_stream(). That reads the lane's counter, so
-/// start a thread's first loads before it, and the two share a trip to memory.
+/// One block's lane of a mailbox. Every thread of the block makes one, after await_stream(). That reads the lane's
+/// counter, so start a thread's first loads before it, and the two share a trip to memory.
 ///
 /// A lane works in *rounds*. In each, threads send and receive packets of 8 bytes, by peer and index, and then all call
 /// advance(). The rules:
 /// - The same lane of every rank has the same rounds, of the same lengths.
 /// - In each round, the lane receives at least one packet from every rank that it ever sends to. That is its flow
 ///   control, and it checks the call's signature. Rounds may be merged up to capacity(), on some ranks or on all.
-/// - A kernel makes one Mailbox for a lane. Threads that serve several lanes take them in rising order.
+/// - A kernel makes one Mailbox for a lane. A block that serves several lanes takes them in rising order.
 /// - Every call uses lane 0, which counts it. If the call makes a further Mailbox or Barrier there, `counts` is false.
 ///
 /// A packet orders nothing but itself, and may have any value. Once a thread's wait has failed, it sends nothing and
-/// receives words without meaning; so does its scope after the next sync() or advance(), and so does the lane in later
+/// receives words without meaning; so does its block after the next sync() or advance(), and so does the lane in later
 /// calls.
-template <Scope kScope>
-class ScopedMailbox {
+class Mailbox {
  public:
-  __device__ __forceinline__ ScopedMailbox(const tutti_device_call_t& call, const tutti_mailbox_t& mailbox,
-                                           std::uint32_t lane, bool counts = true)
+  __device__ __forceinline__ Mailbox(const tutti_device_call_t& call, const tutti_mailbox_t& mailbox,
+                                     std::uint32_t lane, bool counts = true)
       : call_{call},
         mailbox_{mailbox},
         lane_{lane},
@@ -132,7 +129,7 @@ class ScopedMailbox {
     const volatile kit::MailboxState& kept = *state();
     position_ = kept.position;
     failed_ = kept.failed;
-    if (counts && lane == 0 && member() == 0) count_call(call);
+    if (counts && lane == 0 && leads()) count_call(call);
   }
 
   /// The most packets in a round, from one rank to another.
@@ -155,23 +152,21 @@ class ScopedMailbox {
   /// Waits for the packet with this index from `peer`.
   [[nodiscard]] __device__ __forceinline__ std::uint64_t receive(std::int32_t peer, std::uint32_t index) {
     std::uint64_t words[1];
-    receive_each(words, [&](int /*i*/) { return From{peer, index, true}; });
+    receive_each(words, [&](int /*i*/) { return From{peer, index}; });
     return words[0];
   }
 
-  /// Names a packet, if it is `wanted`.
+  /// Names a packet.
   struct From {
     std::int32_t peer;
     std::uint32_t index;
-    bool wanted;
   };
-  /// Waits for any packets at once: word i is that of `from(i)`, or zero. One after another, each would cost a trip to
+  /// Waits for any packets at once: word i is that of `from(i)`. One after another, each would cost a trip to
   /// memory.
   template <int kCount, typename Which>
   __device__ __forceinline__ void receive_each(std::uint64_t (&words)[kCount], Which from) {
-    kit::Packet packets[kCount];
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) packets[i] = flags(from(i).index);
+    kit::Packet packets[kCount]{};
+    const auto difference = [&](int i) { return kit::detail::difference(packets[i], flags(from(i).index)); };
     // The inner loop has no call in it, so its addresses stay in registers.
 #pragma unroll 1
     for (std::uint32_t polls = ok() ? kit::detail::kQuickPolls : 1;; polls = 1) {
@@ -181,50 +176,48 @@ class ScopedMailbox {
         missing = 0;
 #pragma unroll
         for (int i = 0; i < kCount; ++i)
-          kit::detail::load_packet_if(from(i).wanted, place(call_.rank, from(i).peer, from(i).index), packets[i]);
+          packets[i] = kit::detail::load_packet(place(call_.rank, from(i).peer, from(i).index));
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) missing |= kit::detail::difference(packets[i], flags(from(i).index));
+        for (int i = 0; i < kCount; ++i) missing |= difference(i);
       } while (missing != 0 && --polls != 0);
       if (missing == 0 || !ok()) [[likely]]
         break;
-#pragma unroll 1
-      for (int i = 0; i < kCount; ++i) await(from(i));
+      From late = from(kCount - 1);
+#pragma unroll
+      for (int i = kCount - 2; i >= 0; --i) {
+        if (difference(i) != 0) late = from(i);
+      }
+      await(late);
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) words[i] = kit::detail::word_of(packets[i]);
   }
 
-  /// __syncthreads() or __syncwarp(), which also tells every thread whether all are ok(). Use it where one thread goes
+  /// __syncthreads(), which also tells every thread whether all are ok(). Use it where one thread goes
   /// on to send what another has received.
   __device__ __forceinline__ bool sync() {
     if (!all(ok())) failed_ = 1;
     return ok();
   }
 
-  /// The whole scope ends a round whose indices were below `packets`. Returns as sync().
+  /// The whole block ends a round whose indices were below `packets`. Returns as sync().
   __device__ __forceinline__ bool advance(std::uint32_t packets) {
     const std::uint32_t span = span_of(packets);
     if (!all(ok() && !kit::is_clearing_lap(lap(0)))) [[unlikely]] {
       if (!sync()) return false;
       kit::detail::clear_round(place(call_.rank, 0, -position_), mailbox_.packets, call_.rank_count,
-                               position_ + member(), position_ + span,
-                               kScope == Scope::kWarp ? kWarpThreads : thread_count());
+                               position_ + thread_index(), position_ + span, thread_count());
       sync();
     }
     position_ += span;
-    if (member() == 0) state()->position = position_;
+    if (leads()) state()->position = position_;
     return true;
   }
 
  private:
-  static constexpr std::uint32_t kWarpThreads = 32;
-
-  [[nodiscard]] static __device__ std::uint32_t member() {
-    return kScope == Scope::kWarp ? thread_index() % kWarpThreads : thread_index();
-  }
+  [[nodiscard]] static __device__ bool leads() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
   [[nodiscard]] static __device__ __forceinline__ bool all(bool value) {
     __syncwarp();  // Its threads leave their waits at different times.
-    if constexpr (kScope == Scope::kWarp) return __all_sync(~0U, static_cast<int>(value)) != 0;
     return __syncthreads_and(static_cast<int>(value)) != 0;
   }
   [[nodiscard]] __device__ kit::MailboxState* state() const {
@@ -244,8 +237,7 @@ class ScopedMailbox {
   }
 
   __device__ __forceinline__ void await(From from) {
-    if (!from.wanted || !ok() ||
-        kit::detail::await_packet(call_, id_, signature_, from.peer, place(call_.rank, from.peer, from.index),
+    if (kit::detail::await_packet(call_, id_, signature_, from.peer, place(call_.rank, from.peer, from.index),
                                   lap(from.index)))
       return;
     state()->failed = 1;
@@ -261,8 +253,6 @@ class ScopedMailbox {
   std::uint32_t position_;
   std::uint32_t failed_;
 };
-using Mailbox = ScopedMailbox<Scope::kBlock>;
-using WarpMailbox = ScopedMailbox<Scope::kWarp>;
 
 /// What a barrier orders.
 enum class Ordering : std::uint8_t {

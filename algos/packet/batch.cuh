@@ -70,7 +70,7 @@ class BatchedWord {
 #pragma unroll 1
     for (; next + kAtOnce <= device_.rank_count; next += kAtOnce) {
       std::uint64_t words[kAtOnce];
-      box_.receive_each(words, [&](int i) { return gpu::Mailbox::From{next + i, index_, true}; });
+      box_.receive_each(words, [&](int i) { return gpu::Mailbox::From{next + i, index_}; });
 #pragma unroll
       for (const std::uint64_t word : words) fold.add(word);
     }

@@ -73,9 +73,10 @@ __device__ __forceinline__ void run_word_exchange(const Lone& lone) {
 
 }  // namespace
 
-#define TUTTI_PACKET_KERNEL(name, Parameter, ...)                                                                   \
-  extern "C" __global__ void __launch_bounds__(kMostThreads, 2) name(const __grid_constant__ Parameter parameter) { \
-    __VA_ARGS__(parameter);                                                                                         \
+#define TUTTI_PACKET_KERNEL(name, Parameter, ...)                                                      \
+  extern "C" __global__ void __launch_bounds__(kMostThreads, std::is_same_v<Parameter, Batch> ? 1 : 2) \
+      name(const __grid_constant__ Parameter parameter) {                                              \
+    __VA_ARGS__(parameter);                                                                            \
   }
 TUTTI_PACKET_KERNELS(TUTTI_PACKET_KERNEL)
 

@@ -108,7 +108,7 @@ class Round {
   __device__ __forceinline__ void receive(std::int32_t peer, std::uint32_t index) {
     if (column(0) >= count_) return;
     box_.receive_each(words_,
-                      [&](int k) { return gpu::Mailbox::From{peer, index + column(k), k == 0 || column(k) < count_}; });
+                      [&](int k) { return gpu::Mailbox::From{peer, index + column(column(k) < count_ ? k : 0)}; });
   }
   /// Swaps this thread's words for those of its row's rank.
   __device__ __forceinline__ void trade(std::uint32_t index) {

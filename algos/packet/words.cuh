@@ -20,12 +20,13 @@ class WordRound {
   static __device__ __forceinline__ void run(const Lone& lone, Finish finish) {
     std::uint32_t first = blockIdx.x * lone.call.share;
     const std::uint32_t end = first + lone.call.share < lone.call.words ? first + lone.call.share : lone.call.words;
+    constexpr int kPieces = kScatters ? kRanks : 1;
     Words words;
     const auto load = [&] {
       if (first + threadIdx.x >= end) return;
       const std::byte* const own = lone.call.send + ((first + threadIdx.x) * std::size_t{kWordBytes});
 #pragma unroll
-      for (int i = 0; i < kRanks; ++i)
+      for (int i = 0; i < kPieces; ++i)
         words[i] = *reinterpret_cast<const std::uint64_t*>(own + (kScatters ? rank_of(lone, i) * lone.call.stride : 0));
     };
     gpu::await_stream();
@@ -35,6 +36,8 @@ class WordRound {
     for (bool more = true; more; more = first < end) {
       const std::uint32_t count = end - first < lone.round ? end - first : lone.round;
       const std::uint32_t span = gpu::Mailbox::span_of(count);
+#pragma unroll
+      for (int i = kPieces; i < kRanks; ++i) words[i] = words[0];
       if (threadIdx.x < count) finish(WordRound{lone, box, words, first + threadIdx.x, span});
       first += count;
       load();
@@ -89,7 +92,7 @@ class WordRound {
     } else {
 #pragma unroll
       for (int i = 0; i < kRanks; ++i) box_.send(i, index, words_[i]);
-      box_.receive_each(words_, [&](int i) { return gpu::Mailbox::From{i, index, true}; });
+      box_.receive_each(words_, [&](int i) { return gpu::Mailbox::From{i, index}; });
     }
   }
 

@@ -56,11 +56,10 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
   if (!barrier.open(send, opened)) return;
   tutti::gpu::admit_next_kernel();  // No sooner: it could take the room that a late rank on this GPU needs.
 
-  // Volatile, so that the pointers stay in shared memory and leave the registers to the loads in flight.
-  const T* const volatile* inputs = opened;
+  const T* inputs[kRanks];
   auto address_bits = reinterpret_cast<uintptr_t>(recv);
 #pragma unroll
-  for (int rank = 0; rank < kRanks; ++rank) address_bits |= reinterpret_cast<uintptr_t>(opened[rank]);
+  for (int rank = 0; rank < kRanks; ++rank) address_bits |= reinterpret_cast<uintptr_t>(inputs[rank] = opened[rank]);
 
   // A variant cannot decline by pointers. If any buffer is misaligned, the second loop does everything.
   const uint32_t packs = address_bits % 16 == 0 ? count / Pack<T>::kSize : 0;
@@ -140,13 +139,12 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
 
 // Loading a kernel at its first launch would wait for running kernels, which may be waiting for this rank.
 const char* load(void* /*user_data*/, void* /*state*/, const tutti_topology_t* topology) {
+  cudaFuncAttributes attributes;
   for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
     const Kernel kernel = find_kernel(dtype, topology->rank_count);
-    cudaFuncAttributes attributes;
-    if (const char* fault = kernel != nullptr ? fault_of(cudaFuncGetAttributes(&attributes, kernel)) : nullptr)
-      return fault;
+    if (kernel != nullptr && cudaFuncGetAttributes(&attributes, kernel) != cudaSuccess) break;
   }
-  return nullptr;
+  return fault_of(cudaGetLastError());
 }
 
 }  // namespace

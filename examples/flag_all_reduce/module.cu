@@ -1,5 +1,6 @@
 // A one-shot all-reduce with no barrier: every rank pushes its input to its peers in packets that carry their own
 // flags, and polls its own memory for theirs. Half of each packet is flags, so it trades bandwidth for latency.
+// It keeps a protocol of its own, and takes only memory and a watched wait from the library.
 //
 //   TUTTI_MODULE_PATH=./flag_all_reduce.so TUTTI_ALGORITHM=flag_all_reduce tutti run --nccl -n 8 python serve.py
 
@@ -8,97 +9,110 @@
 #include <tutti/module.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <tutti/device.cuh>
+#include <tutti/kit/arithmetic.hpp>
 
 namespace {
 
-using tutti::gpu::WarpMailbox;
-
+using tutti::kit::bits_as;
 constexpr int kMaxRanks = 8;
-constexpr uint64_t kMaxBytes = 1 << 20;  // Each rank sends its whole input to every peer: only short calls gain.
-constexpr uint32_t kMaxBlocks = 64;
+constexpr uint64_t kMaxBytes = 1 << 20;   // Each rank sends its whole input to every peer: only short calls gain.
 constexpr uint32_t kWordsPerBlock = 128;  // Few, since one multiprocessor stores only so fast.
 constexpr uint32_t kMaxThreads = 512;
-// Each warp has a lane of the mailbox, and meets only the same warp of each peer. A round is one packet a thread.
-constexpr uint32_t kWarp = 32;
-constexpr uint32_t kLanesPerBlock = kMaxThreads / kWarp;
 
-// A word is a packet's 8 bytes of payload.
+// A rank's memory has one of these for each block. A thread deals only with the same thread of its peers.
+template <int kRanks>
+struct Inbox {
+  uint2 states[kMaxThreads];                       // A thread's rounds so far, and whether it has given up.
+  ulonglong2 packets[kRanks - 1][2][kMaxThreads];  // Two halves in turn: a peer is at most one round ahead.
+};
+
 template <typename T>
 constexpr uint32_t kPerWord = 8 / sizeof(T);
 
-// A variant cannot decline by pointers, so a misaligned or partial word goes element by element, padded with zeros.
+// A packet's payload. A variant cannot decline by pointers, so a misaligned or partial word goes element by element.
 template <typename T>
-__device__ __forceinline__ uint64_t load_word(const T* data, uint32_t word, uint32_t whole_words, uint32_t count) {
-  if (word < whole_words) return reinterpret_cast<const uint64_t*>(data)[word];
+struct alignas(8) Word {
   T values[kPerWord<T>];
-#pragma unroll
-  for (uint32_t k = 0, i = word * kPerWord<T>; k < kPerWord<T>; ++k, ++i) values[k] = i < count ? data[i] : T{};
-  uint64_t bits;
-  memcpy(&bits, values, sizeof bits);
-  return bits;
-}
 
-template <typename T>
-__device__ __forceinline__ void store_word(T* data, uint32_t word, uint32_t whole_words, uint32_t count,
-                                           const T (&values)[kPerWord<T>]) {
-  if (word < whole_words) {
-    uint64_t bits;
-    memcpy(&bits, values, sizeof bits);
-    reinterpret_cast<uint64_t*>(data)[word] = bits;
-    return;
+  __device__ void load(const T* data, uint32_t word, uint32_t whole_words, uint32_t count) {
+    if (word < whole_words) return void(*this = reinterpret_cast<const Word*>(data)[word]);
+    for (uint32_t k = 0, i = word * kPerWord<T>; k < kPerWord<T>; ++k, ++i) values[k] = i < count ? data[i] : T{};
   }
-#pragma unroll
-  for (uint32_t k = 0, i = word * kPerWord<T>; k < kPerWord<T>; ++k, ++i) {
-    if (i < count) data[i] = values[k];
+  __device__ void store(T* data, uint32_t word, uint32_t whole_words, uint32_t count) const {
+    if (word < whole_words) return void(reinterpret_cast<Word*>(data)[word] = *this);
+    for (uint32_t k = 0, i = word * kPerWord<T>; k < kPerWord<T>; ++k, ++i) {
+      if (i < count) data[i] = values[k];
+    }
   }
-}
+};
 
 // The rank count is a template parameter so that the polls for all peers are in flight together, in registers. In place
 // is safe: only the thread that read a word writes it. `whole_words` is 0 if a buffer of this rank is misaligned.
 template <typename T, int kRanks>
 __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the kernel that is launched early.
-    all_reduce(const __grid_constant__ tutti_device_call_t call, const __grid_constant__ tutti_mailbox_t mailbox,
+    all_reduce(const __grid_constant__ tutti_device_call_t call, const __grid_constant__ tutti_symmetric_t memory,
                const void* send, void* recv, uint32_t count, uint32_t whole_words) {
-  // The other ranks, in order. Naming only those is cheaper in the polling loop than masking this rank out.
-  const auto peer = [&](int i) { return i < call.rank ? i : i + 1; };
-  const uint32_t index = threadIdx.x % kWarp;
+  const auto inbox = [&](int rank) { return tutti::gpu::peer_pointer<Inbox<kRanks>>(memory, rank) + blockIdx.x; };
   uint32_t word = blockIdx.x * blockDim.x + threadIdx.x;
   tutti::gpu::await_stream();
-  // Before the mailbox reads its counter, so that the two share a trip to memory.
-  uint64_t own = load_word(static_cast<const T*>(send), word, whole_words, count);
-  WarpMailbox box{call, mailbox, blockIdx.x * kLanesPerBlock + threadIdx.x / kWarp};
-
   // Even a call of no elements has a round, in which the ranks check that they made the same call.
+  if (word * kPerWord<T> >= count && word != 0) return;
+  uint2& kept = inbox(call.rank)->states[threadIdx.x];
+  auto [round, failed] = kept;
+  Word<T> own{};
+  own.load(static_cast<const T*>(send), word, whole_words, count);
+  if (word == 0) tutti::gpu::count_call(call);
 #pragma unroll 1
-  do {
+  while (failed == 0) {
+    // Only 8 bytes arrive at once, so each half has a flag. One holds the signature, so another call never matches.
+    const uint32_t low_flag = ++round, high_flag = round + call.signature;
+    const auto own_bits = bits_as<uint2>(own);
+    const ulonglong2 packet{uint64_t{low_flag} << 32 | own_bits.x, uint64_t{high_flag} << 32 | own_bits.y};
+    // A peer's inbox has no place for that peer itself, so in those below this rank, this rank's is one earlier.
+    auto* const first = reinterpret_cast<char*>(&inbox(0)->packets[call.rank][round % 2][threadIdx.x]);
 #pragma unroll
-    for (int i = 0; i < kRanks - 1; ++i) box.send(peer(i), index, own);
-    uint64_t words[kRanks - 1];
-    box.receive_each(words, [&](int i) { return WarpMailbox::From{peer(i), index, /*wanted=*/true}; });
+    for (int i = 0; i < kRanks - 1; ++i) {
+      char* const to = first + i * memory.stride + (i >= call.rank ? memory.stride : -sizeof(Inbox<2>::packets));
+      asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.x), "l"(packet.y));
+    }
+    ulonglong2 got[kRanks - 1]{};
+    const auto wrong_bits = [&](int i) { return uint32_t(((got[i].x ^ packet.x) | (got[i].y ^ packet.y)) >> 32); };
+    const auto arrived = [&] {
+      uint32_t wrong = 0;
+#pragma unroll
+      for (int i = 0; i < kRanks - 1; ++i) {
+        const auto* from = &inbox(call.rank)->packets[i][round % 2][threadIdx.x];
+        asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(got[i].x), "=l"(got[i].y) : "l"(from));
+      }
+      for (int i = 0; i < kRanks - 1; ++i) wrong |= wrong_bits(i);
+      return wrong == 0;
+    };
+    const auto late_peer = [&] {
+      int late = 0;
+      for (int i = 1; i < kRanks - 1; ++i) late = wrong_bits(i) != 0 ? i : late;
+      return late + (late >= call.rank);
+    };
+    failed = !tutti::gpu::wait_until(call, arrived, late_peer);
     tutti::gpu::admit_next_kernel();  // No sooner: it could take the room that a late rank on this GPU needs.
 
     // Add in f32 and in rank order, and round once, so that all ranks get the same bits.
-    T values[kPerWord<T>];
     float sums[kPerWord<T>];
 #pragma unroll
     for (int rank = 0; rank < kRanks; ++rank) {
-      uint64_t bits = own;
-      if (rank < kRanks - 1 && rank < call.rank) bits = words[rank];
-      if (rank > 0 && rank > call.rank) bits = words[rank - 1];
-      memcpy(values, &bits, sizeof bits);
-#pragma unroll
-      for (uint32_t k = 0; k < kPerWord<T>; ++k) {
-        sums[k] = rank == 0 ? static_cast<float>(values[k]) : sums[k] + static_cast<float>(values[k]);
-      }
+      ulonglong2 from = packet;
+      if (rank < kRanks - 1 && rank < call.rank) from = got[rank];
+      if (rank > 0 && rank > call.rank) from = got[rank - 1];
+      const auto added = bits_as<Word<T>>(uint2{uint32_t(from.x), uint32_t(from.y)});
+      for (uint32_t k = 0; k < kPerWord<T>; ++k) sums[k] = (rank == 0 ? -0.0F : sums[k]) + float(added.values[k]);
     }
-#pragma unroll
-    for (uint32_t k = 0; k < kPerWord<T>; ++k) values[k] = static_cast<T>(sums[k]);
-    store_word(static_cast<T*>(recv), word, whole_words, count, values);
+    for (uint32_t k = 0; k < kPerWord<T>; ++k) own.values[k] = static_cast<T>(sums[k]);
+    own.store(static_cast<T*>(recv), word, whole_words, count);
     word += gridDim.x * blockDim.x;
-    if (word * kPerWord<T> < count) own = load_word(static_cast<const T*>(send), word, whole_words, count);
-  } while (box.advance(kWarp) && (word - index) * kPerWord<T> < count);  // The last round must advance too.
+    if (word * kPerWord<T> >= count) break;
+    own.load(static_cast<const T*>(send), word, whole_words, count);
+  }
+  kept = {round, failed};
 }
 
 using Kernel = decltype(&all_reduce<float, 2>);
@@ -125,7 +139,7 @@ void estimate(void* /*user_data*/, uint32_t /*variant*/, const tutti_topology_t*
     answer->declined = "it serves at most 1 MiB";
   } else {
     const uint64_t bytes = call->count * call->element_bytes;
-    answer->shape.parts = std::clamp(divide_up(bytes, 8 * kWordsPerBlock), 1U, kMaxBlocks);
+    answer->shape.parts = divide_up(bytes, 8 * kWordsPerBlock);
     answer->shape.wires = 1U << TUTTI_WIRE_FLAGGED;
     answer->hops[topology->inner_class] = 1;
     answer->bytes[topology->inner_class] = static_cast<double>(bytes) * (topology->rank_count - 1);
@@ -135,10 +149,10 @@ void estimate(void* /*user_data*/, uint32_t /*variant*/, const tutti_topology_t*
 const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t* services,
                     const tutti_batch_t* batch) {
   const tutti_native_call_t& call = *batch->calls[0];
-  // Sized for the widest call, since other sizes would name another mailbox.
-  const uint32_t most_lanes = std::min(services->lanes, kMaxBlocks) * kLanesPerBlock;
-  tutti_mailbox_t mailbox;
-  if (const char* fault = services->mailbox(services, /*key=*/0, most_lanes, kWarp, &mailbox)) return fault;
+  // Sized for the widest call, since another size would name other memory.
+  const uint64_t inbox_bytes = sizeof(Inbox<2>) + (call.device.rank_count - 2) * sizeof(Inbox<2>::packets);
+  tutti_symmetric_t memory;
+  if (const char* fault = services->symmetric(services, 0, services->lanes * inbox_bytes, &memory)) return fault;
 
   // The fewest rounds that the granted blocks allow, evenly filled. Only facts that all ranks share may go into this.
   const uint64_t bytes = call.count * call.element_bytes;
@@ -149,28 +163,25 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = (batch->flags & TUTTI_LAUNCH_EARLY) != 0;
   const cudaLaunchConfig_t config{call.lanes, threads, 0, static_cast<cudaStream_t>(batch->stream), &early, 1};
-  return fault_of(cudaLaunchKernelEx(&config, find_kernel(call.dtype, call.device.rank_count), call.device, mailbox,
+  return fault_of(cudaLaunchKernelEx(&config, find_kernel(call.dtype, call.device.rank_count), call.device, memory,
                                      call.send, call.recv, call.count, aligned ? bytes / 8 : 0));
 }
 
 // Loading a kernel at its first launch would wait for running kernels, which may be waiting for this rank.
 const char* load(void* /*user_data*/, void* /*state*/, const tutti_topology_t* topology) {
+  cudaFuncAttributes attributes;
   for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
     const Kernel kernel = find_kernel(dtype, topology->rank_count);
-    cudaFuncAttributes attributes;
-    if (const char* fault = kernel != nullptr ? fault_of(cudaFuncGetAttributes(&attributes, kernel)) : nullptr)
-      return fault;
+    if (kernel != nullptr && cudaFuncGetAttributes(&attributes, kernel) != cudaSuccess) break;
   }
-  return nullptr;
+  return fault_of(cudaGetLastError());
 }
 
 }  // namespace
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
-  static const tutti_variant_t kVariant{.struct_size = sizeof kVariant,
-                                        .flags = TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_REPRODUCIBLE,
-                                        .name = "one_shot",
-                                        .collective = "all_reduce"};
+  constexpr uint32_t kFlags = TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_REPRODUCIBLE;
+  static const tutti_variant_t kVariant{sizeof kVariant, kFlags, "one_shot", "all_reduce"};
   static const tutti_module_t kModule{.struct_size = sizeof kModule,
                                       .abi_version = TUTTI_MODULE_ABI,
                                       .version = 1,

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <span>
@@ -79,11 +80,12 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   std::memcpy(&rows.arguments, call.arguments, sizeof rows.arguments);
   rows.rows = call.count / rows.arguments.hidden;
   const int ranks = call.device.rank_count;
-  if (const char* fault = services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
-                                            most_teams(ranks) * kTeam * packets_of_thread(ranks), &rows.mailbox))
+  if (const char* fault =
+          services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
+                            uint32_t(atoi(getenv("K_TEAMS"))) * kTeam * packets_of_thread(ranks), &rows.mailbox))
     return fault;
   const auto teams = static_cast<std::uint32_t>(
-      std::clamp<std::uint64_t>((rows.rows + call.lanes - 1) / call.lanes, 1, most_teams(ranks)));
+      std::clamp<std::uint64_t>((rows.rows + call.lanes - 1) / call.lanes, 1, uint32_t(atoi(getenv("K_TEAMS")))));
   // kKernels starts with those of 2, 4 and 8 ranks, each for f32 and then bf16.
   const tutti_launch_t launch{.struct_size = sizeof launch,
                               .flags = TUTTI_LAUNCH_EARLY,

@@ -111,7 +111,7 @@ class NativeRow {
   __device__ __forceinline__ void trade(const Words& sent, Words& received, int start, Meanwhile meanwhile) const {
     const auto route = [&](int i) {
       const int place = start + (kRanks == 2 ? i : i / kRanks);
-      return Mailbox::From{kRanks == 2 ? 1 - work_.call.rank : i % kRanks, (place * blockDim.x) + threadIdx.x, true};
+      return Mailbox::From{kRanks == 2 ? 1 - work_.call.rank : i % kRanks, (place * blockDim.x) + threadIdx.x};
     };
 #pragma unroll
     for (int i = 0; i < kThreadWords; ++i) box_.send(route(i).peer, route(i).index, sent[i]);

@@ -30,7 +30,6 @@ int __syncthreads_and(int value) { return tutti::fake::meet_block(value != 0) ? 
 int __syncthreads_or(int value) { return tutti::fake::meet_block(value == 0) ? 0 : 1; }
 void __syncwarp() {}
 [[noreturn]] void __trap() { std::abort(); }
-[[maybe_unused]] int __all_sync(unsigned /*mask*/, int /*value*/) { std::abort(); }  // It has no warps.
 void __nanosleep(unsigned /*nanoseconds*/) {}
 void __threadfence_system() { std::atomic_thread_fence(std::memory_order_seq_cst); }
 void atomicAdd(unsigned long long* word, unsigned long long value) { std::atomic_ref{* word} += value; }

@@ -23,17 +23,6 @@ __device__ __forceinline__ Packet load_packet(std::uint64_t address) {
   return packet;
 }
 
-/// Without a branch, so that a thread's loads follow each other.
-__device__ __forceinline__ void load_packet_if(bool wanted, std::uint64_t address, Packet& packet) {
-#ifdef __CUDA_ARCH__
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];}"
-               : "+l"(packet.low), "+l"(packet.high)
-               : "l"(address), "r"(std::uint32_t{wanted}));
-#else
-  if (wanted) packet = load_packet(address);
-#endif
-}
-
 /// Without a branch, into which the compiler would move the load of the payload.
 __device__ __forceinline__ void store_packet_if(bool wanted, std::uint64_t address, Packet packet) {
 #ifdef __CUDA_ARCH__
