@@ -113,8 +113,7 @@ __device__ __forceinline__ void run_batch(const Batch& batch) {
   gpu::Mailbox box{batch.device, batch.mailbox, blockIdx.x};
 #pragma unroll 1
   for (std::uint32_t first = 0, end = 0; starts[first] != starts[count]; first = end) {
-    for (std::uint32_t step = TUTTI_MAX_BATCH_CALLS; step != 0; step /= 2)
-      end += end + step <= count && starts[end + step] - starts[first] <= box.capacity() ? step : 0;
+    end = __syncthreads_count(static_cast<int>(thread < count && starts[thread + 1] <= starts[first] + box.capacity()));
     const auto for_own_words = [&](auto serve) {
 #pragma unroll 1
       for (std::uint32_t c = first + threadIdx.y; c < end; c += blockDim.y) {

@@ -73,6 +73,7 @@ __device__ __forceinline__ void run_word_exchange(const Lone& lone) {
 
 }  // namespace
 
+// A batch needs all of a multiprocessor's registers. Other calls leave room for the next one's early start.
 #define TUTTI_PACKET_KERNEL(name, Parameter, ...)                                                      \
   extern "C" __global__ void __launch_bounds__(kMostThreads, std::is_same_v<Parameter, Batch> ? 1 : 2) \
       name(const __grid_constant__ Parameter parameter) {                                              \

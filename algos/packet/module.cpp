@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstdlib>
 #include <span>
+#include <utility>
 
 #include "parameters.hpp"
 
@@ -18,13 +18,24 @@ namespace tutti::algos::packet {
 namespace {
 
 constexpr std::int32_t kMostRanks = 64;
-constexpr std::uint32_t kMostLanes = 32;
+constexpr std::uint32_t kMostLanes = 64;
 /// Plans are faster long before this.
 constexpr std::uint64_t kMostBlockBytes = std::uint64_t{4} << 20U;
-/// In a batch one warp serves a call's share, so a longer one is quicker alone.
-constexpr std::uint32_t kLongestBatchedShare = 4 * kWarp;
+/// Each further block delays a launch, so a call takes no further lane for fewer words.
+constexpr std::uint32_t kUsualShare = 128;
+/// But all-reduces up to this size come in hundreds, and their batch is as slow as its busiest lane.
+constexpr std::uint32_t kLongestSpreadWords = 256;
 
-enum Variant : std::uint8_t { kAllReduce, kTwoShot, kReduceScatter, kAllGather, kAllToAll, kBroadcast, kBarrier };
+enum Variant : std::uint8_t {
+  kAllReduce,
+  kTwoShotAllReduce,
+  kReduceScatter,
+  kAllGather,
+  kAllToAll,
+  kBroadcast,
+  kTwoShotBroadcast,
+  kBarrier
+};
 
 constexpr std::uint32_t kLone = TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_NARROWS | TUTTI_VARIANT_REPRODUCIBLE;
 constexpr std::uint32_t kBatched = kLone | TUTTI_VARIANT_BATCHES;
@@ -35,6 +46,7 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
     {sizeof(tutti_variant_t), kBatched, "one_shot", "all_gather"},
     {sizeof(tutti_variant_t), kBatched, "one_shot", "all_to_all"},
     {sizeof(tutti_variant_t), kBatched, "one_shot", "broadcast"},
+    {sizeof(tutti_variant_t), kLone, "two_shot", "broadcast"},
     {sizeof(tutti_variant_t), kBatched, "one_shot", "barrier"},
 });
 
@@ -42,39 +54,46 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
   tutti_kernel_t{sizeof(tutti_kernel_t), TUTTI_ANY, TUTTI_ANY, 0, nullptr, #name, tutti_packet_image},
 constexpr std::array kKernels{TUTTI_PACKET_KERNELS(TUTTI_PACKET_ROW)};
 
-/// A kernel's index is its family's plus its fold's, and for a long call plus kLongCalls.
-enum Family : std::uint8_t {
-  kOneShots = 0,
-  kTwoShots = 4,
-  kExchanges = 8,
-  kBroadcasts = 9,
-  kLongCalls = 10,
-  kBatches = 20
-};
+/// The kernels of one form lie in this order: the first index is that of an f32 fold.
+enum Kind : std::uint8_t { kOneShots = 0, kTwoShots = 3, kExchange = 6, kRelay = 7, kOwnKinds = 8 };
+enum RowKind : std::uint8_t { kAnyOneShot = kOwnKinds, kAnyTwoShot, kOneShotBroadcast, kRowKinds };
+enum WordKind : std::uint8_t { kScatters = kOwnKinds, kWordKinds = kScatters + 3 };
 enum FoldKind : std::uint8_t { kF32, kF16, kBf16, kAnyFold };
+/// Where the forms start: rows for short and long calls, words for 2, 4 and 8 ranks, and batches.
+constexpr std::uint32_t kFirstWordKernel = 2 * kRowKinds;
+constexpr std::uint32_t kFirstBatchKernel = kFirstWordKernel + (3 * kWordKinds);
+static_assert(kKernels.size() == kFirstBatchKernel + kAnyFold + 1);
 
-FoldKind fold_of(const Call& call) {
+std::uint32_t fold_of(const Call& call) {
   if (call.op != TUTTI_SUM && call.op != TUTTI_AVG) return kAnyFold;
   if (call.dtype == TUTTI_F32) return kF32;
   if (call.dtype == TUTTI_F16) return kF16;
   return call.dtype == TUTTI_BF16 ? kBf16 : kAnyFold;
 }
 
-// TUNE
-std::uint32_t knob(const char* name, std::uint32_t value) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : value;
+constexpr bool has_two_shots(std::uint32_t variant) {
+  return variant == kTwoShotAllReduce || variant == kTwoShotBroadcast;
 }
-#define kFloor knob("K_FLOOR", 32)
-#define kMid knob("K_MID", 32)
-#define kWide knob("K_WIDE", 256)
-#define kRoom knob("K_ROOM", 2)
-#define kEarly knob("K_EARLY", 1)
+
+std::uint32_t kind_of(std::uint32_t variant, const Call& call, bool in_words) {
+  if (variant == kBroadcast) return kOneShotBroadcast;
+  if (call.op == TUTTI_NO_OP) return has_two_shots(variant) ? kRelay : kExchange;
+  if (fold_of(call) == kAnyFold) return has_two_shots(variant) ? kAnyTwoShot : kAnyOneShot;
+  if (has_two_shots(variant)) return kTwoShots + fold_of(call);
+  return (in_words && variant == kReduceScatter ? std::uint32_t{kScatters} : std::uint32_t{kOneShots}) + fold_of(call);
+}
 
 constexpr std::uint32_t divide_up(std::uint32_t value, std::uint32_t unit) { return (value + unit - 1) / unit; }
 
+/// The most in a block that has a row for each rank.
+std::uint32_t most_columns(std::uint32_t ranks) { return std::bit_floor(kMostThreads / ranks); }
+
+/// The most words of each piece in a round. Two shots of them fill the mailbox, which is then small enough to stay in
+/// L2 while its rings turn, even with eight ranks on a GPU.
+std::uint32_t round_words(std::uint32_t ranks) { return std::min(kWordsInFlight * most_columns(ranks), kMostThreads); }
+
 std::uint32_t piece_bytes(std::uint32_t variant, std::uint32_t block_bytes, std::uint32_t ranks) {
-  return variant == kTwoShot ? divide_up(divide_up(block_bytes, ranks), kWordBytes) * kWordBytes : block_bytes;
+  return has_two_shots(variant) ? divide_up(divide_up(block_bytes, ranks), kWordBytes) * kWordBytes : block_bytes;
 }
 
 void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t* topology,
@@ -87,10 +106,10 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
     const auto ranks = static_cast<std::uint32_t>(topology->rank_count);
     const std::uint32_t piece =
         piece_bytes(variant, static_cast<std::uint32_t>(call->count * call->element_bytes), ranks);
-    const double shots = variant == kTwoShot ? 2 : 1;
-    answer->shape.parts = std::min(
-        std::max(std::min(divide_up(piece, kFloor * kWordBytes), kMid), divide_up(piece * ranks, kWide * kWordBytes)),
-        kMostLanes);
+    const std::uint32_t words = divide_up(piece, kWordBytes);
+    const bool spreads = variant == kAllReduce && words <= kLongestSpreadWords;
+    const double shots = has_two_shots(variant) ? 2 : 1;
+    answer->shape.parts = std::min(divide_up(words, spreads ? kWarp : kUsualShare), kMostLanes);
     answer->shape.wires = 1U << TUTTI_WIRE_FLAGGED;
     answer->messages = shots * (ranks - 1);
     std::span{answer->hops}[topology->inner_class] = shots;
@@ -103,41 +122,35 @@ Call describe(const tutti_native_call_t& given) {
   const auto ranks = static_cast<std::uint32_t>(given.device.rank_count);
   const auto block_bytes = static_cast<std::uint32_t>(given.count * given.element_bytes);
   const std::uint32_t piece = piece_bytes(given.variant, block_bytes, ranks);
-  const bool scatters = given.variant == kTwoShot || given.variant == kReduceScatter || given.variant == kAllToAll;
+  const bool scatters = has_two_shots(given.variant) || given.variant == kReduceScatter || given.variant == kAllToAll;
+  const bool rooted = given.variant == kBroadcast || given.variant == kTwoShotBroadcast;
   const std::uint32_t words = std::max(divide_up(piece, kWordBytes), 1U);
   constexpr std::uint32_t kWordsInLine = 8;
-  return {.send = static_cast<const std::byte*>(given.send),
+  // In two shots, a rank that has no input sends what its output holds, and nobody takes that.
+  return {.send = static_cast<const std::byte*>(rooted && given.root != given.device.rank ? given.recv : given.send),
           .recv = static_cast<std::byte*>(given.recv),
           .id = given.device.id,
           .signature = given.device.signature,
           .piece_bytes = static_cast<std::int32_t>(piece),
           .stride = static_cast<std::int32_t>(scatters ? piece : 0),
-          .limit = static_cast<std::int32_t>(given.variant == kTwoShot ? block_bytes : block_bytes * ranks),
+          .limit = static_cast<std::int32_t>(has_two_shots(given.variant) ? block_bytes : block_bytes * ranks),
           .words = words,
-          .share = std::max(divide_up(divide_up(words, given.lanes), kWordsInLine) * kWordsInLine, kFloor),
-          .root = static_cast<std::int8_t>(given.variant == kBroadcast ? given.root : -1),
+          .share = std::max(divide_up(divide_up(words, given.lanes), kWordsInLine) * kWordsInLine, kWarp),
+          .root = static_cast<std::int8_t>(rooted ? given.root : -1),
           .dtype = static_cast<std::int8_t>(given.dtype),
           .op = static_cast<std::int8_t>(given.variant == kBarrier ? TUTTI_NO_OP : given.op)};
 }
 
 std::uint32_t lanes_of(const Call& call) { return divide_up(call.words, call.share); }
 
-std::uint32_t kernel_of(std::uint32_t variant, const Call& call) {
-  if (call.op == TUTTI_NO_OP) return variant == kBroadcast ? kBroadcasts : kExchanges;
-  return std::uint32_t{variant == kTwoShot ? kTwoShots : kOneShots} + fold_of(call);
-}
-
 class Enqueuer {
  public:
   Enqueuer(const tutti_services_t& services, const tutti_batch_t& batch)
-      : services_{services},
-        batch_{batch},
-        ranks_{static_cast<std::uint32_t>(services.topology->rank_count)},
-        columns_{std::bit_floor(kMostThreads / ranks_)} {}
+      : services_{services}, batch_{batch}, ranks_{static_cast<std::uint32_t>(services.topology->rank_count)} {}
 
   const char* run() {
-    const char* fault = services_.mailbox(&services_, 0, std::min(services_.lanes, kMostLanes),
-                                          kRoom * kWordsInFlight * columns_, &mailbox_);
+    const char* fault =
+        services_.mailbox(&services_, 0, std::min(services_.lanes, kMostLanes), 2 * round_words(ranks_), &mailbox_);
     for (std::span calls{batch_.calls, batch_.call_count}; fault == nullptr && !calls.empty();) {
       const auto end = calls.size() == 1
                            ? calls.begin()
@@ -153,36 +166,36 @@ class Enqueuer {
   /// A peer may finish all lanes of one call before it starts the next, so a batch's lanes must all run at once.
   [[nodiscard]] bool suits_a_batch(const tutti_native_call_t& given) const {
     const Call call = describe(given);
-    return call.share <= std::min(kLongestBatchedShare, mailbox_.packets) && lanes_of(call) <= batch_.blocks;
+    return call.share <= std::min(kUsualShare, mailbox_.packets) && lanes_of(call) <= batch_.blocks;
+  }
+
+  /// See words.cuh. A rank may choose by its own pointers, since all kernels send the same packets.
+  [[nodiscard]] bool suits_words(std::uint32_t variant, const Lone& lone) const {
+    const Call& call = lone.call;
+    const std::uintptr_t places =
+        reinterpret_cast<std::uintptr_t>(call.send) | reinterpret_cast<std::uintptr_t>(call.recv);
+    const bool whole = places % kWordBytes == 0 && std::cmp_equal(call.limit, call.words * kWordBytes * ranks_);
+    return whole && std::has_single_bit(ranks_) && ranks_ <= 8 && lone.lanes <= batch_.blocks &&
+           kind_of(variant, call, false) < kOwnKinds;
   }
 
   [[nodiscard]] const char* launch_alone(const tutti_native_call_t& given) const {
     const Call call = describe(given);
     const bool one_row = given.variant == kBroadcast;
-    const std::uint32_t most_columns = one_row ? kMostThreads : columns_;
-    const Lone lone{given.device, mailbox_, call, lanes_of(call),
-                    std::min(kWordsInFlight * most_columns, mailbox_.packets)};
-    const std::uintptr_t places =
-        reinterpret_cast<std::uintptr_t>(call.send) | reinterpret_cast<std::uintptr_t>(call.recv) | call.piece_bytes;
-    if (knob("K_WORDS", 1) && !one_row && places % 8 == 0 && call.piece_bytes != 0 &&
-        call.limit == call.piece_bytes * static_cast<int>(ranks_) && ranks_ <= 8 && std::has_single_bit(ranks_) &&
-        lone.lanes <= batch_.blocks && (call.op == TUTTI_NO_OP || fold_of(call) != kAnyFold) &&
-        (lone.round <= kMostThreads || call.share <= kMostThreads)) {
-      const std::uint32_t kind = call.op == TUTTI_NO_OP ? 9
-                                                        : (given.variant == kAllReduce ? 0
-                                                           : given.variant == kTwoShot ? 3
-                                                                                       : 6) +
-                                                              fold_of(call);
-      return launch(24 + 10 * (std::countr_zero(ranks_) - 1) + kind, lone.lanes,
-                    {divide_up(std::min({call.share, call.words, lone.round}), kWarp) * kWarp, 1}, &lone, sizeof lone);
-    }
+    const Lone lone{given.device, mailbox_, call, lanes_of(call), one_row ? mailbox_.packets : round_words(ranks_)};
     // A broadcast needs a thread for each rank.
-    const std::uint32_t wanted = std::max(std::min(call.share, call.words), one_row ? ranks_ : 1);
-    const bool is_short = wanted <= std::min(most_columns, lone.round) && lone.lanes <= batch_.blocks;
-    const std::uint32_t columns = wanted > kWarp ? divide_up(wanted, kWarp) * kWarp : std::bit_ceil(wanted);
-    return launch(kernel_of(given.variant, call) + (is_short ? 0 : std::uint32_t{kLongCalls}),
-                  std::min(lone.lanes, batch_.blocks), {std::min(columns, most_columns), one_row ? 1 : ranks_}, &lone,
-                  sizeof lone);
+    const std::uint32_t words = std::max(std::min({call.share, call.words, lone.round}), one_row ? ranks_ : 1);
+    const std::uint32_t warps = divide_up(words, kWarp);
+    if (suits_words(given.variant, lone)) {
+      const std::uint32_t form = kFirstWordKernel + (ranks_ / 4 * kWordKinds);
+      return launch(form + kind_of(given.variant, call, true), lone.lanes, {warps * kWarp, 1}, &lone, sizeof lone);
+    }
+    const std::uint32_t columns =
+        std::min(warps > 1 ? warps * kWarp : std::bit_ceil(words), one_row ? kMostThreads : most_columns(ranks_));
+    const bool is_short =
+        std::min(call.share, call.words) <= std::min(columns, lone.round) && lone.lanes <= batch_.blocks;
+    return launch((is_short ? 0 : std::uint32_t{kRowKinds}) + kind_of(given.variant, call, false),
+                  std::min(lone.lanes, batch_.blocks), {columns, one_row ? 1 : ranks_}, &lone, sizeof lone);
   }
 
   [[nodiscard]] const char* launch_together(std::span<const tutti_native_call_t* const> calls) const {
@@ -196,14 +209,14 @@ class Enqueuer {
       if (call.op != TUTTI_NO_OP) folds |= 1U << fold_of(call);
     }
     const std::uint32_t fold = std::popcount(folds) > 1 ? std::uint32_t{kAnyFold} : std::bit_width(folds >> 1U);
-    return launch(kBatches + fold, lanes, {kWarp, kMostThreads / kWarp}, &batch,
+    return launch(kFirstBatchKernel + fold, lanes, {kWarp, kMostThreads / kWarp}, &batch,
                   offsetof(Batch, calls) + (calls.size() * sizeof(Call)));
   }
 
   [[nodiscard]] const char* launch(std::uint32_t kernel, std::uint32_t blocks, std::array<std::uint32_t, 2> threads,
                                    const void* parameter, std::size_t bytes) const {
     const tutti_launch_t launch{.struct_size = sizeof launch,
-                                .flags = kEarly,
+                                .flags = TUTTI_LAUNCH_EARLY,
                                 .kernel = kernel,
                                 .grid = {blocks},
                                 .block = {threads[0], threads[1]},
@@ -215,7 +228,6 @@ class Enqueuer {
   const tutti_services_t& services_;
   const tutti_batch_t& batch_;
   std::uint32_t ranks_;
-  std::uint32_t columns_;  ///< The most in a block that has a row for each rank.
   tutti_mailbox_t mailbox_{};
 };
 

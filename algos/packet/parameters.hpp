@@ -14,8 +14,8 @@ inline constexpr std::uint32_t kWordBytes = 8;
 inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kMostThreads = 512;
 
-/// A short call's kernel has no loops, and a word for each thread. A long one's threads have several in each round.
-/// Both send the same packets, so each rank chooses for itself.
+/// Of the kernels in rounds.cuh, a short call's has no loops, and a word for each thread. A long one's threads have
+/// several in each round. Both send the same packets, so each rank chooses for itself.
 enum Length : std::uint8_t { kShort, kLong };
 inline constexpr std::uint32_t kWordsInFlight = 4;
 
@@ -53,31 +53,33 @@ struct Batch {
 }  // namespace tutti::algos::packet
 // NOLINTEND(modernize-avoid-c-arrays)
 
-/// X(name, parameter, body) for each kernel. A family has a kernel for sums and averages of f32, f16 and bf16, and then
-/// one for every other fold. The table in module.cpp follows this order.
-#define TUTTI_PACKET_HOT_FAMILY(X, name, body, form)     \
+/// X(name, parameter, body) for each kernel. Sums and averages of f32, f16 and bf16 have kernels of their own. The
+/// indices in module.cpp follow this order.
+#define TUTTI_PACKET_HOT_KERNELS(X, name, body, form)    \
   X(name##_f32, Lone, body<form, HotFold<kit::Float32>>) \
   X(name##_f16, Lone, body<form, HotFold<kit::Float16>>) \
   X(name##_bf16, Lone, body<form, HotFold<kit::Bfloat16>>)
-#define TUTTI_PACKET_FAMILY(X, name, body, form) \
-  TUTTI_PACKET_HOT_FAMILY(X, name, body, form) X(name##_any, Lone, body<form, AnyFold>)
-#define TUTTI_PACKET_ROW_KERNELS(X, prefix, length)               \
-  TUTTI_PACKET_FAMILY(X, prefix##_one_shot, run_one_shot, length) \
-  TUTTI_PACKET_FAMILY(X, prefix##_two_shot, run_two_shot, length) \
-  X(prefix##_exchange, Lone, run_exchange<length>)                \
+#define TUTTI_PACKET_ROW_KERNELS(X, prefix, length)                    \
+  TUTTI_PACKET_HOT_KERNELS(X, prefix##_one_shot, run_one_shot, length) \
+  TUTTI_PACKET_HOT_KERNELS(X, prefix##_two_shot, run_two_shot, length) \
+  X(prefix##_exchange, Lone, run_exchange<length>)                     \
+  X(prefix##_relay, Lone, run_two_shot<length, RootFold>)              \
+  X(prefix##_one_shot_any, Lone, run_one_shot<length, AnyFold>)        \
+  X(prefix##_two_shot_any, Lone, run_two_shot<length, AnyFold>)        \
   X(prefix##_broadcast, Lone, run_broadcast<length>)
-#define TUTTI_PACKET_WORD_KERNELS(X, prefix, ranks)                       \
-  TUTTI_PACKET_HOT_FAMILY(X, prefix##_one_shot, run_word_one_shot, ranks) \
-  TUTTI_PACKET_HOT_FAMILY(X, prefix##_two_shot, run_word_two_shot, ranks) \
-  TUTTI_PACKET_HOT_FAMILY(X, prefix##_scatter, run_word_scatter, ranks)   \
-  X(prefix##_exchange, Lone, run_word_exchange<ranks>)
+#define TUTTI_PACKET_WORD_KERNELS(X, prefix, ranks)                        \
+  TUTTI_PACKET_HOT_KERNELS(X, prefix##_one_shot, run_word_one_shot, ranks) \
+  TUTTI_PACKET_HOT_KERNELS(X, prefix##_two_shot, run_word_two_shot, ranks) \
+  X(prefix##_exchange, Lone, run_word_exchange<ranks>)                     \
+  X(prefix##_relay, Lone, run_word_two_shot<ranks, RootFold>)              \
+  TUTTI_PACKET_HOT_KERNELS(X, prefix##_scatter, run_word_scatter, ranks)
 #define TUTTI_PACKET_KERNELS(X)                                        \
   TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_short, kShort)              \
   TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_long, kLong)                \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words2, 2)                 \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words4, 4)                 \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words8, 8)                 \
   X(tutti_packet_batch_f32, Batch, run_batch<HotFold<kit::Float32>>)   \
   X(tutti_packet_batch_f16, Batch, run_batch<HotFold<kit::Float16>>)   \
   X(tutti_packet_batch_bf16, Batch, run_batch<HotFold<kit::Bfloat16>>) \
-  X(tutti_packet_batch_any, Batch, run_batch<AnyFold>)                 \
-  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words2, 2)                 \
-  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words4, 4)                 \
-  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words8, 8)
+  X(tutti_packet_batch_any, Batch, run_batch<AnyFold>)

@@ -5,8 +5,9 @@
 
 #include <cstdint>
 #include <tutti/device.cuh>
+#include <type_traits>
 
-#include "parameters.hpp"
+#include "folds.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::algos::packet {
@@ -96,14 +97,15 @@ class WordRound {
     }
   }
 
-  /// The sum of two is the same in either order.
   template <typename Fold>
   [[nodiscard]] __device__ __forceinline__ std::uint64_t trade_and_fold() const {
     Fold fold{lone_.call, kRanks};
     trade(0);
     gpu::admit_next_kernel();
+    // A sum of two is the same in either order.
+    const bool swapped = kRanks == 2 && std::is_same_v<Fold, RootFold> && lone_.device.rank == 1;
 #pragma unroll
-    for (const std::uint64_t word : words_) fold.add(word);
+    for (int i = 0; i < kRanks; ++i) fold.add(swapped ? words_[kRanks - 1 - i] : words_[i]);
     return fold.result();
   }
 

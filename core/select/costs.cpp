@@ -87,14 +87,16 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, std::uin
   const CostedWire wire = costed_wire(estimate.shape);
   const bool packets = wire == kCostOfFlagged;
   const double sharers = std::max(ranks_per_gpu_, 1U);
-  const double block_rate =
-      lanes * (packets ? kPacketBlockGigabytesPerSecond : kBlockGigabytesPerSecond.at(wire)) * kBytesPerMicrosecond;
   double time = kNativeLaunchMicroseconds;
   for (std::size_t link = 0; link < kWireCosts.size(); ++link) {
     const WireCost& cost = kWireCosts.at(link).at(wire);
-    const double rate = cost.gigabytes_per_second * kBytesPerMicrosecond / (link == TUTTI_LINK_SAME_GPU ? sharers : 1);
-    time += std::span{estimate.hops}[link] * cost.hop_microseconds * (packets ? kPacketHopFactor : 1);
-    time += std::span{estimate.bytes}[link] / std::min(rate, block_rate);
+    const double hop = cost.hop_microseconds * (packets ? kPacketHopFactor : 1);
+    double rate = cost.gigabytes_per_second * kBytesPerMicrosecond;
+    if (link == TUTTI_LINK_SAME_GPU) rate *= (packets ? kPacketGainOnOneGpu : 1) / sharers;
+    const double block_rate =
+        packets ? kPacketBytesInRound / hop : kBlockGigabytesPerSecond.at(wire) * kBytesPerMicrosecond;
+    time +=
+        (std::span{estimate.hops}[link] * hop) + (std::span{estimate.bytes}[link] / std::min(rate, lanes * block_rate));
   }
   const double copy_rate = kWireCosts[TUTTI_LINK_SAME_GPU][kCostOfZeroCopy].gigabytes_per_second / sharers;
   for (const double bytes : staged_bytes)

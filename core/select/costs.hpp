@@ -50,9 +50,11 @@ inline constexpr double kMicrosecondsPerExtraHostLink = 1.0;
 
 /// A native kernel starts early, and has no plan to read.
 inline constexpr double kNativeLaunchMicroseconds = 0.6;
-/// A hop of such a kernel's packets, over that of the flagged wire; and what one block moves in packets.
-inline constexpr double kPacketHopFactor = 0.7;
-inline constexpr double kPacketBlockGigabytesPerSecond = 11.0;
+/// Such a kernel's packets over the flagged wire: a hop's time, and a shared GPU's bandwidth.
+inline constexpr double kPacketHopFactor = 0.8;
+inline constexpr double kPacketGainOnOneGpu = 1.3;
+/// A block moves its packets in rounds, and waits for a hop in each.
+inline constexpr double kPacketBytesInRound = 5600;
 /// A copy that stages a buffer for peers.
 inline constexpr double kStagingMicroseconds = 2.0;
 

@@ -154,6 +154,11 @@ class ShortTransfer {
 /// warp, and so needs no scheduler.
 extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
     tutti_short_transfers(const __grid_constant__ Launch launch) {
+  // What follows is a chain of reads of the launch, and each new line is a trip to memory. Warps take those trips at
+  // once.
+  constexpr std::uint32_t kWordsInLine = 8;
+  const std::uint32_t line = threadIdx.x / kWarpThreads * 2 * kWordsInLine;
+  const std::uint64_t fetched = launch.words[line] ^ launch.words[line + kWordsInLine];
   const std::uint64_t* words = launch.words + static_cast<std::uint32_t>(launch.words[0]);
   const auto& call = *reinterpret_cast<const Call*>(words);
   const std::uint32_t channel = ((blockIdx.x * kBlockThreads) + threadIdx.x) / kWarpThreads;
@@ -169,6 +174,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
   const Extent output = extents[sends ? 0 : call.extent_counts[0] + to.index];
   const Port port = sends || receives ? lane.ports[sends ? to.index : from.index] : Port{};
   ShortTransfer transfer{call, port, sends ? input : output};
+  if (fetched == call.lane_states) __nanosleep(0);  // Any use keeps the reads.
   detail::await_previous_kernel();
   if (!sends && !receives) return ShortTransfer::copy(input, output);
   if ((sends ? transfer.send() : transfer.receive()) || threadIdx.x % kWarpThreads != 0) return;

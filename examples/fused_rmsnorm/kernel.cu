@@ -42,10 +42,10 @@ struct Steps {
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
 
-#define NATIVE_KERNEL(name, Type, ranks)                                                       \
-  extern "C" __global__ void __launch_bounds__(rmsnorm::most_teams(ranks) * rmsnorm::kTeam, 1) \
-      name(const __grid_constant__ rmsnorm::Rows rows) {                                       \
-    rmsnorm::NativeRow<tutti::kit::Type, ranks>::run(rows);                                    \
+#define NATIVE_KERNEL(name, Type, ranks)                                               \
+  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostTeams* rmsnorm::kTeam, 1) \
+      name(const __grid_constant__ rmsnorm::Rows rows) {                               \
+    rmsnorm::NativeRow<tutti::kit::Type, ranks>::run(rows);                            \
   }
 NATIVE_KERNEL(fused_rmsnorm_f32_of_2, Float32, 2)
 NATIVE_KERNEL(fused_rmsnorm_bf16_of_2, Bfloat16, 2)

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <span>
@@ -62,7 +61,8 @@ void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t&
   answer.shape.parts = static_cast<std::uint32_t>(std::min<std::uint64_t>(call.count / arguments.hidden, kMostLanes));
   answer.shape.wires = 1U << TUTTI_WIRE_FLAGGED;
   answer.hops[topology.inner_class] = topology.rank_count == 2 ? 1 : 2;
-  answer.bytes[topology.inner_class] = static_cast<double>(call.count) * call.element_bytes * 2 * (ranks - 1) / ranks;
+  // No packets travel while a team normalises, which takes about as long again.
+  answer.bytes[topology.inner_class] = static_cast<double>(call.count) * call.element_bytes * 4 * (ranks - 1) / ranks;
 }
 
 const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t* services,
@@ -80,12 +80,11 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   std::memcpy(&rows.arguments, call.arguments, sizeof rows.arguments);
   rows.rows = call.count / rows.arguments.hidden;
   const int ranks = call.device.rank_count;
-  if (const char* fault =
-          services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
-                            uint32_t(atoi(getenv("K_TEAMS"))) * kTeam * packets_of_thread(ranks), &rows.mailbox))
+  if (const char* fault = services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
+                                            kMostTeams * kTeam * packets_of_thread(ranks), &rows.mailbox))
     return fault;
-  const auto teams = static_cast<std::uint32_t>(
-      std::clamp<std::uint64_t>((rows.rows + call.lanes - 1) / call.lanes, 1, uint32_t(atoi(getenv("K_TEAMS")))));
+  const auto teams =
+      static_cast<std::uint32_t>(std::clamp<std::uint64_t>((rows.rows + call.lanes - 1) / call.lanes, 1, kMostTeams));
   // kKernels starts with those of 2, 4 and 8 ranks, each for f32 and then bf16.
   const tutti_launch_t launch{.struct_size = sizeof launch,
                               .flags = TUTTI_LAUNCH_EARLY,

@@ -24,7 +24,7 @@ inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kPackBytes = 16;
 
 /// In the native variant a block has up to this many teams, and a thread this many 8-byte words of a row at a time.
-TUTTI_HOST_DEVICE constexpr std::uint32_t most_teams(int ranks) { return ranks == 8 ? 4 : 2; }
+inline constexpr std::uint32_t kMostTeams = 2;
 inline constexpr int kThreadWords = 8;
 /// What a thread sends to one rank in a round: all its words, or that rank's part of them and then its sums.
 TUTTI_HOST_DEVICE constexpr std::uint32_t packets_of_thread(int ranks) { return 2 * kThreadWords / ranks; }

@@ -21,6 +21,9 @@ struct Range {
   std::uint64_t end;
 
   [[nodiscard]] bool meets(const Range& other) const { return std::max(first, other.first) < std::min(end, other.end); }
+  [[nodiscard]] Range with(const Range& other) const {
+    return {std::min(first, other.first), std::max(end, other.end)};
+  }
 };
 
 Range range_of(const Task& task, std::uint32_t buffer) {
@@ -32,6 +35,8 @@ Range range_of(const Task& task, std::uint32_t buffer) {
 std::size_t batch_length(std::span<const Task> tasks) {
   if (tasks.size() == 1 || !may_be_batched(tasks.front())) return 1;
   std::vector<std::pair<Range, Range>> taken;
+  // Buffers mostly come in the order of their addresses, so few calls need to be compared with each earlier one.
+  std::pair<Range, Range> hull{{UINT64_MAX, 0}, {UINT64_MAX, 0}};
   for (const Task& task : tasks.first(std::min<std::size_t>(tasks.size(), TUTTI_MAX_BATCH_CALLS))) {
     const Range read = range_of(task, TUTTI_OPERAND_INPUT);
     const Range written = range_of(task, TUTTI_OPERAND_OUTPUT);
@@ -39,9 +44,10 @@ std::size_t batch_length(std::span<const Task> tasks) {
       return written.meets(earlier.first) || written.meets(earlier.second) || read.meets(earlier.second);
     };
     if (task.native.module != tasks.front().native.module || !may_be_batched(task) ||
-        std::ranges::any_of(taken, depends))
+        (depends(hull) && std::ranges::any_of(taken, depends)))
       break;
     taken.emplace_back(read, written);
+    hull = {hull.first.with(read), hull.second.with(written)};
   }
   return taken.size();
 }

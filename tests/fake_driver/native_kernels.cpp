@@ -26,8 +26,9 @@ struct alignas(16) uint4 {
 };
 
 void __syncthreads() { tutti::fake::meet_block(true); }
-int __syncthreads_and(int value) { return tutti::fake::meet_block(value != 0) ? 1 : 0; }
-int __syncthreads_or(int value) { return tutti::fake::meet_block(value == 0) ? 0 : 1; }
+int __syncthreads_count(int value) { return static_cast<int>(tutti::fake::meet_block(value != 0)); }
+int __syncthreads_and(int value) { return tutti::fake::meet_block(value == 0) == 0 ? 1 : 0; }
+int __syncthreads_or(int value) { return __syncthreads_count(value) != 0 ? 1 : 0; }
 void __syncwarp() {}
 [[noreturn]] void __trap() { std::abort(); }
 void __nanosleep(unsigned /*nanoseconds*/) {}

@@ -47,14 +47,14 @@ class Block {
         std::this_thread::sleep_for(std::chrono::microseconds{100});  // For a peer, which needs a core.
         continue;
       }
-      outcome_ = std::exchange(all_true_, true);
+      outcome_ = std::exchange(votes_, 0);
       waiting_ = 0;
       for (Fiber& fiber : fibers_) fiber.state = fiber.state == kEnded ? kEnded : kReady;
     }
   }
 
-  bool meet(bool value) {
-    all_true_ = all_true_ && value;
+  unsigned meet(bool value) {
+    votes_ += value ? 1 : 0;
     running_->state = kWaiting;
     ++waiting_;
     yield();
@@ -86,14 +86,14 @@ class Block {
   Fiber* running_ = nullptr;
   std::size_t living_;
   std::size_t waiting_ = 0;
-  bool all_true_ = true;
-  bool outcome_ = true;
+  unsigned votes_ = 0;
+  unsigned outcome_ = 0;
 };
 
 }  // namespace
 
 const ThreadPlace& thread_place() { return Block::current->place(); }
-bool meet_block(bool value) { return Block::current->meet(value); }
+unsigned meet_block(bool value) { return Block::current->meet(value); }
 void yield_to_block() { Block::current->yield(); }
 
 void run_grid(const std::array<unsigned, 3>& grid, const std::array<unsigned, 3>& block,

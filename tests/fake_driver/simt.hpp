@@ -22,8 +22,8 @@ struct ThreadPlace {
 };
 
 [[nodiscard]] const ThreadPlace& thread_place();
-/// Returns whether all threads that have not ended gave true.
-bool meet_block(bool value);
+/// Returns how many of the threads that have not ended gave true.
+unsigned meet_block(bool value);
 void yield_to_block();
 
 /// Copies a launch's parameter, and gives what each thread runs. Empty if the parameter is too long.

@@ -9,12 +9,14 @@ namespace {
 
 constexpr std::array kPacketCollectives{kAllReduce, kReduceScatter, kAllGather, kAllToAll, kBroadcast, kBarrier};
 
+bool has_two_shots(Collective collective) { return collective == kAllReduce || collective == kBroadcast; }
+
 Call random_packet_call(std::uint64_t seed, int ranks, std::size_t most_bytes) {
   for (std::uint64_t attempt = 1000 * seed;; ++attempt) {
     Call call = random_call(attempt, ranks, most_bytes, true);
     if (std::ranges::count(kPacketCollectives, call.collective) == 0) continue;
     call.prescale = false;
-    call.algorithm = call.collective == kAllReduce && attempt % 2 == 0 ? "packet/two_shot" : "packet/one_shot";
+    call.algorithm = has_two_shots(call.collective) && attempt % 2 == 0 ? "packet/two_shot" : "packet/one_shot";
     return call;
   }
 }
@@ -38,25 +40,25 @@ TEST_CASE("random calls of every type, op, size and alignment are exact as packe
   }
 }
 
-TEST_CASE("both lengths of kernel are exact for the hot types, on ranks that are aligned differently") {
-  for (const int ranks : scaled<std::vector<int>>({2, 3}, {2, 3}, {2, 3, 8})) {
+TEST_CASE("every form of kernel is exact for the hot types, and meets another form on a misaligned rank") {
+  for (const int ranks : scaled<std::vector<int>>({2, 4}, {2, 4}, {2, 4, 8})) {
     run_native(ranks, [](const Rank& rank) {
       const Comm comm{rank};
-      Checker checker{rank, comm, 1 << 18};
+      Checker checker{rank, comm, 1 << 19};
       for (const Collective collective : kPacketCollectives) {
         for (const std::string algorithm : {"packet/one_shot", "packet/two_shot"}) {
-          if (collective == kBarrier || (collective != kAllReduce && algorithm == "packet/two_shot")) continue;
+          if (collective == kBarrier || (!has_two_shots(collective) && algorithm == "packet/two_shot")) continue;
+          const bool in_words = rank.index != 1 && (collective != kBroadcast || algorithm == "packet/two_shot");
           for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
-            for (const auto& [bytes, kernel] :
-                 {std::pair{1204U, "tutti_packet_short_"}, {30'004U, "tutti_packet_long_"}}) {
+            for (const auto& [bytes, rows] : {std::pair{832U, "packet_short_"}, {40'000U, "packet_long_"}}) {
               checker.check({.collective = collective,
                              .count = bytes / tutti_dtype_size(dtype),
                              .dtype = dtype,
-                             .root = rank.size - 1,
+                             .root = static_cast<int>(dtype) % rank.size,
                              .algorithm = algorithm,
                              .max_blocks = 2,
                              .misaligned = rank.index == 1});
-              expect_words(comm.last_call().kernel, {kernel});
+              expect_words(comm.last_call().kernel, {in_words ? "packet_words" : rows});
             }
           }
         }
