@@ -16,7 +16,8 @@ CostedWire costed_wire(const tutti_shape_t& shape) {
 
 }  // namespace
 
-CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& geometry) : geometry_{geometry} {
+CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& geometry)
+    : geometry_{geometry}, peers_{std::max(topology.size() - 1.0, 1.0)} {
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
     ranks_per_gpu_ = std::max(ranks_per_gpu_, static_cast<std::uint32_t>(topology.ranks_on_gpu(rank).size()));
     crowded_ = crowded_ || topology.crowded(rank);
@@ -93,8 +94,8 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, std::uin
     const double hop = cost.hop_microseconds * (packets ? kPacketHopFactor : 1);
     double rate = cost.gigabytes_per_second * kBytesPerMicrosecond;
     if (link == TUTTI_LINK_SAME_GPU) rate *= (packets ? kPacketGainOnOneGpu : 1) / sharers;
-    const double block_rate =
-        packets ? kPacketBytesInRound / hop : kBlockGigabytesPerSecond.at(wire) * kBytesPerMicrosecond;
+    const double block_rate = packets ? kPacketBytesInRound * std::min(peers_, kPeersInRound) / hop
+                                      : kBlockGigabytesPerSecond.at(wire) * kBytesPerMicrosecond;
     time +=
         (std::span{estimate.hops}[link] * hop) + (std::span{estimate.bytes}[link] / std::min(rate, lanes * block_rate));
   }

@@ -52,9 +52,11 @@ inline constexpr double kMicrosecondsPerExtraHostLink = 1.0;
 inline constexpr double kNativeLaunchMicroseconds = 0.6;
 /// Such a kernel's packets over the flagged wire: a hop's time, and a shared GPU's bandwidth.
 inline constexpr double kPacketHopFactor = 0.8;
-inline constexpr double kPacketGainOnOneGpu = 1.3;
-/// A block moves its packets in rounds, and waits for a hop in each.
-inline constexpr double kPacketBytesInRound = 5600;
+inline constexpr double kPacketGainOnOneGpu = 1.1;
+/// A block moves its packets in rounds, and waits for a hop in each. A round has this much for each of up to four
+/// peers.
+inline constexpr double kPacketBytesInRound = 3000;
+inline constexpr double kPeersInRound = 4;
 /// A copy that stages a buffer for peers.
 inline constexpr double kStagingMicroseconds = 2.0;
 
@@ -72,6 +74,7 @@ class CostModel {
 
  private:
   const exec::Geometry& geometry_;
+  double peers_;
   std::uint32_t ranks_per_gpu_ = 0;
   bool crowded_ = false;
 };

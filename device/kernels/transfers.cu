@@ -15,11 +15,46 @@ struct MixedTransfers {
   }
 };
 
+// What a short transfer seldom needs is out of line, since fetching its code is a good part of its time.
+__device__ __noinline__ std::uint64_t load_odd(std::uint64_t address, std::uint32_t bytes) {
+  return detail::load_ragged(address, bytes);
+}
+__device__ __noinline__ void store_odd(std::uint64_t address, std::uint64_t word, std::uint32_t bytes) {
+  detail::store_ragged(address, word, bytes);
+}
+
+/// A warp's wait for its peer.
+struct Wait {
+  std::uint64_t since = 0;
+  std::uint64_t abort_due = 0;
+  std::uint32_t notes = 0;
+  std::uint32_t lasts = 1;
+};
+
+__device__ __noinline__ Wait look_up(Wait wait, const Call& call, std::uint64_t peer, std::uint64_t sends,
+                                     std::uint64_t bytes) {
+  const std::uint64_t now = nanoseconds();
+  if (wait.since == 0) return {now, now + kAbortNanoseconds};
+  const std::uint64_t idle = now - wait.since;
+  if (now < wait.abort_due) return wait;
+  wait.abort_due = now + kAbortNanoseconds;
+  if (idle >= (wait.notes + 1) * kNoteNanoseconds) {
+    ++wait.notes;
+    write_note(wait_note_of(call), {now, kWaitNote, call.id, 0, peer, sends, bytes, 0, 0, idle});
+  }
+  wait.lasts = aborted(call) ? 0 : 1;
+  return wait;
+}
+
 /// One warp's transfer of at most kLongestFlaggedTransfer bytes, which is all in lane 0.
 class ShortTransfer {
  public:
   __device__ __forceinline__ ShortTransfer(const Call& call, const Port& port, const Extent& extent)
-      : call_{call}, port_{port}, data_{extent.offset}, bytes_{static_cast<std::uint32_t>(extent.bytes)} {}
+      : call_{call},
+        port_{port},
+        data_{extent.offset},
+        bytes_{static_cast<std::uint32_t>(extent.bytes)},
+        whole_words_{data_ % 8 == 0 ? bytes_ / 8 : 0} {}
 
   /// Each returns false if it gave up.
   __device__ __forceinline__ bool send() {
@@ -69,7 +104,7 @@ class ShortTransfer {
 #pragma unroll 1
     for (std::uint32_t offset = 8 * thread(); offset < from.bytes; offset += 8 * kWarpThreads) {
       const auto left = static_cast<std::uint32_t>(from.bytes - offset);
-      detail::store_ragged(to.offset + offset, detail::load_ragged(from.offset + offset, left), left);
+      store_odd(to.offset + offset, load_odd(from.offset + offset, left), left);
     }
   }
 
@@ -90,10 +125,12 @@ class ShortTransfer {
     return slot() + port_.slot_bytes - kFlaggedTransferRoom + (i * sizeof(Line));
   }
   [[nodiscard]] __device__ std::uint64_t load(std::uint32_t i) const {
-    return i < words() ? detail::load_ragged(data_ + (8 * std::uint64_t{i}), bytes_ - (8 * i)) : 0;
+    if (i < whole_words_) return at<std::uint64_t>(data_)[i];
+    return i < words() ? load_odd(data_ + (8 * std::uint64_t{i}), bytes_ - (8 * i)) : 0;
   }
   __device__ void store(std::uint32_t i, std::uint64_t word) const {
-    if (i < words()) detail::store_ragged(data_ + (8 * std::uint64_t{i}), word, bytes_ - (8 * i));
+    if (i < whole_words_) return void(at<std::uint64_t>(data_)[i] = word);
+    if (i < words()) store_odd(data_ + (8 * std::uint64_t{i}), word, bytes_ - (8 * i));
   }
 
   /// The same on all threads of the warp.
@@ -124,28 +161,17 @@ class ShortTransfer {
 
   [[nodiscard]] __device__ __forceinline__ bool keeps_waiting(std::uint32_t polls) {
     if (polls % kPollsBetweenLooks != 0) return true;
-    bool ends = false;
-    if (const std::uint64_t now = nanoseconds(); thread() == 0 && now >= abort_due_) {
-      if (since_ == 0) since_ = now;
-      ends = now != since_ && aborted(call_);
-      abort_due_ = now + kAbortNanoseconds;
-      if (const std::uint64_t idle = now - since_; idle >= (notes_ + 1) * kNoteNanoseconds) {
-        ++notes_;
-        write_note(wait_note_of(call_), {now, kWaitNote, call_.id, 0, static_cast<std::uint64_t>(port_.peer),
-                                         port_.writes, bytes_, 0, 0, idle});
-      }
-    }
-    return !detail::warp_any(ends);
+    if (thread() == 0) wait_ = look_up(wait_, call_, port_.peer, port_.writes, bytes_);
+    return !detail::warp_any(wait_.lasts == 0);
   }
 
   const Call& call_;
   const Port& port_;
   std::uint64_t data_;
   std::uint32_t bytes_;
-  std::uint32_t notes_ = 0;
+  std::uint32_t whole_words_;
   PortState state_{};
-  std::uint64_t since_ = 0;
-  std::uint64_t abort_due_ = 0;
+  Wait wait_;
 };
 
 }  // namespace
@@ -154,11 +180,6 @@ class ShortTransfer {
 /// warp, and so needs no scheduler.
 extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
     tutti_short_transfers(const __grid_constant__ Launch launch) {
-  // What follows is a chain of reads of the launch, and each new line is a trip to memory. Warps take those trips at
-  // once.
-  constexpr std::uint32_t kWordsInLine = 8;
-  const std::uint32_t line = threadIdx.x / kWarpThreads * 2 * kWordsInLine;
-  const std::uint64_t fetched = launch.words[line] ^ launch.words[line + kWordsInLine];
   const std::uint64_t* words = launch.words + static_cast<std::uint32_t>(launch.words[0]);
   const auto& call = *reinterpret_cast<const Call*>(words);
   const std::uint32_t channel = ((blockIdx.x * kBlockThreads) + threadIdx.x) / kWarpThreads;
@@ -174,7 +195,6 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
   const Extent output = extents[sends ? 0 : call.extent_counts[0] + to.index];
   const Port port = sends || receives ? lane.ports[sends ? to.index : from.index] : Port{};
   ShortTransfer transfer{call, port, sends ? input : output};
-  if (fetched == call.lane_states) __nanosleep(0);  // Any use keeps the reads.
   detail::await_previous_kernel();
   if (!sends && !receives) return ShortTransfer::copy(input, output);
   if ((sends ? transfer.send() : transfer.receive()) || threadIdx.x % kWarpThreads != 0) return;

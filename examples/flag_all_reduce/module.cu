@@ -63,17 +63,20 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
   Word<T> own{};
   own.load(static_cast<const T*>(send), word, whole_words, count);
   if (word == 0) tutti::gpu::count_call(call);
+  const uint32_t stride = memory.stride / sizeof(ulonglong2), half = round % 2 * kMaxThreads;
+  const ulonglong2* outbound =
+      inbox(0)->packets[0][0] + (half + threadIdx.x + call.rank * 2 * kMaxThreads) - 2 * kMaxThreads;
+  const ulonglong2* inbound = inbox(call.rank)->packets[0][0] + (half + threadIdx.x);
 #pragma unroll 1
-  while (failed == 0) {
+  for (int turn = kMaxThreads - 2 * half; failed == 0; outbound += turn, inbound += turn, turn = -turn) {
     // Only 8 bytes arrive at once, so each half has a flag. One holds the signature, so another call never matches.
     const uint32_t low_flag = ++round, high_flag = round + call.signature;
     const auto own_bits = bits_as<uint2>(own);
     const ulonglong2 packet{uint64_t{low_flag} << 32 | own_bits.x, uint64_t{high_flag} << 32 | own_bits.y};
     // A peer's inbox has no place for that peer itself, so in those below this rank, this rank's is one earlier.
-    auto* const first = reinterpret_cast<char*>(&inbox(0)->packets[call.rank][round % 2][threadIdx.x]);
 #pragma unroll
     for (int i = 0; i < kRanks - 1; ++i) {
-      char* const to = first + i * memory.stride + (i >= call.rank ? memory.stride : -sizeof(Inbox<2>::packets));
+      const ulonglong2* to = outbound + (i * stride + (i >= call.rank ? stride + 2 * kMaxThreads : 0));
       asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.x), "l"(packet.y));
     }
     ulonglong2 got[kRanks - 1]{};
@@ -82,7 +85,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
       uint32_t wrong = 0;
 #pragma unroll
       for (int i = 0; i < kRanks - 1; ++i) {
-        const auto* from = &inbox(call.rank)->packets[i][round % 2][threadIdx.x];
+        const auto* from = inbound + i * 2 * kMaxThreads;
         asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(got[i].x), "=l"(got[i].y) : "l"(from));
       }
       for (int i = 0; i < kRanks - 1; ++i) wrong |= wrong_bits(i);

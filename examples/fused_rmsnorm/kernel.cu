@@ -42,14 +42,12 @@ struct Steps {
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
 
-#define NATIVE_KERNEL(name, Type, ranks)                                               \
-  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostTeams* rmsnorm::kTeam, 1) \
+#define NATIVE_KERNEL(name, Type, pair)                                                \
+  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostCrews* rmsnorm::kCrew, 1) \
       name(const __grid_constant__ rmsnorm::Rows rows) {                               \
-    rmsnorm::NativeRow<tutti::kit::Type, ranks>::run(rows);                            \
+    rmsnorm::NativeRow<tutti::kit::Type, pair>::run(rows);                             \
   }
-NATIVE_KERNEL(fused_rmsnorm_f32_of_2, Float32, 2)
-NATIVE_KERNEL(fused_rmsnorm_bf16_of_2, Bfloat16, 2)
-NATIVE_KERNEL(fused_rmsnorm_f32_of_4, Float32, 4)
-NATIVE_KERNEL(fused_rmsnorm_bf16_of_4, Bfloat16, 4)
-NATIVE_KERNEL(fused_rmsnorm_f32_of_8, Float32, 8)
-NATIVE_KERNEL(fused_rmsnorm_bf16_of_8, Bfloat16, 8)
+NATIVE_KERNEL(fused_rmsnorm_pair_f32, Float32, true)
+NATIVE_KERNEL(fused_rmsnorm_pair_bf16, Bfloat16, true)
+NATIVE_KERNEL(fused_rmsnorm_parts_f32, Float32, false)
+NATIVE_KERNEL(fused_rmsnorm_parts_bf16, Bfloat16, false)

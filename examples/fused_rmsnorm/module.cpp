@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cstring>
 #include <new>
@@ -55,14 +56,13 @@ constexpr std::uint32_t kMostLanes = 64;
 
 void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t& call, const Arguments& arguments,
                      tutti_estimate_t& answer) {
-  if (topology.rank_count != 2 && topology.rank_count != 4 && topology.rank_count != 8)
-    answer.declined = "it serves 2, 4 or 8 ranks";
+  if (topology.rank_count > 64 || !std::has_single_bit(static_cast<std::uint32_t>(topology.rank_count)))
+    answer.declined = "its ranks are a power of two, up to 64";
   const double ranks = topology.rank_count;
   answer.shape.parts = static_cast<std::uint32_t>(std::min<std::uint64_t>(call.count / arguments.hidden, kMostLanes));
   answer.shape.wires = 1U << TUTTI_WIRE_FLAGGED;
   answer.hops[topology.inner_class] = topology.rank_count == 2 ? 1 : 2;
-  // No packets travel while a team normalises, which takes about as long again.
-  answer.bytes[topology.inner_class] = static_cast<double>(call.count) * call.element_bytes * 4 * (ranks - 1) / ranks;
+  answer.bytes[topology.inner_class] = static_cast<double>(call.count) * call.element_bytes * 2 * (ranks - 1) / ranks;
 }
 
 const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t* services,
@@ -79,18 +79,17 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
                        0};
   std::memcpy(&rows.arguments, call.arguments, sizeof rows.arguments);
   rows.rows = call.count / rows.arguments.hidden;
-  const int ranks = call.device.rank_count;
+  const auto ranks = static_cast<std::uint32_t>(call.device.rank_count);
+  rows.column_bits = std::countr_zero(kCrew / ranks);
   if (const char* fault = services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
-                                            kMostTeams * kTeam * packets_of_thread(ranks), &rows.mailbox))
+                                            kMostCrews * packets_of_crew(rows.column_bits), &rows.mailbox))
     return fault;
-  const auto teams =
-      static_cast<std::uint32_t>(std::clamp<std::uint64_t>((rows.rows + call.lanes - 1) / call.lanes, 1, kMostTeams));
-  // kKernels starts with those of 2, 4 and 8 ranks, each for f32 and then bf16.
+  // kKernels starts with those of a pair and those of more ranks, each for f32 and then bf16.
   const tutti_launch_t launch{.struct_size = sizeof launch,
                               .flags = TUTTI_LAUNCH_EARLY,
-                              .kernel = (ranks / 4 * 2) + (call.dtype == TUTTI_F32 ? 0U : 1U),
+                              .kernel = (ranks == 2 ? 0 : 2) + (call.dtype == TUTTI_F32 ? 0U : 1U),
                               .grid = {batch->blocks},
-                              .block = {teams * kTeam},
+                              .block = {(rows.rows > call.lanes ? kMostCrews : 1) * kCrew},
                               .parameter = &rows,
                               .parameter_bytes = sizeof rows};
   return services->launch(services, &launch);
@@ -229,12 +228,10 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
 
 #ifdef WITH_KERNEL
 constexpr auto kKernels = std::to_array<tutti_kernel_t>({
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_f32_of_2", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_bf16_of_2", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_f32_of_4", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_bf16_of_4", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_f32_of_8", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_bf16_of_8", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_bf16", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_f32", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_bf16", fused_rmsnorm_image},
 });

@@ -1,4 +1,5 @@
-// The native variant's kernel: a team of threads sums a row through packets, and normalises it in registers.
+// The native variant's kernel: a crew of threads sums a row through packets, and normalises it without leaving the
+// chip. A thread has one pack at a time, which keeps the code short. Fetching it is a good part of a short call's time.
 #pragma once
 
 #include <cstdint>
@@ -6,19 +7,20 @@
 
 #include "row.cuh"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
+// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers or shared memory.
 namespace rmsnorm {
 
-/// A row is taken in stretches, each a round, of which a thread has kThreadWords. They are the packs that it has in the
-/// plan variants, and it adds them up in the same order, so all variants give the same bits.
-template <typename Type, int kRanks>
+/// With two ranks, both sum the whole row. With more, each sums a part for all.
+template <typename Type, bool kPair>
 class NativeRow {
   using Stored = typename Type::Stored;
   using Mailbox = tutti::gpu::Mailbox;
-  static constexpr int kPacks = kThreadWords / 2;
   static constexpr std::uint32_t kInWord = 8 / sizeof(Stored);
-  static constexpr std::uint32_t kStretch = kTeam * kThreadWords * kInWord;
-  using Words = std::uint64_t[kThreadWords];
+  /// The elements of a row in one round.
+  static constexpr std::uint32_t kStretch = kCrew * Pack<Stored>::kSize;
+  struct alignas(kPackBytes) Words {
+    std::uint64_t each[2];
+  };
   struct Word {
     Stored values[kInWord];
   };
@@ -31,8 +33,8 @@ class NativeRow {
       Mailbox box{work.call, work.mailbox, lane};
       // Even a call of no rows has a round, which checks it.
 #pragma unroll 1
-      for (std::uint64_t first = lane; first < work.rows || first == 0; first += work.lanes * (blockDim.x / kTeam))
-        NativeRow{work, box, first + (threadIdx.x / kTeam * work.lanes)}.take(lane + gridDim.x >= work.lanes);
+      for (std::uint64_t first = lane; first < work.rows || first == 0; first += work.lanes * (blockDim.x / kCrew))
+        NativeRow{work, box, first + (crew() * work.lanes)}.take(lane + gridDim.x >= work.lanes);
     }
   }
 
@@ -43,144 +45,136 @@ class NativeRow {
         start_{row * work.arguments.hidden},
         size_{row < work.rows ? work.arguments.hidden : 0} {}
 
+  [[nodiscard]] static __device__ std::uint32_t crew() { return threadIdx.x / kCrew; }
+  [[nodiscard]] static __device__ std::uint32_t member() { return threadIdx.x % kCrew; }
+  /// A second crew may have no row. The first always takes part.
+  [[nodiscard]] __device__ bool trades() const { return size_ != 0 || crew() == 0; }
+
   __device__ __forceinline__ void take(bool last_lane) const {
-    Words values{};
-    Words gains{};
+    __shared__ Words stretch[kMostCrews][kCrew];
+    __shared__ float factors[kMostCrews];
+    Words values;
+    Words gains;
     float squares = 0;
-    std::uint32_t first = 0;
+    std::uint32_t place = member() * Pack<Stored>::kSize;
 #pragma unroll 1
-    for (;; first += kStretch) {
-      if (size_ != 0 || threadIdx.x < kTeam) {
-        Words residual;
-        load(work_.aligned, work_.send, start_, first, values);
-        load(true, work_.residual, start_, first, residual);
-        sum_over_ranks(values, last_lane, [&] { load(true, work_.weight, 0, first, gains); });
-        combine(values, residual, [&](float sum, float old) {
-          const Stored value = Type::narrow(sum + old);
-          squares += Type::widen(value) * Type::widen(value);
-          return value;
-        });
-        store(true, work_.residual, first, values);
+    for (;; place += kStretch) {
+      Words residual{};
+      values = gains = {};
+      if (place < size_) {
+        values = work_.aligned ? *at(work_.send, start_ + place) : load_unaligned(at(work_.send, start_ + place));
+        residual = *at(work_.residual, start_ + place);
+        gains = *at(work_.weight, place);
       }
-      box_.advance(blockDim.x * packets_of_thread(kRanks));
-      if (first + kStretch >= work_.arguments.hidden) break;
+      kPair ? sum_pair(values) : sum_parts(values, last_lane);
+      values = combine(values, residual, [](float sum, float old) { return sum + old; });
+      if (place < size_) *at(work_.residual, start_ + place) = values;
+      stretch[crew()][member()] = values;
+      box_.advance(blockDim.x / kCrew * packets_of_crew(work_.column_bits));
+      if (kPair && last_lane) tutti::gpu::admit_next_kernel();
+      // One team adds up the squares, in the order of the plan variants, so that all variants give the same bits.
+#pragma unroll 1
+      for (std::uint32_t i = member(); member() < kTeam && i < kCrew; i += kTeam) {
+        for (const Stored value : tutti::kit::bits_as<Pack<Stored>>(Words{stretch[crew()][i]}).values)
+          squares += Type::widen(value) * Type::widen(value);
+      }
+      if (place / kStretch >= (work_.arguments.hidden - 1) / kStretch) break;
+      __syncthreads();
     }
-    if (size_ == 0) return;
-    const float factor = inverse_rms(team_sum(squares), work_.arguments);
+    if (member() < kTeam) factors[crew()] = inverse_rms(team_sum(squares), work_.arguments);
+    __syncthreads();
+    const float factor = factors[crew()];
     // Backwards, since the last stretch is still in registers.
 #pragma unroll 1
-    for (;; first -= kStretch) {
-      combine(values, gains, [&](float value, float gain) { return Type::narrow(value * factor * gain); });
-      store(work_.aligned, work_.recv, first, values);
-      if (first == 0) return;
-      load(true, work_.residual, start_, first - kStretch, values);
-      load(true, work_.weight, 0, first - kStretch, gains);
+    for (;; place -= kStretch) {
+      values = combine(values, gains, [&](float value, float gain) { return value * factor * gain; });
+      if (place < size_ && work_.aligned) *at(work_.recv, start_ + place) = values;
+      if (place < size_ && !work_.aligned) store_unaligned(at(work_.recv, start_ + place), values);
+      if (place < kStretch || size_ == 0) return;
+      values = *at(work_.residual, start_ + place - kStretch);
+      gains = *at(work_.weight, place - kStretch);
     }
   }
 
-  /// Two ranks both sum everything. Of more, each sums some of every thread's words, and sends the results to all.
-  template <typename Meanwhile>
-  __device__ __forceinline__ void sum_over_ranks(Words& words, bool last_lane, Meanwhile meanwhile) const {
-    constexpr int kOwn = kThreadWords / kRanks;
-    Words others;
-    trade(words, others, 0, meanwhile);
+  __device__ __forceinline__ void sum_pair(Words& words) const {
+    Words others = words;
+    if (trades()) trade(others, 1 - work_.call.rank, (2 * kCrew * crew()) + member(), kCrew);
+    words = combine(words, others, [](float own, float other) { return own + other; });
+  }
+
+  /// A thread trades with one rank: first its input for that rank's part, and then this rank's sums for that rank's.
+  __device__ __forceinline__ void sum_parts(Words& words, bool last_lane) const {
+    __shared__ Words inputs[kMostCrews][kCrew];
+    const std::uint32_t columns = 1U << work_.column_bits;
+    const std::uint32_t column = member() & (columns - 1);
+    const auto peer = static_cast<std::int32_t>(member() >> work_.column_bits);
+    const std::uint32_t index = (4 * columns * crew()) + column;
+    const bool is_remote = trades() && peer != work_.call.rank;
+    if (is_remote) trade(words, peer, index, columns);
+    inputs[crew()][member()] = words;
+    box_.sync();
     if (last_lane) tutti::gpu::admit_next_kernel();
-    if constexpr (kRanks == 2) {
-      combine(words, others, [](float own, float other) { return Type::narrow(own + other); });
-    } else {
-#pragma unroll
-      for (int own = 0; own < kOwn; ++own) {
-        float sums[kInWord];
-#pragma unroll
-        for (int rank = 0; rank < kRanks; ++rank) {
-          const auto word = tutti::kit::bits_as<Word>(others[(own * kRanks) + rank]);
-          for (std::uint32_t k = 0; k < kInWord; ++k)
-            sums[k] = (rank == 0 ? -0.0F : sums[k]) + Type::widen(word.values[k]);
-        }
-        Word sum;
-        for (std::uint32_t k = 0; k < kInWord; ++k) sum.values[k] = Type::narrow(sums[k]);
-        for (int rank = 0; rank < kRanks; ++rank)
-          others[(own * kRanks) + rank] = tutti::kit::bits_as<std::uint64_t>(sum);
-      }
-      trade(others, words, kOwn, [] {});
+    if (member() < 2 * columns) {
+      std::uint64_t* const first = &inputs[crew()][member() / 2].each[member() % 2];
+      *first = sum_of(first, 2 * columns);
     }
+    __syncthreads();
+    words = inputs[crew()][column];
+    if (is_remote) trade(words, peer, index + (2 * columns), columns);
   }
 
-  /// Word i goes to rank i % kRanks and comes from it, be that this rank; or of two ranks, to and from the other.
-  template <typename Meanwhile>
-  __device__ __forceinline__ void trade(const Words& sent, Words& received, int start, Meanwhile meanwhile) const {
-    const auto route = [&](int i) {
-      const int place = start + (kRanks == 2 ? i : i / kRanks);
-      return Mailbox::From{kRanks == 2 ? 1 - work_.call.rank : i % kRanks, (place * blockDim.x) + threadIdx.x};
-    };
+  /// Swaps the thread's two words for `peer`'s.
+  __device__ __forceinline__ void trade(Words& words, std::int32_t peer, std::uint32_t index,
+                                        std::uint32_t step) const {
+    box_.send(peer, index, words.each[0]);
+    box_.send(peer, index + step, words.each[1]);
+    box_.receive_each(words.each, [&](int i) { return Mailbox::From{peer, index + (i * step)}; });
+  }
+
+  /// In rank order and rounded once, as the plans' step does it.
+  [[nodiscard]] __device__ __forceinline__ std::uint64_t sum_of(const std::uint64_t* first, std::uint32_t step) const {
+    float sums[kInWord];
+    for (float& sum : sums) sum = -0.0F;
+#pragma unroll 1
+    for (std::int32_t rank = 0; rank < work_.call.rank_count; rank += 4, first += std::size_t{4} * step) {
 #pragma unroll
-    for (int i = 0; i < kThreadWords; ++i) box_.send(route(i).peer, route(i).index, sent[i]);
-    meanwhile();
-    box_.receive_each(received, route);
+      for (std::size_t i = 0; i < 4; ++i) {
+        const auto word = tutti::kit::bits_as<Word>(std::uint64_t{first[i * step]});
+        for (std::uint32_t k = 0; k < kInWord; ++k) sums[k] += Type::widen(word.values[k]);
+      }
+    }
+    Word word;
+    for (std::uint32_t k = 0; k < kInWord; ++k) word.values[k] = Type::narrow(sums[k]);
+    return tutti::kit::bits_as<std::uint64_t>(word);
   }
 
   template <typename Combine>
-  static __device__ __forceinline__ void combine(Words& words, const Words& others, Combine each) {
+  [[nodiscard]] static __device__ __forceinline__ Words combine(Words words, Words others, Combine each) {
+    auto left = tutti::kit::bits_as<Pack<Stored>>(words);
+    const auto right = tutti::kit::bits_as<Pack<Stored>>(others);
 #pragma unroll
-    for (int i = 0; i < kThreadWords; ++i) {
-      auto left = tutti::kit::bits_as<Word>(words[i]);
-      const auto right = tutti::kit::bits_as<Word>(others[i]);
-#pragma unroll
-      for (std::uint32_t k = 0; k < kInWord; ++k)
-        left.values[k] = each(Type::widen(left.values[k]), Type::widen(right.values[k]));
-      words[i] = tutti::kit::bits_as<std::uint64_t>(left);
-    }
+    for (std::uint32_t k = 0; k < Pack<Stored>::kSize; ++k)
+      left.values[k] = Type::narrow(each(Type::widen(left.values[k]), Type::widen(right.values[k])));
+    return tutti::kit::bits_as<Words>(left);
   }
 
-  struct Pair {
-    std::uint64_t low, high;
-  };
-  static __device__ __noinline__ Pair load_unaligned(const Stored* from) {
-    return tutti::kit::bits_as<Pair>(Pack<Stored>::template load<false>(from));
+  [[nodiscard]] static __device__ const Words* at(const void* buffer, std::uint64_t element) {
+    return reinterpret_cast<const Words*>(static_cast<const Stored*>(buffer) + element);
   }
-  static __device__ __noinline__ void store_unaligned(Stored* to, Pair pair) {
-    tutti::kit::bits_as<Pack<Stored>>(pair).template store<false>(to);
+  [[nodiscard]] static __device__ Words* at(void* buffer, std::uint64_t element) {
+    return reinterpret_cast<Words*>(static_cast<Stored*>(buffer) + element);
   }
-  [[nodiscard]] static __device__ std::uint32_t place_of(int pack, std::uint32_t first) {
-    return first + (((pack * kTeam) + (threadIdx.x % kTeam)) * Pack<Stored>::kSize);
+  static __device__ __noinline__ Words load_unaligned(const void* from) {
+    return tutti::kit::bits_as<Words>(Pack<Stored>::template load<false>(static_cast<const Stored*>(from)));
   }
-
-  /// Past the row's end, words are zero.
-  __device__ __forceinline__ void load(bool aligned, const void* buffer, std::uint64_t start, std::uint32_t first,
-                                       Words& words) const {
-    const auto each = [&](auto load_pack) {
-#pragma unroll
-      for (int pack = 0; pack < kPacks; ++pack) {
-        Pair pair{};
-        if (place_of(pack, first) < size_)
-          pair = load_pack(static_cast<const Stored*>(buffer) + start + place_of(pack, first));
-        words[2 * pack] = pair.low;
-        words[(2 * pack) + 1] = pair.high;
-      }
-    };
-    if (!aligned) [[unlikely]]
-      return each(load_unaligned);
-    each([](const Stored* from) { return tutti::kit::bits_as<Pair>(*reinterpret_cast<const uint4*>(from)); });
-  }
-
-  __device__ __forceinline__ void store(bool aligned, void* buffer, std::uint32_t first, const Words& words) const {
-    const auto each = [&](auto store_pack) {
-#pragma unroll
-      for (int pack = 0; pack < kPacks; ++pack) {
-        if (place_of(pack, first) < size_)
-          store_pack(static_cast<Stored*>(buffer) + start_ + place_of(pack, first),
-                     Pair{words[2 * pack], words[(2 * pack) + 1]});
-      }
-    };
-    if (!aligned) [[unlikely]]
-      return each(store_unaligned);
-    each([](Stored* to, Pair pair) { *reinterpret_cast<uint4*>(to) = tutti::kit::bits_as<uint4>(pair); });
+  static __device__ __noinline__ void store_unaligned(void* to, Words words) {
+    tutti::kit::bits_as<Pack<Stored>>(words).template store<false>(static_cast<Stored*>(to));
   }
 
   const Rows& work_;
   Mailbox& box_;
   std::uint64_t start_;  ///< The row's first element.
-  std::uint32_t size_;   ///< Its elements; 0 for a team that has no row.
+  std::uint32_t size_;   ///< Its elements; 0 for a crew that has no row.
 };
 
 }  // namespace rmsnorm

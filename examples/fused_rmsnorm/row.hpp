@@ -23,11 +23,11 @@ inline constexpr std::uint32_t kTeam = 128;
 inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kPackBytes = 16;
 
-/// In the native variant a block has up to this many teams, and a thread this many 8-byte words of a row at a time.
-inline constexpr std::uint32_t kMostTeams = 2;
-inline constexpr int kThreadWords = 8;
-/// What a thread sends to one rank in a round: all its words, or that rank's part of them and then its sums.
-TUTTI_HOST_DEVICE constexpr std::uint32_t packets_of_thread(int ranks) { return 2 * kThreadWords / ranks; }
+/// In the native variant a *crew* of threads takes a row, and a block has one or two.
+inline constexpr std::uint32_t kCrew = 512;
+inline constexpr std::uint32_t kMostCrews = 2;
+/// What a crew sends to one rank in a round: all its words, or that rank's part of them and then its sums.
+TUTTI_HOST_DEVICE constexpr std::uint32_t packets_of_crew(std::uint32_t column_bits) { return 4U << column_bits; }
 
 /// The native kernels' parameter.
 struct Rows {
@@ -39,6 +39,7 @@ struct Rows {
   const void* weight;
   std::uint64_t rows;
   std::uint32_t lanes;
+  std::uint32_t column_bits;  ///< Of a crew's threads divided by the ranks.
   Arguments arguments;
   bool aligned;  ///< `send` and `recv` start on a pack, as the others must.
 };

@@ -83,7 +83,8 @@ void expect_normalised(const Layer& layer, const std::vector<double>& residual, 
   }
 }
 
-void check_layer(const Rank& rank, const Comm& comm, const Layer& layer, const char* algorithm) {
+/// Returns the output.
+std::vector<double> check_layer(const Rank& rank, const Comm& comm, const Layer& layer, const char* algorithm) {
   set_activity(fmt::format("{}: {} rows of {} {}", algorithm, layer.rows, layer.hidden, tutti_dtype_name(layer.dtype)));
   const std::size_t count = layer.rows * layer.hidden;
   const std::size_t bytes = (count + layer.hidden) * bytes_of(layer.dtype);
@@ -124,6 +125,7 @@ void check_layer(const Rank& rank, const Comm& comm, const Layer& layer, const c
   }
   expect(residual.load(count) == sum, "the residual is not the old one plus all ranks' inputs");
   expect_normalised(layer, sum, gains, recv.load(count));
+  return recv.load(count);
 }
 
 TEST_CASE("the fused norm's plans verify for 1 to 33 ranks") {
@@ -150,6 +152,23 @@ TEST_CASE("the fused norm adds the sum to the residual and normalises each row")
             Layer{scaled<std::size_t>(7, 37, 601), 4096, TUTTI_BF16, true, 0}, Layer{61, 1544, TUTTI_F32, false, 0}}) {
         check_layer(rank, comm, layer, "fused_rmsnorm/staged");
         if (rank.world.machines <= 1) check_layer(rank, comm, layer, "fused_rmsnorm/zero_copy");
+      }
+    });
+  }
+}
+
+TEST_CASE("the fused norm's native variant gives the bits of its plans" * doctest::test_suite("native-examples")) {
+  if (!can_run_native_examples()) return;
+  for (const int ranks : scaled<std::vector<int>>({2, 4}, {2, 4}, {2, 4, 8})) {
+    run_ranks({.ranks = ranks, .machines = 1}, [](const Rank& rank) {
+      const RegistryHandle registry = with_example("fused_rmsnorm");
+      const Comm comm{rank, {.registry = registry.get()}};
+      for (const Layer& layer :
+           {Layer{0, 8, TUTTI_F32, false, 0}, Layer{1, 8, TUTTI_F32, true, 0}, Layer{3, 1000, TUTTI_BF16, false, 1},
+            Layer{scaled<std::size_t>(71, 71, 301), 4096, TUTTI_BF16, true, 0}, Layer{61, 5128, TUTTI_F32, false, 3}}) {
+        expect(check_layer(rank, comm, layer, "fused_rmsnorm/native") ==
+                   check_layer(rank, comm, layer, "fused_rmsnorm/staged"),
+               "the same bits");
       }
     });
   }

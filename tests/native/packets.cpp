@@ -50,7 +50,7 @@ TEST_CASE("every form of kernel is exact for the hot types, and meets another fo
           if (collective == kBarrier || (!has_two_shots(collective) && algorithm == "packet/two_shot")) continue;
           const bool in_words = rank.index != 1 && (collective != kBroadcast || algorithm == "packet/two_shot");
           for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
-            for (const auto& [bytes, rows] : {std::pair{832U, "packet_short_"}, {40'000U, "packet_long_"}}) {
+            for (const auto& [bytes, rows] : {std::pair{448U, "packet_short_"}, {40'000U, "packet_long_"}}) {
               checker.check({.collective = collective,
                              .count = bytes / tutti_dtype_size(dtype),
                              .dtype = dtype,
