@@ -61,7 +61,7 @@ class WordRound {
 
   __device__ __forceinline__ void exchange() const {
     trade(0);
-    gpu::admit_next_kernel();
+    if (in_first_round()) gpu::admit_next_kernel();
     store_pieces();
   }
 
@@ -75,6 +75,7 @@ class WordRound {
   [[nodiscard]] static __device__ std::uint32_t rank_of(const Lone& lone, int i) {
     return kRanks == 2 ? lone.device.rank ^ i : i;
   }
+  [[nodiscard]] __device__ bool in_first_round() const { return word_ == (blockIdx.x * lone_.call.share) + threadIdx.x; }
   [[nodiscard]] __device__ std::uint64_t& output(std::uint32_t piece) const {
     return *reinterpret_cast<std::uint64_t*>(lone_.call.recv +
                                              ((piece * lone_.call.piece_bytes) + (word_ * kWordBytes)));
@@ -101,7 +102,7 @@ class WordRound {
   [[nodiscard]] __device__ __forceinline__ std::uint64_t trade_and_fold() const {
     Fold fold{lone_.call, kRanks};
     trade(0);
-    gpu::admit_next_kernel();
+    if (in_first_round()) gpu::admit_next_kernel();
     // A sum of two is the same in either order.
     const bool swapped = kRanks == 2 && std::is_same_v<Fold, RootFold> && lone_.device.rank == 1;
 #pragma unroll

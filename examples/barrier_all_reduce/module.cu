@@ -127,9 +127,9 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   tutti_mailbox_t mailbox;
   if (const char* fault = services->mailbox(services, /*key=*/0, most_lanes, /*packets=*/0, &mailbox)) return fault;
 
-  // The library may have granted fewer lanes than estimate() asked for. Larger blocks make up for that.
-  const uint32_t warps =
-      std::clamp(divide_up(call.count * call.element_bytes, 16 * 32 * call.lanes), 1U, kMaxThreads / 32);
+  // The library may have granted fewer lanes than estimate() asked for. Take the fewest passes, evenly filled.
+  const uint32_t lane_packs = std::max(divide_up(call.count * call.element_bytes, 16 * call.lanes), 1U);
+  const uint32_t warps = divide_up(lane_packs, 32 * divide_up(lane_packs, kMaxThreads));
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = (batch->flags & TUTTI_LAUNCH_EARLY) != 0;
   const cudaLaunchConfig_t config{call.lanes, 32 * warps, 0, static_cast<cudaStream_t>(batch->stream), &early, 1};

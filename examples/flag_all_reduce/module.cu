@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
       return late + (late >= call.rank);
     };
     failed = !tutti::gpu::wait_until(call, arrived, late_peer);
-    tutti::gpu::admit_next_kernel();  // No sooner: it could take the room that a late rank on this GPU needs.
+    if (word < gridDim.x * blockDim.x) tutti::gpu::admit_next_kernel();  // Any sooner could starve a late rank.
 
     // Add in f32 and in rank order, and round once, so that all ranks get the same bits.
     float sums[kPerWord<T>];

@@ -42,12 +42,17 @@ struct Steps {
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
 
-#define NATIVE_KERNEL(name, Type, pair)                                                \
-  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostCrews* rmsnorm::kCrew, 1) \
-      name(const __grid_constant__ rmsnorm::Rows rows) {                               \
-    rmsnorm::NativeRow<tutti::kit::Type, pair>::run(rows);                             \
+#define NATIVE_KERNEL(name, ...) \
+  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostCrews * rmsnorm::kCrew, 1) name(const __grid_constant__ rmsnorm::Rows rows) { \
+    __VA_ARGS__(rows); \
   }
-NATIVE_KERNEL(fused_rmsnorm_pair_f32, Float32, true)
-NATIVE_KERNEL(fused_rmsnorm_pair_bf16, Bfloat16, true)
-NATIVE_KERNEL(fused_rmsnorm_parts_f32, Float32, false)
-NATIVE_KERNEL(fused_rmsnorm_parts_bf16, Bfloat16, false)
+NATIVE_KERNEL(fused_rmsnorm_fuse_pair_f32, rmsnorm::NativeRow<tutti::kit::Float32, true>::fuse)
+NATIVE_KERNEL(fused_rmsnorm_fuse_pair_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, true>::fuse)
+NATIVE_KERNEL(fused_rmsnorm_fuse_parts_f32, rmsnorm::NativeRow<tutti::kit::Float32, false>::fuse)
+NATIVE_KERNEL(fused_rmsnorm_fuse_parts_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, false>::fuse)
+NATIVE_KERNEL(fused_rmsnorm_sum_pair_f32, rmsnorm::NativeRow<tutti::kit::Float32, true>::sum)
+NATIVE_KERNEL(fused_rmsnorm_sum_pair_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, true>::sum)
+NATIVE_KERNEL(fused_rmsnorm_sum_parts_f32, rmsnorm::NativeRow<tutti::kit::Float32, false>::sum)
+NATIVE_KERNEL(fused_rmsnorm_sum_parts_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, false>::sum)
+NATIVE_KERNEL(fused_rmsnorm_normalise_f32, rmsnorm::normalise_sums<tutti::kit::Float32>)
+NATIVE_KERNEL(fused_rmsnorm_normalise_bf16, rmsnorm::normalise_sums<tutti::kit::Bfloat16>)

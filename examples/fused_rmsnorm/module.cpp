@@ -53,6 +53,8 @@ const char* parse(const tutti_call_facts_t& call, Arguments& arguments) {
 }
 
 constexpr std::uint32_t kMostLanes = 64;
+/// kKernels starts with these, each for f32 and then for bf16.
+enum NativeKernel : std::uint8_t { kFusePair, kFuseParts, kSumPair, kSumParts, kNormalise };
 
 void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t& call, const Arguments& arguments,
                      tutti_estimate_t& answer) {
@@ -84,15 +86,19 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   if (const char* fault = services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
                                             kMostCrews * packets_of_crew(rows.column_bits), &rows.mailbox))
     return fault;
-  // kKernels starts with those of a pair and those of more ranks, each for f32 and then bf16.
-  const tutti_launch_t launch{.struct_size = sizeof launch,
+  const auto launch = [&](std::uint32_t kernel, std::uint32_t blocks, std::uint32_t threads) {
+    const tutti_launch_t what{.struct_size = sizeof what,
                               .flags = TUTTI_LAUNCH_EARLY,
-                              .kernel = (ranks == 2 ? 0 : 2) + (call.dtype == TUTTI_F32 ? 0U : 1U),
-                              .grid = {batch->blocks},
-                              .block = {(rows.rows > call.lanes ? kMostCrews : 1) * kCrew},
+                              .kernel = (2 * kernel) + (call.dtype == TUTTI_F32 ? 0 : 1),
+                              .grid = {blocks},
+                              .block = {threads},
                               .parameter = &rows,
                               .parameter_bytes = sizeof rows};
-  return services->launch(services, &launch);
+    return services->launch(services, &what);
+  };
+  if (rows.rows <= call.lanes) return launch(ranks == 2 ? kFusePair : kFuseParts, batch->blocks, kCrew);
+  if (const char* fault = launch(ranks == 2 ? kSumPair : kSumParts, batch->blocks, kMostCrews * kCrew)) return fault;
+  return launch(kNormalise, static_cast<std::uint32_t>(std::min<std::uint64_t>(rows.rows, 1U << 16U)), kTeam);
 }
 
 void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t* topology,
@@ -228,10 +234,16 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
 
 #ifdef WITH_KERNEL
 constexpr auto kKernels = std::to_array<tutti_kernel_t>({
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_f32", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_pair_bf16", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_f32", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_parts_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_fuse_pair_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_fuse_pair_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_fuse_parts_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_fuse_parts_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_pair_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_pair_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_parts_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_parts_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_normalise_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_normalise_bf16", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_f32", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_bf16", fused_rmsnorm_image},
 });

@@ -1,5 +1,5 @@
-// The native variant's kernel: a crew of threads sums a row through packets, and normalises it without leaving the
-// chip. A thread has one pack at a time, which keeps the code short. Fetching it is a good part of a short call's time.
+// The native variant's kernels, in which a crew of threads sums a row through packets. A thread has one pack at a time,
+// which keeps the code short. Fetching it is a good part of a short call's time.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,31 @@ class NativeRow {
   };
 
  public:
-  static __device__ __forceinline__ void run(const Rows& work) {
+  /// For at most one row a lane, with one crew a block: it also normalises the row, without leaving the chip.
+  static __device__ __forceinline__ void fuse(const Rows& work) {
+    for_own_rows(work, [](const NativeRow& row) { row.sum_and_normalise(); });
+  }
+
+  /// For more rows, which a second kernel normalises. That one waits for no peer, so it may have the whole GPU.
+  static __device__ __forceinline__ void sum(const Rows& work) {
+    for_own_rows(work, [](const NativeRow& row) {
+#pragma unroll 1
+      for (std::uint32_t first = 0; first < row.work_.arguments.hidden; first += kStretch) {
+        const std::uint32_t place = first + (member() * Pack<Stored>::kSize);
+        Words values = row.input(place);
+        row.sum_over_ranks(values);
+        row.output(place, values);
+        row.end_round();
+      }
+    });
+  }
+
+ private:
+  __device__ NativeRow(const Rows& work, Mailbox& box, std::uint64_t row, bool admits)
+      : work_{work}, box_{box}, start_{row * work.arguments.hidden}, size_{row < work.rows ? work.arguments.hidden : 0}, admits_{admits} {}
+
+  template <typename Take>
+  static __device__ __forceinline__ void for_own_rows(const Rows& work, Take take) {
     tutti::gpu::await_stream();
 #pragma unroll 1
     for (std::uint32_t lane = blockIdx.x; lane < work.lanes; lane += gridDim.x) {
@@ -34,62 +58,64 @@ class NativeRow {
       // Even a call of no rows has a round, which checks it.
 #pragma unroll 1
       for (std::uint64_t first = lane; first < work.rows || first == 0; first += work.lanes * (blockDim.x / kCrew))
-        NativeRow{work, box, first + (crew() * work.lanes)}.take(lane + gridDim.x >= work.lanes);
+        take(NativeRow{work, box, first + (crew() * work.lanes), work.rows <= work.lanes && lane + gridDim.x >= work.lanes});
     }
   }
-
- private:
-  __device__ NativeRow(const Rows& work, Mailbox& box, std::uint64_t row)
-      : work_{work},
-        box_{box},
-        start_{row * work.arguments.hidden},
-        size_{row < work.rows ? work.arguments.hidden : 0} {}
 
   [[nodiscard]] static __device__ std::uint32_t crew() { return threadIdx.x / kCrew; }
   [[nodiscard]] static __device__ std::uint32_t member() { return threadIdx.x % kCrew; }
   /// A second crew may have no row. The first always takes part.
   [[nodiscard]] __device__ bool trades() const { return size_ != 0 || crew() == 0; }
 
-  __device__ __forceinline__ void take(bool last_lane) const {
-    __shared__ Words stretch[kMostCrews][kCrew];
-    __shared__ float factors[kMostCrews];
+  [[nodiscard]] __device__ __forceinline__ Words input(std::uint32_t place) const {
+    if (place >= size_) return {};
+    return work_.aligned ? *at(work_.send, start_ + place) : load_unaligned(at(work_.send, start_ + place));
+  }
+  __device__ __forceinline__ void output(std::uint32_t place, Words values) const {
+    if (place >= size_) return;
+    if (!work_.aligned) return store_unaligned(at(work_.recv, start_ + place), values);
+    *at(work_.recv, start_ + place) = values;
+  }
+  __device__ __forceinline__ void sum_over_ranks(Words& values) const { kPair ? sum_pair(values) : sum_parts(values); }
+  __device__ __forceinline__ void end_round() const {
+    box_.advance(blockDim.x / kCrew * packets_of_crew(work_.column_bits));
+    if (kPair && admits_) tutti::gpu::admit_next_kernel();
+  }
+
+  __device__ __forceinline__ void sum_and_normalise() const {
+    __shared__ Words stretch[kCrew];
+    __shared__ float shared_factor;
     Words values;
     Words gains;
     float squares = 0;
-    std::uint32_t place = member() * Pack<Stored>::kSize;
+    std::uint32_t place = threadIdx.x * Pack<Stored>::kSize;
 #pragma unroll 1
     for (;; place += kStretch) {
-      Words residual{};
-      values = gains = {};
-      if (place < size_) {
-        values = work_.aligned ? *at(work_.send, start_ + place) : load_unaligned(at(work_.send, start_ + place));
-        residual = *at(work_.residual, start_ + place);
-        gains = *at(work_.weight, place);
-      }
-      kPair ? sum_pair(values) : sum_parts(values, last_lane);
+      values = input(place);
+      const Words residual = place < size_ ? *at(work_.residual, start_ + place) : Words{};
+      gains = place < size_ ? *at(work_.weight, place) : Words{};
+      sum_over_ranks(values);
       values = combine(values, residual, [](float sum, float old) { return sum + old; });
       if (place < size_) *at(work_.residual, start_ + place) = values;
-      stretch[crew()][member()] = values;
-      box_.advance(blockDim.x / kCrew * packets_of_crew(work_.column_bits));
-      if (kPair && last_lane) tutti::gpu::admit_next_kernel();
+      stretch[threadIdx.x] = values;
+      end_round();
       // One team adds up the squares, in the order of the plan variants, so that all variants give the same bits.
 #pragma unroll 1
-      for (std::uint32_t i = member(); member() < kTeam && i < kCrew; i += kTeam) {
-        for (const Stored value : tutti::kit::bits_as<Pack<Stored>>(Words{stretch[crew()][i]}).values)
+      for (std::uint32_t i = threadIdx.x; threadIdx.x < kTeam && i < kCrew; i += kTeam) {
+        for (const Stored value : tutti::kit::bits_as<Pack<Stored>>(Words{stretch[i]}).values)
           squares += Type::widen(value) * Type::widen(value);
       }
       if (place / kStretch >= (work_.arguments.hidden - 1) / kStretch) break;
       __syncthreads();
     }
-    if (member() < kTeam) factors[crew()] = inverse_rms(team_sum(squares), work_.arguments);
+    if (threadIdx.x < kTeam) squares = team_sum(squares);
+    if (threadIdx.x == 0) shared_factor = inverse_rms(squares, work_.arguments);
     __syncthreads();
-    const float factor = factors[crew()];
+    const float factor = shared_factor;
     // Backwards, since the last stretch is still in registers.
 #pragma unroll 1
     for (;; place -= kStretch) {
-      values = combine(values, gains, [&](float value, float gain) { return value * factor * gain; });
-      if (place < size_ && work_.aligned) *at(work_.recv, start_ + place) = values;
-      if (place < size_ && !work_.aligned) store_unaligned(at(work_.recv, start_ + place), values);
+      output(place, combine(values, gains, [&](float value, float gain) { return value * factor * gain; }));
       if (place < kStretch || size_ == 0) return;
       values = *at(work_.residual, start_ + place - kStretch);
       gains = *at(work_.weight, place - kStretch);
@@ -103,7 +129,7 @@ class NativeRow {
   }
 
   /// A thread trades with one rank: first its input for that rank's part, and then this rank's sums for that rank's.
-  __device__ __forceinline__ void sum_parts(Words& words, bool last_lane) const {
+  __device__ __forceinline__ void sum_parts(Words& words) const {
     __shared__ Words inputs[kMostCrews][kCrew];
     const std::uint32_t columns = 1U << work_.column_bits;
     const std::uint32_t column = member() & (columns - 1);
@@ -113,7 +139,7 @@ class NativeRow {
     if (is_remote) trade(words, peer, index, columns);
     inputs[crew()][member()] = words;
     box_.sync();
-    if (last_lane) tutti::gpu::admit_next_kernel();
+    if (admits_) tutti::gpu::admit_next_kernel();
     if (member() < 2 * columns) {
       std::uint64_t* const first = &inputs[crew()][member() / 2].each[member() % 2];
       *first = sum_of(first, 2 * columns);
@@ -175,7 +201,22 @@ class NativeRow {
   Mailbox& box_;
   std::uint64_t start_;  ///< The row's first element.
   std::uint32_t size_;   ///< Its elements; 0 for a crew that has no row.
+  bool admits_;  ///< Once it has heard from all peers, the next kernel may start.
 };
+
+/// The kernel after NativeRow::sum(), with a team a block.
+template <typename Type>
+__device__ __forceinline__ void normalise_sums(const Rows& work) {
+  using Stored = typename Type::Stored;
+  tutti::gpu::await_stream();
+  for (std::uint64_t row = blockIdx.x; row < work.rows; row += gridDim.x) {
+    Stored* const sum = static_cast<Stored*>(work.recv) + (row * work.arguments.hidden);
+    Stored* const residual = static_cast<Stored*>(work.residual) + (row * work.arguments.hidden);
+    const auto* const weight = static_cast<const Stored*>(work.weight);
+    work.aligned ? normalise_row<Type, true>(sum, residual, weight, sum, work.arguments)
+                 : normalise_row<Type, false>(sum, residual, weight, sum, work.arguments);
+  }
+}
 
 }  // namespace rmsnorm
 // NOLINTEND(modernize-avoid-c-arrays)

@@ -24,7 +24,7 @@ TEST_CASE("the native all-reduces are exact on plain buffers and on windows" * d
               checker.check({.count = count,
                              .dtype = dtype,
                              .algorithm = name,
-                             .in_place = (seed + rank.index) % 3 == 0,
+                             .in_place = (seed + (memory == Memory::kDevice ? rank.index : 0)) % 3 == 0,
                              .misaligned = seed % 2 == 0,
                              .seed = seed});
             }

@@ -225,7 +225,7 @@ class Examiner {
     if (status() == wanted) {
       if (team_.rank() == 0) note(stage, Finding::kPassed);
     } else if (status() == TUTTI_OK) {
-      note(stage, Finding::kFailed, fmt::format("{} went unnoticed; hear from every peer through a Mailbox", event));
+      note(stage, Finding::kFailed, fmt::format("{} went unnoticed; wait for every peer, with the signature in what you wait for", event));
     } else {
       note(stage, Finding::kFailed, fmt::format("{} was reported as {}", event, tutti_status_name(status())));
     }

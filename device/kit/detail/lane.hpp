@@ -298,7 +298,7 @@ struct Lane {
     for (std::uint32_t i = 0; kLoans && i < call->port_count; ++i) {
       if (ports[i].wire < TUTTI_WIRE_PULL || ports[i].writes == 0 || state(i).credit != kRevoked) continue;
       const std::uint64_t borrower = static_cast<std::uint64_t>(ports[i].peer) + 1;
-      const std::uint64_t other = exchange(call->status + offsetof(Status, borrower), borrower);
+      const std::uint64_t other = exchange_at_home(call->status + offsetof(Status, borrower), borrower);
       if (other != 0 && other != borrower) store_release(call->status + offsetof(Status, several_borrowers), 1);
     }
   }

@@ -55,7 +55,7 @@ TUTTI_HOST_DEVICE void write_note(std::uint64_t address, const Note& note) {
 TUTTI_COLD void report_fault(std::uint64_t status, std::uint64_t call, std::uint64_t kind, std::uint64_t sequence,
                              std::uint64_t peer, std::uint64_t sends, std::uint64_t own_bytes, std::uint64_t seen_bytes,
                              std::uint64_t stamp_difference) {
-  if (exchange(status + offsetof(Status, fault_taken), 1) != 0) return;
+  if (exchange_at_home(status + offsetof(Status, fault_taken), 1) != 0) return;
   write_note(status + offsetof(Status, fault),
              {1, kind, call, sequence, peer, sends, own_bytes, seen_bytes, stamp_difference, 0});
   store_release(status + offsetof(Status, abort), 1);

@@ -30,6 +30,10 @@ __device__ __forceinline__ std::uint64_t exchange(std::uint64_t address, std::ui
   asm volatile("atom.relaxed.sys.global.exch.b64 %0, [%1], %2;" : "=l"(old) : "l"(address), "l"(value) : "memory");
   return old;
 }
+/// Atomic only among a rank's own lanes. The status page is host memory, and PCIe has no atomics that go further.
+__device__ __forceinline__ std::uint64_t exchange_at_home(std::uint64_t address, std::uint64_t value) {
+  return atomicExch(at<unsigned long long>(address), value);
+}
 __device__ __forceinline__ void ring(std::uint64_t doorbell) {
   asm volatile("st.release.sys.global.u32 [%0], 1;" ::"l"(doorbell) : "memory");
 }
@@ -68,6 +72,7 @@ TUTTI_HOST_DEVICE void store_alone(std::uint64_t address, std::uint64_t value) {
 TUTTI_HOST_DEVICE std::uint64_t exchange(std::uint64_t address, std::uint64_t value) {
   return __atomic_exchange_n(at<std::uint64_t>(address), value, __ATOMIC_ACQ_REL);
 }
+TUTTI_HOST_DEVICE std::uint64_t exchange_at_home(std::uint64_t address, std::uint64_t value) { return exchange(address, value); }
 TUTTI_HOST_DEVICE void ring(std::uint64_t doorbell) {
   __atomic_store_n(at<std::uint32_t>(doorbell), 1, __ATOMIC_RELEASE);
 }
