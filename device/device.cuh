@@ -65,9 +65,15 @@ __device__ __forceinline__ void signal(std::uint64_t* counter, std::uint64_t val
   kit::store_release(reinterpret_cast<std::uint64_t>(counter), value);
 }
 
+/// Whether a kernel of this rank has given up. Ask after await_stream(), and if so tell peers nothing: the input may be
+/// what a failed call left. A Mailbox and a Barrier do this by themselves.
+[[nodiscard]] __device__ __forceinline__ std::uint32_t has_failed(const tutti_device_call_t& call) {
+  return static_cast<const volatile std::uint32_t*>(call.counter)[-2];  // See kit::failed_word_of().
+}
+
 /// One thread waits until `arrived()`, which polls this rank's memory and gives whatever ordering is needed. In a long
 /// wait, `late_peer()` names a rank that the last poll missed. Returns false if the communicator has failed: tell peers
-/// nothing after that, in this call or a later one.
+/// nothing after that.
 template <typename Arrived, typename LatePeer>
 [[nodiscard]] __device__ __forceinline__ bool wait_until(const tutti_device_call_t& call, Arrived arrived,
                                                          LatePeer late_peer) {
@@ -99,7 +105,7 @@ template <typename Arrived, typename LatePeer>
 /// before any wait. Then mix `call.signature` into what peers wait for, so that another call never arrives. The
 /// watchdog finds out why.
 __device__ __forceinline__ void count_call(const tutti_device_call_t& call) {
-  if (call.counter != nullptr) atomicAdd(static_cast<unsigned long long*>(call.counter), call.calls);
+  if ((call.flags & kit::kUncounted) == 0) atomicAdd(static_cast<unsigned long long*>(call.counter), call.calls);
 }
 
 /// One block's lane of a mailbox. Every thread of the block makes one, after await_stream(). That reads the lane's
@@ -114,7 +120,7 @@ __device__ __forceinline__ void count_call(const tutti_device_call_t& call) {
 /// - Every call uses lane 0, which counts it. If the call makes a further Mailbox or Barrier there, `counts` is false.
 ///
 /// A packet orders nothing but itself, and may have any value. Once a thread's wait has failed, it sends nothing and
-/// receives words without meaning; so does its block after the next sync() or advance(), and so does the lane in later
+/// receives words without meaning; so does its block after the next sync() or advance(), and so do the rank's later
 /// calls.
 class Mailbox {
  public:
@@ -126,9 +132,8 @@ class Mailbox {
         id_{call.id},
         signature_{call.signature},
         rings_{lane * call.rank_count << mailbox.ring_bits} {
-    const volatile kit::MailboxState& kept = *state();
-    position_ = kept.position;
-    failed_ = kept.failed;
+    position_ = static_cast<const volatile kit::MailboxState*>(state())->position;
+    failed_ = has_failed(call);
     if (counts && lane == 0 && leads()) count_call(call);
   }
 
@@ -233,15 +238,14 @@ class Mailbox {
   [[nodiscard]] __device__ std::uint64_t place(std::uint32_t owner, std::uint32_t sender, std::uint32_t index) const {
     const std::uint32_t packet = rings_ + kit::place_in_rings(position_ + index, mailbox_.packets, call_.rank_count);
     return reinterpret_cast<std::uint64_t>(static_cast<kit::Packet*>(mailbox_.base) + packet) +
-           (std::uint64_t{mailbox_.stride} * (owner * std::uint32_t{sizeof(kit::Packet)})) + (sender * kit::kLineBytes);
+           (std::uint64_t{mailbox_.stride} * static_cast<std::uint32_t>(owner * sizeof(kit::Packet))) +
+           (std::uint64_t{sender} * kit::kLineBytes);
   }
 
   __device__ __forceinline__ void await(From from) {
-    if (kit::detail::await_packet(call_, id_, signature_, from.peer, place(call_.rank, from.peer, from.index),
-                                  lap(from.index)))
-      return;
-    state()->failed = 1;
-    failed_ = 1;
+    if (!kit::detail::await_packet(call_, id_, signature_, from.peer, place(call_.rank, from.peer, from.index),
+                                   lap(from.index)))
+      failed_ = 1;
   }
 
   const tutti_device_call_t& call_;
@@ -275,9 +279,8 @@ class Barrier {
         state_{static_cast<kit::MailboxState*>(mailbox.states)[lane]},
         peer_{thread_index()},
         counts_{counts && lane == 0} {
-    const volatile kit::MailboxState& kept = state_;
-    position_ = kept.position;
-    failed_ = kept.failed;
+    position_ = static_cast<const volatile kit::MailboxState&>(state_).position;
+    failed_ = has_failed(call);
     // A sender has a line, of which it writes the first two packets in turn. From here on, all changes by small steps:
     // what the compiler can derive from parameters, it would derive again at each barrier.
     const std::uint32_t number = position_ / kit::kPacketsInLine;
@@ -321,7 +324,8 @@ class Barrier {
   }
 
  private:
-  [[nodiscard]] __device__ bool greets() const { return static_cast<std::int32_t>(peer_) < call_.rank_count; }
+  [[nodiscard]] __device__ std::uint32_t ranks() const { return call_.rank_count; }
+  [[nodiscard]] __device__ bool greets() const { return peer_ < ranks(); }
 
   [[nodiscard]] __device__ __forceinline__ bool agree() {
     __syncwarp();  // Its threads leave their waits at different times.
@@ -337,7 +341,7 @@ class Barrier {
     position_ += kit::kPacketsInLine;
     if (keeps && peer_ == 0) state_.position = position_;
     if (first_ && counts_ && peer_ == 0) count_call(call_);
-    if (first_ && static_cast<std::int32_t>(thread_count()) < call_.rank_count) __trap();
+    if (first_ && thread_count() < ranks()) __trap();
 
     kit::Packet packet{};
     std::uint32_t polls = kit::detail::kQuickPolls;
@@ -347,8 +351,12 @@ class Barrier {
     } while (kit::detail::difference(packet, flags_) != 0 && --polls != 0);
     if (polls == 0) [[unlikely]] {
       if (failed_ != 0 || !kit::detail::await_packet(call_, call_.id, call_.signature, static_cast<std::int32_t>(peer_),
-                                                     inbound_, (position_ / kit::kPacketsInLine) - 1))
-        state_.failed = failed_ = 1;
+                                                     inbound_, (position_ / kit::kPacketsInLine) - 1)) {
+        // The peer may still be reading this rank's buffer, which the caller now gets back. It must not finish.
+        kit::detail::store_packet_if(failed_ == 0, outbound_, {});
+        kit::detail::fence();
+        failed_ = 1;
+      }
       packet = kit::detail::load_packet(inbound_);
     }
     outbound_ ^= sizeof(kit::Packet);

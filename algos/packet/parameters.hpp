@@ -53,6 +53,7 @@ struct Batch {
 }  // namespace tutti::algos::packet
 // NOLINTEND(modernize-avoid-c-arrays)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `body` is a template.
 /// X(name, parameter, body) for each kernel. Sums and averages of f32, f16 and bf16 have kernels of their own. The
 /// indices in module.cpp follow this order.
 #define TUTTI_PACKET_HOT_KERNELS(X, name, body, form)    \
@@ -83,3 +84,4 @@ struct Batch {
   X(tutti_packet_batch_f16, Batch, run_batch<HotFold<kit::Float16>>)   \
   X(tutti_packet_batch_bf16, Batch, run_batch<HotFold<kit::Bfloat16>>) \
   X(tutti_packet_batch_any, Batch, run_batch<AnyFold>)
+// NOLINTEND(bugprone-macro-parentheses)

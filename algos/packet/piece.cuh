@@ -30,14 +30,15 @@ class Piece {
   __device__ __forceinline__ Piece(const Call& call, Byte* buffer, std::int32_t start)
       : data_{buffer + start},
         bytes_{call.limit - start < call.piece_bytes ? call.limit - start : call.piece_bytes},
-        whole_words_{reinterpret_cast<std::uintptr_t>(data_) % kWordBytes == 0 ? bytes_ >> 3 : 0} {}
+        whole_words_{reinterpret_cast<std::uintptr_t>(data_) % kWordBytes == 0 && bytes_ > 0 ? bytes_ / kWordBytes
+                                                                                             : 0} {}
 
   [[nodiscard]] __device__ __forceinline__ std::uint64_t load(std::uint32_t word) const {
-    if (static_cast<std::int32_t>(word) < whole_words_) return *reinterpret_cast<const std::uint64_t*>(at(word));
+    if (word < whole_words_) return *reinterpret_cast<const std::uint64_t*>(at(word));
     return load_bytes(at(word), left(word));
   }
   __device__ __forceinline__ void store(std::uint32_t word, std::uint64_t value) const {
-    if (static_cast<std::int32_t>(word) >= whole_words_) return store_bytes(at(word), left(word), value);
+    if (word >= whole_words_) return store_bytes(at(word), left(word), value);
     *reinterpret_cast<std::uint64_t*>(at(word)) = value;
   }
 
@@ -49,7 +50,7 @@ class Piece {
 
   Byte* data_;
   std::int32_t bytes_;
-  std::int32_t whole_words_;
+  std::uint32_t whole_words_;
 };
 
 /// The lane's words of each piece, which start at `lane * call.share`; none if the call has too few.

@@ -75,7 +75,9 @@ class WordRound {
   [[nodiscard]] static __device__ std::uint32_t rank_of(const Lone& lone, int i) {
     return kRanks == 2 ? lone.device.rank ^ i : i;
   }
-  [[nodiscard]] __device__ bool in_first_round() const { return word_ == (blockIdx.x * lone_.call.share) + threadIdx.x; }
+  [[nodiscard]] __device__ bool in_first_round() const {
+    return word_ == (blockIdx.x * lone_.call.share) + threadIdx.x;
+  }
   [[nodiscard]] __device__ std::uint64_t& output(std::uint32_t piece) const {
     return *reinterpret_cast<std::uint64_t*>(lone_.call.recv +
                                              ((piece * lone_.call.piece_bytes) + (word_ * kWordBytes)));

@@ -36,7 +36,8 @@ exec::Geometry geometry_of(const transport::Topology& topology, std::uint32_t ma
                               .networked = topology.view().machine_count > 1};
   if (!facts.on_gpu) return exec::Geometry{facts};
   facts.lanes = facts.quick_lanes = facts.transfer_lanes = kMostLanes;
-  facts.native = topology.view().gpu_rank_count == topology.size() && topology.view().island_count == 1;
+  facts.native =
+      topology.size() > 1 && topology.view().gpu_rank_count == topology.size() && topology.view().island_count == 1;
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
     const transport::Place& place = topology.place(rank);
     if (!place.on_gpu) continue;
@@ -60,6 +61,7 @@ exec::Geometry geometry_of(const transport::Topology& topology, std::uint32_t ma
   if (max_channels != 0) facts.lanes = std::min(facts.lanes, max_channels);
   facts.quick_lanes = std::min(facts.quick_lanes, facts.lanes);
   facts.transfer_lanes = std::min(facts.transfer_lanes, facts.lanes);
+  facts.near = topology.view().inner_class == TUTTI_LINK_SAME_GPU || topology.view().inner_class == TUTTI_LINK_NVLINK;
   return exec::Geometry{facts};
 }
 

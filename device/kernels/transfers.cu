@@ -199,6 +199,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiproce
   if (!sends && !receives) return ShortTransfer::copy(input, output);
   if ((sends ? transfer.send() : transfer.receive()) || threadIdx.x % kWarpThreads != 0) return;
   at<LaneState>(call.lane_states)->failed = 1;
+  *at<std::uint64_t>(failed_word_of(call.lane_states)) = 1;
   report_stop(call);
 }
 

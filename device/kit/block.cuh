@@ -138,6 +138,7 @@ __device__ __forceinline__ Outcome run_scheduler(Workspace workspace, BlockState
 template <std::uint32_t kWires>
 __device__ __forceinline__ void stop_lane(const Lane<kWires>& lane, bool has_run) {
   at<LaneState>(lane.call->lane_states)[blockIdx.x].failed = 1;
+  *at<std::uint64_t>(failed_word_of(lane.call->lane_states)) = 1;
   report_stop(*lane.call);
   const std::uint64_t start = nanoseconds();
   while (has_run && !lane.revoke_loans() && nanoseconds() - start < kRevokeNanoseconds) {

@@ -37,7 +37,7 @@ __device__ __forceinline__ Pack<T> load_pack(const T* base, uint32_t index) {
 // Adds in f32 and in rank order, and rounds once, so that all ranks get the same bits on either path below.
 template <typename T, int kRanks, typename ValueOf>
 __device__ __forceinline__ T sum_of_ranks(ValueOf value_of) {
-  float sum = static_cast<float>(value_of(0));
+  auto sum = static_cast<float>(value_of(0));
 #pragma unroll
   for (int rank = 1; rank < kRanks; ++rank) sum += static_cast<float>(value_of(rank));
   return static_cast<T>(sum);
@@ -99,7 +99,7 @@ Kernel find_kernel(tutti_dtype_t dtype, int ranks) {
   return dtype == TUTTI_BF16 ? kKernels<__nv_bfloat16>[ranks - 2] : nullptr;
 }
 
-constexpr uint32_t divide_up(uint64_t a, uint64_t b) { return static_cast<uint32_t>((a + b - 1) / b); }
+constexpr uint32_t divide_up(uint64_t a, uint32_t b) { return static_cast<uint32_t>((a + b - 1) / b); }
 const char* fault_of(cudaError_t error) { return error == cudaSuccess ? nullptr : cudaGetErrorString(error); }
 
 void estimate(void* /*user_data*/, uint32_t /*variant*/, const tutti_topology_t* topology,

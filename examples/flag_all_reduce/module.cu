@@ -23,7 +23,7 @@ constexpr uint32_t kMaxThreads = 512;
 // A rank's memory has one of these for each block. A thread deals only with the same thread of its peers.
 template <int kRanks>
 struct Inbox {
-  uint2 states[kMaxThreads];                       // A thread's rounds so far, and whether it has given up.
+  uint32_t rounds[kMaxThreads];                    // Each thread's so far.
   ulonglong2 packets[kRanks - 1][2][kMaxThreads];  // Two halves in turn: a peer is at most one round ahead.
 };
 
@@ -58,8 +58,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
   tutti::gpu::await_stream();
   // Even a call of no elements has a round, in which the ranks check that they made the same call.
   if (word * kPerWord<T> >= count && word != 0) return;
-  uint2& kept = inbox(call.rank)->states[threadIdx.x];
-  auto [round, failed] = kept;
+  uint32_t& kept = inbox(call.rank)->rounds[threadIdx.x];
+  uint32_t round = kept, failed = tutti::gpu::has_failed(call);
   Word<T> own{};
   own.load(static_cast<const T*>(send), word, whole_words, count);
   if (word == 0) tutti::gpu::count_call(call);
@@ -68,7 +68,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
       inbox(0)->packets[0][0] + (half + threadIdx.x + call.rank * 2 * kMaxThreads) - 2 * kMaxThreads;
   const ulonglong2* inbound = inbox(call.rank)->packets[0][0] + (half + threadIdx.x);
 #pragma unroll 1
-  for (int turn = kMaxThreads - 2 * half; failed == 0; outbound += turn, inbound += turn, turn = -turn) {
+  for (auto turn = static_cast<int>(kMaxThreads - 2 * half); failed == 0;
+       outbound += turn, inbound += turn, turn = -turn) {
     // Only 8 bytes arrive at once, so each half has a flag. One holds the signature, so another call never matches.
     const uint32_t low_flag = ++round, high_flag = round + call.signature;
     const auto own_bits = bits_as<uint2>(own);
@@ -85,7 +86,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
       uint32_t wrong = 0;
 #pragma unroll
       for (int i = 0; i < kRanks - 1; ++i) {
-        const auto* from = inbound + i * 2 * kMaxThreads;
+        const auto* from = inbound + size_t{2} * kMaxThreads * i;
         asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(got[i].x), "=l"(got[i].y) : "l"(from));
       }
       for (int i = 0; i < kRanks - 1; ++i) wrong |= wrong_bits(i);
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
       ulonglong2 from = packet;
       if (rank < kRanks - 1 && rank < call.rank) from = got[rank];
       if (rank > 0 && rank > call.rank) from = got[rank - 1];
-      const auto added = bits_as<Word<T>>(uint2{uint32_t(from.x), uint32_t(from.y)});
+      const auto added = bits_as<Word<T>>(make_uint2(from.x, from.y));
       for (uint32_t k = 0; k < kPerWord<T>; ++k) sums[k] = (rank == 0 ? -0.0F : sums[k]) + float(added.values[k]);
     }
     for (uint32_t k = 0; k < kPerWord<T>; ++k) own.values[k] = static_cast<T>(sums[k]);
@@ -115,7 +116,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
     if (word * kPerWord<T> >= count) break;
     own.load(static_cast<const T*>(send), word, whole_words, count);
   }
-  kept = {round, failed};
+  kept = round;
 }
 
 using Kernel = decltype(&all_reduce<float, 2>);
@@ -131,7 +132,7 @@ Kernel find_kernel(tutti_dtype_t dtype, int ranks) {
   return dtype == TUTTI_BF16 ? kKernels<__nv_bfloat16>[ranks - 2] : nullptr;
 }
 
-constexpr uint32_t divide_up(uint64_t a, uint64_t b) { return static_cast<uint32_t>((a + b - 1) / b); }
+constexpr uint32_t divide_up(uint64_t a, uint32_t b) { return static_cast<uint32_t>((a + b - 1) / b); }
 const char* fault_of(cudaError_t error) { return error == cudaSuccess ? nullptr : cudaGetErrorString(error); }
 
 void estimate(void* /*user_data*/, uint32_t /*variant*/, const tutti_topology_t* topology,

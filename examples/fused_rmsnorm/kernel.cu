@@ -42,9 +42,10 @@ struct Steps {
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
 
-#define NATIVE_KERNEL(name, ...) \
-  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostCrews * rmsnorm::kCrew, 1) name(const __grid_constant__ rmsnorm::Rows rows) { \
-    __VA_ARGS__(rows); \
+#define NATIVE_KERNEL(name, ...)                                                       \
+  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostCrews* rmsnorm::kCrew, 1) \
+      name(const __grid_constant__ rmsnorm::Rows rows) {                               \
+    __VA_ARGS__(rows);                                                                 \
   }
 NATIVE_KERNEL(fused_rmsnorm_fuse_pair_f32, rmsnorm::NativeRow<tutti::kit::Float32, true>::fuse)
 NATIVE_KERNEL(fused_rmsnorm_fuse_pair_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, true>::fuse)

@@ -47,7 +47,11 @@ class NativeRow {
 
  private:
   __device__ NativeRow(const Rows& work, Mailbox& box, std::uint64_t row, bool admits)
-      : work_{work}, box_{box}, start_{row * work.arguments.hidden}, size_{row < work.rows ? work.arguments.hidden : 0}, admits_{admits} {}
+      : work_{work},
+        box_{box},
+        start_{row * work.arguments.hidden},
+        size_{row < work.rows ? work.arguments.hidden : 0},
+        admits_{admits} {}
 
   template <typename Take>
   static __device__ __forceinline__ void for_own_rows(const Rows& work, Take take) {
@@ -57,8 +61,10 @@ class NativeRow {
       Mailbox box{work.call, work.mailbox, lane};
       // Even a call of no rows has a round, which checks it.
 #pragma unroll 1
-      for (std::uint64_t first = lane; first < work.rows || first == 0; first += work.lanes * (blockDim.x / kCrew))
-        take(NativeRow{work, box, first + (crew() * work.lanes), work.rows <= work.lanes && lane + gridDim.x >= work.lanes});
+      for (std::uint64_t first = lane; first < work.rows || first == 0;
+           first += std::uint64_t{work.lanes} * (blockDim.x / kCrew))
+        take(NativeRow{work, box, first + (std::uint64_t{crew()} * work.lanes),
+                       work.rows <= work.lanes && lane + gridDim.x >= work.lanes});
     }
   }
 
@@ -201,7 +207,7 @@ class NativeRow {
   Mailbox& box_;
   std::uint64_t start_;  ///< The row's first element.
   std::uint32_t size_;   ///< Its elements; 0 for a crew that has no row.
-  bool admits_;  ///< Once it has heard from all peers, the next kernel may start.
+  bool admits_;          ///< Once it has heard from all peers, the next kernel may start.
 };
 
 /// The kernel after NativeRow::sum(), with a team a block.

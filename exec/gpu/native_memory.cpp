@@ -60,7 +60,8 @@ const tutti_mailbox_t& NativeMemory::mailbox(std::uint64_t owner, std::uint32_t 
 void* NativeMemory::watch(bool of_collectives) {
   const std::size_t which = of_collectives ? 0 : 1;
   if (watches_[which] == 0) {
-    const kit::Watch watch{device::address_of(&monitor_.status()), device::address_of(&monitor_.status().waits[which])};
+    const kit::Watch watch{device::address_of(&monitor_.status()), device::address_of(&monitor_.status().waits[which]),
+                           loader_.geometry().lanes()};
     watches_[which] = loader_.memory().store(std::bit_cast<std::array<std::uint64_t, sizeof watch / 8>>(watch));
   }
   return device::pointer_to(watches_[which]);
@@ -88,12 +89,14 @@ const tutti_device_call_t& NativeMemory::device_call(const std::string& name) {
       .collective = entry->first.c_str(), .count = 1, .stamp = static_cast<std::uint32_t>(mix_hash(0, name) >> 16U)};
   monitor_.log().add_lasting(record);
   return entry->second = {.watch = watch(false),
+                          .counter = device::pointer_to(loader_.blank_call().lane_states),
                           .id = record.id,
                           .bytes = sizeof(std::uint64_t),
                           .signature = record.stamp,
                           .calls = 1,
                           .rank = rank_,
-                          .rank_count = static_cast<std::int32_t>(loader_.blank_call().rank_count)};
+                          .rank_count = static_cast<std::int32_t>(loader_.blank_call().rank_count),
+                          .flags = kit::kUncounted};
 }
 
 }  // namespace tutti::exec

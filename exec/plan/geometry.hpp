@@ -38,12 +38,15 @@ class Geometry {
     bool time_sliced = false;  ///< Some ranks take turns on a GPU.
     bool networked = false;
     bool native = false;  ///< All ranks are GPUs of one island, and each launches its own kernels.
+    bool near = false;    ///< Its links are within a GPU or NVLink.
   };
   explicit Geometry(const Facts& facts) : facts_{facts} {}
 
   [[nodiscard]] std::uint32_t lanes() const { return facts_.lanes; }
   /// The most for a native variant; 0 where none can launch.
   [[nodiscard]] std::uint32_t native_lanes() const { return facts_.native ? facts_.quick_lanes : 0; }
+  /// Whether short transfers go as flagged lines. Elsewhere, a line's 16 bytes may not arrive at once.
+  [[nodiscard]] bool flags_transfers() const { return facts_.native && facts_.near; }
   [[nodiscard]] QueueSize queue(Family family) const;
   [[nodiscard]] static Family family(const tutti_shape_t& shape, tutti_wire wire);
   /// `shape` has its defaults filled in. `tile_bytes` is 0 if a granule does not fit a slot.

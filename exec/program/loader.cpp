@@ -23,13 +23,14 @@ ProgramLoader::ProgramLoader(const transport::RankContext& context, const Geomet
       rank_{context.control->rank()},
       geometry_{geometry},
       memory_{context.gpu},
-      blank_call_{.lane_states = memory_.allocate(geometry.lanes() * sizeof(kit::LaneState)),
-                  .rank_count = static_cast<std::uint32_t>(context.topology->size()),
-                  .counter_start = context.settings->counter_start,
-                  .status = device::address_of(&status),
-                  .timeout_nanoseconds = context.settings->timeout_ms < 0
-                                             ? kit::kNoTimeout
-                                             : static_cast<std::uint64_t>(context.settings->timeout_ms) * 1'000'000} {}
+      blank_call_{
+          .lane_states = memory_.allocate((geometry.lanes() + 1) * sizeof(kit::LaneState)) + sizeof(kit::LaneState),
+          .rank_count = static_cast<std::uint32_t>(context.topology->size()),
+          .counter_start = context.settings->counter_start,
+          .status = device::address_of(&status),
+          .timeout_nanoseconds = context.settings->timeout_ms < 0
+                                     ? kit::kNoTimeout
+                                     : static_cast<std::uint64_t>(context.settings->timeout_ms) * 1'000'000} {}
 
 void ProgramLoader::connect(std::span<const PortName> names) {
   std::vector<PortName> missing;
@@ -38,7 +39,7 @@ void ProgramLoader::connect(std::span<const PortName> names) {
     if (ports_.contains(name.key())) continue;
     missing.push_back(name);
     const QueueSize size = geometry_.queue(name.family);
-    const bool has_room = name.family == Family::kTransfer && geometry_.native_lanes() != 0;
+    const bool has_room = name.family == Family::kTransfer && geometry_.flags_transfers();
     // A loan's queue runs from the buffer's owner, which on the push wire is the end that receives.
     ends.push_back({.peer = name.peer,
                     .writes = name.sends != (name.family == Family::kPush),
@@ -103,7 +104,7 @@ Task ProgramLoader::transfer_task(std::span<const Transfer> transfers) {
          ++i) {
       const Transfer& transfer = transfers[i];
       flagged =
-          flagged || (geometry_.native_lanes() != 0 && head.peer != rank_ && kit::is_short_transfer(transfer.bytes));
+          flagged || (geometry_.flags_transfers() && head.peer != rank_ && kit::is_short_transfer(transfer.bytes));
       task.extents[transfer.sends ? next[1]++ : sends + next[0]++] = {transfer.address, transfer.bytes};
     }
     task.transfer_queues.push_back(head.queue(rank_));

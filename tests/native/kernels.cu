@@ -99,6 +99,11 @@ extern "C" __global__ void test_rounds(const __grid_constant__ Rounds work) {
   }
 }
 
+extern "C" __global__ void test_meet(const __grid_constant__ Rounds work) {
+  gpu::Barrier barrier{work.device, work.mailbox, 0};
+  work.sum[threadIdx.x] = barrier.sync() ? 1 : 0;
+}
+
 extern "C" __global__ void test_idle(const __grid_constant__ Rounds /*work*/) { gpu::await_stream(); }
 
 }  // namespace tutti::test::native

@@ -47,7 +47,7 @@ struct State {
 void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t* topology,
               const tutti_call_facts_t* call, tutti_estimate_t* answer) {
   const bool suits = call->dtype == TUTTI_F32 && (variant == kPushed || call->op == TUTTI_SUM) &&
-                     topology->rank_count <= static_cast<int>(kMostRanks) &&
+                     std::cmp_less_equal(topology->rank_count, kMostRanks) &&
                      (variant != kSignalled || call->count <= kSlotElements);
   if (variant != kComposed && !suits) answer->declined = "it serves only some sums of f32";
   answer->shape.parts = variant == kPulled ? 3 : 1;

@@ -131,6 +131,45 @@ TEST_CASE("sizes and names that cannot be served are refused, and the communicat
   });
 }
 
+TEST_CASE("once a call has given up, the rank's later kernels send nothing, through any mailbox") {
+  // The fake driver's plans keep no such flag.
+  for (const char* algorithm : fake_driver() ? std::vector{"packet"} : std::vector{"packet", "direct"}) {
+    run_native(2, [algorithm](const Rank& rank) {
+      const Comm comm{rank, {.timeout_ms = 500}};
+      const OwnKernel kernel{"test_rounds"};
+      Checker checker{rank, comm, 4096};
+      Buffer sums{Memory::kDevice, 64};
+      native::Rounds work = one_round(comm, "later", sums);
+      work.word = 100;
+      const Call call{.count = 100, .algorithm = algorithm};
+      checker.check(call);
+      if (rank.index == 0)
+        expect_error(checker.run(checker.prepare(call), Mode::kBlocking), TUTTI_ERROR_TIMEOUT, {"rank 1"});
+      if (rank.index == 1) rank.barrier();
+      kernel.run(work, 8);
+      if (rank.index == 0) rank.barrier();
+      if (rank.index == 1) expect(sums.load<std::uint64_t>(1).front() != 201, "no word from the failed rank");
+      rank.barrier();
+    });
+  }
+}
+
+TEST_CASE("a rank that gives up at a barrier does not let a late peer through") {
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank, {.timeout_ms = 500}};
+    const OwnKernel kernel{"test_meet"};
+    Buffer passed{Memory::kDevice, 64};
+    const native::Rounds work = one_round(comm, "meet", passed);
+    kernel.run(work, 8);
+    expect(passed.load<std::uint64_t>(8) == std::vector<std::uint64_t>(8, 1), "a barrier that both ranks reach");
+    if (rank.index == 1) rank.barrier();
+    kernel.run(work, 8);
+    if (rank.index == 0) rank.barrier();
+    expect(passed.load<std::uint64_t>(8) == std::vector<std::uint64_t>(8, 0), "a failed barrier");
+    rank.barrier();
+  });
+}
+
 TEST_CASE("a kernel that starts early, behind a waiting call, leaves the GPU to a late rank") {
   if (fake_driver()) return skip("a fake GPU is never full");
   run_native(2, [](const Rank& rank) {

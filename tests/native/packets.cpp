@@ -25,7 +25,7 @@ void check_random_calls(const Rank& rank, const CommOptions& options, std::uint6
   const Comm comm{rank, options};
   Checker checker{rank, comm, most_bytes * rank.size};
   for (std::uint64_t seed = 0; seed < calls; ++seed)
-    checker.check(random_packet_call(seed + (1000U * rank.size), rank.size, most_bytes));
+    checker.check(random_packet_call(seed + (std::uint64_t{1000} * rank.size), rank.size, most_bytes));
 }
 
 }  // namespace

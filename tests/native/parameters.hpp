@@ -58,4 +58,5 @@ struct Rounds {
   X(test_pulled_sum, Sum)     \
   X(test_pushed_gather, Sum)  \
   X(test_rounds, Rounds)      \
+  X(test_meet, Rounds)        \
   X(test_idle, Rounds)

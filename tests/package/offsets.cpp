@@ -310,6 +310,6 @@ PIN(tutti::kit::Call, arguments, 336);
 // Those of native kernels.
 static_assert(sizeof(tutti::kit::Packet) == 16);
 static_assert(sizeof(tutti::kit::MailboxState) == 32);
-PIN(tutti::kit::MailboxState, failed, 4);
 PIN(tutti::kit::Watch, note, 8);
-PIN(tutti::kit::Watch, aborted, 32);
+PIN(tutti::kit::Watch, lanes, 16);
+PIN(tutti::kit::Watch, aborted, 40);

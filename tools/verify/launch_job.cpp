@@ -4,6 +4,7 @@
 #include <future>
 #include <map>
 #include <thread>
+#include <utility>
 
 #include "bench/trial.hpp"
 #include "bench/tutti_library.hpp"
@@ -138,7 +139,7 @@ class Examiner {
     bool is_right(Stage stage) {
       std::optional<std::string> fault = trial.find_fault();
       const auto guard = owner.home_.read({before_output(), kGuardBytes});
-      if (!fault && std::ranges::count(guard, std::byte{kPoison}) != kGuardBytes)
+      if (!fault && std::cmp_not_equal(std::ranges::count(guard, std::byte{kPoison}), kGuardBytes))
         fault = "bytes before the output were overwritten";
       if (fault)
         owner.note(stage, Finding::kFailed, fmt::format("in {}, on rank {}, {}", name(), owner.team_.rank(), *fault));
@@ -225,7 +226,8 @@ class Examiner {
     if (status() == wanted) {
       if (team_.rank() == 0) note(stage, Finding::kPassed);
     } else if (status() == TUTTI_OK) {
-      note(stage, Finding::kFailed, fmt::format("{} went unnoticed; wait for every peer, with the signature in what you wait for", event));
+      note(stage, Finding::kFailed,
+           fmt::format("{} went unnoticed; wait for every peer, with the signature in what you wait for", event));
     } else {
       note(stage, Finding::kFailed, fmt::format("{} was reported as {}", event, tutti_status_name(status())));
     }

@@ -30,8 +30,8 @@ std::vector<Finding> run_job(const char* kind, int ranks, const std::vector<std:
   Words job{kind, path};
   for (const std::size_t index : indices) job.push_back(std::to_string(index));
   // Before the user's words, which may hold a "--".
-  for (auto word = job.rbegin(); word != job.rend(); ++word)
-    run.command.insert(run.command.begin() + 2, "--job=" + *word);
+  for (std::string& word : job) word.insert(0, "--job=");
+  run.command.insert(run.command.begin() + 2, job.begin(), job.end());
   static_cast<void>(run_command(run));
   std::vector<Finding> findings = Finding::read_all(path);
   std::filesystem::remove(path);

@@ -32,7 +32,8 @@ __global__ void multiply(const Product product) {
   for (std::uint32_t i = threadIdx.x; i < packs; i += kWarp) {
     const Pack left = static_cast<const Pack*>(product.matrix)[(row * packs) + i];
     const Pack right = static_cast<const Pack*>(product.vector)[i];
-    for (std::uint32_t k = 0; k < kInPack; ++k) sum += Bfloat16::widen(left.values[k]) * Bfloat16::widen(right.values[k]);
+    for (std::uint32_t k = 0; k < kInPack; ++k)
+      sum += Bfloat16::widen(left.values[k]) * Bfloat16::widen(right.values[k]);
   }
   sum = warp_sum(sum);
   if (threadIdx.x == 0) static_cast<Bfloat16::Stored*>(product.result)[row] = Bfloat16::narrow(sum);

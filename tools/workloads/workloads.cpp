@@ -142,7 +142,8 @@ Workload make_decoding(const Stage& stage) {
   const std::uint32_t columns = std::max(kHidden / stage.team.size() / 8, 1U) * 8;
   const Halves matrix{stage.home, std::size_t{kHidden} * columns};
   const Halves vector{stage.home, columns};
-  matrix.fill([&](std::size_t i) { return i % columns == i / columns % 8 ? input_at(i / columns, stage.team.rank()) : 0; });
+  matrix.fill(
+      [&](std::size_t i) { return i % columns == i / columns % 8 ? input_at(i / columns, stage.team.rank()) : 0; });
   vector.fill([](std::size_t /*i*/) { return 1; });
   const auto around = [=](const Enqueue& sum) -> Enqueue {
     return [=] {
@@ -209,31 +210,32 @@ Workload make_exchange(const Stage& stage) {
   const std::size_t count = std::max(256 / ranks, 1);
   const Floats send{stage.home, count * ranks};
   const Floats recv{stage.home, count * ranks};
-  return {.name = "exchange",
-          .bytes = send.bytes(),
-          .tutti = in_tutti_group(
-              stage,
-              [=](const tutti_options_t& options) {
-                for (int peer = 0; peer < ranks; ++peer) {
-                  require(tutti_send(stage.tutti, send.data() + (peer * count), count, TUTTI_F32, peer, &options, nullptr));
-                  require(tutti_recv(stage.tutti, recv.data() + (peer * count), count, TUTTI_F32, peer, &options, nullptr));
-                }
-              }),
-          .nccl = {in_nccl_group([=] {
-            const int type = kNcclTypes[TUTTI_F32];
-            void* stream = stage.home.stream();
+  return {
+      .name = "exchange",
+      .bytes = send.bytes(),
+      .tutti = in_tutti_group(
+          stage,
+          [=](const tutti_options_t& options) {
             for (int peer = 0; peer < ranks; ++peer) {
-              check_nccl(nccl.send(send.data() + (peer * count), count, type, peer, stage.nccl, stream), "send");
-              check_nccl(nccl.recv(recv.data() + (peer * count), count, type, peer, stage.nccl, stream), "receive");
+              require(tutti_send(stage.tutti, send.data() + (peer * count), count, TUTTI_F32, peer, &options, nullptr));
+              require(tutti_recv(stage.tutti, recv.data() + (peer * count), count, TUTTI_F32, peer, &options, nullptr));
             }
-          })},
-          .check = [=](const Enqueue& run) {
-            const std::size_t rank = stage.team.rank();
-            send.fill([&](std::size_t i) { return (rank * count * ranks) + i; });
-            recv.spoil();
-            run();
-            return recv.holds([&](std::size_t i) { return (i / count * count * ranks) + (rank * count) + (i % count); });
-          }};
+          }),
+      .nccl = {in_nccl_group([=] {
+        const int type = kNcclTypes[TUTTI_F32];
+        void* stream = stage.home.stream();
+        for (int peer = 0; peer < ranks; ++peer) {
+          check_nccl(nccl.send(send.data() + (peer * count), count, type, peer, stage.nccl, stream), "send");
+          check_nccl(nccl.recv(recv.data() + (peer * count), count, type, peer, stage.nccl, stream), "receive");
+        }
+      })},
+      .check = [=](const Enqueue& run) {
+        const std::size_t rank = stage.team.rank();
+        send.fill([&](std::size_t i) { return (rank * count * ranks) + i; });
+        recv.spoil();
+        run();
+        return recv.holds([&](std::size_t i) { return (i / count * count * ranks) + (rank * count) + (i % count); });
+      }};
 }
 
 Workload make_fused_norm(const Stage& stage, std::uint32_t rows) {
@@ -260,12 +262,13 @@ Workload make_fused_norm(const Stage& stage, std::uint32_t rows) {
                                    layer.count, TUTTI_BF16, TUTTI_SUM, 0, &options, nullptr));
               },
           .nccl = {apart(false), apart(true)},
-          .check = [=](const Enqueue& run) {
-            layer.reset();
-            layer.parts.fill([&](std::size_t i) { return input_at(i, stage.team.rank()); });
-            run();
-            return layer.is_right();
-          }};
+          .check =
+              [=](const Enqueue& run) {
+                layer.reset();
+                layer.parts.fill([&](std::size_t i) { return input_at(i, stage.team.rank()); });
+                run();
+                return layer.is_right();
+              }};
 }
 
 }  // namespace tutti::tools

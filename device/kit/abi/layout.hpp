@@ -87,6 +87,8 @@ struct alignas(16) LaneState {
   std::uint64_t collectives;  ///< Finished so far: the sequence number, in lane 0.
   std::uint64_t failed;
 };
+/// The word before a rank's first LaneState says that some kernel of the rank has given up. Native kernels go by that.
+TUTTI_HOST_DEVICE constexpr std::uint64_t failed_word_of(std::uint64_t lane_states) { return lane_states - 8; }
 
 /// A block of a buffer whose blocks differ in length.
 struct Extent {

@@ -38,16 +38,16 @@ TUTTI_HOST_DEVICE constexpr std::uint32_t lap_mark(std::uint32_t lap) { return (
 /// 16,384, which cover the ring, and an old packet is gone before its mark comes round again.
 TUTTI_HOST_DEVICE constexpr bool is_clearing_lap(std::uint32_t lap) { return (~lap & 0x3ffeU) == 0; }
 
-/// A lane's counters, in its own rank's memory.
+/// A lane's counter, in its own rank's memory.
 struct alignas(32) MailboxState {
   std::uint32_t position;
-  std::uint32_t failed;  ///< It gave up in a call. A later one must not take that call's place in the peers' eyes.
 };
 
 /// Shared by the threads that wait, in their GPU's memory. They take turns to reach the status page, which is slow.
 struct Watch {
   std::uint64_t status;
-  std::uint64_t note;  ///< One of Status::waits.
+  std::uint64_t note;   ///< One of Status::waits.
+  std::uint64_t lanes;  ///< The rank's LaneStates, of which tutti_device_call::counter is the first.
   std::uint64_t abort_due;
   std::uint64_t note_due;
   std::uint64_t aborted;
@@ -56,6 +56,7 @@ struct Watch {
 /// Bits of tutti_device_call::flags.
 enum DeviceCallFlag : std::uint64_t {
   kLendsOutput = 1,  ///< Peers write the caller's own buffer, so a failure must warn of those that still may.
+  kUncounted = 2,    ///< A program's own kernel, which has no place among the collectives.
 };
 
 }  // namespace tutti::kit

@@ -72,7 +72,9 @@ TUTTI_HOST_DEVICE void store_alone(std::uint64_t address, std::uint64_t value) {
 TUTTI_HOST_DEVICE std::uint64_t exchange(std::uint64_t address, std::uint64_t value) {
   return __atomic_exchange_n(at<std::uint64_t>(address), value, __ATOMIC_ACQ_REL);
 }
-TUTTI_HOST_DEVICE std::uint64_t exchange_at_home(std::uint64_t address, std::uint64_t value) { return exchange(address, value); }
+TUTTI_HOST_DEVICE std::uint64_t exchange_at_home(std::uint64_t address, std::uint64_t value) {
+  return exchange(address, value);
+}
 TUTTI_HOST_DEVICE void ring(std::uint64_t doorbell) {
   __atomic_store_n(at<std::uint32_t>(doorbell), 1, __ATOMIC_RELEASE);
 }

@@ -92,8 +92,14 @@ class Patience {
                  seen_signature - call_.signature);
   }
 
-  /// The call stays incomplete, and the host must know that before the kernel ends.
+  /// The call stays incomplete, and the host must know that before the kernel ends. So must the rank's later kernels:
+  /// they would send what this one left, or take its place in the peers' eyes.
   __device__ void give_up() const {
+    const auto lane_states = reinterpret_cast<std::uint64_t>(call_.counter);
+    store_alone(failed_word_of(lane_states), 1);
+#pragma unroll 1
+    for (std::uint64_t lane = 0; lane < watch_.lanes; ++lane)
+      store_alone(lane_states + (lane * sizeof(LaneState)) + offsetof(LaneState, failed), 1);
     if ((call_.flags & kLendsOutput) != 0) {
       store_alone(watch_.status + offsetof(Status, several_borrowers), call_.rank_count > 2 ? 1 : 0);
       store_alone(watch_.status + offsetof(Status, borrower), peer_ + 1);
@@ -113,7 +119,7 @@ class Patience {
 
   /// The kernel counted its calls as it started.
   [[nodiscard]] __device__ std::uint64_t sequence() const {
-    if (call_.counter == nullptr) return 0;
+    if ((call_.flags & kUncounted) != 0) return 0;
     return static_cast<std::uint32_t>(load_acquire(reinterpret_cast<std::uint64_t>(call_.counter)) - call_.calls + 1);
   }
 
