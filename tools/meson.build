@@ -22,6 +22,11 @@ tutti_command = executable('tutti',
 if nvcc.found()
   workload_kernels = custom_target(input: 'workloads/kernels.cu', output: 'workload_kernels.o', depfile: 'workloads.d',
                                    command: object_command)
-  executable('workloads-beside-nccl', 'workloads/main.cpp', 'workloads/workloads.cpp', workload_kernels,
-             link_with: tools_core, dependencies: [tools_dep, json, cuda_runtime], override_options: ['optimization=0'])
+  bare_kernels = custom_target(input: 'workloads/bare.cu', output: 'bare_kernels.o', depfile: 'bare.d',
+                               command: object_command)
+  foreach name, sources : {'workloads-beside-nccl': ['workloads/beside_nccl.cpp', 'workloads/workloads.cpp', workload_kernels],
+                           'modules-beside-bare': ['workloads/beside_bare.cpp', bare_kernels]}
+    executable(name, 'workloads/race.cpp', sources, link_with: tools_core, dependencies: [tools_dep, json, cuda_runtime],
+               override_options: ['optimization=0'])
+  endforeach
 endif

@@ -1,72 +1,15 @@
-// Inputs are small whole numbers, whose sums are exact in any order.
 #include "workloads/workloads.hpp"
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
-#include <memory>
 
 #include "bench/nccl_api.hpp"
-#include "common/problem.hpp"
+#include "workloads/array.hpp"
 #include "workloads/kernels.hpp"
 
 namespace tutti::tools {
 namespace {
-
-/// Values on the GPU: f32, or bf16 as 16 bits.
-template <typename T>
-class Array {
- public:
-  Array(const Home& home, std::size_t count) : home_{&home}, count_{count}, data_{home.allocate(bytes())} {}
-
-  [[nodiscard]] T* data() const { return static_cast<T*>(data_.get()); }
-  [[nodiscard]] std::size_t bytes() const { return count_ * sizeof(T); }
-
-  template <typename Value>
-  void fill(Value value_at) const {
-    std::vector<T> values(count_);
-    for (std::size_t i = 0; i < count_; ++i)
-      values[i] = std::bit_cast<std::array<T, 4 / sizeof(T)>>(static_cast<float>(value_at(i))).back();
-    home_->copy(data(), values.data(), bytes());
-    home_->synchronize();
-  }
-  void spoil() const { home_->set(data(), 0xff, bytes()); }
-
-  /// Whether each value is within `tolerance` of the expected one, as a share of that.
-  template <typename Value>
-  [[nodiscard]] bool holds(Value value_at, double tolerance = 0) const {
-    std::vector<T> values(count_);
-    home_->copy(values.data(), data(), bytes());
-    home_->synchronize();
-    for (std::size_t i = 0; i < count_; ++i) {
-      std::array<T, 4 / sizeof(T)> wide{};
-      wide.back() = values[i];
-      const auto expected = static_cast<double>(value_at(i));
-      if (!(std::abs(std::bit_cast<float>(wide) - expected) <= tolerance * std::abs(expected))) return false;
-    }
-    return true;
-  }
-
- private:
-  const Home* home_;
-  std::size_t count_;
-  std::shared_ptr<void> data_;
-};
-using Floats = Array<float>;
-using Halves = Array<std::uint16_t>;
-
-int input_at(std::size_t i, int rank) { return static_cast<int>(((i * 7) + (i / 13) + rank) % 5); }
-
-int sum_at(std::size_t i, const Team& team) {
-  int sum = 0;
-  for (int rank = 0; rank < team.size(); ++rank) sum += input_at(i, rank);
-  return sum;
-}
-
-void require_launch(const char* fault) {
-  if (fault != nullptr) throw Problem{"cannot launch a workload's kernel: {}", fault};
-}
 
 tutti_options_t on_stream(const Stage& stage) {
   return {.struct_size = sizeof(tutti_options_t), .stream = stage.home.stream()};
@@ -159,7 +102,7 @@ Workload make_decoding(const Stage& stage) {
             require(tutti_all_reduce(stage.tutti, layer.parts.data(), layer.sums.data(), kHidden, TUTTI_BF16, TUTTI_SUM,
                                      &options, nullptr));
           }),
-          .nccl = {around([=] { layer.sum_by_nccl(); })},
+          .peers = {around([=] { layer.sum_by_nccl(); })},
           .baseline = around([] {}),
           .check = [=](const Enqueue& run) {
             layer.reset();
@@ -185,7 +128,7 @@ Workload make_averages(const Stage& stage) {
                                                                TUTTI_AVG, &options, nullptr));
                                     }
                                   }),
-          .nccl = {in_nccl_group([=] {
+          .peers = {in_nccl_group([=] {
             for (std::size_t i = 0; i < kTensors; ++i) {
               float* tensor = values.data() + (i * kStride);
               nccl_all_reduce(stage, tensor, tensor, kShortest + i, TUTTI_F32, TUTTI_AVG);
@@ -221,7 +164,7 @@ Workload make_exchange(const Stage& stage) {
               require(tutti_recv(stage.tutti, recv.data() + (peer * count), count, TUTTI_F32, peer, &options, nullptr));
             }
           }),
-      .nccl = {in_nccl_group([=] {
+      .peers = {in_nccl_group([=] {
         const int type = kNcclTypes[TUTTI_F32];
         void* stream = stage.home.stream();
         for (int peer = 0; peer < ranks; ++peer) {
@@ -261,7 +204,7 @@ Workload make_fused_norm(const Stage& stage, std::uint32_t rows) {
                 require(tutti_call(stage.tutti, "all_reduce_rmsnorm", layer.parts.data(), layer.result.data(),
                                    layer.count, TUTTI_BF16, TUTTI_SUM, 0, &options, nullptr));
               },
-          .nccl = {apart(false), apart(true)},
+          .peers = {apart(false), apart(true)},
           .check =
               [=](const Enqueue& run) {
                 layer.reset();
