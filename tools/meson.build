@@ -22,10 +22,10 @@ tutti_command = executable('tutti',
 if nvcc.found()
   workload_kernels = custom_target(input: 'workloads/kernels.cu', output: 'workload_kernels.o', depfile: 'workloads.d',
                                    command: object_command)
-  bare_kernels = custom_target(input: 'workloads/bare.cu', output: 'bare_kernels.o', depfile: 'bare.d',
+  stripped_kernels = custom_target(input: 'workloads/stripped.cu', output: 'stripped_kernels.o', depfile: 'stripped.d',
                                command: object_command)
   foreach name, sources : {'workloads-beside-nccl': ['workloads/beside_nccl.cpp', 'workloads/workloads.cpp', workload_kernels],
-                           'modules-beside-bare': ['workloads/beside_bare.cpp', bare_kernels]}
+                           'modules-beside-bare': ['workloads/beside_bare.cpp', stripped_kernels]}
     executable(name, 'workloads/race.cpp', sources, link_with: tools_core, dependencies: [tools_dep, json, cuda_runtime],
                override_options: ['optimization=0'])
   endforeach

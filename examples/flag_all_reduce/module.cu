@@ -30,29 +30,28 @@ struct Inbox {
 template <typename T>
 constexpr uint32_t kPerWord = 8 / sizeof(T);
 
-// A packet's payload. A variant cannot decline by pointers, so a misaligned or partial word goes element by element.
-template <typename T>
+// A packet's payload. A variant cannot decline by pointers, so unless words are whole and aligned, go by elements.
+template <typename T, bool kWhole>
 struct alignas(8) Word {
+  static constexpr uint32_t kApart = kWhole ? 0 : kPerWord<T>;
   T values[kPerWord<T>];
 
-  __device__ void load(const T* data, uint32_t word, uint32_t whole_words, uint32_t count) {
-    if (word < whole_words) return void(*this = reinterpret_cast<const Word*>(data)[word]);
-    for (uint32_t k = 0, i = word * kPerWord<T>; k < kPerWord<T>; ++k, ++i) values[k] = i < count ? data[i] : T{};
+  __device__ void load(const T* data, uint32_t word, uint32_t count) {
+    if (kWhole) *this = reinterpret_cast<const Word*>(data)[word];
+    for (uint32_t k = 0, i = word * kPerWord<T>; k != kApart; ++k, ++i) values[k] = i < count ? data[i] : T{};
   }
-  __device__ void store(T* data, uint32_t word, uint32_t whole_words, uint32_t count) const {
-    if (word < whole_words) return void(reinterpret_cast<Word*>(data)[word] = *this);
-    for (uint32_t k = 0, i = word * kPerWord<T>; k < kPerWord<T>; ++k, ++i) {
-      if (i < count) data[i] = values[k];
-    }
+  __device__ void store(T* data, uint32_t word, uint32_t count) const {
+    if (kWhole) reinterpret_cast<Word*>(data)[word] = *this;
+    for (uint32_t k = 0, i = word * kPerWord<T>; k != kApart && i < count; ++k, ++i) data[i] = values[k];
   }
 };
 
 // The rank count is a template parameter so that the polls for all peers are in flight together, in registers. In place
-// is safe: only the thread that read a word writes it. `whole_words` is 0 if a buffer of this rank is misaligned.
-template <typename T, int kRanks>
+// is safe: only the thread that read a word writes it. Ranks may differ in kWhole.
+template <typename T, int kRanks, bool kWhole>
 __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the kernel that is launched early.
     all_reduce(const __grid_constant__ tutti_device_call_t call, const __grid_constant__ tutti_symmetric_t memory,
-               const void* send, void* recv, uint32_t count, uint32_t whole_words) {
+               const void* send, void* recv, uint32_t count) {
   const auto inbox = [&](int rank) { return tutti::gpu::peer_pointer<Inbox<kRanks>>(memory, rank) + blockIdx.x; };
   uint32_t word = blockIdx.x * blockDim.x + threadIdx.x;
   tutti::gpu::await_stream();
@@ -60,9 +59,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
   if (word * kPerWord<T> >= count && word != 0) return;
   uint32_t& kept = inbox(call.rank)->rounds[threadIdx.x];
   uint32_t round = kept, failed = tutti::gpu::has_failed(call);
-  Word<T> own{};
-  own.load(static_cast<const T*>(send), word, whole_words, count);
-  if (word == 0) tutti::gpu::count_call(call);
+  Word<T, kWhole> own{};
+  own.load(static_cast<const T*>(send), word, count);
   const uint32_t stride = memory.stride / sizeof(ulonglong2), half = round % 2 * kMaxThreads;
   const ulonglong2* outbound =
       inbox(0)->packets[0][0] + (half + threadIdx.x + call.rank * 2 * kMaxThreads) - 2 * kMaxThreads;
@@ -80,6 +78,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
       const ulonglong2* to = outbound + (i * stride + (i >= call.rank ? stride + 2 * kMaxThreads : 0));
       asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(packet.x), "l"(packet.y));
     }
+    if (word == 0) tutti::gpu::count_call(call);  // While the packets travel.
     ulonglong2 got[kRanks - 1]{};
     const auto wrong_bits = [&](int i) { return uint32_t(((got[i].x ^ packet.x) | (got[i].y ^ packet.y)) >> 32); };
     const auto arrived = [&] {
@@ -107,29 +106,28 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
       ulonglong2 from = packet;
       if (rank < kRanks - 1 && rank < call.rank) from = got[rank];
       if (rank > 0 && rank > call.rank) from = got[rank - 1];
-      const auto added = bits_as<Word<T>>(make_uint2(from.x, from.y));
+      const auto added = bits_as<Word<T, kWhole>>(make_uint2(from.x, from.y));
       for (uint32_t k = 0; k < kPerWord<T>; ++k) sums[k] = (rank == 0 ? -0.0F : sums[k]) + float(added.values[k]);
     }
     for (uint32_t k = 0; k < kPerWord<T>; ++k) own.values[k] = static_cast<T>(sums[k]);
-    own.store(static_cast<T*>(recv), word, whole_words, count);
+    own.store(static_cast<T*>(recv), word, count);
     word += gridDim.x * blockDim.x;
     if (word * kPerWord<T> >= count) break;
-    own.load(static_cast<const T*>(send), word, whole_words, count);
+    own.load(static_cast<const T*>(send), word, count);
   }
   kept = round;
 }
 
-using Kernel = decltype(&all_reduce<float, 2>);
-template <typename T>
-constexpr Kernel kKernels[] = {all_reduce<T, 2>, all_reduce<T, 3>, all_reduce<T, 4>, all_reduce<T, 5>,
-                               all_reduce<T, 6>, all_reduce<T, 7>, all_reduce<T, 8>};
+using Kernel = decltype(&all_reduce<float, 2, true>);
+template <typename T, int... kRanks>
+constexpr Kernel kKernels[][2] = {{all_reduce<T, kRanks, false>, all_reduce<T, kRanks, true>}...};
 
 // Returns null for a call that no kernel serves.
-Kernel find_kernel(tutti_dtype_t dtype, int ranks) {
+Kernel find_kernel(tutti_dtype_t dtype, int ranks, bool whole = false) {
   if (ranks < 2 || ranks > kMaxRanks) return nullptr;
-  if (dtype == TUTTI_F32) return kKernels<float>[ranks - 2];
-  if (dtype == TUTTI_F16) return kKernels<__half>[ranks - 2];
-  return dtype == TUTTI_BF16 ? kKernels<__nv_bfloat16>[ranks - 2] : nullptr;
+  if (dtype == TUTTI_F32) return kKernels<float, 2, 3, 4, 5, 6, 7, 8>[ranks - 2][whole];
+  if (dtype == TUTTI_F16) return kKernels<__half, 2, 3, 4, 5, 6, 7, 8>[ranks - 2][whole];
+  return dtype == TUTTI_BF16 ? kKernels<__nv_bfloat16, 2, 3, 4, 5, 6, 7, 8>[ranks - 2][whole] : nullptr;
 }
 
 constexpr uint32_t divide_up(uint64_t a, uint32_t b) { return static_cast<uint32_t>((a + b - 1) / b); }
@@ -162,21 +160,22 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   const uint64_t bytes = call.count * call.element_bytes;
   const uint32_t block_words = std::max(divide_up(bytes, 8 * call.lanes), 1U);
   const uint32_t threads = 32 * divide_up(block_words, 32 * divide_up(block_words, kMaxThreads));
-  const bool aligned = (reinterpret_cast<uintptr_t>(call.send) | reinterpret_cast<uintptr_t>(call.recv)) % 8 == 0;
+  const uint64_t bits = reinterpret_cast<uintptr_t>(call.send) | reinterpret_cast<uintptr_t>(call.recv) | bytes;
+  const Kernel kernel = find_kernel(call.dtype, call.device.rank_count, bits % 8 == 0 && bytes != 0);
 
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = (batch->flags & TUTTI_LAUNCH_EARLY) != 0;
   const cudaLaunchConfig_t config{call.lanes, threads, 0, static_cast<cudaStream_t>(batch->stream), &early, 1};
-  return fault_of(cudaLaunchKernelEx(&config, find_kernel(call.dtype, call.device.rank_count), call.device, memory,
-                                     call.send, call.recv, call.count, aligned ? bytes / 8 : 0));
+  return fault_of(cudaLaunchKernelEx(&config, kernel, call.device, memory, call.send, call.recv, call.count));
 }
 
 // Loading a kernel at its first launch would wait for running kernels, which may be waiting for this rank.
 const char* load(void* /*user_data*/, void* /*state*/, const tutti_topology_t* topology) {
-  cudaFuncAttributes attributes;
+  cudaFuncAttributes unused;
   for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
-    const Kernel kernel = find_kernel(dtype, topology->rank_count);
-    if (kernel != nullptr && cudaFuncGetAttributes(&attributes, kernel) != cudaSuccess) break;
+    if (find_kernel(dtype, topology->rank_count) == nullptr) break;
+    for (const bool whole : {false, true})
+      cudaFuncGetAttributes(&unused, find_kernel(dtype, topology->rank_count, whole));
   }
   return fault_of(cudaGetLastError());
 }

@@ -33,15 +33,19 @@ void check_random_calls(const Rank& rank, const CommOptions& options, std::uint6
 TEST_SUITE_BEGIN("packet-data");
 
 TEST_CASE("random calls of every type, op, size and alignment are exact as packets") {
-  for (const int ranks : scaled<std::vector<int>>({2, 3, 9}, {2, 3, 9}, {2, 3, 4, 8, 11})) {
+  // Most ranks first: compute-sanitizer takes seconds to instrument a kernel, and does that anew in each process.
+  for (const int ranks : scaled<std::vector<int>>({9, 3, 2}, {9, 3, 2}, {11, 8, 4, 3, 2})) {
     run_native(ranks, [](const Rank& rank) {
       check_random_calls(rank, {}, scaled(rank.size > 3 ? 12 : 60, 60, 300), scaled(20'000, 20'000, 1'200'000));
     });
   }
 }
 
+TEST_SUITE_END();
+TEST_SUITE_BEGIN("packet-forms");
+
 TEST_CASE("every form of kernel is exact for the hot types, and meets another form on a misaligned rank") {
-  for (const int ranks : scaled<std::vector<int>>({2, 4}, {2, 4}, {2, 4, 8})) {
+  for (const int ranks : scaled<std::vector<int>>({4, 2}, {4, 2}, {8, 4, 2})) {
     run_native(ranks, [](const Rank& rank) {
       const Comm comm{rank};
       Checker checker{rank, comm, 1 << 19};

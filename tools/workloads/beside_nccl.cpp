@@ -1,5 +1,6 @@
 // Times the workloads with Tutti and NCCL in turns, and writes the results in the form of `tutti bench --json`.
 // scripts/compare starts it on every rank, once for each setting of NCCL.
+#include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -14,6 +15,7 @@ constexpr int kRunsInGraph = 50;
 
 nlohmann::json report(const Stage& stage, const Workload& workload, bool graph) {
   const Race result = race(stage, workload, graph ? kRunsInGraph : 0);
+  const Figure peer = std::ranges::min(result.peers, {}, &Figure::time_us);
   return {{"collective", workload.name},
           {"bytes", workload.bytes},
           {"buffers", "plain"},
@@ -22,7 +24,7 @@ nlohmann::json report(const Stage& stage, const Workload& workload, bool graph) 
           {"baseline_us", result.baseline_us},
           {"time_us", result.tutti.time_us},
           {"correct", result.tutti.correct},
-          {"peer", {{"time_us", result.peer.time_us}, {"correct", result.peer.correct}}}};
+          {"peer", {{"time_us", peer.time_us}, {"correct", peer.correct}}}};
 }
 
 struct Arguments {

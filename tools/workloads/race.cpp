@@ -66,9 +66,10 @@ Race race(const Stage& stage, const Workload& workload, int runs_in_graph) {
   require(tutti_comm_flush(stage.tutti));
 
   const double baseline = workload.baseline ? all.back().median() : 0;
-  Contender& peer = *std::ranges::min_element(std::span{all}.subspan(1, workload.peers.size()), {}, &Contender::median);
   const auto figure = [&](Contender& each) { return Figure{each.median() - baseline, each.is_right()}; };
-  return {figure(all.front()), figure(peer), baseline, algorithm};
+  Race result{figure(all.front()), {}, baseline, algorithm};
+  for (Contender& each : std::span{all}.subspan(1, workload.peers.size())) result.peers.push_back(figure(each));
+  return result;
 }
 
 int choose_gpu(const Team& team) { return uses_gpu("gpu") ? team.local_rank() % cuda().device_count : Home::kHost; }

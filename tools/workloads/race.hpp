@@ -26,7 +26,7 @@ struct Workload {
   std::string name;
   std::size_t bytes;
   Enqueue tutti;
-  std::vector<Enqueue> peers;  ///< Ways without Tutti. The fastest counts.
+  std::vector<Enqueue> peers;  ///< Ways without Tutti.
   Enqueue baseline;            ///< If there is one, only the time beyond it counts.
   /// Sets the inputs and spoils the outputs, runs the work once, and tells whether its results are right.
   std::function<bool(const Enqueue&)> check;
@@ -38,7 +38,7 @@ struct Figure {
 };
 struct Race {
   Figure tutti;
-  Figure peer;
+  std::vector<Figure> peers;
   double baseline_us;
   std::string algorithm;
 };

@@ -7,11 +7,11 @@
 
 namespace tutti::tools {
 
-inline constexpr uint32_t kMostBareBlocks = 128;
+inline constexpr uint32_t kMostStrippedBlocks = 128;
 /// Of symmetric memory for each kernel's flags.
-inline constexpr size_t kBareFlagBytes = size_t{kMostBareBlocks} << 17;
+inline constexpr size_t kStrippedFlagBytes = size_t{kMostStrippedBlocks} << 17;
 
-struct BareCall {
+struct StrippedCall {
   tutti_symmetric_t flags;
   tutti_symmetric_t send;
   void* recv;
@@ -22,7 +22,7 @@ struct BareCall {
 };
 
 /// Each returns null, or why its launch failed.
-[[nodiscard]] const char* launch_bare_barriers(const BareCall& call, void* stream);
-[[nodiscard]] const char* launch_bare_flags(const BareCall& call, void* stream);
+[[nodiscard]] const char* launch_stripped_barriers(const StrippedCall& call, void* stream);
+[[nodiscard]] const char* launch_stripped_flags(const StrippedCall& call, void* stream);
 
 }  // namespace tutti::tools

@@ -2,7 +2,7 @@
 
 #include <tutti/device.cuh>
 
-#include "bare.hpp"
+#include "stripped.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers or GPU memory.
 namespace tutti::tools {
@@ -18,7 +18,7 @@ struct Signals {
 };
 
 template <int kRanks>
-__global__ void __launch_bounds__(kMaxThreads, 2) between_barriers(const __grid_constant__ BareCall call) {
+__global__ void __launch_bounds__(kMaxThreads, 2) between_barriers(const __grid_constant__ StrippedCall call) {
   Signals* const own = gpu::peer_pointer<Signals>(call.flags, call.rank) + blockIdx.x;
   Signals* const peer = gpu::peer_pointer<Signals>(call.flags, static_cast<int32_t>(threadIdx.x)) + blockIdx.x;
   gpu::await_stream();
@@ -53,10 +53,10 @@ struct Inbox {
   uint32_t rounds[kMaxThreads];
   uint4 packets[kRanks - 1][2][kMaxThreads];
 };
-static_assert(sizeof(Inbox<kMaxRanks>) * kMostBareBlocks <= kBareFlagBytes);
+static_assert(sizeof(Inbox<kMaxRanks>) * kMostStrippedBlocks <= kStrippedFlagBytes);
 
 template <int kRanks>
-__global__ void __launch_bounds__(kMaxThreads, 2) with_flags(const __grid_constant__ BareCall call) {
+__global__ void __launch_bounds__(kMaxThreads, 2) with_flags(const __grid_constant__ StrippedCall call) {
   const auto inbox = [&](int rank) { return gpu::peer_pointer<Inbox<kRanks>>(call.flags, rank) + blockIdx.x; };
   const uint32_t first = (blockIdx.x * blockDim.x) + threadIdx.x;
   gpu::await_stream();
@@ -99,12 +99,12 @@ __global__ void __launch_bounds__(kMaxThreads, 2) with_flags(const __grid_consta
   inbox(call.rank)->rounds[threadIdx.x] = round;
 }
 
-using Kernel = void (*)(BareCall);
+using Kernel = void (*)(StrippedCall);
 
 /// With the examples' blocks: the fewest passes over items of `item_bytes`, evenly filled.
-const char* launch(const Kernel (&kernels)[3], uint32_t item_bytes, const BareCall& call, void* stream) {
+const char* launch(const Kernel (&kernels)[3], uint32_t item_bytes, const StrippedCall& call, void* stream) {
   if (call.rank_count != 2 && call.rank_count != 4 && call.rank_count != 8) return "it needs 2, 4 or 8 ranks";
-  if (call.blocks > kMostBareBlocks) return "it has no flags for so many blocks";
+  if (call.blocks > kMostStrippedBlocks) return "it has no flags for so many blocks";
   const auto divide_up = [](uint32_t a, uint32_t b) { return (a + b - 1) / b; };
   const uint32_t items = divide_up(call.bytes, item_bytes * call.blocks);
   const uint32_t threads = 32 * divide_up(items, 32 * divide_up(items, kMaxThreads));
@@ -117,11 +117,11 @@ const char* launch(const Kernel (&kernels)[3], uint32_t item_bytes, const BareCa
 
 }  // namespace
 
-const char* launch_bare_barriers(const BareCall& call, void* stream) {
+const char* launch_stripped_barriers(const StrippedCall& call, void* stream) {
   return launch({between_barriers<2>, between_barriers<4>, between_barriers<8>}, sizeof(float4), call, stream);
 }
 
-const char* launch_bare_flags(const BareCall& call, void* stream) {
+const char* launch_stripped_flags(const StrippedCall& call, void* stream) {
   return launch({with_flags<2>, with_flags<4>, with_flags<8>}, sizeof(float2), call, stream);
 }
 
