@@ -40,11 +40,11 @@ class BatchedWord {
     });
   }
 
-  template <typename Fold>
+  template <typename Fold, int kAtOnce>
   __device__ __forceinline__ void finish_fold() const {
     Fold fold{call_, device_.rank_count};
     std::int32_t next = 0;
-    add_ranks<8>(fold, next);
+    if (kAtOnce > 2) add_ranks<kAtOnce>(fold, next);
     add_ranks<2>(fold, next);
     add_ranks<1>(fold, next);
     output(0, fold.result());
@@ -84,17 +84,21 @@ class BatchedWord {
   bool leads_;
 };
 
-template <typename Fold>
+/// A thread waits for up to `kAtOnce` ranks at a time.
+template <typename Fold, int kAtOnce>
 __device__ __forceinline__ void run_batch(const Batch& batch) {
   __shared__ Call calls[TUTTI_MAX_BATCH_CALLS];
   __shared__ std::uint32_t sums[2][TUTTI_MAX_BATCH_CALLS + 1];
   const std::uint32_t count = batch.device.calls;
   const std::uint32_t thread = gpu::thread_index();
-  // A warp reads parameters at one address at a time, so each takes a call and not a thread.
+  // The constant cache serves a warp one address at a time. So hide that these are parameters, and read them as memory.
+  const auto* given = reinterpret_cast<const volatile std::uint64_t*>(batch.calls);
+#ifdef __CUDA_ARCH__
+  asm("" : "+l"(given));
+#endif
 #pragma unroll 1
-  for (std::uint32_t i = threadIdx.y; i < count; i += blockDim.y) {
-    if (threadIdx.x == 0) calls[i] = batch.calls[i];
-  }
+  for (std::uint32_t i = thread; i < count * (sizeof(Call) / kWordBytes); i += gpu::thread_count())
+    reinterpret_cast<std::uint64_t*>(calls)[i] = given[i];
   __syncthreads();
   // Where each call's packets start: the sums of the spans before it, by doubling.
   if (thread <= count)
@@ -126,7 +130,7 @@ __device__ __forceinline__ void run_batch(const Batch& batch) {
     };
     for_own_words([](const Call& /*call*/, const BatchedWord& word) { word.send(); });
     for_own_words([&](const Call& call, const BatchedWord& word) {
-      call.op == TUTTI_NO_OP ? word.finish_copy() : word.finish_fold<Fold>();
+      call.op == TUTTI_NO_OP ? word.finish_copy() : word.finish_fold<Fold, kAtOnce>();
     });
     box.advance(starts[end] - starts[first]);
   }

@@ -87,19 +87,6 @@ class HotFold {
   float sums_[kCount];
 };
 
-/// Takes the root's word, which makes a broadcast of two shots.
-class RootFold {
- public:
-  __device__ RootFold(const Call& call, std::int32_t /*ranks*/) : before_root_{call.root} {}
-
-  __device__ void add(std::uint64_t word) { word_ = before_root_-- == 0 ? word : word_; }
-  [[nodiscard]] __device__ std::uint64_t result() const { return word_; }
-
- private:
-  std::int32_t before_root_;
-  std::uint64_t word_ = 0;
-};
-
 /// Every type and op.
 class AnyFold {
  public:

@@ -51,33 +51,43 @@ __device__ __forceinline__ void run_broadcast(const Lone& lone) {
   run_rounds<kLength>(lone, [](auto round) { round.broadcast(); });
 }
 
+template <Length kLength>
+__device__ __forceinline__ void run_relay(const Lone& lone) {
+  run_rounds<kLength>(lone, [](auto round) { round.relay(); });
+}
+
 template <int kRanks, typename Fold>
 __device__ __forceinline__ void run_word_one_shot(const Lone& lone) {
-  WordRound<kRanks>::template run<false, 1>(lone, [](auto round) { round.template fold<Fold>(); });
+  WordRound<kRanks>::template run<kShared, 1>(lone, [](auto round) { round.template fold<Fold>(); });
 }
 
 template <int kRanks, typename Fold>
 __device__ __forceinline__ void run_word_scatter(const Lone& lone) {
-  WordRound<kRanks>::template run<true, 1>(lone, [](auto round) { round.template fold<Fold>(); });
+  WordRound<kRanks>::template run<kScattered, 1>(lone, [](auto round) { round.template fold<Fold>(); });
 }
 
 template <int kRanks, typename Fold>
 __device__ __forceinline__ void run_word_two_shot(const Lone& lone) {
-  WordRound<kRanks>::template run<true, 2>(lone, [](auto round) { round.template fold_and_gather<Fold>(); });
+  WordRound<kRanks>::template run<kScattered, 2>(lone, [](auto round) { round.template fold_and_gather<Fold>(); });
 }
 
 template <int kRanks>
 __device__ __forceinline__ void run_word_exchange(const Lone& lone) {
-  WordRound<kRanks>::template run<true, 1>(lone, [](auto round) { round.exchange(); });
+  WordRound<kRanks>::template run<kScattered, 1>(lone, [](auto round) { round.exchange(); });
+}
+
+template <int kRanks>
+__device__ __forceinline__ void run_word_relay(const Lone& lone) {
+  WordRound<kRanks>::template run<kScatteredByRoot, 2>(lone, [](auto round) { round.relay(); });
 }
 
 }  // namespace
 
 // A batch needs all of a multiprocessor's registers. Other calls leave room for the next one's early start.
-#define TUTTI_PACKET_KERNEL(name, Parameter, ...)                                                      \
-  extern "C" __global__ void __launch_bounds__(kMostThreads, std::is_same_v<Parameter, Batch> ? 1 : 2) \
-      name(const __grid_constant__ Parameter parameter) {                                              \
-    __VA_ARGS__(parameter);                                                                            \
+#define TUTTI_PACKET_KERNEL(name, Parameter, ...)                                                               \
+  extern "C" __global__ void __launch_bounds__(kThreadsFor<Parameter>, std::is_same_v<Parameter, Lone> ? 2 : 1) \
+      name(const __grid_constant__ Parameter parameter) {                                                       \
+    __VA_ARGS__(parameter);                                                                                     \
   }
 TUTTI_PACKET_KERNELS(TUTTI_PACKET_KERNEL)
 

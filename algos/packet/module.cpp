@@ -58,11 +58,11 @@ constexpr std::array kKernels{TUTTI_PACKET_KERNELS(TUTTI_PACKET_ROW)};
 enum Kind : std::uint8_t { kOneShots = 0, kTwoShots = 3, kExchange = 6, kRelay = 7, kOwnKinds = 8 };
 enum RowKind : std::uint8_t { kAnyOneShot = kOwnKinds, kAnyTwoShot, kOneShotBroadcast, kRowKinds };
 enum WordKind : std::uint8_t { kScatters = kOwnKinds, kWordKinds = kScatters + 3 };
-enum FoldKind : std::uint8_t { kF32, kF16, kBf16, kAnyFold };
-/// Where the forms start: rows for short and long calls, words for 2, 4 and 8 ranks, and batches.
+enum FoldKind : std::uint8_t { kF32, kF16, kBf16, kAnyFold, kFoldKinds };
+/// Where the forms start: rows for short and long calls, words for 2, 4 and 8 ranks, batches, and wide batches.
 constexpr std::uint32_t kFirstWordKernel = 2 * kRowKinds;
 constexpr std::uint32_t kFirstBatchKernel = kFirstWordKernel + (3 * kWordKinds);
-static_assert(kKernels.size() == kFirstBatchKernel + kAnyFold + 1);
+static_assert(kKernels.size() == kFirstBatchKernel + (2 * kFoldKinds));
 
 std::uint32_t fold_of(const Call& call) {
   if (call.op != TUTTI_SUM && call.op != TUTTI_AVG) return kAnyFold;
@@ -126,7 +126,7 @@ Call describe(const tutti_native_call_t& given) {
   const bool rooted = given.variant == kBroadcast || given.variant == kTwoShotBroadcast;
   const std::uint32_t words = std::max(divide_up(piece, kWordBytes), 1U);
   constexpr std::uint32_t kWordsInLine = 8;
-  // In two shots, a rank that has no input sends what its output holds, and nobody takes that.
+  // A rank that has no input may pass any pointer, whose alignment must not choose the kernel.
   return {.send = static_cast<const std::byte*>(rooted && given.root != given.device.rank ? given.recv : given.send),
           .recv = static_cast<std::byte*>(given.recv),
           .id = given.device.id,
@@ -209,7 +209,9 @@ class Enqueuer {
       if (call.op != TUTTI_NO_OP) folds |= 1U << fold_of(call);
     }
     const std::uint32_t fold = std::popcount(folds) > 1 ? std::uint32_t{kAnyFold} : std::bit_width(folds >> 1U);
-    return launch(kFirstBatchKernel + fold, lanes, {kWarp, kMostThreads / kWarp}, &batch,
+    const bool wide = ranks_ <= kFewRanks && calls.size() > kMostThreads / kWarp;
+    return launch(kFirstBatchKernel + (wide ? std::uint32_t{kFoldKinds} : 0) + fold, lanes,
+                  {kWarp, (wide ? kThreadsFor<WideBatch> : kMostThreads) / kWarp}, &batch,
                   offsetof(Batch, calls) + (calls.size() * sizeof(Call)));
   }
 

@@ -50,6 +50,15 @@ struct Batch {
   Call calls[TUTTI_MAX_BATCH_CALLS];
 };
 
+/// Among up to kFewRanks, a round holds more calls and a thread needs fewer registers, so a block has more warps.
+struct WideBatch : Batch {};
+inline constexpr std::uint32_t kFewRanks = 4;
+
+template <typename Parameter>
+inline constexpr std::uint32_t kThreadsFor = kMostThreads;
+template <>
+inline constexpr std::uint32_t kThreadsFor<WideBatch> = 2 * kMostThreads;
+
 }  // namespace tutti::algos::packet
 // NOLINTEND(modernize-avoid-c-arrays)
 
@@ -64,7 +73,7 @@ struct Batch {
   TUTTI_PACKET_HOT_KERNELS(X, prefix##_one_shot, run_one_shot, length) \
   TUTTI_PACKET_HOT_KERNELS(X, prefix##_two_shot, run_two_shot, length) \
   X(prefix##_exchange, Lone, run_exchange<length>)                     \
-  X(prefix##_relay, Lone, run_two_shot<length, RootFold>)              \
+  X(prefix##_relay, Lone, run_relay<length>)                           \
   X(prefix##_one_shot_any, Lone, run_one_shot<length, AnyFold>)        \
   X(prefix##_two_shot_any, Lone, run_two_shot<length, AnyFold>)        \
   X(prefix##_broadcast, Lone, run_broadcast<length>)
@@ -72,16 +81,19 @@ struct Batch {
   TUTTI_PACKET_HOT_KERNELS(X, prefix##_one_shot, run_word_one_shot, ranks) \
   TUTTI_PACKET_HOT_KERNELS(X, prefix##_two_shot, run_word_two_shot, ranks) \
   X(prefix##_exchange, Lone, run_word_exchange<ranks>)                     \
-  X(prefix##_relay, Lone, run_word_two_shot<ranks, RootFold>)              \
+  X(prefix##_relay, Lone, run_word_relay<ranks>)                           \
   TUTTI_PACKET_HOT_KERNELS(X, prefix##_scatter, run_word_scatter, ranks)
-#define TUTTI_PACKET_KERNELS(X)                                        \
-  TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_short, kShort)              \
-  TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_long, kLong)                \
-  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words2, 2)                 \
-  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words4, 4)                 \
-  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words8, 8)                 \
-  X(tutti_packet_batch_f32, Batch, run_batch<HotFold<kit::Float32>>)   \
-  X(tutti_packet_batch_f16, Batch, run_batch<HotFold<kit::Float16>>)   \
-  X(tutti_packet_batch_bf16, Batch, run_batch<HotFold<kit::Bfloat16>>) \
-  X(tutti_packet_batch_any, Batch, run_batch<AnyFold>)
+#define TUTTI_PACKET_BATCH_KERNELS(X, prefix, Parameter, at_once)         \
+  X(prefix##_f32, Parameter, run_batch<HotFold<kit::Float32>, at_once>)   \
+  X(prefix##_f16, Parameter, run_batch<HotFold<kit::Float16>, at_once>)   \
+  X(prefix##_bf16, Parameter, run_batch<HotFold<kit::Bfloat16>, at_once>) \
+  X(prefix##_any, Parameter, run_batch<AnyFold, at_once>)
+#define TUTTI_PACKET_KERNELS(X)                               \
+  TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_short, kShort)     \
+  TUTTI_PACKET_ROW_KERNELS(X, tutti_packet_long, kLong)       \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words2, 2)        \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words4, 4)        \
+  TUTTI_PACKET_WORD_KERNELS(X, tutti_packet_words8, 8)        \
+  TUTTI_PACKET_BATCH_KERNELS(X, tutti_packet_batch, Batch, 8) \
+  TUTTI_PACKET_BATCH_KERNELS(X, tutti_packet_batch_wide, WideBatch, 2)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -74,6 +74,21 @@ class Round {
     box_.advance(2 * gpu::Mailbox::span_of(count_));
   }
 
+  /// A broadcast in which the root sends each rank one piece, which that rank sends to all others.
+  __device__ __forceinline__ void relay() {
+    if (device_.rank == call_.root) {
+      load(row() * call_.stride);
+      if (row() != device_.rank) send(row(), 0);
+      load(device_.rank * call_.stride);
+    } else {
+      receive(call_.root, 0);
+    }
+    trade(gpu::Mailbox::span_of(count_));
+    store(row() * call_.piece_bytes);
+    box_.advance(2 * gpu::Mailbox::span_of(count_));
+    if (last_) gpu::admit_next_kernel();
+  }
+
  private:
   [[nodiscard]] static __device__ std::int32_t row() { return static_cast<std::int32_t>(threadIdx.y); }
   [[nodiscard]] static __device__ std::uint32_t column(std::uint32_t k) { return threadIdx.x + (k * blockDim.x); }

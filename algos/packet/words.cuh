@@ -5,26 +5,28 @@
 
 #include <cstdint>
 #include <tutti/device.cuh>
-#include <type_traits>
 
 #include "folds.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::algos::packet {
 
+/// The pieces of a rank's input: one for all, one for each rank, or that on the root alone.
+enum Input : std::uint8_t { kShared, kScattered, kScatteredByRoot };
+
 template <int kRanks>
 class WordRound {
  public:
-  /// Runs `finish` for each word of the block's lane. Its pieces are one and the same unless the call `kScatters`. A
-  /// round has `kShots` packets for each word.
-  template <bool kScatters, std::uint32_t kShots, typename Finish>
+  /// Runs `finish` for each word of the block's lane. A round has `kShots` packets for each word.
+  template <Input kInput, std::uint32_t kShots, typename Finish>
   static __device__ __forceinline__ void run(const Lone& lone, Finish finish) {
     std::uint32_t first = blockIdx.x * lone.call.share;
     const std::uint32_t end = first + lone.call.share < lone.call.words ? first + lone.call.share : lone.call.words;
+    constexpr bool kScatters = kInput != kShared;
     constexpr int kPieces = kScatters ? kRanks : 1;
     Words words;
     const auto load = [&] {
-      if (first + threadIdx.x >= end) return;
+      if (first + threadIdx.x >= end || (kInput == kScatteredByRoot && lone.device.rank != lone.call.root)) return;
       const std::byte* const own = lone.call.send + ((first + threadIdx.x) * std::size_t{kWordBytes});
 #pragma unroll
       for (int i = 0; i < kPieces; ++i)
@@ -61,6 +63,18 @@ class WordRound {
 
   __device__ __forceinline__ void exchange() const {
     trade(0);
+    if (in_first_round()) gpu::admit_next_kernel();
+    store_pieces();
+  }
+
+  __device__ __forceinline__ void relay() const {
+    if (lone_.device.rank == lone_.call.root) {
+#pragma unroll
+      for (int i = 0; i < kRanks; ++i) box_.send(rank_of(lone_, i), threadIdx.x, words_[i]);
+    }
+    const std::uint64_t own = box_.receive(lone_.call.root, threadIdx.x);
+    for (std::uint64_t& word : words_) word = own;
+    trade(span_);
     if (in_first_round()) gpu::admit_next_kernel();
     store_pieces();
   }
@@ -106,9 +120,8 @@ class WordRound {
     trade(0);
     if (in_first_round()) gpu::admit_next_kernel();
     // A sum of two is the same in either order.
-    const bool swapped = kRanks == 2 && std::is_same_v<Fold, RootFold> && lone_.device.rank == 1;
 #pragma unroll
-    for (int i = 0; i < kRanks; ++i) fold.add(swapped ? words_[kRanks - 1 - i] : words_[i]);
+    for (const std::uint64_t word : words_) fold.add(word);
     return fold.result();
   }
 

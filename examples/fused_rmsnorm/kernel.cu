@@ -1,7 +1,8 @@
 // For the plan variants, the kit runs the links and the plain folds, and this file adds only the step that normalises.
 #include <tutti/kit/kernels.cuh>
 
-#include "native.cuh"
+#include "few_rows.cuh"
+#include "many_rows.cuh"
 #include "row.cuh"
 
 namespace rmsnorm {
@@ -42,18 +43,18 @@ struct Steps {
 TUTTI_KERNEL(fused_rmsnorm_f32, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Float32>)
 TUTTI_KERNEL(fused_rmsnorm_bf16, rmsnorm::kWires, rmsnorm::Steps<tutti::kit::Bfloat16>)
 
-#define NATIVE_KERNEL(name, ...)                                                       \
-  extern "C" __global__ void __launch_bounds__(rmsnorm::kMostCrews* rmsnorm::kCrew, 1) \
-      name(const __grid_constant__ rmsnorm::Rows rows) {                               \
-    __VA_ARGS__(rows);                                                                 \
+// With two `blocks` on a multiprocessor, the next call can start early. The sums would spill registers for that.
+#define NATIVE_KERNEL(name, blocks, ...)                               \
+  extern "C" __global__ void __launch_bounds__(rmsnorm::kCrew, blocks) \
+      name(const __grid_constant__ rmsnorm::Rows rows) {               \
+    rmsnorm::__VA_ARGS__(rows);                                        \
   }
-NATIVE_KERNEL(fused_rmsnorm_fuse_pair_f32, rmsnorm::NativeRow<tutti::kit::Float32, true>::fuse)
-NATIVE_KERNEL(fused_rmsnorm_fuse_pair_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, true>::fuse)
-NATIVE_KERNEL(fused_rmsnorm_fuse_parts_f32, rmsnorm::NativeRow<tutti::kit::Float32, false>::fuse)
-NATIVE_KERNEL(fused_rmsnorm_fuse_parts_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, false>::fuse)
-NATIVE_KERNEL(fused_rmsnorm_sum_pair_f32, rmsnorm::NativeRow<tutti::kit::Float32, true>::sum)
-NATIVE_KERNEL(fused_rmsnorm_sum_pair_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, true>::sum)
-NATIVE_KERNEL(fused_rmsnorm_sum_parts_f32, rmsnorm::NativeRow<tutti::kit::Float32, false>::sum)
-NATIVE_KERNEL(fused_rmsnorm_sum_parts_bf16, rmsnorm::NativeRow<tutti::kit::Bfloat16, false>::sum)
-NATIVE_KERNEL(fused_rmsnorm_normalise_f32, rmsnorm::normalise_sums<tutti::kit::Float32>)
-NATIVE_KERNEL(fused_rmsnorm_normalise_bf16, rmsnorm::normalise_sums<tutti::kit::Bfloat16>)
+#define NATIVE_KERNELS(suffix, Type)                                                \
+  NATIVE_KERNEL(fused_rmsnorm_fuse_pair_##suffix, 2, NativeRow<Type, true>::fuse)   \
+  NATIVE_KERNEL(fused_rmsnorm_fuse_parts_##suffix, 2, NativeRow<Type, false>::fuse) \
+  NATIVE_KERNEL(fused_rmsnorm_sum_pair_##suffix, 1, NativeSum<Type, 4>::pair)       \
+  NATIVE_KERNEL(fused_rmsnorm_sum_four_##suffix, 1, NativeSum<Type, 4>::parts)      \
+  NATIVE_KERNEL(fused_rmsnorm_sum_eights_##suffix, 1, NativeSum<Type, 8>::parts)    \
+  NATIVE_KERNEL(fused_rmsnorm_normalise_##suffix, 2, normalise_sums<Type>)
+NATIVE_KERNELS(f32, tutti::kit::Float32)
+NATIVE_KERNELS(bf16, tutti::kit::Bfloat16)

@@ -54,7 +54,7 @@ const char* parse(const tutti_call_facts_t& call, Arguments& arguments) {
 
 constexpr std::uint32_t kMostLanes = 64;
 /// kKernels starts with these, each for f32 and then for bf16.
-enum NativeKernel : std::uint8_t { kFusePair, kFuseParts, kSumPair, kSumParts, kNormalise };
+enum NativeKernel : std::uint8_t { kFusePair, kFuseParts, kSumPair, kSumFour, kSumEights, kNormalise };
 
 void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t& call, const Arguments& arguments,
                      tutti_estimate_t& answer) {
@@ -83,8 +83,9 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   rows.rows = call.count / rows.arguments.hidden;
   const auto ranks = static_cast<std::uint32_t>(call.device.rank_count);
   rows.column_bits = std::countr_zero(kCrew / ranks);
-  if (const char* fault = services->mailbox(services, 0, std::min(services->lanes, kMostLanes),
-                                            kMostCrews * packets_of_crew(rows.column_bits), &rows.mailbox))
+  // The sum of many rows has rounds twice as long as a row's. Longer ones would not stay in L2.
+  const std::uint32_t packets = 2 * packets_of_crew(rows.column_bits);
+  if (const char* fault = services->mailbox(services, 0, std::min(services->lanes, kMostLanes), packets, &rows.mailbox))
     return fault;
   const auto launch = [&](std::uint32_t kernel, std::uint32_t blocks, std::uint32_t threads) {
     const tutti_launch_t what{.struct_size = sizeof what,
@@ -97,7 +98,8 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
     return services->launch(services, &what);
   };
   if (rows.rows <= call.lanes) return launch(ranks == 2 ? kFusePair : kFuseParts, batch->blocks, kCrew);
-  if (const char* fault = launch(ranks == 2 ? kSumPair : kSumParts, batch->blocks, kMostCrews * kCrew)) return fault;
+  const NativeKernel sum = ranks == 2 ? kSumPair : (ranks == 4 ? kSumFour : kSumEights);
+  if (const char* fault = launch(sum, batch->blocks, std::min(packets / 2, kCrew))) return fault;
   return launch(kNormalise, static_cast<std::uint32_t>(std::min<std::uint64_t>(rows.rows, 1U << 16U)), kTeam);
 }
 
@@ -240,8 +242,10 @@ constexpr auto kKernels = std::to_array<tutti_kernel_t>({
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_fuse_parts_bf16", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_pair_f32", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_pair_bf16", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_parts_f32", fused_rmsnorm_image},
-    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_parts_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_four_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_four_bf16", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_eights_f32", fused_rmsnorm_image},
+    {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_sum_eights_bf16", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, "native", "fused_rmsnorm_normalise_f32", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_BF16, TUTTI_SUM, 0, "native", "fused_rmsnorm_normalise_bf16", fused_rmsnorm_image},
     {sizeof(tutti_kernel_t), TUTTI_F32, TUTTI_SUM, 0, nullptr, "fused_rmsnorm_f32", fused_rmsnorm_image},

@@ -23,10 +23,9 @@ inline constexpr std::uint32_t kTeam = 128;
 inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kPackBytes = 16;
 
-/// In the native variant a *crew* of threads takes a row, and a block has one or two.
+/// In the native variant a *crew* of threads takes a row, or a stretch of the sum of many rows.
 inline constexpr std::uint32_t kCrew = 512;
-inline constexpr std::uint32_t kMostCrews = 2;
-/// What a crew sends to one rank in a round: all its words, or that rank's part of them and then its sums.
+/// What a crew sends to one rank in a round of a row: all its words, or that rank's part of them and then its sums.
 TUTTI_HOST_DEVICE constexpr std::uint32_t packets_of_crew(std::uint32_t column_bits) { return 4U << column_bits; }
 
 /// The native kernels' parameter.

@@ -166,7 +166,7 @@ TEST_CASE("the fused norm's native variant gives the bits of its plans" * doctes
       for (const Layer& layer :
            {Layer{0, 8, TUTTI_F32, false, 0}, Layer{1, 8, TUTTI_F32, true, 0}, Layer{3, 1000, TUTTI_BF16, false, 1},
             Layer{scaled<std::size_t>(71, 71, 301), 4096, TUTTI_BF16, true, 0}, Layer{2, 5128, TUTTI_F32, false, 0},
-            Layer{61, 5128, TUTTI_F32, false, 3}}) {
+            Layer{61, 5128, TUTTI_F32, false, 3}, Layer{70, 24, TUTTI_BF16, false, 1}}) {
         expect(check_layer(rank, comm, layer, "fused_rmsnorm/native") ==
                    check_layer(rank, comm, layer, "fused_rmsnorm/staged"),
                "the same bits");

@@ -70,12 +70,12 @@ TEST_CASE("a group of small collectives is one launch, which a graph replays") {
     const Comm comm{rank};
     const Stream stream;
     Calls calls{rank, averages(200)};
-    const std::optional<int> before = launches_of("tutti_packet_batch_f32");
-    const std::optional<int> alone = launches_of("tutti_packet_pair_f32");
+    const std::optional<int> before = launches_of("tutti_packet_batch_wide_f32");
+    const std::optional<int> alone = launches_of("tutti_packet_short_one_shot_f32");
     const Graph graph{stream, false, [&] { calls.start(comm, stream, 200); }};
-    expect_words(comm.last_call().kernel, {"tutti_packet_batch_f32"});
-    expect(!before ||
-               (launches_of("tutti_packet_batch_f32") == *before + 1 && launches_of("tutti_packet_pair_f32") == alone),
+    expect_words(comm.last_call().kernel, {"tutti_packet_batch_wide_f32"});
+    expect(!before || (launches_of("tutti_packet_batch_wide_f32") == *before + 1 &&
+                       launches_of("tutti_packet_short_one_shot_f32") == alone),
            "one launch");
     for (const std::uint64_t seed : {1000, 2000}) {
       calls.refill(seed);

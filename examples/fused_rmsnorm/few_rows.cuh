@@ -1,11 +1,13 @@
-// The native variant's kernels, in which a crew of threads sums a row through packets. A thread has one pack at a time,
-// which keeps the code short. Fetching it is a good part of a short call's time.
+// The native variant's kernel for few rows, in which a crew of threads sums a row through packets and normalises it
+// without leaving the chip. A thread has one pack at a time, which keeps the code short. Fetching it is a good part of
+// a short call's time.
 #pragma once
 
 #include <cstdint>
 #include <tutti/device.cuh>
 
 #include "row.cuh"
+#include "total.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers or shared memory.
 namespace rmsnorm {
@@ -15,34 +17,21 @@ template <typename Type, bool kPair>
 class NativeRow {
   using Stored = typename Type::Stored;
   using Mailbox = tutti::gpu::Mailbox;
-  static constexpr std::uint32_t kInWord = 8 / sizeof(Stored);
   /// The elements of a row in one round.
   static constexpr std::uint32_t kStretch = kCrew * Pack<Stored>::kSize;
   struct alignas(kPackBytes) Words {
     std::uint64_t each[2];
   };
-  struct Word {
-    Stored values[kInWord];
-  };
 
  public:
-  /// For at most one row a lane, with one crew a block: it also normalises the row, without leaving the chip.
+  /// A lane has one row. In a call of no rows, the first has a round all the same, which checks the call.
   static __device__ __forceinline__ void fuse(const Rows& work) {
-    for_own_rows(work, [](const NativeRow& row) { row.sum_and_normalise(); });
-  }
-
-  /// For more rows, which a second kernel normalises. That one waits for no peer, so it may have the whole GPU.
-  static __device__ __forceinline__ void sum(const Rows& work) {
-    for_own_rows(work, [](const NativeRow& row) {
+    tutti::gpu::await_stream();
 #pragma unroll 1
-      for (std::uint32_t first = 0; first < row.work_.arguments.hidden; first += kStretch) {
-        const std::uint32_t place = first + (member() * Pack<Stored>::kSize);
-        Words values = row.input(place);
-        row.sum_over_ranks(values);
-        row.output(place, values);
-        row.end_round();
-      }
-    });
+    for (std::uint32_t lane = blockIdx.x; lane < work.lanes; lane += gridDim.x) {
+      Mailbox box{work.call, work.mailbox, lane};
+      NativeRow{work, box, lane, lane + gridDim.x >= work.lanes}.sum_and_normalise();
+    }
   }
 
  private:
@@ -52,26 +41,6 @@ class NativeRow {
         start_{row * work.arguments.hidden},
         size_{row < work.rows ? work.arguments.hidden : 0},
         admits_{admits} {}
-
-  template <typename Take>
-  static __device__ __forceinline__ void for_own_rows(const Rows& work, Take take) {
-    tutti::gpu::await_stream();
-#pragma unroll 1
-    for (std::uint32_t lane = blockIdx.x; lane < work.lanes; lane += gridDim.x) {
-      Mailbox box{work.call, work.mailbox, lane};
-      // Even a call of no rows has a round, which checks it.
-#pragma unroll 1
-      for (std::uint64_t first = lane; first < work.rows || first == 0;
-           first += std::uint64_t{work.lanes} * (blockDim.x / kCrew))
-        take(NativeRow{work, box, first + (std::uint64_t{crew()} * work.lanes),
-                       work.rows <= work.lanes && lane + gridDim.x >= work.lanes});
-    }
-  }
-
-  [[nodiscard]] static __device__ std::uint32_t crew() { return threadIdx.x / kCrew; }
-  [[nodiscard]] static __device__ std::uint32_t member() { return threadIdx.x % kCrew; }
-  /// A second crew may have no row. The first always takes part.
-  [[nodiscard]] __device__ bool trades() const { return size_ != 0 || crew() == 0; }
 
   [[nodiscard]] __device__ __forceinline__ Words input(std::uint32_t place) const {
     if (place >= size_) return {};
@@ -84,7 +53,7 @@ class NativeRow {
   }
   __device__ __forceinline__ void sum_over_ranks(Words& values) const { kPair ? sum_pair(values) : sum_parts(values); }
   __device__ __forceinline__ void end_round() const {
-    box_.advance(blockDim.x / kCrew * packets_of_crew(work_.column_bits));
+    box_.advance(packets_of_crew(work_.column_bits));
     if (kPair && admits_) tutti::gpu::admit_next_kernel();
   }
 
@@ -130,29 +99,28 @@ class NativeRow {
 
   __device__ __forceinline__ void sum_pair(Words& words) const {
     Words others = words;
-    if (trades()) trade(others, 1 - work_.call.rank, (2 * kCrew * crew()) + member(), kCrew);
+    trade(others, 1 - work_.call.rank, threadIdx.x, kCrew);
     words = combine(words, others, [](float own, float other) { return own + other; });
   }
 
   /// A thread trades with one rank: first its input for that rank's part, and then this rank's sums for that rank's.
   __device__ __forceinline__ void sum_parts(Words& words) const {
-    __shared__ Words inputs[kMostCrews][kCrew];
+    __shared__ Words inputs[kCrew];
     const std::uint32_t columns = 1U << work_.column_bits;
-    const std::uint32_t column = member() & (columns - 1);
-    const auto peer = static_cast<std::int32_t>(member() >> work_.column_bits);
-    const std::uint32_t index = (4 * columns * crew()) + column;
-    const bool is_remote = trades() && peer != work_.call.rank;
-    if (is_remote) trade(words, peer, index, columns);
-    inputs[crew()][member()] = words;
+    const std::uint32_t column = threadIdx.x & (columns - 1);
+    const auto peer = static_cast<std::int32_t>(threadIdx.x >> work_.column_bits);
+    const bool is_remote = peer != work_.call.rank;
+    if (is_remote) trade(words, peer, column, columns);
+    inputs[threadIdx.x] = words;
     box_.sync();
     if (admits_) tutti::gpu::admit_next_kernel();
-    if (member() < 2 * columns) {
-      std::uint64_t* const first = &inputs[crew()][member() / 2].each[member() % 2];
+    if (threadIdx.x < 2 * columns) {
+      std::uint64_t* const first = &inputs[threadIdx.x / 2].each[threadIdx.x % 2];
       *first = sum_of(first, 2 * columns);
     }
     __syncthreads();
-    words = inputs[crew()][column];
-    if (is_remote) trade(words, peer, index + (2 * columns), columns);
+    words = inputs[column];
+    if (is_remote) trade(words, peer, column + (2 * columns), columns);
   }
 
   /// Swaps the thread's two words for `peer`'s.
@@ -163,21 +131,14 @@ class NativeRow {
     box_.receive_each(words.each, [&](int i) { return Mailbox::From{peer, index + (i * step)}; });
   }
 
-  /// In rank order and rounded once, as the plans' step does it.
   [[nodiscard]] __device__ __forceinline__ std::uint64_t sum_of(const std::uint64_t* first, std::uint32_t step) const {
-    float sums[kInWord];
-    for (float& sum : sums) sum = -0.0F;
+    Total<Type> total;
 #pragma unroll 1
     for (std::int32_t rank = 0; rank < work_.call.rank_count; rank += 4, first += std::size_t{4} * step) {
 #pragma unroll
-      for (std::size_t i = 0; i < 4; ++i) {
-        const auto word = tutti::kit::bits_as<Word>(std::uint64_t{first[i * step]});
-        for (std::uint32_t k = 0; k < kInWord; ++k) sums[k] += Type::widen(word.values[k]);
-      }
+      for (std::size_t i = 0; i < 4; ++i) total.add(first[i * step]);
     }
-    Word word;
-    for (std::uint32_t k = 0; k < kInWord; ++k) word.values[k] = Type::narrow(sums[k]);
-    return tutti::kit::bits_as<std::uint64_t>(word);
+    return total.bits();
   }
 
   template <typename Combine>
@@ -206,23 +167,9 @@ class NativeRow {
   const Rows& work_;
   Mailbox& box_;
   std::uint64_t start_;  ///< The row's first element.
-  std::uint32_t size_;   ///< Its elements; 0 for a crew that has no row.
+  std::uint32_t size_;   ///< Its elements; 0 in a call of no rows.
   bool admits_;          ///< Once it has heard from all peers, the next kernel may start.
 };
-
-/// The kernel after NativeRow::sum(), with a team a block.
-template <typename Type>
-__device__ __forceinline__ void normalise_sums(const Rows& work) {
-  using Stored = typename Type::Stored;
-  tutti::gpu::await_stream();
-  for (std::uint64_t row = blockIdx.x; row < work.rows; row += gridDim.x) {
-    Stored* const sum = static_cast<Stored*>(work.recv) + (row * work.arguments.hidden);
-    Stored* const residual = static_cast<Stored*>(work.residual) + (row * work.arguments.hidden);
-    const auto* const weight = static_cast<const Stored*>(work.weight);
-    work.aligned ? normalise_row<Type, true>(sum, residual, weight, sum, work.arguments)
-                 : normalise_row<Type, false>(sum, residual, weight, sum, work.arguments);
-  }
-}
 
 }  // namespace rmsnorm
 // NOLINTEND(modernize-avoid-c-arrays)
