@@ -21,6 +21,9 @@ constexpr std::int32_t kMostRanks = 64;
 constexpr std::uint32_t kMostLanes = 64;
 /// Plans are faster long before this.
 constexpr std::uint64_t kMostBlockBytes = std::uint64_t{4} << 20U;
+/// Without peer access the mailbox is host memory, and each waiting thread polls it over PCIe. With many of them, the
+/// polls crowd out the data: 8 ranks took 13 µs for 1 KiB, 40 for 16 KiB, and 620 for 64 KiB.
+constexpr std::uint64_t kMostBlockBytesThroughHost = std::uint64_t{8} << 10U;
 /// Each further block delays a launch, so a call takes no further lane for fewer words.
 constexpr std::uint32_t kUsualShare = 128;
 /// But all-reduces up to this size come in hundreds, and their batch is as slow as its busiest lane.
@@ -102,6 +105,9 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
     answer->declined = "packets serve at most 64 ranks";
   } else if (call->count > kMostBlockBytes / call->element_bytes) {
     answer->declined = "packets serve blocks of at most 4 MiB";
+  } else if (topology->inner_class == TUTTI_LINK_THROUGH_HOST &&
+             call->count * call->element_bytes > kMostBlockBytesThroughHost) {
+    answer->declined = "without peer access, packets serve blocks of at most 8 KiB";
   } else {
     const auto ranks = static_cast<std::uint32_t>(topology->rank_count);
     const std::uint32_t piece =

@@ -60,6 +60,7 @@ void estimate_native(const tutti_topology_t& topology, const tutti_call_facts_t&
                      tutti_estimate_t& answer) {
   if (topology.rank_count > 64 || !std::has_single_bit(static_cast<std::uint32_t>(topology.rank_count)))
     answer.declined = "its ranks are a power of two, up to 64";
+  if (topology.inner_class == TUTTI_LINK_THROUGH_HOST) answer.declined = "it needs peer access";
   const double ranks = topology.rank_count;
   answer.shape.parts = static_cast<std::uint32_t>(std::min<std::uint64_t>(call.count / arguments.hidden, kMostLanes));
   answer.shape.wires = 1U << TUTTI_WIRE_FLAGGED;

@@ -125,6 +125,17 @@ TEST_CASE("packets go through host memory if a rank has no peer access, and the 
   });
 }
 
+TEST_CASE("without peer access, only very short calls take packets") {
+  run_native(3, [](const Rank& rank) {
+    const Comm comm{rank, {.settings = {{"TUTTI_PEER_ACCESS", "off"}}}};
+    Checker checker{rank, comm, 1 << 16};
+    checker.check({.count = 256});
+    expect_words(comm.last_call().algorithm, {"packet/"});
+    checker.check({.count = 1 << 14});
+    expect(!std::string_view{comm.last_call().algorithm}.starts_with("packet"), "a plan for 64 KiB");
+  });
+}
+
 TEST_CASE("packets keep working when their counters wrap") {
   run_native(2, [](const Rank& rank) {
     check_random_calls(rank, {.settings = {{"TUTTI_COUNTER_START", "4294967000"}}}, scaled(20, 20, 100), 20'000);
