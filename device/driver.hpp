@@ -8,18 +8,28 @@
 #include "base/settings.hpp"
 #include "device/driver_constants.hpp"
 
+// What the handles point to, as cuda.h names it: a function must be called through a pointer of its own type.
+struct CUctx_st;
+struct CUstream_st;
+struct CUevent_st;
+struct CUmod_st;
+struct CUfunc_st;
+struct CUgraph_st;
+struct CUgraphNode_st;
+struct CUuserObject_st;
+
 /// The CUDA driver behind one table. The types restate its binary interface, so that no toolkit is needed.
 namespace tutti::device {
 
 using Result = int;
-using Context = struct ContextTag*;
-using Stream = struct StreamTag*;
-using Event = struct EventTag*;
-using Module = struct ModuleTag*;
-using Function = struct FunctionTag*;
-using Graph = struct GraphTag*;
-using GraphNode = struct GraphNodeTag*;
-using UserObject = struct UserObjectTag*;
+using Context = CUctx_st*;
+using Stream = CUstream_st*;
+using Event = CUevent_st*;
+using Module = CUmod_st*;
+using Function = CUfunc_st*;
+using Graph = CUgraph_st*;
+using GraphNode = CUgraphNode_st*;
+using UserObject = CUuserObject_st*;
 using Address = std::uint64_t;
 using Allocation = std::uint64_t;
 using Uuid = std::array<std::uint8_t, 16>;

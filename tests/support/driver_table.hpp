@@ -2,9 +2,11 @@
 
 #include "device/driver.hpp"
 
+struct CUgraphExec_st;
+
 namespace tutti::device {
 
-using GraphExec = struct GraphExecTag*;
+using GraphExec = CUgraphExec_st*;
 
 // Functions that programs call, and the library does not.
 // clang-format off

@@ -21,22 +21,24 @@ std::uint64_t device_address(const void* pointer) { return reinterpret_cast<std:
 Home::Home(int device) : device_{device} {
   if (device == kHost) return;
   cuda_ = &cuda();
-  void* handle = nullptr;
+  Cuda::Context context = nullptr;
   // The context is kept until the process ends, since libraries may still hold objects in it.
-  cuda_->check(cuda_->primary_context_retain(&handle, device), "open the GPU");
-  cuda_->check(cuda_->context_push(handle), "use the GPU");
-  context_ = Owned{handle, [](void* context) { cuda().context_pop(&context); }};
-  cuda_->check(cuda_->stream_create(&handle, Cuda::kStreamNonBlocking, Cuda::kDefaultPriority), "create a stream");
-  stream_ = Owned{handle, cuda_->stream_destroy};
-  cuda_->check(cuda_->mem_host_alloc(&handle, kPinnedBytes, Cuda::kNoFlags), "allocate pinned memory");
-  pinned_ = Owned{handle, cuda_->mem_free_host};
+  cuda_->check(cuda_->primary_context_retain(&context, device), "open the GPU");
+  cuda_->check(cuda_->context_push(context), "use the GPU");
+  context_ = {context, [](Cuda::Context pushed) { cuda().context_pop(&pushed); }};
+  Cuda::Stream stream = nullptr;
+  cuda_->check(cuda_->stream_create(&stream, Cuda::kStreamNonBlocking, Cuda::kDefaultPriority), "create a stream");
+  stream_ = {stream, cuda_->stream_destroy};
+  void* pinned = nullptr;
+  cuda_->check(cuda_->mem_host_alloc(&pinned, kPinnedBytes, Cuda::kNoFlags), "allocate pinned memory");
+  pinned_ = {pinned, cuda_->mem_free_host};
   if (cuda_->event_elapsed_time == nullptr) return;
   start_event_ = make_event();
   stop_event_ = make_event();
 }
 
-Owned Home::make_event() const {
-  void* event = nullptr;
+Handle<Cuda::Event> Home::make_event() const {
+  Cuda::Event event = nullptr;
   cuda_->check(cuda_->event_create(&event, Cuda::kEventWithTiming), "create an event");
   return {event, cuda_->event_destroy};
 }
@@ -110,9 +112,9 @@ void Home::synchronize() const {
   if (is_gpu()) cuda_->check(cuda_->stream_synchronize(stream()), "finish the stream's work");
 }
 
-Owned Home::capture(const std::function<void()>& enqueue) const {
+Graph Home::capture(const std::function<void()>& enqueue) const {
   cuda_->check(cuda_->stream_begin_capture(stream(), Cuda::kCaptureModeThreadLocal), "begin a capture");
-  void* handle = nullptr;
+  Cuda::Graph handle = nullptr;
   try {
     enqueue();
   } catch (...) {
@@ -120,16 +122,17 @@ Owned Home::capture(const std::function<void()>& enqueue) const {
     throw;
   }
   cuda_->check(cuda_->stream_end_capture(stream(), &handle), "end a capture");
-  const std::shared_ptr<void> source{handle, cuda_->graph_destroy};
-  cuda_->check(cuda_->graph_instantiate(&handle, source.get(), Cuda::kNoFlags), "instantiate a graph");
-  Owned graph{handle, [source](void* ready) { cuda().graph_exec_destroy(ready); }};
+  const std::shared_ptr<CUgraph_st> source{handle, cuda_->graph_destroy};
+  Cuda::GraphExec executable = nullptr;
+  cuda_->check(cuda_->graph_instantiate(&executable, source.get(), Cuda::kNoFlags), "instantiate a graph");
+  Graph graph{executable, [source](Cuda::GraphExec ready) { cuda().graph_exec_destroy(ready); }};
   // Otherwise the first launch uploads it, while other ranks' kernels already wait.
-  if (cuda_->graph_upload != nullptr) cuda_->check(cuda_->graph_upload(handle, stream()), "upload a graph");
+  if (cuda_->graph_upload != nullptr) cuda_->check(cuda_->graph_upload(executable, stream()), "upload a graph");
   synchronize();
   return graph;
 }
 
-void Home::launch(const Owned& graph) const {
+void Home::launch(const Graph& graph) const {
   cuda_->check(cuda_->graph_launch(graph.get(), stream()), "launch a graph");
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 
 #include "common/cuda.hpp"
 
@@ -18,8 +19,11 @@ using Clock = std::chrono::steady_clock;
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-/// Any driver or library object, with its release.
-using Owned = std::unique_ptr<void, std::function<void(void*)>>;
+/// A driver or library object, with its release.
+template <typename Pointer>
+using Handle = std::unique_ptr<std::remove_pointer_t<Pointer>, std::function<void(Pointer)>>;
+using Owned = Handle<void*>;
+using Graph = Handle<Cuda::GraphExec>;
 
 /// Where one rank's buffers live: the host, or a GPU with a stream. On a GPU, work is ordered on that stream.
 /// It stays on the thread that made it.
@@ -31,7 +35,7 @@ class Home {
 
   [[nodiscard]] bool is_gpu() const { return cuda_ != nullptr; }
   [[nodiscard]] int device() const { return device_; }
-  [[nodiscard]] void* stream() const { return stream_.get(); }
+  [[nodiscard]] Cuda::Stream stream() const { return stream_.get(); }
   [[nodiscard]] std::string name() const;
   /// Free memory on the whole GPU, if the driver tells.
   [[nodiscard]] std::optional<double> free_bytes() const;
@@ -46,23 +50,23 @@ class Home {
   void synchronize() const;
 
   /// Records what `enqueue` puts on the stream, as a graph that is ready to launch.
-  [[nodiscard]] Owned capture(const std::function<void()>& enqueue) const;
-  void launch(const Owned& graph) const;
+  [[nodiscard]] Graph capture(const std::function<void()>& enqueue) const;
+  void launch(const Graph& graph) const;
 
   void start_timer();
   /// Waits for the work since start_timer() and returns its microseconds.
   [[nodiscard]] double stop_timer() const;
 
  private:
-  [[nodiscard]] Owned make_event() const;
+  [[nodiscard]] Handle<Cuda::Event> make_event() const;
 
   int device_;
   const Cuda* cuda_ = nullptr;
-  Owned context_;
-  Owned stream_;
+  Handle<Cuda::Context> context_;
+  Handle<Cuda::Stream> stream_;
   Owned pinned_;
-  Owned start_event_;
-  Owned stop_event_;
+  Handle<Cuda::Event> start_event_;
+  Handle<Cuda::Event> stop_event_;
   Clock::time_point start_time_;
 };
 

@@ -73,7 +73,7 @@ void Trial::finish() {
   library_.require_health();
 }
 
-Owned Trial::capture(std::uint64_t calls) {
+Graph Trial::capture(std::uint64_t calls) {
   announce("capturing");
   team_.barrier();
   return home_.capture([&] {

@@ -54,7 +54,7 @@ class Trial {
   void start_call();
   void start_unit();
   void finish();
-  [[nodiscard]] Owned capture(std::uint64_t calls);
+  [[nodiscard]] Graph capture(std::uint64_t calls);
   [[nodiscard]] Sample measure(std::uint64_t units, bool lead_in);
 
   Team& team_;
@@ -64,7 +64,7 @@ class Trial {
   const Pattern& pattern_;
   std::string label_;
   std::size_t salt_ = 0;
-  Owned graph_;
+  Graph graph_;
   std::uint64_t calls_per_unit_ = 1;  ///< A unit is an eager call or a replay.
   std::uint64_t units_ = 1;
   bool lead_in_ = false;

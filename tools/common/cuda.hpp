@@ -4,11 +4,23 @@
 #include <cstdint>
 #include <string>
 
+// What the handles point to, as cuda.h names it: a function must be called through a pointer of its own type.
+struct CUctx_st;
+struct CUstream_st;
+struct CUevent_st;
+struct CUgraph_st;
+struct CUgraphExec_st;
+
 namespace tutti::tools {
 
-/// The few driver functions that the tools call. Handles and device addresses are both pointer-sized.
+/// The few driver functions that the tools call.
 struct Cuda {
   // From cuda.h.
+  using Context = CUctx_st*;
+  using Stream = CUstream_st*;
+  using Event = CUevent_st*;
+  using Graph = CUgraph_st*;
+  using GraphExec = CUgraphExec_st*;
   static constexpr int kSuccess = 0;                 // CUDA_SUCCESS
   static constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
   static constexpr unsigned kEventWithTiming = 0;    // CU_EVENT_DEFAULT
@@ -20,30 +32,30 @@ struct Cuda {
   int (*get_error_string)(int, const char**) = nullptr;
   int (*device_get_count)(int*) = nullptr;
   int (*device_get_name)(char*, int, int) = nullptr;
-  int (*primary_context_retain)(void**, int) = nullptr;
-  int (*context_push)(void*) = nullptr;
-  int (*context_pop)(void**) = nullptr;
+  int (*primary_context_retain)(Context*, int) = nullptr;
+  int (*context_push)(Context) = nullptr;
+  int (*context_pop)(Context*) = nullptr;
   int (*mem_alloc)(std::uint64_t*, std::size_t) = nullptr;
   int (*mem_free)(std::uint64_t) = nullptr;
   int (*mem_host_alloc)(void**, std::size_t, unsigned) = nullptr;
   int (*mem_free_host)(void*) = nullptr;
-  int (*memcpy_async)(std::uint64_t, std::uint64_t, std::size_t, void*) = nullptr;
-  int (*memset_async)(std::uint64_t, unsigned char, std::size_t, void*) = nullptr;
-  int (*stream_create)(void**, unsigned, int) = nullptr;
-  int (*stream_destroy)(void*) = nullptr;
-  int (*stream_synchronize)(void*) = nullptr;
-  int (*stream_begin_capture)(void*, int) = nullptr;
-  int (*stream_end_capture)(void*, void**) = nullptr;
-  int (*event_create)(void**, unsigned) = nullptr;
-  int (*event_destroy)(void*) = nullptr;
-  int (*event_record)(void*, void*) = nullptr;
-  int (*graph_instantiate)(void**, void*, std::uint64_t) = nullptr;
-  int (*graph_launch)(void*, void*) = nullptr;
-  int (*graph_exec_destroy)(void*) = nullptr;
-  int (*graph_destroy)(void*) = nullptr;
+  int (*memcpy_async)(std::uint64_t, std::uint64_t, std::size_t, Stream) = nullptr;
+  int (*memset_async)(std::uint64_t, unsigned char, std::size_t, Stream) = nullptr;
+  int (*stream_create)(Stream*, unsigned, int) = nullptr;
+  int (*stream_destroy)(Stream) = nullptr;
+  int (*stream_synchronize)(Stream) = nullptr;
+  int (*stream_begin_capture)(Stream, int) = nullptr;
+  int (*stream_end_capture)(Stream, Graph*) = nullptr;
+  int (*event_create)(Event*, unsigned) = nullptr;
+  int (*event_destroy)(Event) = nullptr;
+  int (*event_record)(Event, Stream) = nullptr;
+  int (*graph_instantiate)(GraphExec*, Graph, std::uint64_t) = nullptr;
+  int (*graph_launch)(GraphExec, Stream) = nullptr;
+  int (*graph_exec_destroy)(GraphExec) = nullptr;
+  int (*graph_destroy)(Graph) = nullptr;
   // A fake driver may lack these.
-  int (*event_elapsed_time)(float*, void*, void*) = nullptr;
-  int (*graph_upload)(void*, void*) = nullptr;
+  int (*event_elapsed_time)(float*, Event, Event) = nullptr;
+  int (*graph_upload)(GraphExec, Stream) = nullptr;
   int (*mem_get_info)(std::size_t*, std::size_t*) = nullptr;
 
   int device_count = 0;

@@ -16,9 +16,9 @@ class Contender {
     stage.team.barrier();
     right_ = workload.check(run);
     if (runs_in_graph > 0) {
-      const Owned once = stage.home.capture(run);
+      const Graph once = stage.home.capture(run);
       right_ = workload.check([&] { stage.home.launch(once); }) && right_;
-      const std::shared_ptr<Owned> many = std::make_shared<Owned>(stage.home.capture([&] {
+      const std::shared_ptr<Graph> many = std::make_shared<Graph>(stage.home.capture([&] {
         for (int i = 0; i < runs_in_graph; ++i) run();
       }));
       unit_ = [many, &home = stage.home] { home.launch(*many); };
