@@ -135,10 +135,11 @@ const char* fault_of(cudaError_t error) { return error == cudaSuccess ? nullptr 
 
 void estimate(void* /*user_data*/, uint32_t /*variant*/, const tutti_topology_t* topology,
               const tutti_call_facts_t* call, tutti_estimate_t* answer) {
+  const bool through_host = topology->inner_class == TUTTI_LINK_THROUGH_HOST;  // There polls crowd out the data.
   if (call->op != TUTTI_SUM || find_kernel(call->dtype, topology->rank_count) == nullptr) {
     answer->declined = "it only sums f32, f16 and bf16 among 2 to 8 ranks";
-  } else if (call->count > kMaxBytes / call->element_bytes) {
-    answer->declined = "it serves at most 1 MiB";
+  } else if (call->count > (through_host ? 8192 : kMaxBytes) / call->element_bytes) {
+    answer->declined = "it serves at most 1 MiB, or 8 KiB without peer access";
   } else {
     const uint64_t bytes = call->count * call->element_bytes;
     answer->shape.parts = divide_up(bytes, 8 * kWordsPerBlock);

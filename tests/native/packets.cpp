@@ -177,6 +177,24 @@ TEST_CASE("a mismatch between a packet call and a plan is named in a graph too")
   });
 }
 
+TEST_CASE("a broadcast whose ranks name different roots is a mismatch, also if no packet shows that") {
+  for (const char* algorithm : {"packet/one_shot", "packet/two_shot"}) {
+    run_native(3, [=](const Rank& rank) {
+      const Comm comm{rank};
+      Checker checker{rank, comm, 1 << 16};
+      Call call{.collective = kBroadcast, .count = 1000, .algorithm = algorithm};
+      checker.check(call);
+      call.root = rank.index == 2 ? 1 : 0;
+      const Trial trial = checker.prepare(call);
+      rank.barrier();
+      const std::int64_t start = now_ms();
+      static_cast<void>(trial.start(comm, checker.options(Mode::kStream), nullptr));
+      expect_sticky_failure(comm, start, TUTTI_ERROR_MISMATCH, {"root 0", "root 1"});
+      rank.barrier();
+    });
+  }
+}
+
 TEST_CASE("a call behind one that timed out does not take its place") {
   run_native(2, [](const Rank& rank) {
     const Comm comm{rank, {.timeout_ms = 700}};
