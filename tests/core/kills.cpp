@@ -42,7 +42,10 @@ tutti_status_t call_once(const Rank& rank, const Comm& comm, Checker& checker, i
     const Exchange exchange{ring, rank.index, seed, checker.send(), checker.recv()};
     if (const tutti_status_t status = tutti_comm_flush(comm); status != TUTTI_OK) return status;
     const tutti_options_t options = group_options();
-    exchange.post(comm, options);
+    if (const tutti_status_t status = exchange.try_post(comm, options); status != TUTTI_OK) {
+      tutti_group_discard(options.group);
+      return status;
+    }
     const tutti_status_t status = tutti_group_submit(options.group, nullptr);
     if (status == TUTTI_OK) exchange.verify();
     return status;

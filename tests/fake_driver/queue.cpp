@@ -1,5 +1,7 @@
 #include "tests/fake_driver/queue.hpp"
 
+#include <pthread.h>
+
 #include <thread>
 
 namespace tutti::fake {
@@ -21,7 +23,12 @@ void Queue::push(Task task) {
   tasks_.push_back(std::move(task));
   ++pushed_;
   changed_.notify_all();
-  if (!served_) std::thread{[self = shared_from_this()] { self->serve(); }}.detach();
+  if (!served_) {
+    std::thread server{[self = shared_from_this()] { self->serve(); }};
+    // With its parent's name, it would pass for a thread that the library left behind.
+    pthread_setname_np(server.native_handle(), "fake-stream");
+    server.detach();
+  }
   served_ = true;
 }
 

@@ -208,8 +208,11 @@ class Lifecycle {
   void check_leaks(int threads) {
     step_ = "after destroy";
     // A rendezvous that has failed stays for a moment, for ranks that come late.
-    for (int nap = 0; count_threads() > threads && nap < 1500; ++nap) usleep(10'000);
-    require(count_threads() <= threads, "a thread is left");
+    // A listing can miss one thread while another ends, so it takes two clean ones in a row.
+    const auto none_left = [&] { return std::max(count_threads(), count_threads()) <= threads; };
+    int naps = 1500;
+    for (; naps > 0 && !none_left(); --naps) usleep(10'000);
+    require(naps > 0, "a thread is left");
     own_.descriptors = count_entries("/proc/self/fd");
     if (!injection_.gpu) return;
     require(reinterpret_cast<std::size_t (*)()>(driver_symbol("fake_bytes_in_use"))() == 0,

@@ -48,11 +48,15 @@ Exchange::Exchange(const Transfers& transfers, int rank, std::uint64_t seed, Buf
   }
 }
 
-void Exchange::post(tutti_comm_t* comm, const tutti_options_t& options) const {
+void Exchange::post(tutti_comm_t* comm, const tutti_options_t& options) const { expect_ok(try_post(comm, options)); }
+
+tutti_status_t Exchange::try_post(tutti_comm_t* comm, const tutti_options_t& options) const {
   for (const auto& [sends, peer, data, bytes] : postings_) {
-    expect_ok(sends ? tutti_send(comm, data, bytes, TUTTI_U8, peer, &options, nullptr)
-                    : tutti_recv(comm, data, bytes, TUTTI_U8, peer, &options, nullptr));
+    const tutti_status_t status = sends ? tutti_send(comm, data, bytes, TUTTI_U8, peer, &options, nullptr)
+                                        : tutti_recv(comm, data, bytes, TUTTI_U8, peer, &options, nullptr);
+    if (status != TUTTI_OK) return status;
   }
+  return TUTTI_OK;
 }
 
 void Exchange::verify(Where where) const {

@@ -21,6 +21,8 @@ class Exchange {
 
   /// Records the sends and receives, in an order of this rank's own that keeps each pair's.
   void post(tutti_comm_t* comm, const tutti_options_t& options) const;
+  /// The same, where the communicator may fail meanwhile. Stops at the first error, and returns it.
+  [[nodiscard]] tutti_status_t try_post(tutti_comm_t* comm, const tutti_options_t& options) const;
   void verify(Where where = Where::current()) const;
 
  private:
