@@ -1,4 +1,9 @@
 // A program's own kernels, with <tutti/device.cuh> and no module.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
+
 #include "tests/native/native.hpp"
 #include "tests/native/parameters.hpp"
 
@@ -75,6 +80,29 @@ TEST_CASE("a program's kernel puts, signals and waits on symmetric memory") {
     }
     expect_ok(tutti_comm_status(comm, nullptr, 0));
   });
+}
+
+TEST_CASE("a rank with no room for symmetric memory fails all ranks, and outlives its peers' offers") {
+  const auto body = [](const Rank& rank) {
+    constexpr std::size_t kPartBytes = std::size_t{64} << 20U;
+    const Comm comm{rank, {.settings = {{"TUTTI_PEER_ACCESS", "off"}}}};
+    rlimit before{};
+    getrlimit(RLIMIT_AS, &before);
+    if (rank.index == 1) {
+      std::size_t pages = 0;
+      std::ifstream{"/proc/self/statm"} >> pages;
+      const rlimit tight{(pages * getpagesize()) + (2 * kPartBytes), before.rlim_max};  // Three parts do not fit.
+      expect(setrlimit(RLIMIT_AS, &tight) == 0, "a limit on addresses");
+    }
+    rank.barrier();
+    tutti_symmetric_t memory{};
+    expect(tutti_comm_symmetric(comm, 1, kPartBytes, &memory) != TUTTI_OK, "an error");
+    expect_words(comm.failure_text(), {"cannot reserve", "shared host memory"});
+    rank.barrier();
+    sleep_ms(200);  // The offers may still be on their way.
+    setrlimit(RLIMIT_AS, &before);
+  };
+  for (int round = 0; round < 5; ++round) run_native(3, body);  // The offers race with the failure.
 }
 
 TEST_CASE("a packet from 32,768 laps ago is not taken for a new one") {

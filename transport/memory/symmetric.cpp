@@ -159,6 +159,7 @@ void SymmetricMemory::count_part(const Key& key, Piece& piece, std::int32_t rank
 }
 
 void SymmetricMemory::receive(Message message) {
+  if (context_.failure->raised()) return;  // A step that threw has left its piece half made.
   const auto notice = Reader{message.body}.get<Notice>();
   const Key key{notice.name, notice.bytes};
   Piece& piece = piece_for(key);
