@@ -73,6 +73,7 @@ class Run {
     }
   }
 
+  [[nodiscard]] std::uint64_t nth() const { return injection_.nth; }
   [[nodiscard]] bool was_injected() const { return of_victim().fault[0] != '\0'; }
   [[nodiscard]] bool had_error() const {
     return std::ranges::any_of(record_.ranks, &LifecycleRecord::OfRank::had_error);
@@ -110,6 +111,7 @@ void sweep(Injection injection) {
   // A run mostly sleeps.
   const std::size_t side_by_side = number_in("TEST_RUNS", 4UL * std::thread::hardware_concurrency());
   std::vector<std::uint64_t> left = choose_operations(clean.of_victim().operations);
+  const bool samples = !long_run() && number_in("TEST_NTH", 0) == 0;
   int injected = 0;
   int errors = 0;
   for (std::list<Run> runs; !left.empty() || !runs.empty(); std::this_thread::sleep_for(nap)) {
@@ -120,6 +122,9 @@ void sweep(Injection injection) {
     runs.remove_if([&](Run& run) {
       if (!run.has_ended()) return false;
       run.check(clean);
+      // Polls make runs differ in length, so a sample may lie past the end of its run. It is then drawn again, earlier.
+      if (const std::uint64_t length = run.of_victim().operations; samples && length > 0 && run.nth() > length)
+        left.push_back((run.nth() % length) + 1);
       injected += run.was_injected() ? 1 : 0;
       errors += run.had_error() ? 1 : 0;
       return true;
