@@ -40,11 +40,16 @@ typedef struct tutti_mailbox {
   uint32_t ring_bits; /**< The library's. */
 } tutti_mailbox_t;
 
-/** A buffer that peers can reach. Its offset differs among ranks, so a kernel asks for the peers' addresses. */
+/** A rank's buffer, as peers reach it. Only its owner knows where it is, so kernels tell each other. */
 typedef struct tutti_peer_buffer {
-  void* base;      /**< This rank's buffer is at `base + rank * stride + offset`. */
+  void* base;      /**< Of a window or symmetric memory, where rank r's part is at `base + r * stride`; or NULL. */
   uint64_t stride; /**< In bytes. */
-  uint64_t offset; /**< In bytes. */
+  uint64_t offset; /**< Of the buffer, in this rank's part or from each of `addresses`. */
+  /** For a registered buffer, in GPU memory: where each rank has mapped it, or zeros once it is deregistered. Else
+   * NULL.
+   */
+  const uint64_t* addresses;
+  uint64_t part_bytes; /**< Of a window: the length of its shortest part. */
 } tutti_peer_buffer_t;
 
 /** A call, as its kernel knows it: who runs it, how peers recognise it, and where it reports. */

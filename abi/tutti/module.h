@@ -73,7 +73,8 @@ typedef struct tutti_topology {
 enum tutti_fact_flag {
   TUTTI_FACT_ZERO_COPY = 1,    /**< Ranks can reach each other's buffers. */
   TUTTI_FACT_REPRODUCIBLE = 2, /**< The caller asked for #TUTTI_REPRODUCIBLE. */
-  TUTTI_FACT_PRESCALE = 4      /**< Each read of the input is multiplied by a factor. */
+  TUTTI_FACT_PRESCALE = 4,     /**< Each read of the input is multiplied by a factor. */
+  TUTTI_FACT_DYNAMIC = 8       /**< It is tutti_all_to_all_v_dynamic(), which only plans serve. */
 };
 
 /** What all ranks agree on about a call. The standard collectives are named as their functions are, without the
@@ -180,20 +181,30 @@ enum tutti_variant_flag {
    *  the flagged wire. */
   TUTTI_VARIANT_OWN_STEPS = 4,
   /** Native: tutti_module::enqueue runs it, and it has no plans. Unless a flag below says otherwise, it is offered only
-   *  calls whose ranks are two or more GPUs of one island that each launch their own kernels. It never gets a prescale
-   *  factor, and its collective's blocks must be equal in length. The flags below need this one. */
+   *  calls whose ranks are two or more GPUs of one island that each launch their own kernels. The flags below need this
+   * one. */
   TUTTI_VARIANT_OWN_LAUNCH = 8,
-  /** It launches nothing, and only calls tutti_services::collective. So it runs anywhere. It takes no flag below. */
+  /** It launches nothing, and only calls tutti_services::collective. So it runs anywhere. It takes no flag below, and
+     its collective's blocks must be equal in length. */
   TUTTI_VARIANT_COMPOSITE = 16,
-  /** Peers read its input, through tutti_native_call::peer_send. The library stages an input that is in no window.
-   *  Without the next flag it also keeps the output apart from that input, by a copy on a rank that works in place. */
+  /** Peers read its input, through tutti_native_call::peer_send. The library stages an input that is neither registered
+   * nor in a window. Without #TUTTI_VARIANT_PEER_RECV or #TUTTI_VARIANT_IN_PLACE it also keeps the output apart from
+   * that input, by a copy on a rank that works in place. */
   TUTTI_VARIANT_PEER_SEND = 32,
   TUTTI_VARIANT_PEER_RECV = 64, /**< Likewise, peers read or write its output. */
   /** It can run its lanes on fewer blocks, so it keeps within the GPU's block budget when that is short. */
   TUTTI_VARIANT_NARROWS = 128,
   /** `enqueue` takes several calls of a group at once, of any of the module's variants with this flag. Ranks may group
    *  their calls differently, so a batch must look to its peers like the same calls one by one. */
-  TUTTI_VARIANT_BATCHES = 256
+  TUTTI_VARIANT_BATCHES = 256,
+  /** Its kernel writes no part of the output before peers have read the input that may lie there. */
+  TUTTI_VARIANT_IN_PLACE = 512,
+  /** Its kernel stages what peers cannot reach, so the library does not. A peers' buffer may then be all zeros. Its
+   *  lanes are the fewest that are predicted to come within 5% of the best time. If it gives up while a peer may
+   *  still write its output, it must say so with `warn_of_writer()`. Blocks that differ in length need this flag, if
+   * peers are to reach them. */
+  TUTTI_VARIANT_OWN_STAGING = 1024,
+  TUTTI_VARIANT_PRESCALES = 2048 /**< It is offered calls with a prescale factor too. */
 };
 
 /** One way to run one collective. Rows for different collectives may share a name. */
@@ -241,6 +252,12 @@ typedef struct tutti_host_step {
   void* home_state;                         /**< See tutti_module::home_state_bytes. */
 } tutti_host_step_t;
 
+/** One block of a buffer whose blocks differ in length. This struct never grows. */
+typedef struct tutti_extent {
+  uint64_t offset; /**< In bytes, from the buffer's pointer. */
+  uint64_t bytes;  /**< May be 0. */
+} tutti_extent_t;
+
 /** One call of a native variant, on one rank. Its buffers are in memory that the rank's GPU reaches, at any multiple of
  *  the element's size. They overlap only in the collective's in-place form. A composite gets the caller's as they are.
  */
@@ -256,13 +273,18 @@ typedef struct tutti_native_call {
   int32_t root;           /**< The root, or 0. */
   /** The estimate's `shape.parts`, cut to tutti_services::lanes and the caller's cap. Equal on all ranks. */
   uint32_t lanes;
-  uint32_t reserved;                  /**< Zero. */
+  uint32_t flags;                     /**< #TUTTI_FACT_PRESCALE, or 0. */
   uint64_t key;                       /**< The estimate's `shape.key`. */
   const void* arguments;              /**< What `prepare` wrote. */
   void* operands[TUTTI_MAX_OPERANDS]; /**< The caller's extra buffers. */
   tutti_peer_buffer_t peer_send;      /**< With #TUTTI_VARIANT_PEER_SEND: `send`, as peers reach it. */
   tutti_peer_buffer_t peer_recv;      /**< With #TUTTI_VARIANT_PEER_RECV: `recv`, likewise. */
   tutti_device_call_t device;         /**< For the kernel. */
+  /** Where blocks differ in length: one for each block of the input. Otherwise NULL. */
+  const tutti_extent_t* send_extents;
+  const tutti_extent_t* recv_extents; /**< Likewise for the output. */
+  uint64_t prescale;                  /**< With a prescale factor: its bits, unless the next field is set. */
+  const void* deferred_prescale;      /**< Where the kernel must read that factor, or NULL. */
 } tutti_native_call_t;
 
 /** Bits of tutti_batch::flags and of tutti_launch::flags. */
@@ -337,6 +359,8 @@ typedef struct tutti_services {
   const char* (*scratch)(const struct tutti_services* self, uint64_t bytes, void** data);
   /** Copies the text of a fault that is not static, and returns that copy for `enqueue` to return. */
   const char* (*fault)(const struct tutti_services* self, const char* text);
+  /** Puts a copy on the batch's stream. Between GPUs, it runs on a copy engine. */
+  const char* (*copy)(const struct tutti_services* self, void* to, const void* from, uint64_t bytes);
 } tutti_services_t;
 
 /** A module's table. It and all that it points to must live as long as any registry or communicator that uses it. */

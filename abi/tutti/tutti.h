@@ -1,13 +1,13 @@
 /** @file
- *  Tutti's C API: communicators, collectives, transfers, groups, requests and windows.
+ *  Tutti's C API: communicators, collectives, transfers, groups, requests, windows and registered buffers.
  *
  *  @par Structs  Set `struct_size` to the struct's `sizeof` and zero the rest: zero means "default". Structs grow
  *  only at their end. A non-zero field that this library does not know is refused.
  *  @par Threads  Handles may move between threads. Calls on one communicator are serialised by the caller, except
- *  tutti_comm_abort() and tutti_comm_status().
+ *  tutti_comm_abort(), tutti_comm_status(), tutti_buffer_register() and tutti_buffer_deregister().
  *  @par Errors  tutti_last_error() gives the cause and remedy of any status but #TUTTI_OK and #TUTTI_IN_PROGRESS.
- *  @par Forks  A forked child cannot use its parent's handles: destroying a communicator or a window does nothing
- *  there, and anything else is refused. */
+ *  @par Forks  A forked child cannot use its parent's handles: destroying a communicator, a window or a registration
+ *  does nothing there, and anything else is refused. */
 #ifndef TUTTI_TUTTI_H
 #define TUTTI_TUTTI_H
 
@@ -102,6 +102,8 @@ typedef struct tutti_request tutti_request_t;   /**< A call or group that is und
 typedef struct tutti_group tutti_group_t;       /**< Calls recorded to start together. */
 typedef struct tutti_window tutti_window_t;     /**< Memory that peers read and write in place. */
 typedef struct tutti_registry tutti_registry_t; /**< A set of modules; see <tutti/module.h>. */
+/** A range of one rank's memory that peers may use in place. */
+typedef struct tutti_registration tutti_registration_t;
 
 /** Names one meeting of ranks. It holds a secret: send it only to the job's ranks. */
 typedef struct tutti_id {
@@ -196,6 +198,8 @@ typedef struct tutti_comm_facts {
   uint64_t host_bytes;             /**< Shared and pinned host memory, likewise. */
   uint64_t network_bytes_sent;     /**< Bytes that this rank has sent to other machines. */
   uint64_t network_bytes_received; /**< Bytes that it has received from them. */
+  uint64_t buffers_in_place;       /**< Buffers of native calls that peers could reach where they lay. */
+  uint64_t buffers_staged;         /**< Those that they could not. A captured call counts once. */
 } tutti_comm_info_t;
 
 /** How a call was run. The caller sets `struct_size`; the library fills the rest. */
@@ -297,8 +301,9 @@ TUTTI_API tutti_status_t tutti_comm_abort(tutti_comm_t* comm);
 /** Waits for every call that this rank has started, on any stream, and returns the communicator's status. */
 TUTTI_API tutti_status_t tutti_comm_flush(tutti_comm_t* comm);
 
-/** Frees the communicator and its windows. It delivers what was reported as sent, cancels the rest, and needs no
- *  other rank. Afterwards nobody touches the calls' buffers. Requests must still be waited for. NULL is ignored.
+/** Frees the communicator, its windows and its registrations. It delivers what was reported as sent, cancels the rest,
+ * and needs no other rank. Afterwards nobody touches the calls' buffers. Requests must still be waited for. NULL is
+ * ignored.
  *  @retval TUTTI_ERROR_TIMEOUT  It is freed, but the stopped rank that the text names may still use those buffers. */
 TUTTI_API tutti_status_t tutti_comm_destroy(tutti_comm_t* comm);
 
@@ -456,6 +461,21 @@ TUTTI_API tutti_status_t tutti_window_register(tutti_comm_t* comm, void* data, s
 /** Frees a window whose calls have completed. It needs no other rank, and waits for no kernel that does. NULL is
  *  ignored. */
 TUTTI_API tutti_status_t tutti_window_deregister(tutti_window_t* window);
+
+/** @}
+ *  @name Registered buffers
+ *  @{ */
+
+/** Lets peers read and write a range in place, in later collectives whose buffer lies within it. The call is local:
+ *  ranks need not register alike, and calls name no registration. The range may be part of an allocation, and ranges
+ *  may overlap. Peers map it at its first use. Memory that cannot be shared is accepted and staged, and the log says
+ *  why; `cudaMalloc` memory can be, and mapped memory that was created for export as a file descriptor. */
+TUTTI_API tutti_status_t tutti_buffer_register(tutti_comm_t* comm, void* data, size_t bytes,
+                                               tutti_registration_t** registration);
+
+/** Waits for this rank's calls on the range, and for nothing else. Peers then touch it no more, and a graph that uses
+ *  it stages it. They unmap it soon after, and only then does freeing it return the memory. NULL is ignored. */
+TUTTI_API tutti_status_t tutti_buffer_deregister(tutti_registration_t* registration);
 
 /** @} */
 
