@@ -2,17 +2,19 @@ module_exports = meson.current_source_dir() / 'module.map'
 
 install_subdir('common', install_dir: get_option('includedir') / 'tutti' / 'algos', strip_directory: true)
 
-if nvcc.found()
-  fatbin = custom_target(input: 'packet/kernels.cu', output: 'packet.fatbin', depfile: 'packet.d', command: fatbin_command)
-  kernel_images += {'packet': custom_target(input: fatbin, output: 'packet_image.c', capture: true,
-                                            command: embed_command + ['tutti_packet_image'])}
-endif
+foreach name : nvcc.found() ? ['mesh', 'packet'] : []
+  fatbin = custom_target(input: name / 'kernels.cu', output: name + '.fatbin', depfile: name + '.d',
+                         command: fatbin_command)
+  kernel_images += {name: custom_target(input: fatbin, output: name + '_image.c', capture: true,
+                                        command: embed_command + ['tutti_' + name + '_image'])}
+endforeach
 
 # Each module's folder holds a module.cpp. These are the images that its table names.
 module_images = {
   'alltoallv': ['bulk', 'flagged', 'zero_copy'],
   'direct': ['bulk', 'flagged', 'zero_copy'],
   'hierarchical': ['bulk'],
+  'mesh': ['mesh'],
   'packet': ['packet'],
   'ring': ['bulk', 'flagged'],
   'tree': ['bulk', 'flagged'],

@@ -207,6 +207,35 @@ void Communicator::deregister_window(tutti_window* window) {
   exec::free_deferred();
 }
 
+tutti_registration* Communicator::register_buffer(tutti_comm_t* handle, void* data, std::size_t bytes) {
+  origin_.require_own("communicator");
+  static_cast<void>(checked_bytes(bytes, 1, "`bytes`"));
+  while (creating_) std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  if (!created_) throw failure_->error();
+  auto made = std::make_unique<tutti_registration>(tutti_registration{handle});
+  tutti_registration* const registration = made.get();
+  std::unique_lock lock{registration_mutex_};
+  const bool is_first = registrations_.empty();
+  registrations_.emplace(registration, std::move(made));
+  lock.unlock();
+  if (exec::NativeMemory* memory = executor_->native_memory()) {
+    registration->range = memory->registrations().add(device::address_of(data), bytes);
+  } else if (is_first) {
+    log(TUTTI_LOG_INFO, rank(),
+        "registering buffers changes nothing here: peers use them in place only where all ranks are GPUs of one island "
+        "that each launch for themselves");
+  }
+  return registration;
+}
+
+void Communicator::deregister_buffer(tutti_registration* registration) {
+  if (origin_.inherited()) return;
+  std::unique_lock lock{registration_mutex_};
+  const auto node = registrations_.extract(registration);
+  lock.unlock();
+  if (registration->range != nullptr) executor_->native_memory()->registrations().remove(registration->range);
+}
+
 tutti_symmetric_t Communicator::symmetric(std::uint32_t key, std::size_t bytes) {
   return require_native_memory(*executor_).symmetric(exec::NativeMemory::kProgram, key, bytes);
 }

@@ -3,7 +3,9 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +15,12 @@
 #include "base/process.hpp"
 #include "core/dispatcher.hpp"
 #include "core/group.hpp"
+#include "exec/gpu/registrations.hpp"
+
+struct tutti_registration {
+  tutti_comm_t* comm;
+  tutti::exec::Registrations::Registration* range;  ///< Null where no peer could use it.
+};
 
 namespace tutti::core {
 
@@ -75,6 +83,9 @@ class Communicator {
 
   [[nodiscard]] tutti_window* register_window(tutti_comm_t* handle, void* data, std::size_t bytes);
   void deregister_window(tutti_window* window);
+  /// Any thread may call these two, also during creation.
+  [[nodiscard]] tutti_registration* register_buffer(tutti_comm_t* handle, void* data, std::size_t bytes);
+  void deregister_buffer(tutti_registration* registration);
 
   /// For the program's own kernels; see <tutti/device.h>.
   [[nodiscard]] tutti_symmetric_t symmetric(std::uint32_t key, std::size_t bytes);
@@ -112,6 +123,8 @@ class Communicator {
   std::unique_ptr<Dispatcher> dispatcher_;
   std::list<tutti_window> windows_;
   std::uint64_t window_count_ = 0;
+  std::mutex registration_mutex_;
+  std::map<const tutti_registration*, std::unique_ptr<tutti_registration>> registrations_;
   exec::Task task_;  // Of the calls that end before the next begins, or that a launch copies.
   const char* last_algorithm_ = "";
   const char* last_kernel_ = "";

@@ -141,6 +141,7 @@ tutti_call_facts_t Dispatcher::facts_of(const CallArguments& call, const tutti_o
   if (is_in_windows(options) || one_address_space_) flags |= TUTTI_FACT_ZERO_COPY;
   if ((options.flags & TUTTI_REPRODUCIBLE) != 0 || settings_.reproducible) flags |= TUTTI_FACT_REPRODUCIBLE;
   if (options.prescale != nullptr) flags |= TUTTI_FACT_PRESCALE;
+  if (call.dynamic != nullptr) flags |= TUTTI_FACT_DYNAMIC;
   return {sizeof(tutti_call_facts_t),
           flags,
           call.collective,
@@ -219,6 +220,8 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
   call.variant = algorithm.variant;
   call.granule_bytes = shape.granule * facts.element_bytes;
   call.wire_bytes = shape.wire_bytes;
+  if (algorithm.pattern->uneven) call.flags |= kit::kUneven;
+  if ((facts.flags & TUTTI_FACT_PRESCALE) != 0) call.flags |= kit::kPrescale;
   ModuleServices& services = modules_.at(&module);
   call.home_state = services.home_state();
   if (is_native(algorithm.row())) {
@@ -229,8 +232,6 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
   task.program = program_of(candidate, facts.root);
   call.scratch =
       scratch_.at_least(executor_.loader().memory(), std::size_t{shape.scratch_slots} * call.lanes * call.tile_bytes);
-  if (algorithm.pattern->uneven) call.flags |= kit::kUneven;
-  if ((facts.flags & TUTTI_FACT_PRESCALE) != 0) call.flags |= kit::kPrescale;
   if ((module.variants[algorithm.variant].flags & TUTTI_VARIANT_OWN_STEPS) != 0) {
     call.flags |= kit::kOwnSteps;
     task.own_steps = &module.table;
@@ -338,21 +339,31 @@ void Dispatcher::bind_native_buffers(const CallArguments& call, const tutti_opti
                                      const BufferRanges& ranges, exec::Task& task) const {
   exec::NativeWork& work = task.native;
   if (work.is_composite()) return;
+  work.first = ranges.first;
   work.bytes = ranges.bytes;
   const bool in_windows = is_in_windows(options);
-  const bool lends_input = in_windows && work.shares(TUTTI_OPERAND_INPUT);
+  const bool lends_input = in_windows && work.shares(TUTTI_OPERAND_INPUT) && !work.stages_itself();
   if (lends_input && work.shares(TUTTI_OPERAND_OUTPUT) && ranges.copies_input) refuse_overlap();
+  // Whether the kernel would write over an input that peers have yet to read.
+  const bool spoils_input =
+      ranges.copies_input || (ranges.overlap && (work.flags & (TUTTI_VARIANT_PEER_RECV | TUTTI_VARIANT_IN_PLACE)) == 0);
   for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
     const bool is_input = side == TUTTI_OPERAND_INPUT;
     const Blocks blocks = is_input ? call.pattern->input : call.pattern->output;
     work.most_bytes[side] = task.call.block_bytes * block_count(blocks, model_.topology()->size(), true);
+    const tutti_window* window = is_input ? options.send_window : options.recv_window;
     if (in_windows && work.shares(side)) {
-      bind_window(task, side, is_input ? *options.send_window : *options.recv_window);
-      continue;
+      bind_window(task, side, *window);
+      work.peer_buffers[side] = window->memory->peer_buffer(task.call.buffers[side].base);
     }
-    // An input that peers read must stay where it is, so then it is the output that moves aside.
-    const bool moves = is_input ? ranges.copies_input && !work.shares(side) : lends_input && ranges.overlap;
-    exec::plan_staging(task, side, ranges.bytes[side], executor_.driver(), executor_.gpu(), moves);
+    // The library's own staging of an input keeps it apart. One in a window must stay, so the output moves aside.
+    const bool is_kept_apart = work.shares(side) && !work.stages_itself();
+    const bool moves =
+        is_input ? ranges.copies_input && !is_kept_apart : lends_input && spoils_input && !work.shares(side);
+    const std::size_t staged = task.staged.size();
+    if (task.windows[side] == nullptr || moves)
+      exec::plan_staging(task, side, ranges.bytes[side], executor_.driver(), executor_.gpu(), moves);
+    work.may_lend[side] = task.staged.size() == staged && !(is_input && spoils_input && !lends_input);
   }
 }
 

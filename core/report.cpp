@@ -2,12 +2,14 @@
 #include <nlohmann/json.hpp>
 
 #include "core/communicator.hpp"
+#include "exec/gpu/native_memory.hpp"
 
 namespace tutti::core {
 
 tutti_comm_info_t Communicator::info() const {
   const transport::Links::Usage usage = executor_->usage();
   const transport::Topology& topology = *model()->topology();
+  const exec::NativeMemory* native = executor_->native_memory();
   return {.rank = rank(),
           .size = size(),
           .home = resources_.gpu != nullptr ? TUTTI_HOME_DEVICE : TUTTI_HOME_HOST,
@@ -18,7 +20,9 @@ tutti_comm_info_t Communicator::info() const {
           .device_bytes = usage.device_bytes,
           .host_bytes = usage.host_bytes,
           .network_bytes_sent = usage.network_bytes_sent,
-          .network_bytes_received = usage.network_bytes_received};
+          .network_bytes_received = usage.network_bytes_received,
+          .buffers_in_place = native != nullptr ? native->buffers_in_place : 0,
+          .buffers_staged = native != nullptr ? native->buffers_staged : 0};
 }
 
 std::string Communicator::report() const {

@@ -17,13 +17,6 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
-tutti_peer_buffer_t peer_buffer_of(const exec::Task& task, std::uint32_t side) {
-  if (!task.native.shares(side)) return {};
-  const kit::Buffer& buffer = task.call.buffers[side];
-  return {device::pointer_to(buffer.view), buffer.stride,
-          task.native.bytes[side] != 0 ? buffer.base - buffer.origin : 0};
-}
-
 }  // namespace
 
 exec::NativeMemory& require_native_memory(exec::Executor& executor) {
@@ -118,6 +111,14 @@ void ModuleServices::fill_table() {
     const char* error = serve(table, [&](ModuleServices& self) { self.fault_ = &required(text, "text"); });
     return error != nullptr ? error : static_cast<const ModuleServices*>(table->context)->fault_.c_str();
   };
+  table_.copy = [](Table table, void* to, const void* from, std::uint64_t bytes) {
+    return serve(table, [&](const ModuleServices& self) {
+      self.refuse_composite();
+      device::check(device::driver().memcpy_async(device::address_of(to), device::address_of(from), bytes,
+                                                  static_cast<device::Stream>(self.batch_.stream)),
+                    "start a module's copy");
+    });
+  };
 }
 
 void ModuleServices::refuse_composite() const {
@@ -144,8 +145,21 @@ tutti_native_call_t ModuleServices::call_of(const exec::Task& task) const {
                            .lanes = call.lanes,
                            .key = task.native.key,
                            .arguments = std::begin(call.arguments),
-                           .peer_send = peer_buffer_of(task, TUTTI_OPERAND_INPUT),
-                           .peer_recv = peer_buffer_of(task, TUTTI_OPERAND_OUTPUT)};
+                           .peer_send = task.native.peer_buffers[TUTTI_OPERAND_INPUT],
+                           .peer_recv = task.native.peer_buffers[TUTTI_OPERAND_OUTPUT]};
+  if ((call.flags & kit::kUneven) != 0) {
+    static_assert(sizeof(kit::Extent) == sizeof(tutti_extent_t));
+    made.send_extents = reinterpret_cast<const tutti_extent_t*>(task.extents.data());
+    made.recv_extents = made.send_extents + call.extent_counts[TUTTI_OPERAND_INPUT];
+  }
+  if ((call.flags & kit::kPrescale) != 0) {
+    made.flags = TUTTI_FACT_PRESCALE;
+    if ((call.flags & kit::kPrescaleDeferred) != 0) {
+      made.deferred_prescale = device::pointer_to(call.prescale);
+    } else {
+      made.prescale = call.prescale;
+    }
+  }
   std::ranges::transform(call.operands, std::begin(made.operands), device::pointer_to);
   if (!task.native.is_composite()) made.device = executor_.native_memory()->device_call(task);
   return made;

@@ -41,6 +41,23 @@ template <typename T = std::byte>
   return reinterpret_cast<T*>(static_cast<std::byte*>(memory.base) + (rank * memory.stride));
 }
 
+/// The word with which `peer` finds byte `offset` of this rank's buffer, or 0 if it cannot reach it. Ask after
+/// await_stream(), and anew in each launch: a graph outlives the registrations that it was captured with.
+[[nodiscard]] __device__ __forceinline__ std::uint64_t describe(const tutti_peer_buffer_t& buffer, std::int32_t peer,
+                                                                std::uint64_t offset = 0) {
+  if (buffer.addresses == nullptr) return buffer.base != nullptr ? (buffer.offset + offset) | kit::kInPart : 0;
+  const std::uint64_t start = static_cast<const volatile std::uint64_t*>(buffer.addresses)[peer];
+  return start != 0 ? start + buffer.offset + offset : 0;
+}
+
+/// What `peer` described with this word, or null for 0. `own` is the same buffer of this rank.
+template <typename T = std::byte>
+[[nodiscard]] __device__ __forceinline__ T* locate(const tutti_peer_buffer_t& own, std::int32_t peer,
+                                                   std::uint64_t word) {
+  const std::uint64_t part = reinterpret_cast<std::uint64_t>(own.base) + (peer * own.stride);
+  return reinterpret_cast<T*>((word & kit::kInPart) != 0 ? part + (word - kit::kInPart) : word);
+}
+
 /// The thread's place in its block, whatever that block's shape.
 [[nodiscard]] __device__ __forceinline__ std::uint32_t thread_index() {
   return threadIdx.x + (blockDim.x * (threadIdx.y + (blockDim.y * threadIdx.z)));
@@ -63,6 +80,11 @@ __device__ __forceinline__ void put(void* to, const void* from, std::size_t byte
 /// thread's earlier writes, and those that its block made before they last met. That costs a fence.
 __device__ __forceinline__ void signal(std::uint64_t* counter, std::uint64_t value) {
   kit::store_release(reinterpret_cast<std::uint64_t>(counter), value);
+}
+
+/// Reads a counter in this rank's memory. *Acquire.*
+[[nodiscard]] __device__ __forceinline__ std::uint64_t acquire(const std::uint64_t* counter) {
+  return kit::load_acquire(reinterpret_cast<std::uint64_t>(counter));
 }
 
 /// Whether a kernel of this rank has given up. Ask after await_stream(), and if so tell peers nothing: the input may be
@@ -96,9 +118,30 @@ template <typename Arrived, typename LatePeer>
 /// *Acquire.*
 [[nodiscard]] __device__ __forceinline__ bool wait(const tutti_device_call_t& call, std::int32_t peer,
                                                    const std::uint64_t* counter, std::uint64_t value) {
-  const auto address = reinterpret_cast<std::uint64_t>(counter);
   return wait_until(
-      call, [&] { return static_cast<std::int64_t>(kit::load_acquire(address) - value) >= 0; }, [&] { return peer; });
+      call, [&] { return static_cast<std::int64_t>(acquire(counter) - value) >= 0; }, [&] { return peer; });
+}
+
+/// For blocks that differ in length: whether the `own` bytes that this rank `sends` to `peer`, or else expects from it,
+/// are those that the peer has `told`. If not, the communicator fails with both numbers: tell peers nothing after that.
+[[nodiscard]] __device__ __forceinline__ bool check_bytes(const tutti_device_call_t& call, std::int32_t peer,
+                                                          bool sends, std::uint64_t own, std::uint64_t told) {
+  if (own != told) kit::detail::fail_call(call, peer, kit::kMismatchNote, sends, own, told);
+  return own == told;
+}
+
+/// For a kernel that has given up and has told `peer` so, while that peer may be writing this rank's output. It waits
+/// until `has_stopped()`, which it first asks once the peer's stores on their way have had time to arrive. If that
+/// takes long, it returns all the same, and the communicator's error warns the caller.
+template <typename HasStopped>
+__device__ __forceinline__ void outwait_writer(const tutti_device_call_t& call, std::int32_t peer,
+                                               HasStopped has_stopped) {
+  using kit::detail::clock_nanoseconds;
+  const std::uint64_t since = clock_nanoseconds();
+  while (clock_nanoseconds() - since < kit::kAbortNanoseconds || !has_stopped()) {
+    if (clock_nanoseconds() - since > kit::kRevokeNanoseconds)
+      return kit::detail::Patience{call, peer}.warn_of_writer();
+  }
 }
 
 /// For a call whose kernels use no Mailbox and no Barrier: one thread in all calls this, after await_stream() and
@@ -313,12 +356,17 @@ class Barrier {
 
   /// For a kernel's first barrier: one of arrival that also fills `pointers`, which is shared memory with an entry a
   /// rank, with each rank's buffer. If it returns false, do not use them. Otherwise close() must follow, since a caller
-  /// may use its buffer again as soon as its own kernel has ended.
+  /// may use its buffer again as soon as its own kernel has ended. A replay on a deregistered buffer fails here.
   template <typename T>
   [[nodiscard]] __device__ __forceinline__ bool open(const tutti_peer_buffer_t& buffer, T** pointers) {
     if (greets()) {
-      std::byte* const part = static_cast<std::byte*>(buffer.base) + (peer_ * buffer.stride);
-      pointers[peer_] = reinterpret_cast<T*>(part + trade(buffer.offset, false));
+      const auto peer = static_cast<std::int32_t>(peer_);
+      const std::uint64_t word = describe(buffer, peer);
+      if (word == 0) [[unlikely]] {
+        kit::detail::fail_call(call_, peer, kit::kDeregisteredNote, false, 0, 0);
+        failed_ = 1;
+      }
+      pointers[peer_] = locate<T>(buffer, peer, trade(word, false));
     }
     return agree();
   }

@@ -34,6 +34,7 @@ using Address = std::uint64_t;
 using Allocation = std::uint64_t;
 using Uuid = std::array<std::uint8_t, 16>;
 using EdgeData = std::array<std::uint8_t, 8>;
+using IpcHandle = std::array<std::uint8_t, 64>;
 using HostFunction = void (*)(void*);
 
 struct AllocationProperties {
@@ -106,6 +107,10 @@ struct LaunchConfig {
   X(mem_set_access, cuMemSetAccess, (Address, std::size_t, const AccessDescription*, std::size_t))                  \
   X(mem_export, cuMemExportToShareableHandle, (void*, Allocation, int, std::uint64_t))                              \
   X(mem_import, cuMemImportFromShareableHandle, (Allocation*, void*, int))                                          \
+  X(mem_retain, cuMemRetainAllocationHandle, (Allocation*, void*))                                                  \
+  X(ipc_export, cuIpcGetMemHandle, (IpcHandle*, Address))                                                           \
+  X(ipc_open, cuIpcOpenMemHandle_v2, (Address*, IpcHandle, unsigned))                                               \
+  X(ipc_close, cuIpcCloseMemHandle, (Address))                                                                      \
   X(memcpy_async, cuMemcpyAsync, (Address, Address, std::size_t, Stream))                                           \
   X(stream_create, cuStreamCreateWithPriority, (Stream*, unsigned, int))                                            \
   X(stream_destroy, cuStreamDestroy_v2, (Stream))                                                                   \

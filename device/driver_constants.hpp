@@ -23,8 +23,16 @@ inline constexpr int kPeerNativeAtomics = 3;      // CU_DEVICE_P2P_ATTRIBUTE_NAT
 
 inline constexpr int kPointerMemoryType = 2;     // CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 inline constexpr int kPointerDeviceAddress = 3;  // CU_POINTER_ATTRIBUTE_DEVICE_POINTER
+inline constexpr int kPointerBufferId = 7;       // CU_POINTER_ATTRIBUTE_BUFFER_ID
 inline constexpr int kPointerIsManaged = 8;      // CU_POINTER_ATTRIBUTE_IS_MANAGED
 inline constexpr int kPointerDeviceOrdinal = 9;  // CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+inline constexpr int kPointerHasLegacyIpc = 10;  // CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
+inline constexpr int kPointerRangeStart = 11;    // CU_POINTER_ATTRIBUTE_RANGE_START_ADDR
+inline constexpr int kPointerRangeBytes = 12;    // CU_POINTER_ATTRIBUTE_RANGE_SIZE
+inline constexpr int kPointerHandleTypes = 14;   // CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES
+inline constexpr int kPointerPool = 17;          // CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE
+inline constexpr int kPointerMappingBytes = 18;  // CU_POINTER_ATTRIBUTE_MAPPING_SIZE
+inline constexpr int kPointerMappingStart = 19;  // CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR
 inline constexpr unsigned kHostMemoryType = 1;   // CU_MEMORYTYPE_HOST
 
 inline constexpr unsigned kAllocPortableAndMapped = 3;     // CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP
@@ -33,6 +41,7 @@ inline constexpr int kPinnedAllocation = 1;                // CU_MEM_ALLOCATION_
 inline constexpr int kDescriptorHandle = 1;                // CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 inline constexpr int kLocationIsDevice = 1;                // CU_MEM_LOCATION_TYPE_DEVICE
 inline constexpr int kAccessReadWrite = 3;                 // CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+inline constexpr unsigned kIpcEnablesPeerAccess = 1;       // CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
 inline constexpr int kMinimumGranularity = 0;              // CU_MEM_ALLOC_GRANULARITY_MINIMUM
 
 inline constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING

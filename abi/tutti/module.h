@@ -201,7 +201,7 @@ enum tutti_variant_flag {
   TUTTI_VARIANT_IN_PLACE = 512,
   /** Its kernel stages what peers cannot reach, so the library does not. A peers' buffer may then be all zeros. Its
    *  lanes are the fewest that are predicted to come within 5% of the best time. If it gives up while a peer may
-   *  still write its output, it must say so with `warn_of_writer()`. Blocks that differ in length need this flag, if
+   *  still write its output, it must call `outwait_writer()`. Blocks that differ in length need this flag, if
    * peers are to reach them. */
   TUTTI_VARIANT_OWN_STAGING = 1024,
   TUTTI_VARIANT_PRESCALES = 2048 /**< It is offered calls with a prescale factor too. */

@@ -180,6 +180,21 @@ tutti_status_t tutti_window_deregister(tutti_window_t* window) {
   });
 }
 
+tutti_status_t tutti_buffer_register(tutti_comm_t* comm, void* data, size_t bytes,
+                                     tutti_registration_t** registration) {
+  return guard(__func__, [&] {
+    require(registration, "registration") = nullptr;
+    if (bytes != 0) require(static_cast<const char*>(data), "data");
+    *registration = require(comm, "comm").register_buffer(comm, data, bytes);
+  });
+}
+
+tutti_status_t tutti_buffer_deregister(tutti_registration_t* registration) {
+  return guard(__func__, [&] {
+    if (registration != nullptr) registration->comm->deregister_buffer(registration);
+  });
+}
+
 tutti_status_t tutti_comm_symmetric(tutti_comm_t* comm, uint32_t key, size_t bytes, tutti_symmetric_t* memory) {
   return guard(__func__, [&] {
     require(memory, "memory") = {};

@@ -94,6 +94,19 @@ void Comm::remove_factor(ncclRedOp_t op) {
   factors_.erase(op);
 }
 
+void* Comm::add_registration(void* data, std::size_t bytes) {
+  if (seeking) await_background();
+  tutti_registration_t* registration = nullptr;
+  check(tutti_buffer_register(raw(), data, bytes, &registration));
+  const std::lock_guard lock{mutex_};
+  return *registrations_.insert(registration).first;
+}
+
+void Comm::remove_registration(void* which) {
+  if (const std::lock_guard lock{mutex_}; registrations_.erase(which) == 0) return;
+  check(tutti_buffer_deregister(static_cast<tutti_registration_t*>(which)));
+}
+
 ncclWindow_t Comm::add_window(const Window& window) {
   // A number, not an address, so that the handle of a window that is gone names no later one.
   static std::atomic<std::uintptr_t> made{0};

@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "bindings/nccl/errors.hpp"
@@ -81,6 +82,11 @@ class Comm {
   [[nodiscard]] Factor factor(ncclRedOp_t op);
   void remove_factor(ncclRedOp_t op);
 
+  // PyTorch's allocator calls these from any thread.
+  [[nodiscard]] void* add_registration(void* data, std::size_t bytes);
+  /// Passes over a handle that it does not know.
+  void remove_registration(void* which);
+
   [[nodiscard]] ncclWindow_t add_window(const Window& window);
   [[nodiscard]] Window find_window(ncclWindow_t which);
   void set_retiring(ncclWindow_t which, bool retiring) noexcept;
@@ -111,6 +117,7 @@ class Comm {
   bool aborted_ = false;
   std::exception_ptr background_failure_;
   std::map<ncclRedOp_t, Factor> factors_;
+  std::set<void*> registrations_;
   std::map<std::uintptr_t, Window> windows_;  ///< By handle, which is in order of registration.
 };
 

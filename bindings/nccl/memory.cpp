@@ -19,19 +19,19 @@ ncclResult_t ncclMemFree(void* data) {
   });
 }
 
-// This registration is local, and zero-copy must be agreed by all ranks, so there is nothing to set up.
-ncclResult_t ncclCommRegister(ncclComm_t comm, void* data, std::size_t /*bytes*/, void** handle) {
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* data, std::size_t bytes, void** handle) {
   return guarded_in_group([&] {
-    static_cast<void>(find_comm(comm));
-    required(handle, "handle") = data;
+    const std::shared_ptr<Comm> found = find_comm(comm);
+    required(handle, "handle") = nullptr;
+    *handle = found->add_registration(data, data != nullptr ? bytes : 0);
     return ncclSuccess;
   });
 }
 
-ncclResult_t ncclCommDeregister(ncclComm_t comm, void* /*handle*/) {
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
   if (is_inherited(comm)) return ncclSuccess;
   return guarded_in_group([&] {
-    static_cast<void>(find_comm(comm));
+    find_comm(comm)->remove_registration(handle);
     return ncclSuccess;
   });
 }

@@ -27,7 +27,9 @@ const char* rule_on_flags(const Algorithm& algorithm, const tutti_call_facts_t& 
 
 const char* rule_on_native(const Algorithm& algorithm, const tutti_call_facts_t& call, const Bidder& bidder) {
   if (!is_native(algorithm.row())) return nullptr;
-  if ((call.flags & TUTTI_FACT_PRESCALE) != 0) return "it is native, and so takes no prescale factor";
+  if ((call.flags & TUTTI_FACT_PRESCALE) != 0 && (algorithm.row().flags & TUTTI_VARIANT_PRESCALES) == 0)
+    return "it is native, and takes no prescale factor";
+  if ((call.flags & TUTTI_FACT_DYNAMIC) != 0) return "it is native, and so needs the counts on the host";
   if (is_composite(algorithm.row())) return nullptr;
   if (bidder.geometry.native_lanes() == 0)
     return "it launches its own kernels, which needs GPU ranks of one island, each with its own GPU or under MPS";
@@ -47,7 +49,7 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
   if (shape.parts > kMaxShapeParts) return "its shape has more than 1,048,576 parts";
   if (shape.scratch_slots > TUTTI_MAX_SCRATCH_SLOTS)
     return "its shape has more than TUTTI_MAX_SCRATCH_SLOTS scratch tiles";
-  if (algorithm.pattern->uneven && (shape.parts > 1 || shape.granule > 1)) {
+  if (algorithm.pattern->uneven && !is_native(algorithm.row()) && (shape.parts > 1 || shape.granule > 1)) {
     return "its shape has parts or a granule, but blocks differ in length";
   }
   if (shape.wire_bytes != 0 && (algorithm.row().flags & TUTTI_VARIANT_OWN_STEPS) == 0) {
@@ -83,7 +85,9 @@ const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts
 std::array<double, 2> staged_bytes(const Algorithm& algorithm, const tutti_call_facts_t& call,
                                    const tutti_topology_t& topology) {
   const auto bytes = [&](std::uint32_t flag, Blocks blocks) {
-    if ((algorithm.row().flags & flag) == 0 || (call.flags & TUTTI_FACT_ZERO_COPY) != 0) return 0.0;
+    if ((algorithm.row().flags & flag) == 0 || (algorithm.row().flags & TUTTI_VARIANT_OWN_STAGING) != 0 ||
+        (call.flags & TUTTI_FACT_ZERO_COPY) != 0)
+      return 0.0;
     return static_cast<double>(call.count) * call.element_bytes * block_count(blocks, topology.rank_count, true);
   };
   return {bytes(TUTTI_VARIANT_PEER_SEND, algorithm.pattern->input),
@@ -114,8 +118,10 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
   }
 
   if (is_native(algorithm.row()) && !is_composite(algorithm.row())) {
-    const std::uint32_t lanes =
+    std::uint32_t lanes =
         std::min({shape.parts, geometry.native_lanes(), call.max_blocks != 0 ? call.max_blocks : shape.parts});
+    if ((algorithm.row().flags & TUTTI_VARIANT_OWN_STAGING) != 0 && call.count != 0)
+      lanes = costs.fewest_lanes(estimate, lanes);
     candidate.cut = {.lanes = lanes, .part_bytes = call.count * call.element_bytes};
     candidate.microseconds = costs.native_microseconds(estimate, lanes, staged_bytes(algorithm, call, topology));
     return candidate;

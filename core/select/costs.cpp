@@ -105,4 +105,11 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, std::uin
   return time;
 }
 
+std::uint32_t CostModel::fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most) const {
+  const double allowed = kSlowdownForFewerLanes * native_microseconds(estimate, most, {});
+  std::uint32_t lanes = most;
+  while (lanes > 1 && native_microseconds(estimate, lanes - 1, {}) <= allowed) --lanes;
+  return lanes;
+}
+
 }  // namespace tutti::core

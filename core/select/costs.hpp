@@ -60,6 +60,9 @@ inline constexpr double kPeersInRound = 4;
 /// A copy that stages a buffer for peers.
 inline constexpr double kStagingMicroseconds = 2.0;
 
+/// Blocks are left to other kernels while a call takes at most this many times its best time.
+inline constexpr double kSlowdownForFewerLanes = 1.05;
+
 /// Turns estimates into times. It uses only exactly rounded arithmetic, so every machine gets the same bits.
 class CostModel {
  public:
@@ -69,6 +72,8 @@ class CostModel {
   /// Of a variant that launches its own kernels. `staged_bytes` are of its input and of its output.
   [[nodiscard]] double native_microseconds(const tutti_estimate_t& estimate, std::uint32_t lanes,
                                            const std::array<double, 2>& staged_bytes) const;
+  /// The fewest lanes, up to `most`, on which such a variant is about as fast as on all.
+  [[nodiscard]] std::uint32_t fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most) const;
   /// The most ranks on any GPU; 0 without GPUs.
   [[nodiscard]] std::uint32_t ranks_per_gpu() const { return ranks_per_gpu_; }
 

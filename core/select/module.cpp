@@ -39,7 +39,8 @@ std::vector<Row> read_rows(const Row* first, std::uint32_t count, const char* na
 
 void check_native_flags(const tutti_variant_t& variant) {
   constexpr std::uint32_t kPeerFlags = TUTTI_VARIANT_PEER_SEND | TUTTI_VARIANT_PEER_RECV;
-  constexpr std::uint32_t kLaunchFlags = kPeerFlags | TUTTI_VARIANT_NARROWS | TUTTI_VARIANT_BATCHES;
+  constexpr std::uint32_t kLaunchFlags = kPeerFlags | TUTTI_VARIANT_NARROWS | TUTTI_VARIANT_BATCHES |
+                                         TUTTI_VARIANT_IN_PLACE | TUTTI_VARIANT_OWN_STAGING | TUTTI_VARIANT_PRESCALES;
   const auto has = [&](std::uint32_t flags) { return (variant.flags & flags) != 0; };
   const auto refuse_if = [&](bool wrong, const char* fault) {
     if (wrong) fail(TUTTI_ERROR_MODULE, "variant \"{}\" {}", variant.name, fault);
@@ -50,14 +51,18 @@ void check_native_flags(const tutti_variant_t& variant) {
             "is native, so it has no steps; drop TUTTI_VARIANT_OWN_STEPS");
   refuse_if(is_composite(variant) && has(kLaunchFlags), "is a composite, which launches nothing; drop its later flags");
   refuse_if(has(TUTTI_VARIANT_BATCHES) && has(kPeerFlags), "cannot have both batches and peers' buffers; drop one");
-  refuse_if(is_native(variant) && pattern_of(variant).uneven,
-            "is native, which needs blocks of equal length; give it plans");
+  if (!pattern_of(variant).uneven) return;
+  refuse_if(has(TUTTI_VARIANT_COMPOSITE | TUTTI_VARIANT_BATCHES),
+            "is a composite or has batches, which need blocks of equal length; give it plans");
+  refuse_if(has(kPeerFlags) && !has(TUTTI_VARIANT_OWN_STAGING),
+            "has peers' buffers, which the library stages only for blocks of equal length; give it "
+            "TUTTI_VARIANT_OWN_STAGING");
 }
 
 void check_variant(const tutti_variant_t& variant, std::span<const tutti_variant_t> earlier) {
   check_table_name(variant.name, fmt::format("the name of variant {}", earlier.size()));
   check_table_name(variant.collective, fmt::format("the collective of variant \"{}\"", variant.name));
-  constexpr std::uint32_t kKnownFlags = (2 * TUTTI_VARIANT_BATCHES) - 1;
+  constexpr std::uint32_t kKnownFlags = (2 * TUTTI_VARIANT_PRESCALES) - 1;
   if ((variant.flags & ~kKnownFlags) != 0) {
     fail(TUTTI_ERROR_MODULE, "variant \"{}\" has flags that this release does not know; upgrade libtutti",
          variant.name);

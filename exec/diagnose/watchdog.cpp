@@ -151,6 +151,13 @@ Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const
     return wait.sends ? different_sizes(rank_, fault.own_bytes, wait.peer, fault.seen_bytes, wait.call)
                       : different_sizes(wait.peer, fault.seen_bytes, rank_, fault.own_bytes, wait.call);
   }
+  if (fault.kind == kit::kDeregisteredNote) {
+    return {
+        TUTTI_ERROR_DEVICE,
+        fmt::format("a graph replayed {} on a buffer that rank {} has deregistered, and that algorithm cannot stage "
+                    "it; capture the graph again, or keep the buffer registered",
+                    wait.call, rank_)};
+  }
   const bool sending = fault.kind == kit::kSendCapacityNote;
   return {TUTTI_ERROR_CAPACITY,
           fmt::format("in {}, rank {} would {} {} elements {} rank {} at offset {}, but its {} capacity is {}; pass a "

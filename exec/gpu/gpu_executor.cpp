@@ -65,12 +65,13 @@ void GpuExecutor::prepare_home() {
   launcher_ = std::make_unique<GpuLauncher>(context(), weak_from_this(), pools_, monitor().log(), generic_);
   policy_ = make_policy_(*this);
   if (loader().geometry().native_lanes() != 0)
-    native_memory_ = std::make_unique<NativeMemory>(context(), loader(), monitor());
+    native_memory_ = std::make_unique<NativeMemory>(context(), loader(), monitor(), launcher_->order());
   if (const std::uint64_t timeout = loader().blank_call().timeout_nanoseconds; timeout != kit::kNoTimeout)
     kernel_timer_.emplace(monitor().status(), timeout);
   context().control->on_tick([this, due = Deadline{0}]() mutable {
     // A peer that makes another call, or none, wakes nobody. This lets the call go on and notice.
     policy_->wake();
+    if (native_memory_ != nullptr) native_memory_->registrations().tick();
     if (!due.passed()) return;
     due = Deadline{1000};
     launcher_->budget().recount();  // Processes come and go on a GPU, and change this one's part of its blocks.
@@ -108,13 +109,13 @@ Task GpuExecutor::transfer_task(std::span<const Transfer> transfers, bool polled
 }
 
 EventRef GpuExecutor::enqueue_batch(std::span<Task> tasks, const StreamState& stream) try {
-  return launcher_->launch_native(tasks, stream, *native_memory_);
+  return launcher_->launch_native(tasks, stream, *native_memory_, true);
 } catch (...) {
   monitor().fail_with_current();
 }
 
-EventRef GpuExecutor::enqueue(Task& task, const StreamState& stream) try {
-  if (task.native.module != nullptr) return launcher_->launch_native({&task, 1}, stream, *native_memory_);
+EventRef GpuExecutor::enqueue(Task& task, const StreamState& stream, bool is_awaited) try {
+  if (task.native.module != nullptr) return launcher_->launch_native({&task, 1}, stream, *native_memory_, is_awaited);
   const RankTask alone{launcher_.get(), &task};
   return launcher_->launch({&alone, 1}, stream, *policy_);
 } catch (...) {
@@ -125,7 +126,7 @@ void GpuExecutor::run(Task& task, GivenStream stream) {
   const StreamState state = stream ? StreamState::of(*stream) : launcher_->stream(GpuLauncher::kCollectives);
   enter(task);
   if (state.capture == 0) await_local_host_ranks(task);
-  if (stream) return static_cast<void>(enqueue(task, state));
+  if (stream) return static_cast<void>(enqueue(task, state, false));
   try {
     launcher_->follow_default_stream(state);
     enqueue(task, state)->await();
@@ -172,6 +173,7 @@ void GpuExecutor::flush() {
     throw fail_work(current_error());
   }
   await_delivery();
+  if (native_memory_ != nullptr) native_memory_->registrations().unmap_if_idle();
 }
 
 std::uint64_t GpuExecutor::next_in_lanes() {
@@ -207,6 +209,7 @@ void GpuExecutor::stop() noexcept {
   policy_->withdraw();
   Executor::stop();
   await_launches();
+  if (native_memory_ != nullptr) native_memory_->close();
   launcher_->budget().forget(launcher_.get());
   kernel_timer_.reset();
 }

@@ -33,8 +33,9 @@ class GpuExecutor final : public Executor {
 
   /// A `polled` task runs in phases, which not every kernel can.
   [[nodiscard]] Task transfer_task(std::span<const Transfer> transfers, bool polled = false);
-  /// Launches a task for this rank alone.
-  EventRef enqueue(Task& task, const StreamState& stream);
+  /// Launches a task for this rank alone, and returns the point after it. Unless that `is_awaited`, it may be a later
+  /// one.
+  EventRef enqueue(Task& task, const StreamState& stream, bool is_awaited = true);
   /// Likewise for a batch of native tasks.
   EventRef enqueue_batch(std::span<Task> tasks, const StreamState& stream);
 

@@ -5,6 +5,7 @@
 
 #include "device/kit/detail/lane.hpp"
 #include "exec/gpu/deferred_free.hpp"
+#include "exec/gpu/idle_unmapper.hpp"
 #include "exec/gpu/native_launch.hpp"
 #include "exec/gpu/staging.hpp"
 
@@ -34,6 +35,7 @@ struct GpuLauncher::GraphHold {
   std::vector<std::uint64_t> calls;
   std::vector<std::shared_ptr<const void>> buffers;
   std::vector<std::shared_ptr<const void>> windows;
+  std::shared_ptr<const void> unseen = IdleUnmapper::launching_unseen();
 
   static void release(void* pointer) {
     const std::unique_ptr<GraphHold> hold{static_cast<GraphHold*>(pointer)};
@@ -74,6 +76,7 @@ GpuLauncher::GraphHold& GpuLauncher::hold_of(const StreamState& stream) {
 }
 
 EventRef GpuLauncher::launch(std::span<const RankTask> tasks, const StreamState& stream, SharingPolicy& policy) {
+  const auto launching = IdleUnmapper::launching();
   KernelLaunch launch{tasks, stream.stream, pools_, generic_};
   try {
     return launch_in_order(launch, stream, policy);
@@ -85,8 +88,11 @@ EventRef GpuLauncher::launch(std::span<const RankTask> tasks, const StreamState&
   }
 }
 
-EventRef GpuLauncher::launch_native(std::span<Task> tasks, const StreamState& stream, NativeMemory& memory) {
+EventRef GpuLauncher::launch_native(std::span<Task> tasks, const StreamState& stream, NativeMemory& memory,
+                                    bool is_awaited) {
+  const auto launching = IdleUnmapper::launching();
   Task& first = tasks.front();
+  Loans loans;
   std::optional<GpuStaging> staging;
   try {
     join_graph(stream);
@@ -97,12 +103,16 @@ EventRef GpuLauncher::launch_native(std::span<Task> tasks, const StreamState& st
       demand.blocks = std::max(demand.blocks, task.call.lanes);
       demand.divisible = demand.divisible && (task.native.flags & TUTTI_VARIANT_NARROWS) != 0;
     }
-    enqueue_native(tasks, memory, rank_, stream.stream, budget_->take(demand));
+    enqueue_native(tasks, memory, rank_, stream, budget_->take(demand), loans);
     PinnedBuffer pinned = staging ? staging->finish(stream.stream) : nullptr;
 
-    EventRef end = pools_.record(stream);
+    const bool needs_end = is_awaited || stream.capture != 0 || pinned != nullptr || loans[0] || loans[1];
+    EventRef end = needs_end ? pools_.record(stream) : order_.after_unawaited(kCollectiveQueue, stream, pools_);
     budget_->launched(demand, end);
-    order_.after(first.queues(), stream, end);
+    if (needs_end) order_.after(first.queues(), stream, end);
+    for (Registrations::Loan& loan : loans) {
+      if (auto hold = loan ? loan.launched(stream, end) : nullptr) keep_for(std::move(hold), stream, end);
+    }
     if (pinned != nullptr) keep_for(std::move(pinned), stream, end);
     for (const Task& task : tasks) keep_in_graph(task, stream);
     return end;

@@ -31,8 +31,9 @@ class GpuLauncher {
   /// Runs the tasks of one or more ranks of this GPU in one launch, and returns the point after them. If it throws,
   /// the ranks have stopped, and nothing of the launch still runs.
   [[nodiscard]] EventRef launch(std::span<const RankTask> tasks, const StreamState& stream, SharingPolicy& policy);
-  /// Likewise for one batch of this rank's native tasks.
-  [[nodiscard]] EventRef launch_native(std::span<Task> tasks, const StreamState& stream, NativeMemory& memory);
+  /// Likewise for one batch of this rank's native tasks. Unless the point `is_awaited`, it may be a later one.
+  [[nodiscard]] EventRef launch_native(std::span<Task> tasks, const StreamState& stream, NativeMemory& memory,
+                                       bool is_awaited);
   /// Makes the graph that `stream` captures, if any, keep the rank alive.
   void join_graph(const StreamState& stream) {
     if (stream.capture != 0) static_cast<void>(hold_of(stream));

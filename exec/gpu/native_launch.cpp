@@ -30,6 +30,32 @@ Range range_of(const Task& task, std::uint32_t buffer) {
   return {task.call.buffers[buffer].base, task.call.buffers[buffer].base + task.native.bytes[buffer]};
 }
 
+/// Tells the task how peers reach one of its buffers. Returns the caller's address if a copy now stands in for it.
+std::optional<std::uint64_t> expose(Task& task, std::uint32_t side, NativeMemory& memory, std::int32_t rank,
+                                    const StreamState& stream, Registrations::Loan& loan) {
+  NativeWork& work = task.native;
+  tutti_peer_buffer_t& buffer = work.peer_buffers[side];
+  std::uint64_t& data = task.call.buffers[side].base;
+  const bool in_window = task.windows[side] != nullptr;
+  const bool is_empty = work.bytes[side] == 0;
+  if (!in_window && !work.stages_itself()) {
+    // A rank that stages nothing needs it too, to find what its peers stage.
+    const tutti_symmetric_t& area = memory.symmetric(
+        NativeMemory::kLibrary, side, std::bit_ceil(std::max(work.most_bytes[side], kSmallestStagingArea)));
+    buffer = {area.base, area.stride};
+  }
+  if (!in_window && !is_empty && work.may_lend[side])
+    memory.registrations().lend(work.first[side], work.bytes[side], stream, loan);
+  const bool in_place = in_window ? work.may_lend[side] : static_cast<bool>(loan);
+  if (!is_empty) ++(in_place ? memory.buffers_in_place : memory.buffers_staged);
+  if (side == TUTTI_OPERAND_OUTPUT) work.lends_output = in_place && !work.stages_itself();
+  if (loan) loan.describe(data, buffer);
+  if (in_window && is_empty) buffer.offset = 0;
+  if (in_window && !in_place) buffer.addresses = memory.no_addresses();
+  if (in_place || work.stages_itself()) return std::nullopt;
+  return std::exchange(data, device::address_of(buffer.base) + (rank * buffer.stride));
+}
+
 }  // namespace
 
 std::size_t batch_length(std::span<const Task> tasks) {
@@ -52,27 +78,22 @@ std::size_t batch_length(std::span<const Task> tasks) {
   return taken.size();
 }
 
-void enqueue_native(std::span<Task> tasks, NativeMemory& memory, std::int32_t rank, device::Stream stream,
-                    std::uint32_t blocks) {
+void enqueue_native(std::span<Task> tasks, NativeMemory& memory, std::int32_t rank, const StreamState& stream,
+                    std::uint32_t blocks, Loans& loans) {
   Task& task = tasks.front();  // Only a lone one has buffers for peers.
   const auto copy = [&](std::uint64_t to, std::uint64_t from, std::uint32_t side) {
     if (task.native.bytes[side] != 0)
-      device::check(device::driver().memcpy_async(to, from, task.native.bytes[side], stream),
+      device::check(device::driver().memcpy_async(to, from, task.native.bytes[side], stream.stream),
                     "stage a buffer for peers");
   };
   std::array<std::optional<std::uint64_t>, 2> replaced;
   for (const std::uint32_t side : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT}) {
-    if (!task.native.shares(side) || task.windows[side] != nullptr) continue;
-    const tutti_symmetric_t& area = memory.symmetric(
-        NativeMemory::kLibrary, side, std::bit_ceil(std::max(task.native.most_bytes[side], kSmallestStagingArea)));
-    const std::uint64_t own = device::address_of(area.base) + (rank * area.stride);
-    replaced[side] =
-        std::exchange(task.call.buffers[side], {own, own, device::address_of(area.base), area.stride}).base;
+    if (task.native.shares(side)) replaced[side] = expose(task, side, memory, rank, stream, loans[side]);
   }
   const auto& [input, output] = replaced;
   if (input) copy(task.call.buffers[TUTTI_OPERAND_INPUT].base, *input, TUTTI_OPERAND_INPUT);
   // A kernel that starts early waits only for the kernel before it, not for an allocation or a copy.
-  task.native.module->enqueue(tasks, stream, blocks, !input && task.staged.empty());
+  task.native.module->enqueue(tasks, stream.stream, blocks, !input && task.staged.empty());
   if (output) copy(*output, task.call.buffers[TUTTI_OPERAND_OUTPUT].base, TUTTI_OPERAND_OUTPUT);
 }
 

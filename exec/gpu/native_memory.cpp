@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/log.hpp"
 #include "device/kit/abi/mailbox.hpp"
 
 namespace tutti::exec {
@@ -14,8 +15,27 @@ constexpr std::uint64_t kMostMailboxBytes = std::uint64_t{1} << 35U;
 
 }  // namespace
 
-NativeMemory::NativeMemory(const transport::RankContext& context, ProgramLoader& loader, Monitor& monitor)
-    : loader_{loader}, monitor_{monitor}, rank_{context.control->rank()}, symmetric_{context} {}
+NativeMemory::NativeMemory(const transport::RankContext& context, ProgramLoader& loader, Monitor& monitor,
+                           const StreamOrder& order)
+    : loader_{loader},
+      monitor_{monitor},
+      rank_{context.control->rank()},
+      symmetric_{context},
+      registrations_{context, loader.memory(), monitor, order} {}
+
+const std::uint64_t* NativeMemory::no_addresses() {
+  if (no_addresses_ == 0)
+    no_addresses_ = loader_.memory().allocate(sizeof(std::uint64_t) * loader_.blank_call().rank_count);
+  return reinterpret_cast<const std::uint64_t*>(device::pointer_to(no_addresses_));
+}
+
+void NativeMemory::close() noexcept {
+  registrations_.close();
+  unseen_launches_ = nullptr;
+  if (buffers_in_place + buffers_staged != 0)
+    log(TUTTI_LOG_INFO, rank_, "peers reached {} buffers in place, and {} were staged", buffers_in_place,
+        buffers_staged);
+}
 
 const tutti_symmetric_t& NativeMemory::symmetric(std::uint64_t owner, std::uint32_t key, std::uint64_t bytes) {
   if (const auto found = pieces_.find({owner, key, bytes}); found != pieces_.end()) return found->second;
@@ -78,13 +98,14 @@ tutti_device_call_t NativeMemory::device_call(const Task& task) {
           .calls = 1,
           .rank = rank_,
           .rank_count = static_cast<std::int32_t>(call.rank_count),
-          .flags = task.windows[TUTTI_OPERAND_OUTPUT] != nullptr ? kit::kLendsOutput : std::uint64_t{0}};
+          .flags = task.native.lends_output ? kit::kLendsOutput : std::uint64_t{0}};
 }
 
 const tutti_device_call_t& NativeMemory::device_call(const std::string& name) {
   const std::string text = "the program's kernel " + name;
   const auto entry = own_kernels_.try_emplace(text).first;
   if (entry->second.watch != nullptr) return entry->second;
+  unseen_launches_ = IdleUnmapper::launching_unseen();
   CallRecord record{
       .collective = entry->first.c_str(), .count = 1, .stamp = static_cast<std::uint32_t>(mix_hash(0, name) >> 16U)};
   monitor_.log().add_lasting(record);

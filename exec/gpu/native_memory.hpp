@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "exec/diagnose/monitor.hpp"
+#include "exec/gpu/registrations.hpp"
 #include "exec/program/loader.hpp"
 #include "transport/memory/symmetric.hpp"
 
@@ -19,7 +20,8 @@ class NativeMemory {
   /// Each owner has keys of its own. A module's is a hash of its name.
   enum Owner : std::uint8_t { kLibrary, kProgram };
 
-  NativeMemory(const transport::RankContext& context, ProgramLoader& loader, Monitor& monitor);
+  NativeMemory(const transport::RankContext& context, ProgramLoader& loader, Monitor& monitor,
+               const StreamOrder& order);
 
   [[nodiscard]] const tutti_symmetric_t& symmetric(std::uint64_t owner, std::uint32_t key, std::uint64_t bytes);
   [[nodiscard]] const tutti_mailbox_t& mailbox(std::uint64_t owner, std::uint32_t key, std::uint32_t lanes,
@@ -29,6 +31,16 @@ class NativeMemory {
   /// Of a program's own kernel.
   [[nodiscard]] const tutti_device_call_t& device_call(const std::string& name);
   [[nodiscard]] std::uint64_t own_bytes(bool on_gpu) const { return symmetric_.own_bytes(on_gpu); }
+  /// Any thread may ask for them.
+  [[nodiscard]] Registrations& registrations() { return registrations_; }
+  /// As tutti_peer_buffer::addresses, for a buffer that no peer can reach.
+  [[nodiscard]] const std::uint64_t* no_addresses();
+  /// Once the rank's launches have ended for good.
+  void close() noexcept;
+
+  /// As in #tutti_comm_info_t.
+  std::uint64_t buffers_in_place = 0;
+  std::uint64_t buffers_staged = 0;
 
  private:
   [[nodiscard]] void* watch(bool of_collectives);
@@ -37,6 +49,9 @@ class NativeMemory {
   Monitor& monitor_;
   std::int32_t rank_;
   transport::SymmetricMemory symmetric_;
+  Registrations registrations_;
+  std::uint64_t no_addresses_ = 0;
+  std::shared_ptr<const void> unseen_launches_;
   std::map<std::tuple<std::uint64_t, std::uint32_t, std::uint64_t>, tutti_symmetric_t> pieces_;
   std::map<std::tuple<std::uint64_t, std::uint32_t, std::uint32_t, std::uint32_t>, tutti_mailbox_t> mailboxes_;
   std::map<std::string, tutti_device_call_t> own_kernels_;

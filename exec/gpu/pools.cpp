@@ -49,8 +49,9 @@ Event::Event(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {
 
 Event::~Event() { driver().event_destroy(event_); }
 
-void Event::record(const StreamState& stream) {
-  check(driver().event_record(event_, stream.stream),
+void Event::record(const StreamState& stream, std::shared_ptr<const Event> shared) {
+  shared_ = std::move(shared);
+  check(driver().event_record(handle(), stream.stream),
         "record an event on the call's stream, which must belong to the rank's GPU");
   recorded_on_ = stream;
   nodes_ = stream.capture != 0 ? frontier_of(stream) : std::vector<device::GraphNode>{};
@@ -66,13 +67,13 @@ bool Event::precedes(const StreamState& stream) const {
 // A needless wait would give a graph a further edge, and the driver replays only a straight line quickly.
 void Event::precede(const StreamState& stream) const {
   if (stream.capture != recorded_on_.capture || precedes(stream)) return;
-  check(driver().stream_wait_event(stream.stream, event_, 0), "order the call's stream");
+  check(driver().stream_wait_event(stream.stream, handle(), 0), "order the call's stream");
 }
 
 bool Event::reached() const {
   if (recorded_on_.capture != 0) return true;
   const device::RelaxedCapture relaxed;
-  const device::Result result = driver().event_query(event_);
+  const device::Result result = driver().event_query(handle());
   if (result != device::kNotReady) check(result, "run the call on the GPU");
   return result == device::kSuccess;
 }
@@ -80,7 +81,7 @@ bool Event::reached() const {
 void Event::await() const {
   if (recorded_on_.capture != 0) return;
   const device::RelaxedCapture relaxed;
-  check(driver().event_synchronize(event_), "run the call on the GPU");
+  check(driver().event_synchronize(handle()), "run the call on the GPU");
 }
 
 GpuPools::~GpuPools() {
@@ -93,18 +94,18 @@ GpuPools::~GpuPools() {
   }
 }
 
-EventRef GpuPools::record(const StreamState& stream) {
+EventRef GpuPools::record(const StreamState& stream, const EventRef& shared) {
   const std::lock_guard lock{event_mutex_};
   // Events fall free in about the order they were taken.
   for (std::size_t tried = 0; tried < events_.size(); ++tried) {
     next_event_ = (next_event_ + 1) % events_.size();
     if (events_[next_event_].use_count() != 1) continue;
     std::shared_ptr<Event> event = events_[next_event_];  // Copying it orders this after its last holder's reads.
-    event->record(stream);
+    event->record(stream, shared);
     return event;
   }
   events_.push_back(std::make_shared<Event>(gpu_));
-  events_.back()->record(stream);
+  events_.back()->record(stream, shared);
   return events_.back();
 }
 

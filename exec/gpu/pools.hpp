@@ -22,7 +22,8 @@ class Event {
   Event(Event&&) = delete;
   ~Event();
 
-  void record(const StreamState& stream);
+  /// With `shared`, it records that event's handle in place of its own, and so moves on with each later record of it.
+  void record(const StreamState& stream, std::shared_ptr<const Event> shared = nullptr);
   /// Whether later work on `stream` is known to come after this point already.
   [[nodiscard]] bool precedes(const StreamState& stream) const;
   /// Makes later work on `stream` wait for this point. Nothing orders a capture against work outside it.
@@ -30,13 +31,14 @@ class Event {
   /// A point in a graph counts as reached.
   [[nodiscard]] bool reached() const;
   void await() const;
-  [[nodiscard]] device::Event handle() const { return event_; }
+  [[nodiscard]] device::Event handle() const { return shared_ != nullptr ? shared_->event_ : event_; }
   /// Of a point in a graph: the nodes just before it.
   [[nodiscard]] std::span<const device::GraphNode> nodes() const { return nodes_; }
 
  private:
   std::shared_ptr<device::Gpu> gpu_;
   device::Event event_ = nullptr;
+  std::shared_ptr<const Event> shared_;
   StreamState recorded_on_;
   std::vector<device::GraphNode> nodes_;
 };
@@ -52,8 +54,8 @@ class GpuPools {
   explicit GpuPools(std::shared_ptr<device::Gpu> gpu) : gpu_{std::move(gpu)} {}
   ~GpuPools();
 
-  /// An event at the present end of the stream.
-  [[nodiscard]] EventRef record(const StreamState& stream);
+  /// An event at the present end of the stream. See Event::record() for `shared`.
+  [[nodiscard]] EventRef record(const StreamState& stream, const EventRef& shared = nullptr);
   [[nodiscard]] PinnedBuffer pinned(std::size_t bytes);
   /// Holds `thing` until the stream has passed `event`.
   void hold_until(EventRef event, std::shared_ptr<const void> thing);

@@ -44,7 +44,7 @@ void StreamOrder::before(std::span<const CallQueue> queues, const StreamState& s
   for (const CallQueue queue : queues) {
     Tail& tail = tails_[queue];
     const EventRef& last = captured ? capture_of(stream)[queue].last : tail.last;
-    if (last != nullptr) last->precede(stream);
+    if (last != nullptr && (captured || tail.between_graphs == nullptr)) last->precede(stream);
     if (captured && orders_graphs_ && tail.between_graphs == nullptr)
       tail.between_graphs = start_ordering_graphs(tail.last);
     if (tail.between_graphs != nullptr && (!captured || last == nullptr)) {
@@ -71,6 +71,12 @@ void StreamOrder::after(std::span<const CallQueue> queues, const StreamState& st
       captured.last = event;
     }
   }
+}
+
+EventRef StreamOrder::after_unawaited(CallQueue queue, const StreamState& stream, GpuPools& pools) {
+  const std::lock_guard lock{mutex_};
+  Tail& tail = tails_[queue];
+  return tail.last = pools.record(stream, tail.between_graphs);
 }
 
 /// One node closes a queue in the graph, and moves behind each new call. A node for each would fork the graph, and the
@@ -118,6 +124,14 @@ bool StreamOrder::for_each_end(Visit visit) const {
     lock.lock();
   }
   return true;
+}
+
+void StreamOrder::await(CallQueue queue) const {
+  std::unique_lock lock{mutex_};
+  const auto found = tails_.find(queue);
+  const EventRef end = found != tails_.end() ? found->second.end() : nullptr;
+  lock.unlock();
+  if (end != nullptr) end->await();
 }
 
 void StreamOrder::await_all() const {

@@ -22,10 +22,16 @@ class StreamOrder {
   /// `event` is the point after the launch.
   void after(std::span<const CallQueue> queues, const StreamState& stream, const EventRef& event);
 
+  /// Does the same for an eager launch whose end nobody will wait for, and returns that point or a later one. Once
+  /// there are graphs, this saves recording an event.
+  [[nodiscard]] EventRef after_unawaited(CallQueue queue, const StreamState& stream, GpuPools& pools);
+
   /// Whether everything that was launched in the queues has ended.
   [[nodiscard]] bool is_clear(std::span<const CallQueue> queues) const;
   /// Whether a graph holds a launch of the queue, and so may add to it at any time.
   [[nodiscard]] bool is_replayed(CallQueue queue) const;
+  /// Waits for what was launched in the queue so far.
+  void await(CallQueue queue) const;
   /// Waits for everything launched so far. It allocates nothing.
   void await_all() const;
   /// Whether everything that the process's ranks have launched so far ends in time. It needs no current context.

@@ -60,13 +60,18 @@ struct NativeWork {
   NativeModule* module = nullptr;
   std::uint32_t flags = 0;  ///< The variant's.
   std::uint64_t key = 0;
-  std::array<std::uint64_t, 2> bytes{};       ///< Of this rank's input and output.
+  std::array<std::uint64_t, 2> first{};       ///< The first byte that it uses of this rank's input and output,
+  std::array<std::uint64_t, 2> bytes{};       ///< and how many.
   std::array<std::uint64_t, 2> most_bytes{};  ///< Of any rank's.
+  std::array<bool, 2> may_lend{};             ///< Peers may use the caller's own buffer, if they can reach it.
+  std::array<tutti_peer_buffer_t, 2> peer_buffers{};
+  bool lends_output = false;
 
   /// `buffer` is TUTTI_OPERAND_INPUT or _OUTPUT.
   [[nodiscard]] bool shares(std::uint32_t buffer) const {
     return (flags & (buffer == TUTTI_OPERAND_INPUT ? TUTTI_VARIANT_PEER_SEND : TUTTI_VARIANT_PEER_RECV)) != 0;
   }
+  [[nodiscard]] bool stages_itself() const { return (flags & TUTTI_VARIANT_OWN_STAGING) != 0; }
   [[nodiscard]] bool is_composite() const { return (flags & TUTTI_VARIANT_COMPOSITE) != 0; }
 };
 

@@ -3,6 +3,7 @@
 ///   FAKE_GPUS             GPUs (1), of which CUDA_VISIBLE_DEVICES may list some by number
 ///   FAKE_MULTIPROCESSORS  in each (10)
 ///   FAKE_LINK             pcie (the default), nvswitch, pairs (NVLink in pairs, else PCIe) or none
+///   FAKE_IPC              1 to let other processes map a caller's memory, which takes a descriptor for each allocation
 ///   FAKE_MPS              1 to report MPS
 ///   FAKE_RDMA_ORDERING    0 for a GPU that does not order a network card's writes (100)
 ///   FAKE_SLOT_FILE        a file through which processes share the GPUs' eight peer slots
@@ -30,6 +31,7 @@ using device::Graph;
 using device::GraphExec;
 using device::GraphNode;
 using device::HostFunction;
+using device::IpcHandle;
 using device::kNotReady;
 using device::kOutOfMemory;
 using device::kSuccess;

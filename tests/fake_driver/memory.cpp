@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "tests/fake_driver/fake.hpp"
@@ -24,20 +26,38 @@ constexpr std::size_t kGpuBytes = std::size_t{8} << 30U;
 constexpr std::size_t kJunkBytes = 2 * kGranularity;  // Filling all of a large allocation would take too long.
 constexpr int kJunk = 0xcd;
 
-enum class Kind : std::uint8_t { kDevice, kManaged, kPinned, kRegistered, kMapped };
+enum class Kind : std::uint8_t { kDevice, kManaged, kPinned, kRegistered, kMapped, kOpened };
 
 struct Block {
   std::size_t bytes;
   Kind kind;
   int ordinal;
   std::set<int> peers;  // Other GPUs with access.
+  int file = -1;        // Holds the memory, if it can be exported.
+  std::uint64_t id = ++made;
+
+  static inline std::atomic<std::uint64_t> made = 0;
 };
+
+/// What a legacy IPC handle holds.
+struct Export {
+  int process;
+  int file;
+  std::size_t bytes;
+  int gpu;
+};
+
+bool has_ipc() {
+  static const bool has = std::getenv("FAKE_IPC") != nullptr;  // NOLINT(concurrency-mt-unsafe): tests set it early.
+  return has;
+}
 
 /// A file that holds the memory and then the number of its GPU.
 struct Physical {
   int file;
   std::size_t bytes;
   int gpu;
+  bool exports = false;
 };
 
 struct MemoryTable {
@@ -58,12 +78,11 @@ struct MemoryTable {
     blocks.emplace(address, block);
     return true;
   }
-  bool remove(Address address, std::initializer_list<Kind> kinds) {
+  std::optional<Block> remove(Address address, std::initializer_list<Kind> kinds) {
     const std::lock_guard lock{mutex};
     const auto found = blocks.find(address);
-    if (found == blocks.end() || std::find(kinds.begin(), kinds.end(), found->second.kind) == kinds.end()) return false;
-    blocks.erase(found);
-    return true;
+    if (found == blocks.end() || std::find(kinds.begin(), kinds.end(), found->second.kind) == kinds.end()) return {};
+    return blocks.extract(found).mapped();
   }
   /// Whether whole mappings make up the range.
   bool tiles(Address address, std::size_t bytes) {
@@ -93,6 +112,20 @@ Result allocate_block(Address* address, std::size_t bytes, Kind kind) {
   return kSuccess;
 }
 
+Result allocate_for_ipc(Address* address, std::size_t bytes) {
+  if (const Result result = check_unsafe_call(); result != kSuccess) return result;
+  if (bytes == 0) return kInvalidValue;
+  const int file = bytes > kGpuBytes ? -1 : memfd_create("fake GPU memory", MFD_CLOEXEC);
+  if (file < 0) return kOutOfMemory;
+  void* memory = ftruncate(file, static_cast<off_t>(bytes)) == 0
+                     ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                     : MAP_FAILED;
+  if (memory == MAP_FAILED) return close(file), kOutOfMemory;
+  *address = address_of(std::memset(memory, kJunk, std::min(bytes, kJunkBytes)));
+  the<MemoryTable>().add(*address, {bytes, Kind::kDevice, current_ordinal(), {}, file});
+  return kSuccess;
+}
+
 Result allocate_outside_capture(Address* address, std::size_t bytes, Kind kind) {
   const Result result = check_unsafe_call();
   return result != kSuccess ? result : allocate_block(address, bytes, kind);
@@ -101,8 +134,12 @@ Result allocate_outside_capture(Address* address, std::size_t bytes, Kind kind) 
 /// It waits for the whole GPU first, as the driver does; so it hangs here where it would hang there.
 Result free_block(Address address, std::initializer_list<Kind> kinds) {
   if (const Result result = cuCtxSynchronize(); result != kSuccess || address == 0) return result;
-  if (!the<MemoryTable>().remove(address, kinds)) return kInvalidValue;
-  std::free(pointer_to(address));
+  const std::optional<Block> block = the<MemoryTable>().remove(address, kinds);
+  if (!block) return kInvalidValue;
+  for (const int peer : block->peers) disconnect_peers(peer, gpu_of(block->ordinal));
+  if (block->file < 0) return std::free(pointer_to(address)), kSuccess;
+  munmap(pointer_to(address), block->bytes);
+  close(block->file);
   return kSuccess;
 }
 
@@ -150,16 +187,30 @@ Result cuPointerGetAttributes(unsigned count, const int* attributes, void** valu
       case 4:  // Host pointer.
         store<Address>(value, on_host || block.kind == Kind::kManaged ? address : 0);
         break;
+      case 7:  // Buffer id.
+        store<std::uint64_t>(value, known ? block.id : 0);
+        break;
+      case 10:  // Has legacy IPC.
+        store<unsigned>(value, block.kind == Kind::kDevice && block.file >= 0 ? 1 : 0);
+        break;
+      case 14:  // Types of handle that it can be exported as.
+        store<std::uint64_t>(value, block.kind == Kind::kMapped && block.file >= 0 ? 1 : 0);
+        break;
+      case 17:  // Pool.
+        store<Address>(value, 0);
+        break;
       case 8:  // Is managed.
         store<unsigned>(value, block.kind == Kind::kManaged ? 1 : 0);
         break;
       case 9:  // Device ordinal.
         store(value, block.ordinal);
         break;
-      case 11:  // Start of the range.
+      case 11:  // Start of the range,
+      case 19:  // and of the mapping.
         store<Address>(value, known ? found->first : 0);
         break;
-      case 12:  // Size of the range.
+      case 12:  // Size of the range,
+      case 18:  // and of the mapping.
         store(value, block.bytes);
         break;
       default:
@@ -170,7 +221,47 @@ Result cuPointerGetAttributes(unsigned count, const int* attributes, void** valu
 }
 
 Result cuMemAlloc_v2(Address* address, std::size_t bytes) {
-  return allocate_outside_capture(address, bytes, Kind::kDevice);
+  return has_ipc() ? allocate_for_ipc(address, bytes) : allocate_outside_capture(address, bytes, Kind::kDevice);
+}
+
+Result cuIpcGetMemHandle(IpcHandle* handle, Address address) {
+  auto& table = the<MemoryTable>();
+  const std::lock_guard lock{table.mutex};
+  const auto found = table.blocks.find(address);
+  if (found == table.blocks.end() || found->second.kind != Kind::kDevice || found->second.file < 0)
+    return kInvalidValue;
+  store(handle, Export{getpid(), found->second.file, found->second.bytes, gpu_of(found->second.ordinal)});
+  return kSuccess;
+}
+
+Result cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned /*flags*/) {
+  Export given{};
+  std::memcpy(&given, handle.data(), sizeof given);
+  if (current_ordinal() < 0 || given.process == getpid()) return kInvalidContext;
+  if (ordinal_of(given.gpu) < 0) return kInvalidDevice;
+  const std::string path = "/proc/" + std::to_string(given.process) + "/fd/" + std::to_string(given.file);
+  Block block{given.bytes, Kind::kOpened, ordinal_of(given.gpu), {}, open(path.c_str(), O_RDWR | O_CLOEXEC)};
+  if (block.file < 0) return kInvalidHandle;
+  if (const int user = gpu_of(current_ordinal()); user != given.gpu) {
+    if (const Result result = connect_peers(user, given.gpu); result != kSuccess) return close(block.file), result;
+    block.peers.insert(user);
+  }
+  *address = address_of(mmap(nullptr, given.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, block.file, 0));
+  the<MemoryTable>().add(*address, block);
+  return kSuccess;
+}
+
+Result cuIpcCloseMemHandle(Address address) { return free_block(address, {Kind::kOpened}); }
+
+Result cuMemRetainAllocationHandle(Allocation* allocation, void* address) {
+  auto& table = the<MemoryTable>();
+  const std::lock_guard lock{table.mutex};
+  const auto found = table.find(address_of(address));
+  if (found == table.blocks.end() || found->second.kind != Kind::kMapped || found->second.file < 0)
+    return kInvalidValue;
+  const Block& block = found->second;
+  *allocation = address_of(new Physical{fcntl(block.file, F_DUPFD_CLOEXEC, 0), block.bytes, gpu_of(block.ordinal)});
+  return kSuccess;
 }
 
 Result cuMemAllocManaged(Address* address, std::size_t bytes, unsigned /*flags*/) {
@@ -234,7 +325,7 @@ Result cuMemCreate(Allocation* allocation, std::size_t bytes, const AllocationPr
     close(file);
     return kOutOfMemory;
   }
-  *allocation = address_of(new Physical{file, bytes, gpu});
+  *allocation = address_of(new Physical{file, bytes, gpu, has_ipc() && properties->handle_types != 0});
   return kSuccess;
 }
 
@@ -295,7 +386,8 @@ Result cuMemMap(Address address, std::size_t bytes, std::size_t offset, Allocati
     const auto& [start, length] = *std::prev(after);
     if ((address - start) % kGranularity != 0 || address + bytes > start + length) return kInvalidValue;
   }
-  if (!table.add(address, {bytes, Kind::kMapped, ordinal_of(memory.gpu)})) return kInvalidValue;
+  const int file = memory.exports ? fcntl(memory.file, F_DUPFD_CLOEXEC, 0) : -1;
+  if (!table.add(address, {bytes, Kind::kMapped, ordinal_of(memory.gpu), {}, file})) return close(file), kInvalidValue;
   const void* mapped = mmap(pointer_to(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, memory.file, 0);
   return mapped == MAP_FAILED ? kOutOfMemory : kSuccess;
 }
@@ -322,6 +414,7 @@ Result cuMemUnmap(Address address, std::size_t bytes) {
   for (Address next = address; next < address + bytes;) {
     const Block block = table.blocks.extract(next).mapped();
     for (const int peer : block.peers) disconnect_peers(peer, gpu_of(block.ordinal));
+    if (block.file >= 0) close(block.file);
     next += block.bytes;
   }
   reserve_at(address, bytes);

@@ -50,6 +50,7 @@ std::uint64_t nanoseconds() {
 #define __noinline__
 // NOLINTEND(bugprone-reserved-identifier)
 
+#include "algos/mesh/kernels.cu"
 #include "algos/packet/kernels.cu"
 #include "tests/native/kernels.cu"
 
@@ -60,6 +61,8 @@ NativeKernel find_native_kernel(std::string_view entry) {
   using namespace test::native;
 #define TUTTI_FAKE_KERNEL(name, Parameter, ...) {#name, bind_parameter<Parameter, name>},
   static const auto* const kernels = new std::map<std::string_view, NativeKernel>{
+      {"tutti_mesh", bind_parameter<algos::mesh::Call, algos::mesh::tutti_mesh>},
+      {"tutti_mesh_open", bind_parameter<algos::mesh::Opening, algos::mesh::tutti_mesh_open>},
       TUTTI_PACKET_KERNELS(TUTTI_FAKE_KERNEL) TUTTI_TEST_KERNELS(TUTTI_FAKE_KERNEL)};
   const auto found = kernels->find(entry);
   return found != kernels->end() ? found->second : nullptr;

@@ -5,12 +5,12 @@ if nvcc.found()
 endif
 probe_module = shared_module('probe', 'module.cpp', probe_image, name_prefix: '', include_directories: abi_include)
 
-test_native = executable('test_native', 'batches.cpp', 'own_kernels.cpp', 'packets.cpp', 'services.cpp', 'transfers.cpp',
-                         dependencies: harness_dep, override_options: suite_options)
+test_native = executable('test_native', 'batches.cpp', 'mesh.cpp', 'own_kernels.cpp', 'packets.cpp', 'registered.cpp',
+                         'services.cpp', 'transfers.cpp', dependencies: harness_dep, override_options: suite_options)
 
 # Without a GPU, this runs the cases that host ranks can, and reports the others as skipped.
 test('native variants', test_native, depends: bundled_modules + probe_module, timeout: 600)
 test('native variants under fake MPS', test_native, depends: fake_gpu_needs + probe_module, timeout: 600,
-     env: on_fake_gpu + ['TEST_LAUNCH=processes', 'FAKE_MPS=1'])
+     env: on_fake_gpu + ['TEST_LAUNCH=processes', 'FAKE_MPS=1', 'FAKE_IPC=1'])
 test('native variants under tutti verify', find_program('verify_test.sh'), args: meson.project_build_root(),
      depends: fake_gpu_needs + [probe_module, tutti_command], timeout: 600, env: on_fake_gpu, suite: 'threadless')

@@ -71,7 +71,7 @@ TEST_CASE("every form of kernel is exact for the hot types, and meets another fo
   }
 }
 
-TEST_CASE("short calls choose packets by themselves, and long ones plans") {
+TEST_CASE("short calls choose packets by themselves, and long ones do not") {
   run_native(2, [](const Rank& rank) {
     const Comm comm{rank};
     Checker checker{rank, comm, 16 << 20};
@@ -81,7 +81,7 @@ TEST_CASE("short calls choose packets by themselves, and long ones plans") {
       expect_words(comm.last_call().kernel, {"tutti_packet_"});
     }
     checker.check({.count = 4 << 20});
-    expect(!std::string_view{comm.last_call().algorithm}.starts_with("packet"), "a plan for a long call");
+    expect(!std::string_view{comm.last_call().algorithm}.starts_with("packet"), "no packets for a long call");
   });
 }
 

@@ -26,7 +26,8 @@ Bytes first_chunk(const Image::Run& run) {
 }  // namespace
 
 const char* name_of(Memory kind) {
-  constexpr std::array kNames{"pageable", "pinned", "device", "pool", "mapped", "managed", "host window", "GPU window"};
+  constexpr std::array kNames{"pageable", "pinned",      "device",     "pool",  "mapped",
+                              "managed",  "host window", "GPU window", "chunks"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
@@ -56,6 +57,7 @@ void Buffer::allocate() {
       required(stream_).synchronize();
       break;
     case Memory::kMapped:
+    case Memory::kChunks:
       return map_device_memory();
     case Memory::kManaged:
       expect_cuda(cuda().mem_alloc_managed(&address, capacity_, kAttachGlobal));
@@ -72,23 +74,43 @@ void Buffer::allocate() {
 }
 
 void Buffer::map_device_memory() {
-  const device::AllocationProperties properties{.handle_types = kNoShareableHandle, .location = current_gpu()};
+  const bool in_chunks = kind_ == Memory::kChunks;
+  const device::AllocationProperties properties{
+      .handle_types = in_chunks ? device::kDescriptorHandle : kNoShareableHandle, .location = current_gpu()};
   const device::AccessDescription access{.location = current_gpu()};
   std::size_t granule = 0;
-  device::Allocation allocation = 0;
-  device::Address address = 0;
+  device::Address address = device::address_of(data_);
   expect_cuda(cuda().mem_get_granularity(&granule, &properties, device::kMinimumGranularity));
   capacity_ = (capacity_ + granule - 1) / granule * granule;
-  expect_cuda(cuda().mem_create(&allocation, capacity_, &properties, kNoDriverFlags));
-  expect_cuda(cuda().mem_address_reserve(&address, capacity_, /*alignment=*/0, /*wanted_address=*/0, kNoDriverFlags));
-  expect_cuda(cuda().mem_map(address, capacity_, /*offset=*/0, allocation, kNoDriverFlags));
+  if (address == 0)
+    expect_cuda(cuda().mem_address_reserve(&address, capacity_, /*alignment=*/0, /*wanted_address=*/0, kNoDriverFlags));
+  const std::size_t step = in_chunks ? granule : capacity_;
+  for (std::size_t offset = 0; offset < capacity_; offset += step) {
+    device::Allocation allocation = 0;
+    expect_cuda(cuda().mem_create(&allocation, step, &properties, kNoDriverFlags));
+    expect_cuda(cuda().mem_map(address + offset, step, /*offset=*/0, allocation, kNoDriverFlags));
+    expect_cuda(cuda().mem_release(allocation));
+  }
   expect_cuda(cuda().mem_set_access(address, capacity_, &access, 1));
-  expect_cuda(cuda().mem_release(allocation));
   data_ = device::pointer_to(address);
+}
+
+bool Buffer::reallocate() {
+  const std::byte* const old = data_;
+  release();
+  allocate();
+  return data_ == old;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Buffer::~Buffer() {
+  release();
+  if (kind_ == Memory::kMapped || kind_ == Memory::kChunks)
+    cuda().mem_address_free(device::address_of(data_), capacity_);
+}
+
+/// Mapped memory keeps its addresses.
+void Buffer::release() {
   const device::Address address = device::address_of(data_);
   switch (kind_) {
     case Memory::kPageable:
@@ -105,8 +127,8 @@ Buffer::~Buffer() {
       cuda().mem_free_async(address, required(stream_).get());
       break;
     case Memory::kMapped:
+    case Memory::kChunks:
       cuda().mem_unmap(address, capacity_);
-      cuda().mem_address_free(address, capacity_);
       break;
     case Memory::kHostWindow:
     case Memory::kDeviceWindow:

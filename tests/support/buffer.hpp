@@ -11,7 +11,18 @@
 
 namespace tutti::test {
 
-enum class Memory : std::uint8_t { kPageable, kPinned, kDevice, kPool, kMapped, kManaged, kHostWindow, kDeviceWindow };
+/// kChunks are mapped side by side and can be exported, as PyTorch's expandable segments are.
+enum class Memory : std::uint8_t {
+  kPageable,
+  kPinned,
+  kDevice,
+  kPool,
+  kMapped,
+  kManaged,
+  kHostWindow,
+  kDeviceWindow,
+  kChunks
+};
 
 [[nodiscard]] const char* name_of(Memory kind);
 [[nodiscard]] inline Memory home_memory(const World& world) { return world.gpu ? Memory::kDevice : Memory::kPageable; }
@@ -30,6 +41,9 @@ class Buffer {
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
+
+  /// Frees the memory and allocates anew. Returns whether the address is the same, as it always is for chunks.
+  bool reallocate();
 
   void write(std::size_t offset, const void* from, std::size_t bytes);
   void read(std::size_t offset, void* to, std::size_t bytes);
@@ -50,6 +64,7 @@ class Buffer {
 
  private:
   void allocate();
+  void release();
   void map_device_memory();
   void copy(void* to, const void* from, std::size_t bytes);
   void write(const Image::Run& run);

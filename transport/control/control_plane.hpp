@@ -47,6 +47,7 @@ enum class Topic : std::uint8_t {
   kMembership,
   kShrink,
   kSymmetric,
+  kBuffers,
   kCount
 };
 

@@ -78,6 +78,12 @@ Backing::Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, FileDescri
                 "import another rank's GPU memory");
 }
 
+Backing::Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, device::Address address)
+    : gpu_{std::move(gpu)}, bytes_{bytes} {
+  const MemoryScope scope{*gpu_};
+  device::check(device::driver().mem_retain(&allocation_, device::pointer_to(address)), "look up mapped memory");
+}
+
 Backing::~Backing() {
   if (gpu_ == nullptr) return;
   const MemoryScope scope{*gpu_};

@@ -29,6 +29,8 @@ class Backing {
   Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes);
   /// Takes what another process's share() gave.
   Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, FileDescriptor file);
+  /// Takes another reference to the GPU memory that the caller has mapped at `address`.
+  Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, device::Address address);
   ~Backing();
 
   /// Reserves host pages now, so that a lack of them is an error here and not a SIGBUS in mid-call.

@@ -99,6 +99,7 @@ Window::Window(const RankContext& context, void* data, std::size_t bytes, const 
     mappable = mappable && shares[rank].mappable != 0;
     // The driver maps only whole allocations, so a part of one brings the rest along.
     stride_ = std::max<std::size_t>(stride_, shares[rank].mapped_bytes);
+    shortest_part_ = std::min<std::size_t>(shortest_part_, shares[rank].mapped_bytes);
   }
   if (!mappable) return;
   const auto outcomes = gather_values<std::uint8_t>(*context.control, map_all(context, shares) ? 1 : 0, label);

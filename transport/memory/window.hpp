@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/device.h>
+
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -26,6 +28,9 @@ class Window {
   [[nodiscard]] const std::byte* origin() const { return own_->addresses.base(); }
   [[nodiscard]] std::byte* view() const { return zero_copy() ? view_->base() : nullptr; }
   [[nodiscard]] std::size_t stride() const { return stride_; }
+  [[nodiscard]] tutti_peer_buffer_t peer_buffer(device::Address data) const {
+    return {view(), stride_, data - device::address_of(origin()), nullptr, shortest_part_};
+  }
 
  private:
   struct Share;
@@ -36,6 +41,7 @@ class Window {
   device::Address data_;
   std::size_t bytes_;
   std::size_t stride_ = 0;
+  std::size_t shortest_part_ = SIZE_MAX;
   std::shared_ptr<Shareable> own_;
   std::vector<std::shared_ptr<void>> grants_;  // Before the view, so that slots go back after the driver's do.
   std::unique_ptr<AddressRange> view_;

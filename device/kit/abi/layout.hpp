@@ -96,7 +96,15 @@ struct Extent {
   std::uint64_t bytes;
 };
 
-enum NoteKind : std::uint32_t { kNoNote, kMismatchNote, kTimeoutNote, kSendCapacityNote, kRecvCapacityNote, kWaitNote };
+enum NoteKind : std::uint32_t {
+  kNoNote,
+  kMismatchNote,
+  kTimeoutNote,
+  kSendCapacityNote,
+  kRecvCapacityNote,
+  kWaitNote,
+  kDeregisteredNote
+};
 
 /// What a lane tells the watchdog. `serial` is written last.
 struct Note {

@@ -53,6 +53,9 @@ struct Watch {
   std::uint64_t aborted;
 };
 
+/// Marks a word that describes a buffer as an offset in its owner's part. Without it, the word is an address.
+inline constexpr std::uint64_t kInPart = std::uint64_t{1} << 63U;
+
 /// Bits of tutti_device_call::flags.
 enum DeviceCallFlag : std::uint64_t {
   kLendsOutput = 1,  ///< Peers write the caller's own buffer, so a failure must warn of those that still may.

@@ -66,6 +66,8 @@ __device__ __forceinline__ std::uint32_t difference(Packet packet, Packet flags)
   return static_cast<std::uint32_t>(((packet.low ^ flags.low) | (packet.high ^ flags.high)) >> 32U);
 }
 
+[[nodiscard]] __device__ __forceinline__ std::uint64_t clock_nanoseconds() { return nanoseconds(); }
+
 /// One thread's long wait for a peer.
 class Patience {
  public:
@@ -90,6 +92,15 @@ class Patience {
   __device__ void report_mismatch(std::uint32_t seen_signature) const {
     report_fault(watch_.status, call_.id, kMismatchNote, sequence(), peer_, 0, call_.bytes, call_.bytes,
                  seen_signature - call_.signature);
+  }
+
+  __device__ void report(NoteKind kind, bool sends, std::uint64_t own_bytes, std::uint64_t seen_bytes) const {
+    report_fault(watch_.status, call_.id, kind, sequence(), peer_, sends ? 1 : 0, own_bytes, seen_bytes, 0);
+  }
+
+  __device__ void warn_of_writer() const {
+    const std::uint64_t other = exchange_at_home(watch_.status + offsetof(Status, borrower), peer_ + 1);
+    if (other != 0 && other != peer_ + 1) store_alone(watch_.status + offsetof(Status, several_borrowers), 1);
   }
 
   /// The call stays incomplete, and the host must know that before the kernel ends. So must the rank's later kernels:
@@ -151,6 +162,13 @@ __device__ __noinline__ inline bool await_packet(const tutti_device_call_t& firs
   } while (patience.lasts());
   patience.give_up();
   return false;
+}
+
+__device__ __noinline__ inline void fail_call(const tutti_device_call_t& call, std::int32_t peer, NoteKind kind,
+                                              bool sends, std::uint64_t own_bytes, std::uint64_t seen_bytes) {
+  const Patience patience{call, peer};
+  patience.report(kind, sends, own_bytes, seen_bytes);
+  patience.give_up();
 }
 
 /// Clears every `step`-th position from `first` up to `end`, in each sender's ring.

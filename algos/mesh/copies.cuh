@@ -1,0 +1,102 @@
+/// @file
+/// Copies a piece to one or more targets, with vectors at any alignment.
+#pragma once
+
+#include "vectors.cuh"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
+namespace tutti::algos::mesh {
+
+/// With this many loads a thread, a block has 128 KiB in flight: what it moves during a round trip over NVLink.
+inline constexpr std::uint32_t kCopyRows = 16;
+inline constexpr std::uint32_t kCopyChunkBytes = kCopyRows * kRowBytes;
+
+/// The 16 bytes that start `shift` bytes into `low`.
+[[nodiscard]] __device__ __forceinline__ Vector shifted(const Vector& low, const Vector& high, std::uint32_t shift) {
+  std::uint32_t words[8];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = low.words[i], words[i + 4] = high.words[i];
+  // Registers cannot be indexed, so whole words move by selection.
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = (shift & 8U) != 0 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = (shift & 4U) != 0 ? words[i + 1] : words[i];
+  Vector vector;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    vector.words[i] = static_cast<std::uint32_t>((words[i] | std::uint64_t{words[i + 1]} << 32U) >> (shift % 4 * 8));
+  return vector;
+}
+
+/// For a source or targets that are not aligned, or a length that is not whole vectors. Stores are aligned; each takes
+/// its bytes from two aligned loads, which stay within the piece. The few bytes at each end go one by one.
+__device__ __noinline__ inline void copy_ragged(Piece piece, Place source, const Place* targets,
+                                                std::uint32_t target_count, std::uint32_t skew) {
+  constexpr std::uint32_t kRows = kCopyRows / 2;
+  const std::uint64_t from = piece.at(source);
+  const std::uint32_t shift = (from - skew) % kVectorBytes;
+  std::uint64_t begin = (kVectorBytes - skew) % kVectorBytes;
+  if (begin < shift) begin += kVectorBytes;
+  const std::uint32_t overhang = (kVectorBytes - shift) % kVectorBytes;
+  begin = begin < piece.bytes ? begin : piece.bytes;
+  const std::uint64_t end =
+      piece.bytes < begin + overhang ? begin : begin + ((piece.bytes - begin - overhang) / kVectorBytes * kVectorBytes);
+  const std::uint64_t policy = cache_policy(false);  // The next thread wants the same bytes.
+
+#pragma unroll 1
+  for (std::uint64_t chunk = begin + (std::uint64_t{piece.first_chunk} * kCopyChunkBytes); chunk < end;
+       chunk += std::uint64_t{piece.warps} * kCopyChunkBytes) {
+#pragma unroll 1
+    for (std::uint64_t start = chunk + column(); start < end && start < chunk + kCopyChunkBytes;
+         start += std::uint64_t{kRows} * kRowBytes) {
+      const std::uint32_t rows = rows_before<kRows>(start, end);
+      Vector vectors[kRows];
+      Vector next[kRows];
+#pragma unroll
+      for (std::uint32_t row = 0; row < kRows; ++row) {
+        const std::uint64_t address = from + start - shift + (std::uint64_t{row} * kRowBytes);
+        vectors[row] = load_if(row < rows, address, policy);
+        next[row] = load_if(row < rows && shift != 0, address + kVectorBytes, policy);
+      }
+#pragma unroll
+      for (std::uint32_t row = 0; row < kRows; ++row) vectors[row] = shifted(vectors[row], next[row], shift);
+      store_rows(vectors, rows, piece, start, targets, target_count);
+    }
+  }
+  if (piece.first_chunk != 0) return;
+#pragma unroll 1
+  for (std::uint64_t i = threadIdx.x % kWarp; i < begin + piece.bytes - end; i += kWarp) {
+    const std::uint64_t at = i < begin ? i : end + i - begin;
+    const std::uint8_t byte = *pointer_to<std::uint8_t>(from + at);
+#pragma unroll 1
+    for (std::uint32_t target = 0; target < target_count; ++target) {
+      if (targets[target] != 0) *pointer_to<std::uint8_t>(piece.at(targets[target]) + at) = byte;
+    }
+  }
+}
+
+__device__ __noinline__ inline void copy_vectors(Piece piece, Place source, const Place* targets,
+                                                 std::uint32_t target_count) {
+  const std::uint64_t from = piece.at(source);
+  const std::uint64_t policy = cache_policy(piece.streams_from(source));
+#pragma unroll 1
+  for (std::uint64_t start = (std::uint64_t{piece.first_chunk} * kCopyChunkBytes) + column(); start < piece.bytes;
+       start += std::uint64_t{piece.warps} * kCopyChunkBytes) {
+    const std::uint32_t rows = rows_before<kCopyRows>(start, piece.bytes);
+    Vector vectors[kCopyRows];
+#pragma unroll
+    for (std::uint32_t row = 0; row < kCopyRows; ++row)
+      vectors[row] = load_if(row < rows, from + start + (std::uint64_t{row} * kRowBytes), policy);
+    store_rows(vectors, rows, piece, start, targets, target_count);
+  }
+}
+
+/// Each target must lie `skew` bytes past a vector's start.
+__device__ __forceinline__ void copy(const Piece& piece, Place source, const Place* targets, std::uint32_t target_count,
+                                     std::uint32_t skew) {
+  if ((source | skew | piece.bytes) % kVectorBytes == 0) return copy_vectors(piece, source, targets, target_count);
+  copy_ragged(piece, source, targets, target_count, skew);
+}
+
+}  // namespace tutti::algos::mesh
+// NOLINTEND(modernize-avoid-c-arrays)

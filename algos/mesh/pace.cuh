@@ -1,0 +1,87 @@
+/// @file
+/// The counters by which a lane keeps pace with its peers. One warp tends them, so that its fences and waits run beside
+/// the others' work.
+#pragma once
+
+#include "routes.cuh"
+
+namespace tutti::algos::mesh {
+
+/// A lane's counter at each peer holds the calls that it has finished in its upper half. In a call, the lower half is 1
+/// plus the steps that it has made. So ranks need not make equally many: one that has finished has passed them all.
+class Pace {
+ public:
+  /// Only the threads of the warp that `tends` the counters may use it.
+  __device__ __forceinline__ Pace(const Call& call, std::uint32_t lane, bool tends)
+      : call_{call}, lane_{lane}, start_{tends ? *static_cast<volatile std::uint64_t*>(counter(rank(), rank())) : 0} {}
+
+  /// Says that this rank may use the peers' buffers from now on. Returns false if the call has failed.
+  [[nodiscard]] __device__ __forceinline__ bool enter() const {
+    for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) {
+      if (peer != rank()) post(peer, start_ + 1);
+    }
+    return await([](std::int32_t) { return true; }, start_);
+  }
+
+  /// Publishes the block's first `steps` steps, and waits for those of the peers that it keeps pace with.
+  [[nodiscard]] __device__ __forceinline__ bool trade(std::uint32_t steps) const {
+    for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) {
+      if (routes.keeps_pace[peer]) gpu::signal(counter(peer, rank()), start_ + 1 + steps);
+    }
+    return await([](std::int32_t peer) { return routes.keeps_pace[peer]; }, start_ + 1 + steps);
+  }
+
+  /// Waits until all peers are done with this rank's buffers. A lane that wrote nothing for them needs no fence.
+  [[nodiscard]] __device__ __forceinline__ bool finish(bool has_written) const {
+    for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp)
+      has_written ? gpu::signal(counter(peer, rank()), start_ + kCall) : post(peer, start_ + kCall);
+    return await([](std::int32_t) { return true; }, start_ + kCall);
+  }
+
+  /// After a failure, the caller gets its buffers back. So no peer may finish with what it reads there from now on, or
+  /// begin to write there; and those that have begun must stop first.
+  __device__ __forceinline__ void withdraw(bool lent_output) const {
+    for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) post(peer, kWithdrawn);
+    __threadfence_system();
+    for (std::int32_t peer = first_peer(); lent_output && peer < ranks(); peer += kWarp) {
+      gpu::outwait_writer(call_.device, peer, [&] {
+        const std::uint64_t seen = peek(peer);
+        return seen == kWithdrawn || seen == start_ || seen - start_ >= kCall;
+      });
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t kCall = std::uint64_t{1} << 32U;
+  static constexpr std::uint64_t kWithdrawn = ~std::uint64_t{0};
+
+  [[nodiscard]] __device__ std::int32_t rank() const { return call_.device.rank; }
+  [[nodiscard]] __device__ std::int32_t ranks() const { return call_.device.rank_count; }
+  [[nodiscard]] static __device__ std::int32_t first_peer() { return static_cast<std::int32_t>(threadIdx.x % kWarp); }
+  [[nodiscard]] __device__ std::uint64_t* counter(std::int32_t owner, std::int32_t sender) const {
+    return gpu::peer_pointer<std::uint64_t>(call_.area, owner) + ((lane_ * kCountersInLane) + sender);
+  }
+  [[nodiscard]] __device__ std::uint64_t peek(std::int32_t peer) const { return gpu::acquire(counter(rank(), peer)); }
+  __device__ void post(std::int32_t peer, std::uint64_t value) const {
+    *static_cast<volatile std::uint64_t*>(counter(peer, rank())) = value;
+  }
+
+  template <typename Matters>
+  [[nodiscard]] __device__ __forceinline__ bool await(Matters matters, std::uint64_t value) const {
+    for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) {
+      const auto has_arrived = [&] {
+        const std::uint64_t seen = peek(peer);
+        return seen != kWithdrawn && static_cast<std::int64_t>(seen - value) >= 0;
+      };
+      if (peer != rank() && matters(peer) && !gpu::wait_until(call_.device, has_arrived, [&] { return peer; }))
+        return false;
+    }
+    return true;
+  }
+
+  const Call& call_;
+  std::uint32_t lane_;
+  std::uint64_t start_;
+};
+
+}  // namespace tutti::algos::mesh

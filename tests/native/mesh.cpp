@@ -1,0 +1,180 @@
+// The mesh module's results and failures. registered.cpp follows its buffers through their lives.
+#include "tests/native/native.hpp"
+
+using namespace tutti::test;
+using enum Collective;
+
+namespace {
+
+/// Runs `body` with no buffer registered, with all of them, and with some on some ranks.
+template <class Body>
+void with_each_mix(const Rank& rank, const Comm& comm, Checker& checker, int mixes, const Body& body) {
+  for (int mix = 0; mix < mixes; ++mix) {
+    Random random{(100U * mix) + rank.index};
+    const Registration send{comm, checker.send(), mix == 1 || (mix > 1 && random.one_in(2))};
+    const Registration recv{comm, checker.recv(), mix == 1 || (mix > 1 && random.one_in(2))};
+    body(static_cast<std::uint64_t>(mix));
+  }
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("mesh-data");
+
+TEST_CASE("random calls of every type, op, size and alignment are exact on a mesh, whatever is registered") {
+  for (const int ranks : scaled<std::vector<int>>({9, 3, 2}, {9, 3, 2}, {11, 8, 4, 3, 2})) {
+    run_native(ranks, [](const Rank& rank) {
+      const std::size_t most_bytes = scaled(60'000, 60'000, 1'200'000);
+      const std::uint64_t calls = scaled(rank.size > 3 ? 3 : 20, 20, 50);
+      const Comm comm{rank};
+      Checker checker{rank, comm, most_bytes * rank.size};
+      with_each_mix(rank, comm, checker, 5, [&](std::uint64_t mix) {
+        for (std::uint64_t seed = 0; seed < calls; ++seed)
+          checker.check(
+              random_mesh_call(seed + (100 * mix) + (std::uint64_t{1000} * rank.size), rank.size, most_bytes));
+      });
+      Checker windows{rank, comm, most_bytes * rank.size, Memory::kDeviceWindow};
+      for (std::uint64_t seed = 0; seed < calls; ++seed) windows.check(random_mesh_call(seed, rank.size, most_bytes));
+    });
+  }
+}
+
+TEST_SUITE_END();
+TEST_SUITE_BEGIN("mesh");
+
+TEST_CASE("calls that fill the staging memory many times over are exact") {
+  run_native(3, [](const Rank& rank) {
+    constexpr std::size_t kCount = 5'000'003;
+    const Comm comm{rank};
+    Checker checker{rank, comm, kCount * sizeof(float) * rank.size};
+    with_each_mix(rank, comm, checker, scaled(1, 3, 5), [&](std::uint64_t mix) {
+      for (const Collective collective : kMeshCollectives) {
+        checker.check({.collective = collective,
+                       .count = collective == kAllGather ? kCount : kCount / 2 * (mix % 2 + 1),
+                       .root = 1,
+                       .algorithm = mesh_variant(collective),
+                       .in_place = mix == 2 && collective < kAllToAll,
+                       .misaligned = mix == 3,
+                       .seed = mix});
+      }
+    });
+    expect(comm.info().device_bytes <= std::size_t{24} << 20U, "staging memory of a fixed size");
+  });
+}
+
+TEST_CASE("a mesh gives the bits of a plan that folds in rank order, for every type and op") {
+  for (const int ranks : scaled<std::vector<int>>({3}, {3, 2}, {8, 4, 3, 2})) {
+    run_native(ranks, [](const Rank& rank) {
+      constexpr std::size_t kWords = 4001;
+      const Comm comm{rank};
+      Buffer send{Memory::kDevice, 8 * kWords};
+      Buffer recv{Memory::kDevice, 8 * kWords};
+      const Registration registered_send{comm, send};
+      const Registration registered_recv{comm, recv};
+      Random random{1U + rank.index};
+      std::vector<std::uint64_t> words(kWords);  // Any bits: infinities, NaNs, subnormals, and zeros of both signs.
+      for (std::uint64_t& word : words) word = random.one_in(8) ? 0x8000000080000000U : random.bits();
+      send.store(words);
+      const std::uint64_t factor = 0x3fd13e413f413c41U + rank.index;
+      for (tutti_dtype_t dtype = 0; tutti_dtype_name(dtype) != nullptr; ++dtype) {
+        // -1 stands for a prescaled sum.
+        for (tutti_op_t op = -1; op <= (dtype >= TUTTI_F16 ? TUTTI_AVG : TUTTI_XOR); ++op) {
+          std::vector<std::vector<std::uint64_t>> results;
+          for (const char* algorithm : {"direct/one_shot_bulk", "mesh"}) {
+            const tutti_options_t options{
+                .struct_size = sizeof options, .algorithm = algorithm, .prescale = op < 0 ? &factor : nullptr};
+            recv.store(std::vector<std::uint64_t>(kWords));
+            expect_ok(tutti_all_reduce(comm, send.data(), recv.data(), 8 * kWords / tutti_dtype_size(dtype), dtype,
+                                       std::max(op, 0), &options, nullptr));
+            results.push_back(recv.load<std::uint64_t>(kWords));
+          }
+          expect(results[0] == results[1], std::string{"the same bits for "} + tutti_dtype_name(dtype) + " " +
+                                               (op < 0 ? "prescaled" : tutti_op_name(op)));
+        }
+      }
+    });
+  }
+}
+
+TEST_CASE("long calls choose a mesh by themselves, and never its copy engines") {
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank};
+    for (const Memory kind : {Memory::kDevice, Memory::kDeviceWindow}) {
+      Checker checker{rank, comm, 8 << 20, kind};
+      for (const Collective collective : kMeshCollectives) {
+        checker.check({.collective = collective, .count = 1 << 20});
+        expect_words(comm.last_call().algorithm, {mesh_variant(collective)});
+      }
+    }
+  });
+}
+
+TEST_CASE("copy engines are exact, also where ranks' buffers lie at different offsets, and in a graph") {
+  run_native(3, [](const Rank& rank) {
+    const Comm comm{rank};
+    Checker checker{rank, comm, 1 << 20, Memory::kDeviceWindow};
+    for (const Collective collective : {kAllGather, kAllToAll}) {
+      for (std::uint64_t form = 0; form < 8; ++form) {
+        Trial trial = checker.prepare({.collective = collective,
+                                       .count = form < 4 ? 40'001U : form - 4,
+                                       .algorithm = "mesh/copy_engine",
+                                       .in_place = form % 2 == 1,
+                                       .misaligned = form % 4 >= 2,
+                                       .seed = form});
+        const Graph graph{checker.stream(), false,
+                          [&] { expect_ok(trial.start(comm, checker.options(Mode::kStream), nullptr)); }};
+        expect_ok(checker.run(trial, Mode::kBlocking));
+        trial.verify();
+        trial.refill(form + 100);
+        graph.launch(checker.stream());
+        checker.stream().synchronize();
+        trial.verify();
+      }
+    }
+    Checker plain{rank, comm, 4096};
+    const Trial trial = plain.prepare({.collective = kAllGather, .count = 8, .algorithm = "mesh/copy_engine"});
+    expect_error(plain.run(trial, Mode::kBlocking), TUTTI_ERROR_UNSUPPORTED, {"need windows"});
+  });
+}
+
+TEST_CASE("an all-to-all-v whose ends disagree names both lengths, and overruns no registered output") {
+  run_native(2, [](const Rank& rank) {
+    static const Matrix agreed{{10, 1000}, {10, 10}};
+    static const Matrix longer{{10, 3000}, {10, 10}};
+    const Comm comm{rank};
+    Checker checker{rank, comm, 1 << 16};
+    const Registration recv{comm, checker.recv()};
+    const Trial trial =
+        checker.prepare({.collective = kAllToAllV, .algorithm = "mesh", .matrix = rank.index == 0 ? &longer : &agreed});
+    expect_error(checker.run(trial, Mode::kBlocking), TUTTI_ERROR_MISMATCH, {"12000", "4000", "rank 0", "rank 1"});
+    trial.verify_bounds();
+  });
+}
+
+TEST_CASE("a rank that arrives after its peer has given up writes nothing to that peer's registered output") {
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank, {.timeout_ms = rank.index == 0 ? 1500 : 0}};
+    Checker checker{rank, comm, 1 << 16};
+    const Registration recv{comm, checker.recv()};
+    const Call call{.collective = kAllGather, .count = 1000, .algorithm = "mesh"};
+    checker.check(call);
+    const Trial trial = checker.prepare(call);
+    // The call is on its way, so that no check on the host can stop it.
+    const Graph graph{checker.stream(), false,
+                      [&] { expect_ok(trial.start(comm, checker.options(Mode::kStream), nullptr)); }};
+    const std::vector<std::uint8_t> untouched(1 << 16, 0x5a);
+    for (const int turn : {0, 1}) {
+      if (turn == rank.index) {
+        graph.launch(checker.stream());
+        checker.stream().synchronize();
+        expect_error(tutti_comm_flush(comm), TUTTI_ERROR_TIMEOUT, {"rank 1"});
+        expect(comm.failure_text().find("Beware") == std::string::npos, "no warning of a rank that never began");
+        checker.recv().store(untouched);
+      }
+      rank.barrier();
+    }
+    expect(checker.recv().load<std::uint8_t>(untouched.size()) == untouched, "an untouched output");
+  });
+}
+
+TEST_SUITE_END();
