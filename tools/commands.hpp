@@ -40,10 +40,11 @@ struct SweepOptions {
   Words algorithms{"auto"};
   Words modes{"eager"};
   Words dtypes{"f32"};
-  std::string op = "sum";
+  Words ops{"sum"};
   int root = 0;
-  std::uint32_t max_blocks = 0;
+  std::vector<std::uint32_t> max_blocks{0};
   bool in_place = false;
+  bool misalign = false;
   double time_ms = 25;
   int repeats = 5;
   double tolerance = 0;

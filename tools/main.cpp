@@ -42,10 +42,10 @@ void add_sweep(CLI::App& app, SweepOptions& sweep) {
   app.add_option("--min", sweep.min_size, "First size of a sweep")->excludes(sizes);
   app.add_option("--max", sweep.max_size, "Last size of a sweep")->excludes(sizes);
   app.add_option("--factor", sweep.factor, "Step of a sweep")->check(CLI::Range(2, 1 << 30))->excludes(sizes);
-  add_list(app, "--buffers", sweep.buffers, "Kinds of buffer")->transform(one_of({"plain", "windows"}));
+  add_list(app, "--buffers", sweep.buffers, "Kinds of buffer")->transform(one_of({"plain", "registered", "windows"}));
   add_list(app, "--mode", sweep.modes, "How calls start")->transform(one_of({"eager", "graph"}));
   add_list(app, "--dtype", sweep.dtypes, "Element types, or all");
-  app.add_option("--op", sweep.op, "The reduction");
+  add_list(app, "--op", sweep.ops, "Reductions, among them prescaled_sum; or all");
   app.add_option("--time-ms", sweep.time_ms, "Time for each figure; 0 makes one checked call")
       ->check(CLI::Range(0.0, 1e4));
   app.add_option("--repeats", sweep.repeats, "Timings, of which the median counts")->check(CLI::Range(1, 1000));
@@ -74,8 +74,10 @@ void add_bench(CLI::App& app, BenchOptions& bench) {
   app.add_option("--matrix", sweep.matrices, "Size matrices for all-to-all-v: bytes from row to column");
   add_list(app, "-a,--algorithm", sweep.algorithms, "auto, module, module/variant, or all");
   app.add_option("--root", sweep.root, "The root of rooted calls");
-  app.add_option("--max-blocks", sweep.max_blocks, "Most GPU blocks a rank, for both libraries");
+  app.add_option("--max-blocks", sweep.max_blocks, "Caps on GPU blocks a rank; NCCL is timed at the first")
+      ->delimiter(',');
   app.add_flag("--in-place", sweep.in_place, "Use one buffer where the call allows it");
+  app.add_flag("--misalign", sweep.misalign, "Start the buffers at different offsets from 16-byte alignment");
   app.add_option("--tolerance", sweep.tolerance, "For lossy algorithms: error allowed, as a share of the range")
       ->check(CLI::Range(0.0, 1.0));
   app.add_option("--nccl", bench.nccl, "Path of a libnccl to time in the same run");

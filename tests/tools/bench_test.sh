@@ -11,9 +11,17 @@ holds "bench reports each collective" "$json" "$all_right"' and len({r["collecti
 expect "bench runs every variant in place on processes and windows" 0 "as processes" "${host[@]}" -n 3 --launch processes \
   -c all -s 1000 -a all --buffers plain,windows --in-place --root 1 "${once[@]}"
 expect "bench joins a launcher's job" 0 "3 ranks as processes" run -n 3 "$tutti" "${host[@]}" -s 1K "${once[@]}"
-for op in sum prod min avg xor; do
-  expect "bench checks $op for every type" 0 "u64.* ok" "${host[@]}" -n 3 --dtype all --op "$op" -s 8K "${once[@]}"
-done
+expect "bench checks every op for every type, misaligned" 0 "f8e5m2.* ok \(prescaled_sum, misaligned\)" "${host[@]}" -n 3 \
+  --dtype all --op all --misalign -s 8K "${once[@]}" --json "$json"
+holds "bench leaves out only the bitwise ops of floats" "$json" \
+  "$all_right"' and len({(r["dtype"], r["op"]) for r in d["results"] if r["misaligned"]}) == 8 * 9 + 6 * 6'
+expect "bench takes lists of buffers, ops and caps" 0 "registered .* ok \(avg, max_blocks 2\)" "${host[@]}" --launch processes \
+  -c reduce_scatter,broadcast --buffers plain,registered --op sum,avg --max-blocks 0,2 -s 2M "${once[@]}" --json "$json"
+holds "bench says what each row had, and repeats no copy for a second op" "$json" "$all_right"' and [
+  (r["buffers"], r["max_blocks"], r.get("op")) for r in d["results"]] == [(buffers, cap, op)
+  for ops in (["sum", "avg"], [None]) for buffers in ("plain", "registered") for cap in (0, 2) for op in ops]'
+expect "bench lists the ops when one is unknown" 2 "xor, prescaled_sum" "${host[@]}" --op sum,mean
+expect "bench refuses a bitwise op on floats alone" 2 "needs an integer type" "${host[@]}" --op xor
 
 expect "bench scores the automatic choice" 0 "of 2 cases with a choice, auto is within 10%" \
   "${host[@]}" -n 4 -s 1K,64K -a all --time-ms 1 --repeats 2 --costs --json "$json"
@@ -55,16 +63,22 @@ holds "tune keeps what the table held" "$table" '[{p["bytes"] for p in t["points
 TUTTI_TUNING_FILE=$table expect "a tuned job runs the variant that measured best" 0 "ok" "${host[@]}" -n 3 -s 4K "${once[@]}" --json "$json"
 holds "the table's best is the automatic choice" "$table" 'min((p["microseconds"], p["algorithm"]) for p in d["tables"][1]["points"]
   if p["bytes"] == 4096)[1] == json.load(open("'"$json"'"))["results"][0]["algorithm"]'
+expect "tune refuses two kinds of buffers that share their points" 2 "plain or registered" "${tune[@]}" --buffers plain,registered
 echo '{"format": "tutti-tuning", "version": 99, "tables": []}' >"$table"
 expect "tune leaves a newer table alone" 2 "version" "${tune[@]}" -s 1K
 
 export TUTTI_CUDA_DRIVER=$build/tests/fake_driver/libfake_cuda.so
-gpu=(bench --home gpu -n 2 -s "1K,100K" --mode "eager,graph" --buffers "plain,windows" --time-ms 1 --repeats 2)
+gpu=(bench --home gpu -n 2 -s "1K,100K" --mode "eager,graph" --buffers "plain,registered,windows" --time-ms 1 --repeats 2)
 if [[ -e $build/device/generic.fatbin ]]; then
   expect "bench runs GPU threads on the fake driver" 0 "graph .* ok" "${gpu[@]}" --in-place
-  FAKE_MPS=1 expect "bench times a libnccl beside Tutti" 0 "speed over nccl's in 24 figures" "${gpu[@]}" --launch processes \
+  FAKE_MPS=1 expect "bench times a libnccl beside Tutti" 0 "speed over nccl's in 36 figures" "${gpu[@]}" --launch processes \
     -c all_reduce,all_gather,all_to_all_v --nccl "$build/bindings/nccl/libnccl.so.2" --json "$json"
   holds "bench checks the peer's results" "$json" "$all_right"' and all(r["peer"]["correct"] for r in d["results"])'
+  FAKE_MPS=1 expect "bench times a libnccl's prescaled sums, at the first cap only" 0 "speed over nccl's in 2 figures" \
+    bench --home gpu --launch processes -s 100K --op avg,prescaled_sum --max-blocks 2,1 --misalign "${once[@]}" \
+    --nccl "$build/bindings/nccl/libnccl.so.2" --nccl-all-types --json "$json"
+  holds "bench checks those too" "$json" \
+    "$all_right"' and [r["peer"]["correct"] for r in d["results"] if r["max_blocks"] == 2] == [True, True]'
 else
   echo "SKIPPED: bench runs GPU ranks on the fake driver: this build has no kernels"
 fi

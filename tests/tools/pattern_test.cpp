@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <array>
 #include <cstring>
 
 #include "common/api.hpp"
@@ -37,6 +38,23 @@ TEST_CASE("the benchmark's check accepts the sum in any order, and nothing else"
   CHECK(compare_sum(pattern, sum, kStart + 65536));
   sum.back() += 1;
   CHECK(compare_sum(pattern, sum).value_or(Pattern::Mismatch{}).element == sum.size() - 1);
+}
+
+TEST_CASE("a prescaled sum passes only with each rank's own factor") {
+  const Pattern pattern{TUTTI_F32, TUTTI_SUM, 2, 0, true};
+  const auto scaled_sum = [&](int first_factor_of, int second_factor_of) {
+    std::array<float, 2> factors{};
+    std::memcpy(&factors.front(), pattern.factor(first_factor_of), sizeof(float));
+    std::memcpy(&factors.back(), pattern.factor(second_factor_of), sizeof(float));
+    std::vector<float> sum = sum_of(pattern, {0});
+    const std::vector<float> second = sum_of(pattern, {1});
+    for (std::size_t i = 0; i < sum.size(); ++i) sum[i] = (factors[0] * sum[i]) + (factors[1] * second[i]);
+    return sum;
+  };
+  CHECK_FALSE(compare_sum(pattern, scaled_sum(0, 1)));
+  CHECK(compare_sum(pattern, scaled_sum(0, 0)));
+  CHECK(compare_sum(pattern, scaled_sum(1, 0)));
+  CHECK(compare_sum(pattern, sum_of(pattern, {0, 1})));
 }
 
 TEST_CASE("a tolerance admits small errors but not a missing rank") {

@@ -20,7 +20,8 @@ struct Call {
   const Layout& layout;
   std::byte* send;
   std::byte* recv;
-  const char* algorithm;  ///< Null for the library's own choice.
+  const char* algorithm;           ///< Null for the library's own choice.
+  const void* prescale = nullptr;  ///< This rank's factor, in host memory, if the case has one.
 };
 
 /// One rank's end of a library under measurement.
@@ -36,6 +37,9 @@ class Library {
   /// Collective: allocates and registers the buffers of the cases with windows.
   virtual void make_windows(std::size_t bytes) = 0;
   [[nodiscard]] virtual const Buffers& windows() const = 0;
+  /// Likewise for the cases with registered buffers. Each library has its own, so that neither finds them mapped.
+  virtual void make_registered(std::size_t bytes) = 0;
+  [[nodiscard]] virtual const Buffers& registered() const = 0;
   /// Makes the call, or enqueues it on the home's stream. Returns the reason if the library declines it.
   [[nodiscard]] virtual std::optional<std::string> start(const Call& call) = 0;
   /// Throws if a call failed after it was enqueued.

@@ -30,6 +30,10 @@ std::string load_nccl(const std::string& path) {
   library.find(nccl.mem_free, "ncclMemFree");
   library.find(nccl.window_register, "ncclCommWindowRegister");
   library.find(nccl.window_deregister, "ncclCommWindowDeregister");
+  library.find(nccl.comm_register, "ncclCommRegister");
+  library.find(nccl.comm_deregister, "ncclCommDeregister");
+  library.find(nccl.create_pre_mul_sum, "ncclRedOpCreatePreMulSum");
+  library.find(nccl.destroy_op, "ncclRedOpDestroy");
   int version = 0;
   check_nccl(nccl.get_version(&version), "tell its version");
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);

@@ -39,6 +39,10 @@ struct NcclFunctions {
   int (*mem_free)(void*);
   int (*window_register)(void*, void*, std::size_t, void**, int);
   int (*window_deregister)(void*, void*);
+  int (*comm_register)(void*, void*, std::size_t, void**);
+  int (*comm_deregister)(void*, void*);
+  int (*create_pre_mul_sum)(int*, void*, int, int, void*);
+  int (*destroy_op)(int, void*);
 };
 
 /// Filled by load_nccl().
@@ -46,6 +50,7 @@ inline NcclFunctions nccl{};
 
 inline constexpr int kNcclBytes = 1;
 inline constexpr int kNcclSymmetricWindow = 1;
+inline constexpr int kNcclScalarOnHost = 1;
 inline constexpr int kNcclLacks = -1;
 // By Tutti's values.
 inline constexpr std::array kNcclTypes{0, 1, kNcclLacks, kNcclLacks, 2, 3, 4, 5, 6, 9, 7, 8, 10, 11};

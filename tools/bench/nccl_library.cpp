@@ -12,22 +12,33 @@
 namespace tutti::tools {
 namespace {
 
+constexpr const char* kLegacyRegister = "NCCL_LEGACY_CUDA_REGISTER";
+
+/// Otherwise NCCL accepts a registration of `cuMemAlloc` memory and ignores it.
+bool shares_ordinary_memory() {
+  const char* value = std::getenv(kLegacyRegister);
+  return value != nullptr && std::string_view{value} != "0";
+}
+
 class NcclLibrary final : public Library {
  public:
   NcclLibrary(Team& team, Home& home, bool all_types)
-      : stream_{home.stream()}, rank_{team.rank()}, all_types_{all_types} {
+      : home_{home}, stream_{home.stream()}, rank_{team.rank()}, all_types_{all_types} {
     comm_ = create_nccl_comm(team);
   }
 
   ~NcclLibrary() override {
     if (comm_ == nullptr) return;
-    for (void* window : registered_) nccl.window_deregister(comm_, window);
+    for (void* window : window_handles_) nccl.window_deregister(comm_, window);
+    for (void* registration : registrations_) nccl.comm_deregister(comm_, registration);
     nccl.comm_destroy(comm_);
   }
 
   [[nodiscard]] std::string name() const override { return "nccl"; }
 
   [[nodiscard]] bool serves(const Case& what) const override {
+    if (what.registered && !registered_.recv) return false;
+    if (what.prescaled && (!all_types_ || nccl.create_pre_mul_sum == nullptr)) return false;
     switch (what.collective->kind) {
       case Kind::kAllReduce:
       case Kind::kReduce:
@@ -58,12 +69,26 @@ class NcclLibrary final : public Library {
       *buffer = Owned{data, nccl.mem_free};
       void* window = nullptr;
       check_nccl(nccl.window_register(comm_, data, bytes, &window, kNcclSymmetricWindow), "register a window");
-      if (window != nullptr) registered_.push_back(window);
+      if (window != nullptr) window_handles_.push_back(window);
     }
-    if (registered_.empty() && rank_ == 0) fmt::print(stderr, "tutti: NCCL treats its windows as plain memory here\n");
+    if (window_handles_.empty() && rank_ == 0)
+      fmt::print(stderr, "tutti: NCCL treats its windows as plain memory here\n");
   }
 
   [[nodiscard]] const Buffers& windows() const override { return windows_; }
+
+  void make_registered(std::size_t bytes) override {
+    if (!shares_ordinary_memory()) return;
+    if (nccl.comm_register == nullptr) throw Problem{"this NCCL cannot register buffers; use --buffers plain"};
+    for (Owned* buffer : {&registered_.send, &registered_.recv}) {
+      *buffer = home_.allocate(bytes);
+      void* registration = nullptr;
+      check_nccl(nccl.comm_register(comm_, buffer->get(), bytes, &registration), "register a buffer");
+      if (registration != nullptr) registrations_.push_back(registration);
+    }
+  }
+
+  [[nodiscard]] const Buffers& registered() const override { return registered_; }
 
   [[nodiscard]] std::optional<std::string> start(const Call& call) override {
     const int result = call.what.collective->folds ? fold(call) : move(call);
@@ -83,9 +108,20 @@ class NcclLibrary final : public Library {
 
  private:
   [[nodiscard]] int fold(const Call& call) const {
+    if (call.prescale == nullptr) return fold_with(call, kNcclOps.at(call.what.op));
+    // An op for each call, as PyTorch makes them. NCCL only reads the factor.
+    int op = 0;
+    const int created = nccl.create_pre_mul_sum(&op, const_cast<void*>(call.prescale), kNcclTypes.at(call.what.dtype),
+                                                kNcclScalarOnHost, comm_);
+    if (created != 0) return created;
+    const int result = fold_with(call, op);
+    check_nccl(nccl.destroy_op(op, comm_), "destroy an op");
+    return result;
+  }
+
+  [[nodiscard]] int fold_with(const Call& call, int op) const {
     const Case& what = call.what;
     const int type = kNcclTypes.at(what.dtype);
-    const int op = kNcclOps.at(what.op);
     if (what.collective->rooted)
       return nccl.reduce(call.send, call.recv, what.count, type, op, what.root, comm_, stream_);
     const auto function = what.collective->kind == Kind::kAllReduce ? nccl.all_reduce : nccl.reduce_scatter;
@@ -142,17 +178,20 @@ class NcclLibrary final : public Library {
     return result;
   }
 
+  Home& home_;
   void* stream_;
   int rank_;
   bool all_types_;
   void* comm_ = nullptr;
   Buffers windows_;
-  std::vector<void*> registered_;
+  std::vector<void*> window_handles_;
+  Buffers registered_;
+  std::vector<void*> registrations_;
 };
 
 }  // namespace
 
-std::vector<std::string> configure_nccl(Team& team, int ranks_per_gpu, std::uint32_t max_blocks) {
+std::vector<std::string> configure_nccl(Team& team, int ranks_per_gpu, std::uint32_t max_blocks, bool registered) {
   std::vector<std::pair<const char*, std::string>> settings;
   if (team.machines() == 1) settings.emplace_back("NCCL_SOCKET_IFNAME", "lo");
   std::uint32_t blocks = max_blocks;
@@ -166,6 +205,11 @@ std::vector<std::string> configure_nccl(Team& team, int ranks_per_gpu, std::uint
     for (const char* name : {"NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_SYM_CTAS", "NCCL_MIN_P2P_NCHANNELS"}) {
       settings.emplace_back(name, std::to_string(blocks));
     }
+  }
+  if (registered && (std::getenv(kLegacyRegister) == nullptr || shares_ordinary_memory())) {
+    settings.emplace_back(kLegacyRegister, "1");
+    // With that, NCCL would register the plain buffers of a captured call too.
+    settings.emplace_back("NCCL_GRAPH_REGISTER", "0");
   }
   // The barriers keep this process's other ranks away from the environment meanwhile.
   team.barrier();

@@ -99,10 +99,11 @@ std::uint64_t fold_integers(tutti_op_t op, bool is_signed, std::uint64_t a, std:
 
 }  // namespace
 
-Pattern::Pattern(tutti_dtype_t dtype, tutti_op_t op, int ranks, double tolerance)
+Pattern::Pattern(tutti_dtype_t dtype, tutti_op_t op, int ranks, double tolerance, bool prescaled)
     : dtype_{dtype},
       element_bytes_{tutti_dtype_size(dtype)},
       active_ranks_{ranks},
+      prescaled_{prescaled},
       inputs_(2 * kPeriod * element_bytes_),
       results_(inputs_.size()),
       zeros_(inputs_.size()) {
@@ -112,6 +113,18 @@ Pattern::Pattern(tutti_dtype_t dtype, tutti_op_t op, int ranks, double tolerance
   } else {
     make_integers(op, folded);
   }
+  for (const int rank : {0, 1}) {
+    const int scale = scale_of(rank);
+    factors_.at(rank) = is_float(dtype) ? float_format(dtype).encode(scale) : static_cast<std::uint64_t>(scale);
+  }
+}
+
+int Pattern::scale_of(int rank) const {
+  if (!prescaled_) return 1;
+  // A power of two keeps float sums exact, and an odd number keeps an integer's top bit in play. The sign shows a
+  // factor that was applied to another rank's input.
+  const int magnitude = is_float(dtype_) ? 2 : 3;
+  return rank % 2 == 0 ? magnitude : -magnitude;
 }
 
 void Pattern::make_floats(tutti_op_t op, int ranks, double tolerance) {
@@ -134,11 +147,14 @@ void Pattern::make_floats(tutti_op_t op, int ranks, double tolerance) {
   exact_results_ = values;
   for (std::size_t i = 0; i < kPeriod; ++i) {
     double& result = exact_results_[i];
-    for (int rank = 1; rank < terms; ++rank) result = fold_floats(op, result, values[(i + shift_of(rank)) % kPeriod]);
+    result *= scale_of(0);
+    for (int rank = 1; rank < terms; ++rank) {
+      result = fold_floats(op, result, scale_of(rank) * values[(i + shift_of(rank)) % kPeriod]);
+    }
     if (op == TUTTI_AVG) result /= ranks;
     store_twice(results_, i, format.encode(result), element_bytes_);
   }
-  allowed_error_ = tolerance * largest * (op == TUTTI_SUM ? terms : 1);
+  allowed_error_ = tolerance * largest * scale_of(0) * (op == TUTTI_SUM ? terms : 1);
   // An average may be rounded at every step.
   if (op == TUTTI_AVG) allowed_error_ += largest * std::min(0.5, std::ldexp(ranks + 2.0, -format.fraction_bits - 1));
 }
@@ -163,10 +179,11 @@ void Pattern::make_integers(tutti_op_t op, int ranks) {
     store_twice(inputs_, i, values[i], element_bytes_);
   }
   for (std::size_t i = 0; i < kPeriod; ++i) {
-    std::uint64_t result = values[i];
-    for (int rank = 1; rank < ranks; ++rank) {
-      result = wrap(fold_integers(op, is_signed, result, values[(i + shift_of(rank)) % kPeriod]));
-    }
+    const auto term = [&](int rank) {
+      return wrap(static_cast<std::uint64_t>(scale_of(rank)) * values[(i + shift_of(rank)) % kPeriod]);
+    };
+    std::uint64_t result = term(0);
+    for (int rank = 1; rank < ranks; ++rank) result = wrap(fold_integers(op, is_signed, result, term(rank)));
     if (op == TUTTI_AVG) {
       result = is_signed ? static_cast<std::uint64_t>(static_cast<std::int64_t>(result) / ranks) : result / ranks;
     }

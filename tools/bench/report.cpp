@@ -55,16 +55,19 @@ Json timing_json(const Figure& figure) {
 Json result_json(const Outcome& outcome, const Figure& figure) {
   const Case& what = outcome.what;
   Json json{{"collective", what.collective->name},    {"bytes", what.bytes()},
-            {"dtype", tutti_dtype_name(what.dtype)},  {"buffers", what.windows ? "windows" : "plain"},
+            {"dtype", tutti_dtype_name(what.dtype)},  {"buffers", what.buffers_name()},
             {"mode", what.graph ? "graph" : "eager"}, {"in_place", what.in_place},
+            {"misaligned", what.misaligned},          {"max_blocks", what.max_blocks},
             {"requested", figure.requested}};
-  if (what.op != TUTTI_NO_OP) json["op"] = tutti_op_name(what.op);
+  if (what.op != TUTTI_NO_OP) json["op"] = what.op_name();
   if (what.matrix != nullptr) json["matrix"] = what.matrix->name;
   json.update(timing_json(figure));
   if (figure.declined) return json;
   json["algorithm"] = figure.algorithm;
   json["kernel"] = figure.kernel;
   json["channels"] = figure.channels;
+  json["buffers_in_place"] = figure.buffers_in_place;
+  json["buffers_staged"] = figure.buffers_staged;
   json["algbw_gbps"] = gigabytes_per_second(what, figure);
   json["busbw_gbps"] = gigabytes_per_second(what, figure) * what.collective->bus_factor(what.ranks);
   if (outcome.floor_microseconds > 0) json["floor_us"] = outcome.floor_microseconds;
@@ -111,10 +114,13 @@ struct Report::State {
 
   void print_row(const Outcome& outcome, const Figure& figure) const {
     const Case& what = outcome.what;
-    std::string line =
-        fmt::format("{:<16} {:>6} {:<6} {:<7} {:<5} ", what.collective->name, format_size(what.bytes()),
-                    tutti_dtype_name(what.dtype), what.windows ? "windows" : "plain", what.graph ? "graph" : "eager");
-    if (figure.declined) return print(fmt::format("{}{} declined: {}", line, figure.requested, *figure.declined));
+    std::string line = fmt::format("{:<16} {:>6} {:<6} {:<10} {:<5} ", what.collective->name, format_size(what.bytes()),
+                                   tutti_dtype_name(what.dtype), what.buffers_name(), what.graph ? "graph" : "eager");
+    const Words remarks = what.remarks();
+    const std::string ending = remarks.empty() ? "" : fmt::format(" ({})", join(remarks, ", "));
+    if (figure.declined) {
+      return print(fmt::format("{}{} declined{}: {}", line, figure.requested, ending, *figure.declined));
+    }
     const double rate = gigabytes_per_second(what, figure);
     line += fmt::format("{:<27} {:>3} {:>9} {:>7} {:>7} {:>8} {:>6}",
                         figure.algorithm + (figure.requested == "auto" ? "*" : ""), figure.channels,
@@ -131,7 +137,7 @@ struct Report::State {
     line += figure.wrong ? " WRONG" : " ok";
     if (outcome.baseline && outcome.baseline->wrong) line += fmt::format(", {} wrong", setup.baseline);
     if (what.matrix != nullptr) line += " " + what.matrix->name;
-    print(line);
+    print(line + ending);
   }
 
   void summarize_selection() {
@@ -176,7 +182,7 @@ Report::Report(const Setup& setup, const std::string& json_path)
     state_->print(fmt::format("# floor: bytes read and written, at the copy rate of {:.1f} GB/s",
                               setup.copy_bytes_per_us / 1000));
   }
-  std::string heading = fmt::format("{:<16} {:>6} {:<6} {:<7} {:<5} {:<27} {:>3} {:>9} {:>7} {:>7} {:>8} {:>6}",
+  std::string heading = fmt::format("{:<16} {:>6} {:<6} {:<10} {:<5} {:<27} {:>3} {:>9} {:>7} {:>7} {:>8} {:>6}",
                                     "# collective", "size", "type", "buffers", "mode", "algorithm (* automatic)", "ch",
                                     "us", "algGB/s", "busGB/s", "floor", "host");
   if (!setup.baseline.empty()) {

@@ -12,6 +12,9 @@ namespace tutti::tools {
 namespace {
 
 constexpr std::size_t kMebibyte = std::size_t{1} << 20;
+// In elements. They differ modulo 16 bytes for every type, and are the same on all ranks, as NCCL's windows require.
+constexpr std::size_t kRecvMisalignment = 1;
+constexpr std::size_t kSendMisalignment = 2;
 
 int device_for(const Team& team, bool gpu) { return gpu ? team.local_rank() % cuda().device_count : Home::kHost; }
 
@@ -21,10 +24,11 @@ const char* sharing_name(int sharing) {
 }
 
 /// The size of buffer that holds all the cases of one kind, or 0 if there are none.
-std::size_t capacity_for(const std::vector<Case>& cases, bool windows) {
+std::size_t capacity_for(const std::vector<Case>& cases, std::string_view buffers) {
   std::size_t bytes = 0;
   for (const Case& what : cases) {
-    if (what.windows == windows) bytes = std::max(bytes, what.bytes() + kGuardBytes);
+    const std::size_t skipped = what.misaligned ? kSendMisalignment * tutti_dtype_size(what.dtype) : 0;
+    if (what.buffers_name() == buffers) bytes = std::max(bytes, skipped + what.bytes() + kGuardBytes);
   }
   return (bytes + 2 * kMebibyte - 1) / (2 * kMebibyte) * (2 * kMebibyte);
 }
@@ -51,9 +55,10 @@ SessionChoices choose_session(const JobOptions& job, const SweepOptions& sweep, 
     throw Problem{"--mode graph needs GPU ranks"};
   }
   return {.gpu = gpu,
-          .tutti = {.max_channels = job.max_channels, .max_blocks = sweep.max_blocks, .timeout_ms = job.timeout_ms},
+          .tutti = {.max_channels = job.max_channels, .timeout_ms = job.timeout_ms},
           .time_ms = sweep.time_ms,
-          .repeats = sweep.repeats};
+          .repeats = sweep.repeats,
+          .nccl_max_blocks = sweep.max_blocks.front()};
 }
 
 Session::Session(Team& team, const SessionChoices& choices, const std::vector<Case>& cases)
@@ -63,12 +68,12 @@ Session::Session(Team& team, const SessionChoices& choices, const std::vector<Ca
     ranks_per_gpu_ = static_cast<int>(team.maximum(own_share));
   }
   team.reporting([&] {
-    connect();
+    connect(cases);
     make_buffers(cases);
   });
 }
 
-void Session::connect() {
+void Session::connect(const std::vector<Case>& cases) {
   team_.announce("creating Tutti's communicator");
   tutti_costs_.create_ms =
       charge(tutti_costs_, [&] { tutti_ = std::make_unique<TuttiLibrary>(team_, home_, choices_.tutti); });
@@ -79,10 +84,11 @@ void Session::connect() {
             .launch = team_.threads() ? "threads" : "processes",
             .sharing = sharing_name(info.sharing),
             .channels = info.channels,
-            .max_blocks = choices_.tutti.max_blocks};
+            .max_blocks = choices_.nccl_max_blocks};
   if (choices_.nccl) {
     team_.announce("creating NCCL's communicator");
-    setup_.baseline_settings = configure_nccl(team_, ranks_per_gpu_, choices_.tutti.max_blocks);
+    const bool registered = std::ranges::any_of(cases, &Case::registered);
+    setup_.baseline_settings = configure_nccl(team_, ranks_per_gpu_, choices_.nccl_max_blocks, registered);
     baseline_costs_.create_ms =
         charge(baseline_costs_, [&] { baseline_ = make_nccl_library(team_, home_, choices_.nccl_all_types); });
     setup_.baseline = baseline_->name();
@@ -120,9 +126,15 @@ double Session::charge(Costs& costs, const std::function<void()>& work) {
 
 void Session::make_buffers(const std::vector<Case>& cases) {
   team_.announce("allocating buffers");
-  const std::size_t plain_bytes = capacity_for(cases, false);
-  const std::size_t window_bytes = capacity_for(cases, true);
+  const std::size_t plain_bytes = capacity_for(cases, "plain");
+  const std::size_t registered_bytes = capacity_for(cases, "registered");
+  const std::size_t window_bytes = capacity_for(cases, "windows");
   if (plain_bytes > 0) plain_ = {home_.allocate(plain_bytes), home_.allocate(plain_bytes)};
+  if (registered_bytes > 0) {
+    team_.announce("registering buffers");
+    tutti_->make_registered(registered_bytes);
+    if (baseline_) baseline_->make_registered(registered_bytes);
+  }
   if (window_bytes > 0) {
     team_.barrier();
     tutti_->make_windows(window_bytes);
@@ -131,9 +143,10 @@ void Session::make_buffers(const std::vector<Case>& cases) {
     if (baseline_) baseline_->make_windows(window_bytes);
   }
   // Smaller copies would show the cache and the launch, not the memory.
-  const std::size_t bytes = std::min(std::max(plain_bytes, window_bytes), 256 * kMebibyte);
+  const std::size_t bytes = std::min(std::max({plain_bytes, registered_bytes, window_bytes}), 256 * kMebibyte);
   if (choices_.time_ms > 0 && bytes >= 16 * kMebibyte) {
-    setup_.copy_bytes_per_us = measure_copy_rate(plain_bytes >= window_bytes ? plain_ : tutti_->windows(), bytes);
+    const Buffers& shared = registered_bytes >= bytes ? tutti_->registered() : tutti_->windows();
+    setup_.copy_bytes_per_us = measure_copy_rate(plain_bytes >= bytes ? plain_ : shared, bytes);
   }
 }
 
@@ -173,24 +186,36 @@ std::vector<Session::Entry> Session::list_entries(const Case& what, const Words&
     if (name == "all") add_variants();
   }
   if (algorithms.empty()) add_variants();
-  if (baseline_ && baseline_->serves(what)) entries.push_back({baseline_.get(), {"auto"}, true, nullptr});
+  if (baseline_ && what.max_blocks == choices_.nccl_max_blocks && baseline_->serves(what)) {
+    entries.push_back({baseline_.get(), {"auto"}, true, nullptr});
+  }
   return entries;
+}
+
+const Buffers& Session::buffers_for(const Case& what, const Library& library) const {
+  if (what.windows) return library.windows();
+  return what.registered ? library.registered() : plain_;
 }
 
 void Session::begin(Entry& entry, const Case& what, const Layout& layout, const Pattern& pattern) {
   Figure& figure = entry.figure;
-  const Buffers& buffers = what.windows ? entry.library->windows() : plain_;
-  auto* recv = static_cast<std::byte*>(buffers.recv.get());
-  auto* send = what.in_place ? recv : static_cast<std::byte*>(buffers.send.get());
-  const Call call{what, layout, send + layout.input_offset * pattern.element_bytes(),
+  const Buffers& buffers = buffers_for(what, *entry.library);
+  const std::size_t shift = what.misaligned ? pattern.element_bytes() : 0;
+  auto* recv = static_cast<std::byte*>(buffers.recv.get()) + kRecvMisalignment * shift;
+  auto* send = what.in_place ? recv : static_cast<std::byte*>(buffers.send.get()) + kSendMisalignment * shift;
+  const Call call{what,
+                  layout,
+                  send + layout.input_offset * pattern.element_bytes(),
                   recv + layout.output_offset * pattern.element_bytes(),
-                  figure.requested == "auto" ? nullptr : figure.requested.c_str()};
+                  figure.requested == "auto" ? nullptr : figure.requested.c_str(),
+                  pattern.factor(team_.rank())};
   auto trial = std::make_unique<Trial>(team_, home_, *entry.library, call, pattern);
   team_.barrier();
   trial->fill(next_salt());
 
   const bool own = entry.library == tutti_.get();
   Costs& costs = own ? tutti_costs_ : baseline_costs_;
+  const tutti_comm_info_t before = info_of(comm());
   const double milliseconds = charge(costs, [&] { figure.declined = trial->first_call(); });
   if (figure.declined) return;
   if (costs.first_call_ms == 0) costs.first_call_ms = milliseconds;
@@ -205,6 +230,9 @@ void Session::begin(Entry& entry, const Case& what, const Layout& layout, const 
   } else {
     figure.wrong = trial->is_wrong();
   }
+  const tutti_comm_info_t after = info_of(comm());
+  figure.buffers_in_place = after.buffers_in_place - before.buffers_in_place;
+  figure.buffers_staged = after.buffers_staged - before.buffers_staged;
   entry.trial = std::move(trial);
 }
 
@@ -215,8 +243,9 @@ Outcome Session::run(const Case& what, const Words& algorithms, double tolerance
 Outcome Session::measure(const Case& what, const Words& algorithms, double tolerance) {
   team_.announce("preparing " + what.describe());
   const Layout layout{what, team_.rank()};
+  const std::tuple key{what.dtype, what.op, tolerance, what.prescaled};
   const Pattern& pattern =
-      patterns_.try_emplace({what.dtype, what.op, tolerance}, what.dtype, what.op, what.ranks, tolerance).first->second;
+      patterns_.try_emplace(key, what.dtype, what.op, what.ranks, tolerance, what.prescaled).first->second;
   tutti_->prepare(what, layout);
 
   std::vector<Entry> entries = list_entries(what, algorithms);

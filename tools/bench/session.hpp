@@ -16,6 +16,7 @@ struct SessionChoices {
   int repeats = 1;
   bool nccl = false;
   bool nccl_all_types = false;
+  std::uint32_t nccl_max_blocks = 0;  ///< NCCL reads its cap once, so it is timed only in the cases with this one.
   bool costs = false;
 };
 
@@ -43,11 +44,12 @@ class Session {
 
   /// Runs `work`, charges the GPU memory that it took to `costs`, and returns the slowest rank's milliseconds.
   double charge(Costs& costs, const std::function<void()>& work);
-  void connect();
+  void connect(const std::vector<Case>& cases);
   [[nodiscard]] Outcome measure(const Case& what, const Words& algorithms, double tolerance);
   void make_buffers(const std::vector<Case>& cases);
   [[nodiscard]] double measure_copy_rate(const Buffers& buffers, std::size_t bytes);
   [[nodiscard]] std::vector<Entry> list_entries(const Case& what, const Words& algorithms);
+  [[nodiscard]] const Buffers& buffers_for(const Case& what, const Library& library) const;
   void begin(Entry& entry, const Case& what, const Layout& layout, const Pattern& pattern);
   [[nodiscard]] std::size_t next_salt() { return salt_ += 7919; }
 
@@ -58,7 +60,7 @@ class Session {
   Buffers plain_;
   std::unique_ptr<TuttiLibrary> tutti_;
   std::unique_ptr<Library> baseline_;
-  std::map<std::tuple<tutti_dtype_t, tutti_op_t, double>, Pattern> patterns_;
+  std::map<std::tuple<tutti_dtype_t, tutti_op_t, double, bool>, Pattern> patterns_;
   Setup setup_;
   Costs tutti_costs_;
   Costs baseline_costs_;

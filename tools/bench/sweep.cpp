@@ -10,6 +10,8 @@
 namespace tutti::tools {
 namespace {
 
+constexpr const char* kPrescaledSum = "prescaled_sum";
+
 bool means_all(const Words& words) { return words.size() == 1 && canonical_name(words.front()) == "all"; }
 
 std::vector<std::uint64_t> list_sizes(const SweepOptions& options) {
@@ -38,6 +40,21 @@ std::vector<const Collective*> list_collectives(const SweepOptions& options) {
   if (!options.matrices.empty() && !takes_matrix) list.push_back(&parse_collective("all_to_all_v"));
   if (list.empty()) list.push_back(&parse_collective("all_reduce"));
   return list;
+}
+
+Words list_ops(const Words& words) {
+  Words known;
+  for (tutti_op_t op = 0; tutti_op_name(op) != nullptr; ++op) known.emplace_back(tutti_op_name(op));
+  known.emplace_back(kPrescaledSum);
+  if (means_all(words)) return known;
+  Words names;
+  for (const std::string& word : words) {
+    names.push_back(canonical_name(word));
+    if (std::ranges::find(known, names.back()) == known.end()) {
+      throw Problem{"there is no op '{}'; choose from {}", word, join(known, ", ")};
+    }
+  }
+  return names;
 }
 
 }  // namespace
@@ -70,25 +87,55 @@ std::uint64_t Case::traffic() const {
   return blocks * count * tutti_dtype_size(dtype);
 }
 
+const char* Case::buffers_name() const {
+  if (windows) return "windows";
+  return registered ? "registered" : "plain";
+}
+
+const char* Case::op_name() const { return prescaled ? kPrescaledSum : tutti_op_name(op); }
+
+Words Case::remarks() const {
+  Words words;
+  if (prescaled || (op != TUTTI_NO_OP && op != TUTTI_SUM)) words.emplace_back(op_name());
+  if (misaligned) words.emplace_back("misaligned");
+  if (max_blocks != 0) words.push_back(fmt::format("max_blocks {}", max_blocks));
+  return words;
+}
+
 std::string Case::describe() const {
-  return fmt::format("{} of {} {} on {} ranks ({}, {}{})", custom != nullptr ? custom : collective->name,
+  Words form{buffers_name(), graph ? "graph" : "eager"};
+  if (in_place) form.emplace_back("in place");
+  for (const std::string& remark : remarks()) form.push_back(remark);
+  return fmt::format("{} of {} {} on {} ranks ({})", custom != nullptr ? custom : collective->name,
                      matrix != nullptr ? matrix->name : format_size(bytes()), tutti_dtype_name(dtype), ranks,
-                     windows ? "windows" : "plain", graph ? "graph" : "eager", in_place ? ", in place" : "");
+                     join(form, ", "));
 }
 
 Sweep::Sweep(const SweepOptions& options)
-    : options_{options},
-      collectives_{list_collectives(options)},
-      sizes_{list_sizes(options)},
-      op_{parse_op(options.op)} {
+    : options_{options}, collectives_{list_collectives(options)}, sizes_{list_sizes(options)} {
   if (means_all(options.dtypes)) {
     dtypes_ = all_dtypes();
-    if (op_ >= TUTTI_AND) std::erase_if(dtypes_, is_float);
   } else {
     for (const std::string& name : options.dtypes) dtypes_.push_back(parse_dtype(name));
   }
+  list_reductions();
   for (const std::string& path : options.matrices) {
     matrices_.push_back({path.substr(path.rfind('/') + 1), read_matrix(path)});
+  }
+}
+
+void Sweep::list_reductions() {
+  const Words ops = list_ops(options_.ops);
+  for (const tutti_dtype_t dtype : dtypes_) {
+    for (const std::string& name : ops) {
+      const bool prescaled = name == kPrescaledSum;
+      const tutti_op_t op = prescaled ? TUTTI_SUM : parse_op(name);
+      if (op < TUTTI_AND || !is_float(dtype)) reductions_.push_back({dtype, op, prescaled});
+    }
+  }
+  const auto reduces = [](const Collective* each) { return each->folds && each->kind != Kind::kBarrier; };
+  if (reductions_.empty() && std::ranges::any_of(collectives_, reduces)) {
+    throw Problem{"--op {} needs an integer type; give one with --dtype", join(ops, ",")};
   }
 }
 
@@ -104,13 +151,17 @@ std::vector<Case> Sweep::cases(int ranks) const {
   for (const Collective* collective : collectives_) {
     for (const std::string& mode : options_.modes) {
       for (const std::string& buffers : options_.buffers) {
-        add_series(cases, {.collective = collective,
-                           .ranks = ranks,
-                           .op = collective->folds ? op_ : TUTTI_NO_OP,
-                           .root = collective->rooted ? options_.root : 0,
-                           .in_place = options_.in_place && collective->works_in_place(),
-                           .windows = buffers == "windows",
-                           .graph = mode == "graph"});
+        for (const std::uint32_t max_blocks : options_.max_blocks) {
+          add_series(cases, {.collective = collective,
+                             .ranks = ranks,
+                             .root = collective->rooted ? options_.root : 0,
+                             .max_blocks = max_blocks,
+                             .in_place = options_.in_place && collective->works_in_place(),
+                             .misaligned = options_.misalign && collective->kind != Kind::kBarrier,
+                             .windows = buffers == "windows",
+                             .registered = buffers == "registered",
+                             .graph = mode == "graph"});
+        }
       }
     }
   }
@@ -131,14 +182,27 @@ void Sweep::add_series(std::vector<Case>& cases, Case base) const {
     }
     return;
   }
+  if (base.collective->folds) {
+    for (const Reduction& reduction : reductions_) {
+      base.dtype = reduction.dtype;
+      base.op = reduction.op;
+      base.prescaled = reduction.prescaled;
+      add_sizes(cases, base);
+    }
+    return;
+  }
   for (const tutti_dtype_t dtype : dtypes_) {
     base.dtype = dtype;
-    for (const std::uint64_t& size : sizes_) {
-      const std::uint64_t count = base.collective->count_for(size, base.ranks, dtype);
-      if (count == base.count && &size != sizes_.data()) continue;  // Small sizes may all round up to one element.
-      base.count = count;
-      cases.push_back(base);
-    }
+    add_sizes(cases, base);
+  }
+}
+
+void Sweep::add_sizes(std::vector<Case>& cases, Case base) const {
+  for (const std::uint64_t& size : sizes_) {
+    const std::uint64_t count = base.collective->count_for(size, base.ranks, base.dtype);
+    if (count == base.count && &size != sizes_.data()) continue;  // Small sizes may all round up to one element.
+    base.count = count;
+    cases.push_back(base);
   }
 }
 

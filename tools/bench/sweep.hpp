@@ -23,9 +23,13 @@ struct Case {
   const NamedMatrix* matrix = nullptr;  ///< In place of `count`.
   tutti_dtype_t dtype = TUTTI_F32;
   tutti_op_t op = TUTTI_NO_OP;
+  bool prescaled = false;  ///< Each rank's input is multiplied by a factor of its own.
   int root = 0;
+  std::uint32_t max_blocks = 0;
   bool in_place = false;
+  bool misaligned = false;
   bool windows = false;
+  bool registered = false;  ///< Ordinary memory that the library was told of. Never with `windows`.
   bool graph = false;
   const char* custom = nullptr;  ///< A module's own collective, whose pattern is `collective`.
 
@@ -33,6 +37,11 @@ struct Case {
   [[nodiscard]] std::uint64_t bytes() const;
   /// What all ranks together must read and write at the least.
   [[nodiscard]] std::uint64_t traffic() const;
+  /// These two are words of the command line.
+  [[nodiscard]] const char* buffers_name() const;
+  [[nodiscard]] const char* op_name() const;
+  /// What sets it apart from an aligned sum without a cap on blocks.
+  [[nodiscard]] Words remarks() const;
   [[nodiscard]] std::string describe() const;
 };
 
@@ -47,13 +56,21 @@ class Sweep {
   [[nodiscard]] std::vector<Case> cases(int ranks) const;
 
  private:
+  struct Reduction {
+    tutti_dtype_t dtype;
+    tutti_op_t op;
+    bool prescaled;
+  };
+
+  void list_reductions();
   void add_series(std::vector<Case>& cases, Case base) const;
+  void add_sizes(std::vector<Case>& cases, Case base) const;
 
   SweepOptions options_;
   std::vector<const Collective*> collectives_;
   std::vector<std::uint64_t> sizes_;
   std::vector<tutti_dtype_t> dtypes_;
-  tutti_op_t op_;
+  std::vector<Reduction> reductions_;
   std::vector<NamedMatrix> matrices_;
 };
 

@@ -14,8 +14,8 @@ void print_winner(const Outcome& outcome) {
                                      [](auto& a, auto& b) { return a.microseconds < b.microseconds; });
   if (best == outcome.tutti.end()) return;
   const Case& what = outcome.what;
-  fmt::print("{:<16} {:>6} {:<7} {:<27} {:>10.2f} us, best of {}\n", what.collective->name, format_size(what.bytes()),
-             what.windows ? "windows" : "plain", best->algorithm, best->microseconds, outcome.tutti.size());
+  fmt::print("{:<16} {:>6} {:<10} {:<27} {:>10.2f} us, best of {}\n", what.collective->name, format_size(what.bytes()),
+             what.buffers_name(), best->algorithm, best->microseconds, outcome.tutti.size());
   std::fflush(stdout);
 }
 
@@ -57,8 +57,13 @@ int tune_rank(Team& team, const TuneOptions& options, const SessionChoices& choi
 
 int tune_command(const TuneOptions& options) {
   if (options.sweep.time_ms <= 0) throw Problem{"--time-ms must be above 0 to tune"};
-  if (options.sweep.modes.size() > 1 || options.sweep.dtypes.size() > 1 || options.sweep.dtypes == Words{"all"}) {
-    throw Problem{"a table holds one time for each size, so give one --mode and one --dtype"};
+  const auto several = [](const Words& words) { return words.size() > 1 || words == Words{"all"}; };
+  if (several(options.sweep.modes) || several(options.sweep.dtypes) || several(options.sweep.ops)) {
+    throw Problem{"a table holds one time for each size, so give one --mode, one --dtype and one --op"};
+  }
+  const auto has = [&](const char* kind) { return std::ranges::count(options.sweep.buffers, kind) > 0; };
+  if (has("plain") && has("registered")) {
+    throw Problem{"registration does not enter selection, so give --buffers plain or registered, as the job has them"};
   }
   unsetenv("TUTTI_TUNING_FILE");  // It may name the file that this run is to make.
   const Sweep sweep{options.sweep};

@@ -16,7 +16,7 @@ TuttiLibrary::TuttiLibrary(Team& team, Home& home, const TuttiChoices& choices)
     : home_{home},
       rank_{team.rank()},
       size_{team.size()},
-      options_{.struct_size = sizeof options_, .stream = home.stream(), .max_blocks = choices.max_blocks} {
+      options_{.struct_size = sizeof options_, .stream = home.stream()} {
   if (choices.params != nullptr) {
     options_.params = choices.params->data();
     options_.param_count = choices.params->size();
@@ -51,6 +51,14 @@ void TuttiLibrary::make_windows(std::size_t bytes) {
   }
 }
 
+void TuttiLibrary::make_registered(std::size_t bytes) {
+  for (Owned* buffer : {&registered_.send, &registered_.recv}) {
+    *buffer = home_.allocate(bytes);
+    tutti_registration_t* registration = nullptr;
+    require(tutti_buffer_register(comm(), buffer->get(), bytes, &registration));
+  }
+}
+
 void TuttiLibrary::prepare(const Case& what, const Layout& layout) {
   if (what.collective->kind != Kind::kAllToAllVDynamic) return;
   const std::size_t array_bytes = size_ * sizeof(std::uint64_t);
@@ -62,6 +70,8 @@ void TuttiLibrary::prepare(const Case& what, const Layout& layout) {
 std::optional<std::string> TuttiLibrary::start(const Call& call) {
   tutti_options_t options = options_;
   options.algorithm = call.algorithm;
+  options.prescale = call.prescale;
+  options.max_blocks = call.what.max_blocks;
   if (call.what.windows) {
     options.send_window = (call.what.in_place ? recv_window_ : send_window_).get();
     options.recv_window = recv_window_.get();
@@ -73,7 +83,7 @@ std::optional<std::string> TuttiLibrary::start(const Call& call) {
 }
 
 tutti_status_t TuttiLibrary::dispatch(const Call& call, const tutti_options_t& options) {
-  const auto& [what, layout, send, recv, algorithm] = call;
+  const auto& [what, layout, send, recv, algorithm, prescale] = call;
   const std::size_t* sent = layout.send_counts.data();
   const std::size_t* received = layout.recv_counts.data();
   const tutti_dtype_t dtype = what.dtype;
@@ -136,11 +146,11 @@ std::vector<std::string> TuttiLibrary::variants(const Case& what) const {
   std::vector<std::string> names;
   if (what.collective->selected_as == nullptr) return names;
   tutti_call_facts_t facts = what.collective->facts(what.count, what.dtype, what.op, what.root);
-  facts.max_blocks = options_.max_blocks;
+  facts.max_blocks = what.max_blocks;
   const Model model = model_of(comm());
   // Whether ranks can reach each other's buffers shows only in the call itself, which may still decline.
   for (const std::uint32_t flags : {0U, std::uint32_t{TUTTI_FACT_ZERO_COPY}}) {
-    facts.flags = flags;
+    facts.flags = flags | (what.prescaled ? std::uint32_t{TUTTI_FACT_PRESCALE} : 0);
     for (const tutti_candidate_t& candidate : candidates_for(model.get(), facts, nullptr)) {
       if (candidate.declined == nullptr) names.emplace_back(candidate.algorithm);
     }

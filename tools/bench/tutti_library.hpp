@@ -6,7 +6,6 @@ namespace tutti::tools {
 
 struct TuttiChoices {
   std::uint32_t max_channels = 0;
-  std::uint32_t max_blocks = 0;
   int timeout_ms = 0;
   tutti_registry_t* registry = nullptr;
   const Params* params = nullptr;
@@ -22,6 +21,8 @@ class TuttiLibrary final : public Library {
   [[nodiscard]] bool serves(const Case& /*what*/) const override { return true; }
   void make_windows(std::size_t bytes) override;
   [[nodiscard]] const Buffers& windows() const override { return windows_; }
+  void make_registered(std::size_t bytes) override;
+  [[nodiscard]] const Buffers& registered() const override { return registered_; }
   [[nodiscard]] std::optional<std::string> start(const Call& call) override;
   void require_health() override;
   void abort() override { tutti_comm_abort(comm_.get()); }
@@ -45,7 +46,8 @@ class TuttiLibrary final : public Library {
   tutti_options_t options_;
   Owned dynamic_counts_;
   Buffers windows_;
-  Comm comm_;
+  Buffers registered_;
+  Comm comm_;  ///< After the buffers, so that it ends their registrations before they are freed.
   Window send_window_;
   Window recv_window_;
 };
