@@ -29,4 +29,8 @@ if nvcc.found()
     executable(name, 'workloads/race.cpp', sources, link_with: tools_core, dependencies: [tools_dep, json, cuda_runtime],
                override_options: ['optimization=0'])
   endforeach
+  floor_kernel = custom_target(input: 'workloads/floor_kernel.cu', output: 'floor_kernel.o', depfile: 'floor_kernel.d',
+                               command: object_command)
+  executable('all-reduce-floor', 'workloads/floor.cpp', floor_kernel, link_with: tools_core,
+             dependencies: [tools_dep, cuda_runtime], override_options: ['optimization=0'])
 endif
