@@ -7,6 +7,7 @@ is the median of those. Options that are not listed here go to `tutti bench`.
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -24,40 +25,67 @@ UNITS = {"G": 1 << 30, "M": 1 << 20, "K": 1 << 10}
 RESIDENT_BLOCKS = 128  # Of all ranks on a GPU together. With more, NCCL's kernels wait for each other for ever.
 LONGEST_RUN_SECONDS = 120
 ROW_BYTES = 8192  # In the workload "fused_norm".
+LEGACY_REGISTER = "NCCL_LEGACY_CUDA_REGISTER"  # Without it, NCCL shares no cudaMalloc memory, not even in a graph.
+PEERS = {"peer": "NCCL", "peer_registered": "NCCL with its own registration"}
 
 
 @dataclass
 class Setting:
     name: str
     variables: dict[str, str]
-    plain_only: bool = False
+    cap: int  # Blocks a rank; 0 for no limit.
+    only: str | None = None  # One kind of buffers.
     below: int | None = None  # Only for sizes under this.
 
+    @property
+    def registers(self) -> bool:
+        return self.variables[LEGACY_REGISTER] == "1"
 
-def list_settings(ranks_per_gpu: int, max_blocks: int, graphs: bool) -> list[Setting]:
+
+def is_within(cap: int, limit: int) -> bool:
+    return limit == 0 or 0 < cap <= limit
+
+
+def list_settings(options: argparse.Namespace) -> list[Setting]:
     """The likeliest winners come first, in case time runs out."""
-    most = min(RESIDENT_BLOCKS // ranks_per_gpu, max_blocks or 64, 64)
-    caps = [cap for cap in (8, 16, 4, 32, 64) if cap <= most] or [max(most, 1)]
+    limits, graphs = options.max_blocks, "graph" in options.mode
+    most = min(RESIDENT_BLOCKS // options.ranks_per_gpu, max(limit or 64 for limit in limits), 64)
+    caps = [cap for cap in dict.fromkeys((8, 16, 4, 32, 64, *limits)) if 0 < cap <= most] or [max(most, 1)]
     largest = max(caps)
-    if ranks_per_gpu == 1 and not max_blocks:
+    if options.ranks_per_gpu == 1 and 0 in limits:
         caps, largest = [0, *caps], 0  # NCCL's own choice.
 
-    def setting(cap: int, word: str = "", plain_only: bool = False, below: int | None = None, **more: str) -> Setting:
+    def setting(cap: int, word: str = "", only: str | None = None, below: int | None = None, **more: str) -> Setting:
         names = ("NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_SYM_CTAS", "NCCL_MIN_P2P_NCHANNELS") if cap else ()
-        variables = dict.fromkeys(names, str(cap)) | {"NCCL_GRAPH_MIXING_SUPPORT": "0"} | more
-        return Setting(f"{cap or 'any'}{word}", variables, plain_only, below)
+        variables = dict.fromkeys(names, str(cap)) | {"NCCL_GRAPH_MIXING_SUPPORT": "0", LEGACY_REGISTER: "0"} | more
+        return Setting(f"{cap or 'any'}{word}", variables, cap, only, below)
 
     settings = [setting(cap) for cap in caps]
+    if "registered" in options.buffers:
+        settings += [setting(cap, "+register", "registered", NCCL_LEGACY_CUDA_REGISTER="1") for cap in caps]
+    elif graphs:
+        settings.append(setting(largest, "+register", "plain", NCCL_LEGACY_CUDA_REGISTER="1"))
+    # The other settings move NCCL's time by microseconds, or apply only to short calls.
+    if not options.workloads and all(parse_size(size) >= UNITS["M"] for size in options.sizes):
+        return settings
     # The symmetric kernels are NCCL's fastest for short calls, and on plain buffers its slowest by far from 1 MiB.
-    settings += [setting(cap, "+nowin", True, 1 << 20, NCCL_SYM_NOWIN_ENABLE="1") for cap in caps if cap <= 16]
+    settings += [setting(cap, "+nowin", "plain", 1 << 20, NCCL_SYM_NOWIN_ENABLE="1") for cap in caps if cap <= 16]
     if graphs:
         settings.append(setting(largest, "+mixing", NCCL_GRAPH_MIXING_SUPPORT="1"))
         unordered = {"NCCL_SYM_NOWIN_ENABLE": "1", "NCCL_GRAPH_STREAM_ORDERING": "0"}
-        settings.append(setting(caps[0], "+nowin+unordered", False, 1 << 20, **unordered))
-        settings.append(setting(largest, "+register", True, NCCL_LEGACY_CUDA_REGISTER="1"))
+        settings.append(setting(caps[0], "+nowin+unordered", None, 1 << 20, **unordered))
     # NCCL sizes those kernels' grids by itself, which is safe on a shared GPU only while the calls are short.
-    settings.append(setting(largest, "+nowin+auto", False, 32 << 10, NCCL_SYM_NOWIN_ENABLE="1", NCCL_SYM_CTAS="0"))
+    settings.append(setting(largest, "+nowin+auto", None, 32 << 10, NCCL_SYM_NOWIN_ENABLE="1", NCCL_SYM_CTAS="0"))
     return settings
+
+
+def choose_settings(options: argparse.Namespace) -> list[Setting]:
+    """A name that this table lacks is passed over, so that one list serves tables of several rank counts."""
+    settings = list_settings(options)
+    chosen = [setting for setting in settings if not options.settings or setting.name in options.settings]
+    if not chosen:
+        sys.exit(f"--settings names none of this table's; choose from {', '.join(each.name for each in settings)}")
+    return chosen
 
 
 def parse_size(text: str) -> int:
@@ -85,7 +113,7 @@ class Runs:
             self.launch(setting, [], "")
             return
         sizes = [size for size in self.options.sizes if setting.below is None or parse_size(size) < setting.below]
-        buffers = [kind for kind in self.options.buffers if kind == "plain" or not setting.plain_only]
+        buffers = [kind for kind in self.options.buffers if setting.only in (None, kind)]
         if not buffers or (setting.below and not sizes):
             return
         choice = ["--buffers", ",".join(buffers), *(["-s", ",".join(sizes)] if sizes else [])]
@@ -117,7 +145,9 @@ class Runs:
             command += ["run", "-n", str(options.ranks), *options.workloads, str(result), str(most_rows)]
         else:
             command += ["bench", "-n", str(options.ranks), "--mode", options.mode, "--json", str(result), *choice]
-            command += ["--max-blocks", str(options.max_blocks), *self.bench_options]
+            # Tutti runs at the tightest of its limits that admits this setting.
+            limits = [limit for limit in options.max_blocks if is_within(setting.cap, limit)]
+            command += ["--max-blocks", str(min(filter(None, limits), default=0)), *self.bench_options]
         environment = {**os.environ, **self.daemon_variables, **setting.variables}
         with log.open("w") as output:
             job = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
@@ -141,28 +171,42 @@ class Runs:
         return document
 
 
+def call_of(result: Json) -> tuple[Any, ...]:
+    """What two results must share to be set against each other. Plain and registered buffers are the same memory."""
+    names = ("collective", "dtype", "op", "misaligned", "mode", "bytes", "matrix")
+    return (*(result.get(name) for name in names), result["buffers"] == "windows")
+
+
+def fastest(timings: list[tuple[Setting, Json]]) -> Json | None:
+    right = sorted(((each.name, peer) for each, peer in timings if peer["correct"]), key=lambda pair: pair[1]["time_us"])
+    if not right:
+        return None
+    return right[0][1] | {"setting": right[0][0], "times_us": {name: peer["time_us"] for name, peer in right}}
+
+
 def merge(documents: list[tuple[Setting, Json]]) -> list[Json]:
-    """One result a case, in the form of `tutti bench --json`."""
-    cases: dict[tuple[Any, ...], list[tuple[str, Json]]] = {}
+    """One result a case, in the form of `tutti bench --json`, with NCCL's fastest times under the keys of PEERS."""
+    cases: dict[tuple[Any, ...], list[Json]] = {}
+    peers: dict[tuple[Any, ...], list[tuple[Setting, Json]]] = {}
     for setting, document in documents:
         for result in document["results"]:
-            key = tuple(result.get(name) for name in ("collective", "dtype", "buffers", "mode", "bytes", "matrix"))
-            cases.setdefault(key, []).append((setting.name, result))
+            cases.setdefault((call_of(result), result["buffers"], result.get("max_blocks", 0)), []).append(result)
+            if "time_us" in result.get("peer", {}):
+                peers.setdefault(call_of(result), []).append((setting, result["peer"]))
     merged = []
-    for runs in cases.values():
-        ours = [result for _, result in runs if "time_us" in result]
+    for (call, _, limit), runs in cases.items():
+        ours = sorted((result for result in runs if "time_us" in result), key=lambda result: result["time_us"])
         if not ours:
-            merged.append(runs[0][1])  # Declined.
+            merged.append(runs[0])  # Declined.
             continue
-        ours.sort(key=lambda result: result["time_us"])
         best = ours[len(ours) // 2] | {"correct": all(result["correct"] for result in ours)}
         best["times_us"] = [result["time_us"] for result in ours]
         best.pop("peer", None)
-        theirs = {name: result["peer"] for name, result in runs if "time_us" in result.get("peer", {})}
-        best["peer_wrong"] = [name for name, peer in theirs.items() if not peer["correct"]]
-        if times := {name: peer["time_us"] for name, peer in theirs.items() if peer["correct"]}:
-            winner = min(times, key=times.__getitem__)
-            best["peer"] = theirs[winner] | {"setting": winner, "times_us": times}
+        theirs = [(setting, peer) for setting, peer in peers.get(call, []) if is_within(setting.cap, limit)]
+        best["peer_wrong"] = [setting.name for setting, peer in theirs if not peer["correct"]]
+        for key, registers in zip(PEERS, (False, True)):
+            if peer := fastest([timing for timing in theirs if timing[0].registers == registers]):
+                best[key] = peer
         merged.append(best)
     return merged
 
@@ -171,24 +215,30 @@ def cell_text(result: Json) -> str:
     def number(value: float) -> str:
         return f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
 
+    def beside(peer: Json) -> str:
+        return f"{number(peer['time_us'])} = {peer['time_us'] / result['time_us']:.2f} [{peer['setting']}]"
+
     if "time_us" not in result:
         return "declined"
     if not result["correct"]:
         return "WRONG"
-    if "peer" not in result:
-        return f"{number(result['time_us'])} / none"
-    ours, theirs = result["time_us"], result["peer"]["time_us"]
-    return f"{number(ours)} / {number(theirs)} = {theirs / ours:.2f} [{result['peer']['setting']}]"
+    text = f"{number(result['time_us'])} / {beside(result['peer']) if 'peer' in result else 'none'}"
+    return f"{text}; {beside(result['peer_registered'])}" if "peer_registered" in result else text
 
 
 def table_lines(results: list[Json]) -> list[str]:
-    varying = [name for name in ("dtype", "buffers", "mode") if len({result.get(name) for result in results}) > 1]
+    def word(result: Json, name: str) -> str:
+        return f"{result[name] or 'any'} blocks" if name == "max_blocks" else result[name]
+
+    names = ("dtype", "op", "buffers", "mode", "max_blocks")
+    varying = [name for name in names if len({result[name] for result in results if name in result}) > 1]
     rows: dict[str, dict[str, str]] = {}
     for result in results:
         if "matrix" in result:
             row, column = result["matrix"], result["buffers"]
         else:
-            row, column = ", ".join(result[name] for name in ("collective", *varying)), size_text(result["bytes"])
+            row = ", ".join(word(result, name) for name in ("collective", *varying) if name in result)
+            column = size_text(result["bytes"])
         rows.setdefault(row, {})[column] = cell_text(result)
     columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
     lines = [["Call", *columns], ["---"] * (len(columns) + 1)]
@@ -198,12 +248,14 @@ def table_lines(results: list[Json]) -> list[str]:
 
 def summary_lines(results: list[Json], documents: list[tuple[Setting, Json]]) -> list[str]:
     lines = []
+    for buffers, (key, label) in itertools.product(dict.fromkeys(each["buffers"] for each in results), PEERS.items()):
+        alike = [result for result in results if result["buffers"] == buffers and key in result]
+        if ratios := [result[key]["time_us"] / result["time_us"] for result in alike]:
+            lines.append(
+                f"{buffers.capitalize()}, over {label}: geometric mean {statistics.geometric_mean(ratios):.2f}, "
+                f"lowest {min(ratios):.2f}; slower in {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}"
+            )
     paired = [result for result in results if "peer" in result]
-    if ratios := [result["peer"]["time_us"] / result["time_us"] for result in paired]:
-        lines.append(
-            f"Geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}; "
-            f"slower in {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}"
-        )
     for result in paired:
         if result["bytes"] == 1024 and result["buffers"] == "plain" and "host_us" in result:
             lines.append(f"CPU µs to enqueue 1K: {result['host_us']:.1f} / {result['peer']['host_us']:.1f}")
@@ -224,6 +276,9 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     def words(text: str) -> list[str]:
         return text.split(",")
 
+    def numbers(text: str) -> list[int]:
+        return [int(word) for word in words(text)]
+
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--tutti", required=True, help="the command")
     parser.add_argument("--out", required=True, type=Path, help="path of the merged results, without .json")
@@ -236,8 +291,12 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--buffers", type=words, default=["plain"])
     parser.add_argument("--mode", default="eager")
     parser.add_argument("--workloads", nargs=3, metavar=("PROGRAM", "LIBNCCL", "MODULE"), help="in place of `bench`")
-    parser.add_argument("--max-blocks", type=int, default=0)
-    return parser.parse_known_args()
+    parser.add_argument("--max-blocks", type=numbers, default=[0], help="limits on both libraries; 0 for none")
+    parser.add_argument("--settings", type=words, default=[], help="only these of NCCL's, such as 8,16,8+register")
+    options, bench_options = parser.parse_known_args()
+    if "registered" in options.buffers and "plain" not in options.buffers:
+        options.buffers.insert(0, "plain")  # They give NCCL's time without registration.
+    return options, bench_options
 
 
 def main() -> int:
@@ -246,7 +305,7 @@ def main() -> int:
     start = time.monotonic()
     merged_path = Path(f"{options.out}.json")
     merged_path.unlink(missing_ok=True)
-    settings = list_settings(options.ranks_per_gpu, options.max_blocks, "graph" in options.mode)
+    settings = choose_settings(options)
     runs = Runs(options, bench_options)
     with runs.daemon:
         for setting in settings:

@@ -20,6 +20,27 @@ holds "stalls and wrong results of the baseline are reported" "$json" \
   '"no progress" in d["notes"][0] and "16+register: NCCL gave a wrong" in d["notes"][-1]'
 (($(wc -l <"$scratch/daemons") > 1))
 verdict "a run that fails is followed by a fresh MPS daemon" $?
+
+: >"$scratch/runs.txt"
+expect "plain and registered buffers are set against the baseline without and with its registration" 0 \
+  'plain \| 10.0 / 6.2 = 0.62 \[16\]; 3.1 = 0.31 \[16\+register\] \|.*registered \| 5.0 / 6.2 = 1.25 \[16\]; 3.1 = 0.62 \[16\+register\] \|.*windows \| 10.0 / 6.2 = 0.62 \[16\] \|' \
+  "${compare[@]}" --collectives all_gather --sizes 16M long
+(($(wc -l <"$scratch/runs.txt") == 6))
+verdict "long calls take two runs for each number of blocks" $?
+expect "compare tries only the settings that it is given" 0 'NCCL 0 at 8 4\+register;.*5.0 / 12.5 = 2.50 \[8\]; 12.5 = ' \
+  "${compare[@]}" --settings 8,4+register,64 --sizes 16M long
+expect "compare lists the settings when it is given none that it has" 1 'choose from 8, 16, 4, 8\+register' \
+  "${compare[@]}" --settings fast long
+expect "compare holds both libraries to each number of blocks" 0 'registered, 4 blocks \| 10.0 / 25.0 = 2.50 \[4\]; 12.5' \
+  "${compare[@]}" --sizes 16M blocks
+holds "the baseline may use fewer blocks than the limit, and never more" "$scratch/blocks.json" \
+  '{(r["max_blocks"], *sorted(map(int, r["peer"]["times_us"]))) for r in d["results"]} == {(4, 4), (8, 4, 8), (16, 4, 8, 16)}'
+expect "folds sets each reduction against an aligned f32 sum, and names the slowest" 0 \
+  'i8 \| 1.00, 1.00 \| 1.50, 1.50 .*f32 \| 1.10, 1.10 .*12 of 16. The slowest:.  1.65 all_reduce, misaligned, i8 avg' \
+  --build "$scratch/build" --out "$scratch" folds
+MOCK_WRONG=1 expect "folds fails on a wrong result" 1 WRONG --build "$scratch/build" --out "$scratch" folds
+expect "floor says how to get its program" 2 "build with the CUDA toolkit" --build "$scratch/build" --out "$scratch" floor
+
 MOCK_WRONG=1 expect "compare fails on a wrong result of Tutti's" 1 WRONG "${compare[@]}" --ranks 32 unordered
 expect "compare says what its budget left out" 1 "not run, for lack of time" "${compare[@]}" --budget-s 1 pair
 MOCK_DEAF_DAEMON=1 tutti=$here/../../scripts/mps.py expect "mps.py gives its command's exit code" 3 "" sh -c 'exit 3'
