@@ -178,7 +178,8 @@ def call_of(result: Json) -> tuple[Any, ...]:
 
 
 def fastest(timings: list[tuple[Setting, Json]]) -> Json | None:
-    right = sorted(((each.name, peer) for each, peer in timings if peer["correct"]), key=lambda pair: pair[1]["time_us"])
+    right = [(setting.name, peer) for setting, peer in timings if peer["correct"]]
+    right.sort(key=lambda pair: pair[1]["time_us"])
     if not right:
         return None
     return right[0][1] | {"setting": right[0][0], "times_us": {name: peer["time_us"] for name, peer in right}}

@@ -79,7 +79,7 @@ def main(paths: list[str]) -> int:
             notes.append(f"INCOMPLETE: the run of {path} did not finish")
     sums = add_ratios(results)
     times = (f"{each['collective']} {size_text(each['bytes'])} {each['time_us']:,.1f}" for each in sums)
-    print(f"A cell holds, for each size, the time by the byte over an f32 sum's. Those take, in µs: {', '.join(times)}")
+    print("A cell holds, for each size, the time by the byte over an f32 sum's. Those take, in µs:", ", ".join(times))
     for form in dict.fromkeys(map(form_of, results)):
         print("", *table_lines(form, [result for result in results if form_of(result) == form]), sep="\n")
     print("", *summary_lines(results), *(f"! {note}" for note in notes), sep="\n")
