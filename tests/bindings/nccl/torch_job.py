@@ -44,6 +44,19 @@ def tanh_layers(count: int, width: int) -> torch.nn.Sequential:
     return torch.nn.Sequential(*(layer for pair in pairs for layer in pair)).to(DEVICE)
 
 
+def shard_over(group: dist.ProcessGroup, model: torch.nn.Sequential) -> torch.nn.Sequential:
+    """FSDP, layer by layer."""
+    # Here, since the import takes seconds that the other scripts need not wait.
+    from torch.distributed.device_mesh import DeviceMesh
+    from torch.distributed.fsdp import fully_shard
+
+    # PyTorch's caches tell meshes apart by their ranks and names, not by their groups.
+    mesh = DeviceMesh.from_group(group, DEVICE.type, mesh_dim_names=(f"group_{group.group_name}",))
+    for part in [*model, model]:
+        fully_shard(part, mesh=mesh)
+    return model
+
+
 def train_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer, x: torch.Tensor, y: torch.Tensor) -> None:
     optimizer.zero_grad()
     torch.nn.functional.mse_loss(model(x), y).backward()

@@ -16,6 +16,7 @@ from torch_job import DEVICE, RANK, SIZE, join, on_tutti, synchronize, train_ste
 # CPUs only check this script, so they get a small job.
 WIDTH, TOKENS, STEPS = (1024, 256, 30) if DEVICE.type == "cuda" else (32, 8, 3)
 ELEMENTS, SIDE, ROUNDS = (128 << 20, 4096, 100) if DEVICE.type == "cuda" else (4096, 64, 3)
+AfterStep = Callable[[int], None] | None
 
 
 class Block(torch.nn.Module):
@@ -43,13 +44,15 @@ def weights_of(model: torch.nn.Module) -> list[torch.Tensor]:
     return [(each.full_tensor() if isinstance(each, DTensor) else each).detach() for each in model.parameters()]
 
 
-def train(model: torch.nn.Module, ranks: slice) -> list[torch.Tensor]:
+def train(model: torch.nn.Module, ranks: slice, after_step: AfterStep = None) -> list[torch.Tensor]:
     """Trains on the samples of `ranks`, and gives the weights."""
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     generator = torch.Generator(DEVICE).manual_seed(1)
-    for _ in range(STEPS):
+    for step in range(STEPS):
         x, y = torch.randn(2, SIZE, TOKENS, WIDTH, generator=generator, device=DEVICE)
         train_step(model, optimizer, x[ranks], y[ranks])
+        if after_step:
+            after_step(step)
     return weights_of(model)
 
 
@@ -62,8 +65,8 @@ def sharded(shape: tuple[int, ...]) -> torch.nn.Module:
     return model
 
 
-def check_training(model: torch.nn.Module, reference: list[torch.Tensor]) -> None:
-    trained = train(model, slice(RANK, RANK + 1))
+def check_training(model: torch.nn.Module, reference: list[torch.Tensor], after_step: AfterStep = None) -> None:
+    trained = train(model, slice(RANK, RANK + 1), after_step)
     # Against what training changed: the weights themselves move too little to show a lost gradient.
     for index, (ours, right, first) in enumerate(zip(trained, reference, weights_of(make_model()), strict=True)):
         error = float((ours - right).norm() / (right - first).norm())
