@@ -41,6 +41,22 @@ expect "folds sets each reduction against an aligned f32 sum, and names the slow
 MOCK_WRONG=1 expect "folds fails on a wrong result" 1 WRONG --build "$scratch/build" --out "$scratch" folds
 expect "floor says how to get its program" 2 "build with the CUDA toolkit" --build "$scratch/build" --out "$scratch" floor
 
+# steps LIBRARY SETTING ADDED_MS LOSS: writes the results of a training job, and prints their path.
+steps() {
+  local result="\"setting\": \"$2\", \"step_ms\": 20, \"added_ms\": $3, \"rounds_ms\": [$3, $3], \"loss\": $4, \"silent_loss\": 2"
+  echo "{\"library\": \"$1\", \"ranks\": 4, \"home\": \"mock\", \"model\": \"mock\",
+    \"results\": [{\"kind\": \"DDP\", $result}, {\"kind\": \"FSDP\", $result}]}" >"$scratch/$1-$2.json"
+  echo "$scratch/$1-$2.json"
+}
+training=$here/../../scripts/training_table.py
+tutti=$training expect "training sets Tutti's added time against the baseline's least" 0 \
+  'FSDP \| 1.00 .* \| 2.00 .* \[8\+register\] \| 0.50 \| 3.00 \[8\]' \
+  "$(steps tutti defaults 1 1.01)" "$(steps nccl 8 3 1)" "$(steps nccl 8+register 2 1)"
+tutti=$training expect "training fails if the libraries end at different losses" 1 'DDP: WRONG' \
+  "$(steps tutti defaults 1 1.5)" "$(steps nccl 8 3 1)"
+tutti=$training expect "training names a job that left no figures" 1 'cannot read.*no figure of nccl' \
+  "$(steps tutti defaults 1 1)" "$scratch/absent.json"
+
 MOCK_WRONG=1 expect "compare fails on a wrong result of Tutti's" 1 WRONG "${compare[@]}" --ranks 32 unordered
 expect "compare says what its budget left out" 1 "not run, for lack of time" "${compare[@]}" --budget-s 1 pair
 MOCK_DEAF_DAEMON=1 tutti=$here/../../scripts/mps.py expect "mps.py gives its command's exit code" 3 "" sh -c 'exit 3'

@@ -1,0 +1,159 @@
+"""One rank of `scripts/compare training`: times DDP and FSDP steps of a small transformer, with and without their
+communication, in turns. Rank 0 writes the results as JSON.
+"""
+
+import argparse
+import faulthandler
+import json
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+from torch.nn.parallel import DistributedDataParallel
+from torch_job import DEVICE, RANK, SIZE, join, on_tutti, shard_over, synchronize
+
+# CPUs only check this script, so they get a small job.
+WIDTH, SEQUENCES, LENGTH, STEPS, ROUNDS = (1024, 8, 256, 6, 9) if DEVICE.type == "cuda" else (64, 2, 8, 2, 3)
+LAYERS = 4
+STALL_SECONDS = 30
+
+
+def make_transformer() -> torch.nn.Sequential:
+    """The same weights on every call and rank."""
+    torch.manual_seed(0)
+    shape = {"d_model": WIDTH, "nhead": WIDTH // 64, "dim_feedforward": 4 * WIDTH, "dropout": 0.0}
+    layers = (
+        torch.nn.TransformerEncoderLayer(**shape, activation="gelu", batch_first=True, norm_first=True, device=DEVICE)
+        for _ in range(LAYERS)
+    )
+    return torch.nn.Sequential(*layers)
+
+
+class NoCollective:
+    """Takes the place of one layer's all-gather or reduce-scatter in FSDP, and keeps its buffers from step to step.
+
+    Fresh buffers would hold garbage, and a GPU's clock depends on the values that it multiplies. So the weights are
+    gathered once, and the reduced gradients stay zero.
+    """
+
+    def __init__(self, gathers: bool) -> None:
+        self.must_gather = gathers
+        self.buffers: dict[int, torch.Tensor] = {}
+
+    def allocate(self, size: Sequence[int], *, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        count = math.prod(size)
+        if count not in self.buffers:
+            self.buffers[count] = torch.zeros(count, dtype=dtype, device=device)
+        return self.buffers[count]
+
+    def __call__(self, output_tensor: torch.Tensor, input_tensor: torch.Tensor, group: Any, **_: Any) -> None:
+        if self.must_gather:
+            dist.all_gather_into_tensor(output_tensor, input_tensor, group=group)
+            self.must_gather = False
+
+
+def ddp(group: dist.ProcessGroup, communicates: bool) -> torch.nn.Module:
+    model = DistributedDataParallel(make_transformer(), process_group=group, gradient_as_bucket_view=True)
+    if not communicates:
+        model.register_comm_hook(None, noop_hook)  # Unlike no_sync(), it leaves the copies into the buckets.
+    return model
+
+
+def fsdp(group: dist.ProcessGroup, communicates: bool) -> torch.nn.Module:
+    model = shard_over(group, make_transformer())
+    if not communicates:
+        for layer in model:
+            layer.set_custom_all_gather(NoCollective(gathers=True))
+            layer.set_custom_reduce_scatter(NoCollective(gathers=False))
+    return model
+
+
+class Trainer:
+    """Trains one model on one batch a rank, and keeps the milliseconds a step of each timing."""
+
+    def __init__(self, model: torch.nn.Module, group: dist.ProcessGroup) -> None:
+        self.model, self.group = model, group
+        self.optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        generator = torch.Generator(DEVICE).manual_seed(RANK + 1)
+        self.x, self.y = torch.randn(2, SEQUENCES, LENGTH, WIDTH, generator=generator, device=DEVICE)
+        self.times: list[float] = []
+        self.loss = 0.0
+        self.run(3)  # Connects, fills the allocator's cache, and lets DDP rebuild its buckets.
+
+    def slowest(self, value: float) -> float:
+        """Also a barrier. The default group is left unused: without a cap, NCCL stalls on a shared GPU."""
+        values = torch.tensor([value], device=DEVICE)
+        dist.all_reduce(values, dist.ReduceOp.MAX, group=self.group)
+        return float(values)
+
+    def run(self, steps: int) -> float:
+        faulthandler.dump_traceback_later(STALL_SECONDS, exit=True)
+        synchronize()
+        self.slowest(0.0)
+        start = time.perf_counter()
+        for _ in range(steps):
+            self.optimizer.zero_grad()
+            loss = torch.nn.functional.mse_loss(self.model(self.x), self.y)
+            loss.backward()
+            self.optimizer.step()
+        synchronize()
+        milliseconds = (time.perf_counter() - start) * 1000 / steps
+        self.loss = float(loss.detach())
+        return self.slowest(milliseconds)
+
+
+def measure(kind: str, groups: dict[str, dist.ProcessGroup]) -> list[dict[str, Any]]:
+    wrap, first = {"DDP": ddp, "FSDP": fsdp}[kind], next(iter(groups.values()))
+    silent = Trainer(wrap(first, communicates=False), first)
+    trainers = {setting: Trainer(wrap(group, communicates=True), group) for setting, group in groups.items()}
+    for _ in range(ROUNDS):
+        for trainer in (silent, *trainers.values()):
+            trainer.times.append(trainer.run(STEPS))
+    results = []
+    for setting, trainer in trainers.items():
+        # Round by round, since the GPU's clock drifts by more than communication takes.
+        added = [whole - rest for whole, rest in zip(trainer.times, silent.times, strict=True)]
+        times = {"step_ms": statistics.median(trainer.times), "added_ms": statistics.median(added), "rounds_ms": added}
+        results.append({"kind": kind, "setting": setting, **times, "loss": trainer.loss, "silent_loss": silent.loss})
+    return results
+
+
+def make_group(setting: str) -> dist.ProcessGroup:
+    blocks = setting.partition("+")[0]
+    if DEVICE.type == "cpu" or not blocks.isdigit():
+        return dist.new_group()
+    options = dist.ProcessGroupNCCL.Options()
+    options.config.min_ctas = options.config.max_ctas = int(blocks)
+    return dist.new_group(pg_options=options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", choices=("tutti", "nccl"), help="the one that LD_PRELOAD is meant to give")
+    parser.add_argument("results", type=Path)
+    parser.add_argument("settings", nargs="+", help="names; one that starts with a number gets that many blocks a rank")
+    options = parser.parse_args()
+    assert DEVICE.type == "cpu" or on_tutti() == (options.library == "tutti"), f"LD_PRELOAD is not {options.library}"
+    torch.set_float32_matmul_precision("high")
+    join()
+    groups = {setting: make_group(setting) for setting in options.settings}
+    home = torch.cuda.get_device_name(DEVICE) if DEVICE.type == "cuda" else "CPUs"
+    model = f"{LAYERS} layers of width {WIDTH} in f32, {SEQUENCES * LENGTH} tokens a rank"
+    results = []
+    for kind in ("DDP", "FSDP"):
+        results += measure(kind, groups)
+        if RANK == 0:  # After each, in case the next stalls.
+            document = {"library": options.library, "ranks": SIZE, "home": home, "model": model, "results": results}
+            options.results.write_text(json.dumps(document, indent=1))
+    dist.destroy_process_group()
+    faulthandler.cancel_dump_traceback_later()
+
+
+if __name__ == "__main__":
+    main()
