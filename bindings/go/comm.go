@@ -210,7 +210,8 @@ func (c *Comm) Err() error {
 	return nil
 }
 
-// Close frees the communicator and its windows, and cancels its unfinished requests. It needs no other rank.
+// Close frees the communicator with its windows and registrations, and cancels its unfinished requests. It needs no
+// other rank.
 func (c *Comm) Close() error {
 	c.calls.Lock()
 	defer c.calls.Unlock()

@@ -9,6 +9,7 @@ type Info struct {
 	Home                                   Home
 	DeviceBytes, HostBytes                 uint64 // Memory that this rank holds now, windows apart.
 	NetworkBytesSent, NetworkBytesReceived uint64
+	BuffersInPlace, BuffersStaged          uint64 // Of native calls: those that peers reached where they lay, and the rest.
 }
 
 // CallInfo says how a collective was run.
@@ -32,6 +33,7 @@ func (c *Comm) Info() (Info, error) {
 		Rank: int(raw.rank), Size: int(raw.size), Channels: int(raw.channels), Machines: int(raw.machine_count),
 		Home: home, DeviceBytes: uint64(raw.device_bytes), HostBytes: uint64(raw.host_bytes),
 		NetworkBytesSent: uint64(raw.network_bytes_sent), NetworkBytesReceived: uint64(raw.network_bytes_received),
+		BuffersInPlace: uint64(raw.buffers_in_place), BuffersStaged: uint64(raw.buffers_staged),
 	}, err
 }
 

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	"unsafe"
 
 	. "tutti"
 )
@@ -251,6 +252,38 @@ func TestWindowsAndSplitCommunicatorsCarryCalls(t *testing.T) {
 			r.must(pair.Run(background, AllGather(Slice([]int{r.me}), Slice(members))))
 			r.equal(members, []int{2, 0})
 		}
+	})
+}
+
+func TestCallsMixRegisteredAndUnregisteredBuffers(t *testing.T) {
+	onRanks(t, Host, func(r rank) {
+		_, err := r.RegisterBuffer(Slice(repeat(0, 10)))
+		r.fails(err, ErrInvalidArgument, "Pointer or Alloc")
+
+		memory, err := Alloc[int](Host, 5000)
+		r.must(err)
+		defer memory.Close()
+		values := memory.Elements()
+		copy(values, repeat(r.me, 5000))
+		part := Pointer[int](unsafe.Pointer(&values[1000]), 4000)
+		var first *Registration
+		if r.me != 1 { // This would hang if registering were collective.
+			first, err = r.RegisterBuffer(part)
+			r.must(err)
+		}
+		r.gives(AllReduce(part, part, Sum), values, append(repeat(r.me, 1000), repeat(3, 4000)...))
+		if first != nil {
+			r.must(first.Close())
+			r.must(first.Close())
+		}
+		second, err := r.RegisterBuffer(memory.Buffer)
+		r.must(err)
+		r.gives(AllReduce(memory.Buffer, memory.Buffer, Sum), values, append(repeat(3, 1000), repeat(9, 4000)...))
+
+		r.must(r.Close())
+		r.must(second.Close())
+		_, err = r.RegisterBuffer(part)
+		r.fails(err, ErrInvalidArgument, "closed")
 	})
 }
 

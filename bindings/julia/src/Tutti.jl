@@ -29,6 +29,7 @@ include("errors.jl")
 include("buffers.jl")
 include("comm.jl")
 include("windows.jl")
+include("registrations.jl")
 include("requests.jl")
 include("collectives.jl")
 

@@ -18,8 +18,10 @@ mutable struct Comm
     size::Int
     const calls::ReentrantLock  # Serialises calls.
     const life::ReentrantLock   # Keeps `close` from `abort` and `status`, which must not wait for a call.
+    const registered::Dict{Ptr{Raw.tutti_registration_t},Span}  # Keeps their owners from the garbage collector.
 
-    Comm(handle::Ptr{Raw.tutti_comm_t}) = finalizer(destroy, new(handle, 0, 0, ReentrantLock(), ReentrantLock()))
+    Comm(handle::Ptr{Raw.tutti_comm_t}) =
+        finalizer(destroy, new(handle, 0, 0, ReentrantLock(), ReentrantLock(), Dict()))
 end
 
 Base.show(io::IO, comm::Comm) = print(io, "Comm(rank ", comm.rank, " of ", comm.size, ")")
@@ -133,8 +135,14 @@ function destroy(comm::Comm)
     return Raw.tutti_comm_destroy(handle)
 end
 
-"Frees the communicator and its windows, and cancels its unfinished requests. It needs no other rank."
-Base.close(comm::Comm) = @lock comm.calls @lock comm.life check(destroy(comm))
+"Frees the communicator, its windows and registrations, and cancels its unfinished requests. It needs no other rank."
+function Base.close(comm::Comm)
+    @lock comm.calls @lock comm.life begin
+        check(destroy(comm))
+        empty!(comm.registered)
+    end
+    return nothing
+end
 
 "Waits for every call that this rank has started, on any stream. It blocks its thread."
 Base.flush(comm::Comm) = @lock comm.calls check(Raw.tutti_comm_flush(comm))

@@ -124,6 +124,34 @@ end
         @test results == [(true, [2, 0]), (true, [-1, -1]), (true, [2, 0])] skip = isnothing(results)
     end
 
+    @testset "calls mix registered and unregistered buffers" begin
+        results = on_ranks() do comm
+            values = fill(comm.rank, 5000)
+            part = view(values, 1001:5000)
+            # Rank 1 registers nothing, so this would hang if registering were collective.
+            comm.rank == 1 ? allreduce!(comm, part, +) : Tutti.Registration(_ -> allreduce!(comm, part, +), comm, part)
+            allreduce!(comm, values, +)
+            values == [fill(3, 1000); fill(9, 4000)]
+        end
+        @test all(results)
+    end
+
+    @testset "a registered buffer lives until its registration is closed" begin
+        @noinline function register_and_forget(comm)
+            values = zeros(Int, 5000)
+            return Tutti.Registration(comm, values), WeakRef(values)
+        end
+        is_alive(reference) = (GC.gc(); !isnothing(reference.value))
+        comm = Comm()
+        (closed, released), (open, kept) = register_and_forget(comm), register_and_forget(comm)
+        close(closed)
+        @test !is_alive(released) && is_alive(kept)
+        close(comm)
+        @test !is_alive(kept)
+        @test isnothing(close(open))
+        @test_throws "closed" Tutti.Registration(comm, [1])
+    end
+
     @testset "device pointers work on a stream" begin
         usable = Threads.nthreads() >= RANKS && haskey(ENV, "TUTTI_CUDA_DRIVER")
         results = !usable ? nothing : on_ranks(; threads=true, home=0) do comm

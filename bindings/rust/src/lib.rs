@@ -22,6 +22,7 @@ mod config;
 mod error;
 mod memory;
 pub mod module;
+mod registration;
 mod request;
 pub mod sys;
 
@@ -32,6 +33,7 @@ pub use comm::{CallInfo, Comm, Id, Monitor};
 pub use config::{Config, Home, Registry};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{Memory, Window};
+pub use registration::Registration;
 pub use request::{scope, Group, Request, Scope};
 
 /// The loaded library's version, as 10000 * major + 100 * minor + patch.

@@ -174,6 +174,24 @@ fn windows_and_split_communicators_carry_calls() {
     });
 }
 
+#[test]
+fn calls_mix_registered_and_unregistered_buffers() {
+    on_ranks(|comm, me| {
+        let mut values = vec![me; 5000];
+        let too_long = unsafe { Registration::new(comm, values.as_mut_ptr(), usize::MAX) };
+        assert_eq!(too_long.err().map(|error| error.kind()), Some(ErrorKind::InvalidArgument));
+
+        // Rank 1 registers nothing, so this would hang if registering were collective.
+        let part = values[1000..].as_mut_ptr();
+        let registration = (me != 1).then(|| unsafe { Registration::new(comm, part, 4000) }).transpose()?;
+        comm.run(all_reduce_in_place(&mut values[1000..], Op::Sum))?;
+        drop(registration);
+        comm.run(all_reduce_in_place(&mut values, Op::Sum))?;
+        assert_eq!(values, [vec![3; 1000], vec![9; 4000]].concat());
+        Ok(())
+    });
+}
+
 /// Offers the chain as a new collective, and as one whose estimate panics.
 struct Vendor;
 

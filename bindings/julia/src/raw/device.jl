@@ -24,6 +24,8 @@ Base.@kwdef struct tutti_peer_buffer_t
     base::Ptr{Cvoid} = 0
     stride::UInt64 = 0
     offset::UInt64 = 0
+    addresses::Ptr{UInt64} = 0
+    part_bytes::UInt64 = 0
 end
 
 Base.@kwdef struct tutti_device_call_t

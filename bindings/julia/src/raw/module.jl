@@ -20,6 +20,7 @@ const TUTTI_LINK_TCP = Int32(7)
 const TUTTI_FACT_ZERO_COPY = Int32(1)
 const TUTTI_FACT_REPRODUCIBLE = Int32(2)
 const TUTTI_FACT_PRESCALE = Int32(4)
+const TUTTI_FACT_DYNAMIC = Int32(8)
 const TUTTI_WIRE_BULK = Int32(0)
 const TUTTI_WIRE_FLAGGED = Int32(1)
 const TUTTI_WIRE_PULL = Int32(2)
@@ -37,6 +38,9 @@ const TUTTI_VARIANT_PEER_SEND = Int32(32)
 const TUTTI_VARIANT_PEER_RECV = Int32(64)
 const TUTTI_VARIANT_NARROWS = Int32(128)
 const TUTTI_VARIANT_BATCHES = Int32(256)
+const TUTTI_VARIANT_IN_PLACE = Int32(512)
+const TUTTI_VARIANT_OWN_STAGING = Int32(1024)
+const TUTTI_VARIANT_PRESCALES = Int32(2048)
 const TUTTI_LAUNCH_EARLY = Int32(1)
 const TUTTI_REGISTRY_EMPTY = Int32(1)
 
@@ -162,6 +166,11 @@ Base.@kwdef struct tutti_host_step_t
     home_state::Ptr{Cvoid} = 0
 end
 
+Base.@kwdef struct tutti_extent_t
+    offset::UInt64 = 0
+    bytes::UInt64 = 0
+end
+
 Base.@kwdef struct tutti_native_call_t
     struct_size::UInt32 = sizeof(tutti_native_call_t)
     variant::UInt32 = 0
@@ -173,13 +182,17 @@ Base.@kwdef struct tutti_native_call_t
     op::tutti_op_t = 0
     root::Int32 = 0
     lanes::UInt32 = 0
-    reserved::UInt32 = 0
+    flags::UInt32 = 0
     key::UInt64 = 0
     arguments::Ptr{Cvoid} = 0
     operands::NTuple{Int(TUTTI_MAX_OPERANDS),Ptr{Cvoid}} = ntuple(_ -> Ptr{Cvoid}(0), TUTTI_MAX_OPERANDS)
     peer_send::tutti_peer_buffer_t = 0
     peer_recv::tutti_peer_buffer_t = 0
     device::tutti_device_call_t = 0
+    send_extents::Ptr{tutti_extent_t} = 0
+    recv_extents::Ptr{tutti_extent_t} = 0
+    prescale::UInt64 = 0
+    deferred_prescale::Ptr{Cvoid} = 0
 end
 
 Base.@kwdef struct tutti_batch_t
@@ -229,6 +242,7 @@ Base.@kwdef struct tutti_services_t
     collective::Ptr{Cvoid} = 0
     scratch::Ptr{Cvoid} = 0
     fault::Ptr{Cvoid} = 0
+    copy::Ptr{Cvoid} = 0
 end
 
 Base.@kwdef struct tutti_module_t

@@ -73,6 +73,7 @@ struct tutti_request_t end
 struct tutti_group_t end
 struct tutti_window_t end
 struct tutti_registry_t end
+struct tutti_registration_t end
 
 Base.@kwdef struct tutti_id_t
     bytes::NTuple{Int(128),UInt8} = ntuple(_ -> UInt8(0), 128)
@@ -130,6 +131,8 @@ Base.@kwdef struct tutti_comm_info_t
     host_bytes::UInt64 = 0
     network_bytes_sent::UInt64 = 0
     network_bytes_received::UInt64 = 0
+    buffers_in_place::UInt64 = 0
+    buffers_staged::UInt64 = 0
 end
 
 Base.@kwdef struct tutti_call_info_t
@@ -231,3 +234,7 @@ tutti_window_register(comm, data, bytes, window) =
     @ccall gc_safe=true library.tutti_window_register(comm::Ptr{tutti_comm_t}, data::Ptr{Cvoid}, bytes::Csize_t, window::Ptr{Ptr{tutti_window_t}})::tutti_status_t
 tutti_window_deregister(window) =
     @ccall gc_safe=true library.tutti_window_deregister(window::Ptr{tutti_window_t})::tutti_status_t
+tutti_buffer_register(comm, data, bytes, registration) =
+    @ccall gc_safe=true library.tutti_buffer_register(comm::Ptr{tutti_comm_t}, data::Ptr{Cvoid}, bytes::Csize_t, registration::Ptr{Ptr{tutti_registration_t}})::tutti_status_t
+tutti_buffer_deregister(registration) =
+    @ccall gc_safe=true library.tutti_buffer_deregister(registration::Ptr{tutti_registration_t})::tutti_status_t

@@ -33,6 +33,8 @@ pub struct tutti_peer_buffer_t {
     pub base: *mut c_void,
     pub stride: u64,
     pub offset: u64,
+    pub addresses: *const u64,
+    pub part_bytes: u64,
 }
 zero_by_default!(tutti_peer_buffer_t);
 

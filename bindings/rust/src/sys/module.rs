@@ -21,6 +21,7 @@ pub const TUTTI_LINK_TCP: i32 = 7;
 pub const TUTTI_FACT_ZERO_COPY: i32 = 1;
 pub const TUTTI_FACT_REPRODUCIBLE: i32 = 2;
 pub const TUTTI_FACT_PRESCALE: i32 = 4;
+pub const TUTTI_FACT_DYNAMIC: i32 = 8;
 pub const TUTTI_WIRE_BULK: i32 = 0;
 pub const TUTTI_WIRE_FLAGGED: i32 = 1;
 pub const TUTTI_WIRE_PULL: i32 = 2;
@@ -38,6 +39,9 @@ pub const TUTTI_VARIANT_PEER_SEND: i32 = 32;
 pub const TUTTI_VARIANT_PEER_RECV: i32 = 64;
 pub const TUTTI_VARIANT_NARROWS: i32 = 128;
 pub const TUTTI_VARIANT_BATCHES: i32 = 256;
+pub const TUTTI_VARIANT_IN_PLACE: i32 = 512;
+pub const TUTTI_VARIANT_OWN_STAGING: i32 = 1024;
+pub const TUTTI_VARIANT_PRESCALES: i32 = 2048;
 pub const TUTTI_LAUNCH_EARLY: i32 = 1;
 pub const TUTTI_REGISTRY_EMPTY: i32 = 1;
 
@@ -198,6 +202,14 @@ zero_by_default!(tutti_host_step_t, struct_size);
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct tutti_extent_t {
+    pub offset: u64,
+    pub bytes: u64,
+}
+zero_by_default!(tutti_extent_t);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub struct tutti_native_call_t {
     pub struct_size: u32,
     pub variant: u32,
@@ -209,13 +221,17 @@ pub struct tutti_native_call_t {
     pub op: tutti_op_t,
     pub root: i32,
     pub lanes: u32,
-    pub reserved: u32,
+    pub flags: u32,
     pub key: u64,
     pub arguments: *const c_void,
     pub operands: [*mut c_void; TUTTI_MAX_OPERANDS as usize],
     pub peer_send: tutti_peer_buffer_t,
     pub peer_recv: tutti_peer_buffer_t,
     pub device: tutti_device_call_t,
+    pub send_extents: *const tutti_extent_t,
+    pub recv_extents: *const tutti_extent_t,
+    pub prescale: u64,
+    pub deferred_prescale: *const c_void,
 }
 zero_by_default!(tutti_native_call_t, struct_size);
 
@@ -277,6 +293,7 @@ pub struct tutti_services_t {
     pub collective: Option<unsafe extern "C" fn(this: *const tutti_services_t, call: *const tutti_subcall_t) -> *const c_char>,
     pub scratch: Option<unsafe extern "C" fn(this: *const tutti_services_t, bytes: u64, data: *mut *mut c_void) -> *const c_char>,
     pub fault: Option<unsafe extern "C" fn(this: *const tutti_services_t, text: *const c_char) -> *const c_char>,
+    pub copy: Option<unsafe extern "C" fn(this: *const tutti_services_t, to: *mut c_void, from: *const c_void, bytes: u64) -> *const c_char>,
 }
 zero_by_default!(tutti_services_t, struct_size);
 

@@ -79,6 +79,8 @@ pub struct tutti_group_t([u8; 0]);
 pub struct tutti_window_t([u8; 0]);
 #[repr(C)]
 pub struct tutti_registry_t([u8; 0]);
+#[repr(C)]
+pub struct tutti_registration_t([u8; 0]);
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -153,6 +155,8 @@ pub struct tutti_comm_info_t {
     pub host_bytes: u64,
     pub network_bytes_sent: u64,
     pub network_bytes_received: u64,
+    pub buffers_in_place: u64,
+    pub buffers_staged: u64,
 }
 zero_by_default!(tutti_comm_info_t, struct_size);
 
@@ -213,4 +217,6 @@ extern "C" {
     pub fn tutti_mem_free(data: *mut c_void) -> tutti_status_t;
     pub fn tutti_window_register(comm: *mut tutti_comm_t, data: *mut c_void, bytes: usize, window: *mut *mut tutti_window_t) -> tutti_status_t;
     pub fn tutti_window_deregister(window: *mut tutti_window_t) -> tutti_status_t;
+    pub fn tutti_buffer_register(comm: *mut tutti_comm_t, data: *mut c_void, bytes: usize, registration: *mut *mut tutti_registration_t) -> tutti_status_t;
+    pub fn tutti_buffer_deregister(registration: *mut tutti_registration_t) -> tutti_status_t;
 }
