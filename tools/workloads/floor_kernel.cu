@@ -22,7 +22,7 @@ __device__ float4 sum_at(const FloorBuffers& buffers, std::size_t pack) {
   return sum;
 }
 
-__global__ void __launch_bounds__(1024) sum_to_all(const __grid_constant__ FloorBuffers buffers) {
+__global__ void __launch_bounds__(1024, 1) sum_to_all(const __grid_constant__ FloorBuffers buffers) {
   const std::size_t packs = buffers.bytes / kFloorPackBytes;
   const std::size_t stride = std::size_t{gridDim.x} * blockDim.x;
   for (std::size_t pack = (std::size_t{blockIdx.x} * blockDim.x) + threadIdx.x; pack < packs; pack += stride) {
