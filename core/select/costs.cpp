@@ -106,6 +106,7 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, std::uin
 }
 
 std::uint32_t CostModel::fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most) const {
+  if (std::getenv("ALL_LANES") != nullptr) return most;  // TUNING
   const double allowed = kSlowdownForFewerLanes * native_microseconds(estimate, most, {});
   std::uint32_t lanes = most;
   while (lanes > 1 && native_microseconds(estimate, lanes - 1, {}) <= allowed) --lanes;

@@ -17,6 +17,7 @@ constexpr uint64_t kMaxBytes = 1 << 20;  // Each rank reads every input whole, w
 constexpr uint32_t kMaxLanes = 64;       // A lane is one block, which meets only the same block of each peer.
 constexpr uint32_t kMaxThreads = 512;
 constexpr uint32_t kPacksPerLane = 128;  // Few, since one multiprocessor has only so many loads in flight.
+constexpr uint32_t kTilePacks = 2560;    // 40 KiB of shared memory, where sums wait for the end barrier.
 
 // What one 16-byte load brings.
 template <typename T>
@@ -47,7 +48,7 @@ __device__ __forceinline__ T sum_of_ranks(ValueOf value_of) {
 template <typename T, int kRanks>
 __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the kernel that is launched early.
     all_reduce(const __grid_constant__ tutti_device_call_t call, const __grid_constant__ tutti_mailbox_t mailbox,
-               const __grid_constant__ tutti_peer_buffer_t send, void* recv, uint32_t count) {
+               const __grid_constant__ tutti_peer_buffer_t send, void* recv, uint32_t count, uint32_t lane_packs) {
   tutti::gpu::await_stream();
   tutti::gpu::Barrier barrier{call, mailbox, blockIdx.x};
 
@@ -60,30 +61,42 @@ __global__ void __launch_bounds__(kMaxThreads, 2)  // Two, to leave room for the
   auto address_bits = reinterpret_cast<uintptr_t>(recv);
 #pragma unroll
   for (int rank = 0; rank < kRanks; ++rank) address_bits |= reinterpret_cast<uintptr_t>(inputs[rank] = opened[rank]);
+  // A variant cannot decline by pointers. If any buffer is misaligned, every pack goes element by element.
+  const uint32_t whole_packs = address_bits % 16 == 0 ? count / Pack<T>::kSize : 0;
+  const uint32_t begin = blockIdx.x * lane_packs + threadIdx.x;
 
-  // A variant cannot decline by pointers. If any buffer is misaligned, the second loop does everything.
-  const uint32_t packs = address_bits % 16 == 0 ? count / Pack<T>::kSize : 0;
-  const uint32_t first = blockIdx.x * blockDim.x + threadIdx.x;
-  const uint32_t step = gridDim.x * blockDim.x;
+  __shared__ Pack<T> sums[kTilePacks];
 #pragma unroll 1
-  for (uint32_t i = first; i < packs; i += step) {
-    Pack<T> loaded[kRanks], result;
+  for (uint32_t done = 0; done < lane_packs; done += kTilePacks) {
+    const uint32_t packs = min(kTilePacks, lane_packs - done);
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x, pack = begin + done; i < packs; i += blockDim.x, pack += blockDim.x) {
+      if (pack < whole_packs) {
+        Pack<T> loaded[kRanks], sum;
 #pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) loaded[rank] = load_pack(inputs[rank], i);
+        for (int rank = 0; rank < kRanks; ++rank) loaded[rank] = load_pack(inputs[rank], pack);
 #pragma unroll
-    for (uint32_t k = 0; k < Pack<T>::kSize; ++k) {
-      result.values[k] = sum_of_ranks<T, kRanks>([&](int rank) { return loaded[rank].values[k]; });
+        for (uint32_t k = 0; k < Pack<T>::kSize; ++k)
+          sum.values[k] = sum_of_ranks<T, kRanks>([&](int rank) { return loaded[rank].values[k]; });
+        sums[i] = sum;
+        continue;
+      }
+#pragma unroll 1
+      for (uint32_t k = 0, at = pack * Pack<T>::kSize; k < Pack<T>::kSize && at < count; ++k, ++at)
+        sums[i].values[k] = sum_of_ranks<T, kRanks>([&](int rank) { return __ldcg(inputs[rank] + at); });
     }
-    static_cast<Pack<T>*>(recv)[i] = result;
-  }
-#pragma unroll 1
-  for (uint32_t i = packs * Pack<T>::kSize + first; i < count; i += step) {
-    static_cast<T*>(recv)[i] = sum_of_ranks<T, kRanks>([&](int rank) { return __ldcg(inputs[rank] + i); });
-  }
 
-  // The end barrier: once this kernel ends, the caller may overwrite its input, so peers must be done reading it. No
-  // peer reads what we wrote, so it needs no fence.
-  barrier.close<tutti::gpu::Ordering::kArrival>();
+    // The end barrier: peers are done reading this tile of the input, which the output may now replace, and the caller
+    // too once the kernel ends. No peer reads what we write, so it needs no fence.
+    if (!barrier.sync<tutti::gpu::Ordering::kArrival>()) return;
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x, pack = begin + done; i < packs; i += blockDim.x, pack += blockDim.x) {
+      if (pack < whole_packs) static_cast<Pack<T>*>(recv)[pack] = sums[i];
+#pragma unroll 1
+      for (uint32_t k = 0, at = pack * Pack<T>::kSize; pack >= whole_packs && k < Pack<T>::kSize && at < count; ++k)
+        static_cast<T*>(recv)[at++] = sums[i].values[k];
+    }
+  }
 }
 
 using Kernel = decltype(&all_reduce<float, 2>);
@@ -134,7 +147,7 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
   early.val.programmaticStreamSerializationAllowed = (batch->flags & TUTTI_LAUNCH_EARLY) != 0;
   const cudaLaunchConfig_t config{call.lanes, 32 * warps, 0, static_cast<cudaStream_t>(batch->stream), &early, 1};
   return fault_of(cudaLaunchKernelEx(&config, find_kernel(call.dtype, call.device.rank_count), call.device, mailbox,
-                                     call.peer_send, call.recv, static_cast<uint32_t>(call.count)));
+                                     call.peer_send, call.recv, static_cast<uint32_t>(call.count), lane_packs));
 }
 
 // Loading a kernel at its first launch would wait for running kernels, which may be waiting for this rank.
@@ -150,11 +163,10 @@ const char* load(void* /*user_data*/, void* /*state*/, const tutti_topology_t* t
 }  // namespace
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
-  // With PEER_SEND alone, the library keeps the output apart from the input that peers read, also for a call in place.
-  // It also copies an input that is in no window, such as PyTorch's, to where peers reach it.
+  // The library copies an input that is neither registered nor in a window to where peers reach it.
   static const tutti_variant_t kVariant{
       .struct_size = sizeof kVariant,
-      .flags = TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_PEER_SEND | TUTTI_VARIANT_REPRODUCIBLE,
+      .flags = TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_PEER_SEND | TUTTI_VARIANT_IN_PLACE | TUTTI_VARIANT_REPRODUCIBLE,
       .name = "one_shot",
       .collective = "all_reduce"};
   static const tutti_module_t kModule{.struct_size = sizeof kModule,

@@ -41,6 +41,37 @@ TEST_CASE("native variants serve every kind of memory, and the library stages wh
   });
 }
 
+TEST_CASE("the library stages only what is not registered, and keeps an output apart from an input that peers read") {
+  run_native(3, [](const Rank& rank) {
+    const Comm comm{rank, {.registry = registry_with_probe()}};
+    Checker checker{rank, comm, 1 << 16};
+    const bool registers = rank.index != 1;
+    const Registration send{comm, checker.send(), registers};
+    const Registration recv{comm, checker.recv(), registers};
+    checker.check({.count = 1001, .algorithm = "probe/pulled", .misaligned = true, .seed = 1});
+    checker.check({.collective = kAllGather, .count = 1001, .algorithm = "probe/pushed", .in_place = true, .seed = 2});
+    expect(comm.info().buffers_staged == (registers ? 0 : 2), "no staging of registered buffers");
+    checker.check({.count = 1001, .algorithm = "probe/pulled", .in_place = true, .seed = 3});
+    expect(comm.info().buffers_staged == (registers ? 1 : 3), "a staged input for a kernel that cannot work in place");
+  });
+}
+
+TEST_CASE("a replay fails with the cause if its buffer was deregistered and its variant cannot stage") {
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank, {.registry = registry_with_probe()}};
+    Checker checker{rank, comm, 1 << 16};
+    std::optional<Registration> send{std::in_place, comm, checker.send()};
+    const Trial trial = checker.prepare({.count = 1000, .algorithm = "probe/pulled"});
+    const Graph graph{checker.stream(), false,
+                      [&] { expect_ok(trial.start(comm, checker.options(Mode::kStream), nullptr)); }};
+    if (rank.index == 1) send.reset();
+    rank.barrier();
+    graph.launch(checker.stream());
+    expect_sticky_failure(comm, now_ms(), TUTTI_ERROR_DEVICE, {"rank 1 has deregistered", "capture the graph again"});
+    rank.barrier();
+  });
+}
+
 TEST_CASE("a graph keeps its staging area when a longer call outgrows it") {
   run_native(2, [](const Rank& rank) {
     const Comm comm{rank, {.registry = registry_with_probe()}};
@@ -133,12 +164,14 @@ TEST_CASE("a table whose native variants break a rule is refused with the cause"
              {kNative | TUTTI_VARIANT_OWN_STEPS, "no steps"},
              {kNative | TUTTI_VARIANT_COMPOSITE | TUTTI_VARIANT_PEER_SEND, "launches nothing"},
              {kNative | TUTTI_VARIANT_BATCHES | TUTTI_VARIANT_PEER_RECV, "both batches"},
-             {2 * TUTTI_VARIANT_BATCHES, "upgrade"}}) {
+             {2 * TUTTI_VARIANT_PRESCALES, "upgrade"}}) {
       variant.flags = flags;
       expect_error(tutti_registry_add_module(registry, &table), TUTTI_ERROR_MODULE, {cause});
     }
-    variant = {sizeof variant, kNative, "only", "all_to_all_v"};
-    expect_error(tutti_registry_add_module(registry, &table), TUTTI_ERROR_MODULE, {"equal length"});
+    for (const std::uint32_t flag : {TUTTI_VARIANT_COMPOSITE, TUTTI_VARIANT_BATCHES, TUTTI_VARIANT_PEER_SEND}) {
+      variant = {sizeof variant, kNative | flag, "only", "all_to_all_v"};
+      expect_error(tutti_registry_add_module(registry, &table), TUTTI_ERROR_MODULE, {"equal length"});
+    }
     expect_ok(tutti_registry_destroy(registry));
   });
 }

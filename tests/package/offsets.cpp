@@ -54,6 +54,8 @@ PIN(tutti_comm_info_t, device_bytes, 32);
 PIN(tutti_comm_info_t, host_bytes, 40);
 PIN(tutti_comm_info_t, network_bytes_sent, 48);
 PIN(tutti_comm_info_t, network_bytes_received, 56);
+PIN(tutti_comm_info_t, buffers_in_place, 64);
+PIN(tutti_comm_info_t, buffers_staged, 72);
 
 PIN(tutti_call_info_t, channels, 4);
 PIN(tutti_call_info_t, algorithm, 8);
@@ -189,7 +191,9 @@ static_assert(sizeof(tutti_mailbox_t) == 32, "this struct never grows");
 PIN(tutti_peer_buffer_t, base, 0);
 PIN(tutti_peer_buffer_t, stride, 8);
 PIN(tutti_peer_buffer_t, offset, 16);
-static_assert(sizeof(tutti_peer_buffer_t) == 24, "this struct never grows");
+PIN(tutti_peer_buffer_t, addresses, 24);
+PIN(tutti_peer_buffer_t, part_bytes, 32);
+static_assert(sizeof(tutti_peer_buffer_t) == 40, "this struct never grows");
 
 PIN(tutti_device_call_t, watch, 0);
 PIN(tutti_device_call_t, counter, 8);
@@ -202,6 +206,10 @@ PIN(tutti_device_call_t, rank_count, 44);
 PIN(tutti_device_call_t, flags, 48);
 static_assert(sizeof(tutti_device_call_t) == 56, "this struct never grows");
 
+PIN(tutti_extent_t, offset, 0);
+PIN(tutti_extent_t, bytes, 8);
+static_assert(sizeof(tutti_extent_t) == 16, "this struct never grows");
+
 PIN(tutti_native_call_t, variant, 4);
 PIN(tutti_native_call_t, send, 8);
 PIN(tutti_native_call_t, recv, 16);
@@ -211,13 +219,17 @@ PIN(tutti_native_call_t, element_bytes, 36);
 PIN(tutti_native_call_t, op, 40);
 PIN(tutti_native_call_t, root, 44);
 PIN(tutti_native_call_t, lanes, 48);
-PIN(tutti_native_call_t, reserved, 52);
+PIN(tutti_native_call_t, flags, 52);
 PIN(tutti_native_call_t, key, 56);
 PIN(tutti_native_call_t, arguments, 64);
 PIN(tutti_native_call_t, operands, 72);
 PIN(tutti_native_call_t, peer_send, 104);
-PIN(tutti_native_call_t, peer_recv, 128);
-PIN(tutti_native_call_t, device, 152);
+PIN(tutti_native_call_t, peer_recv, 144);
+PIN(tutti_native_call_t, device, 184);
+PIN(tutti_native_call_t, send_extents, 240);
+PIN(tutti_native_call_t, recv_extents, 248);
+PIN(tutti_native_call_t, prescale, 256);
+PIN(tutti_native_call_t, deferred_prescale, 264);
 
 PIN(tutti_batch_t, flags, 4);
 PIN(tutti_batch_t, calls, 8);
@@ -255,6 +267,7 @@ PIN(tutti_services_t, exchange, 56);
 PIN(tutti_services_t, collective, 64);
 PIN(tutti_services_t, scratch, 72);
 PIN(tutti_services_t, fault, 80);
+PIN(tutti_services_t, copy, 88);
 
 PIN(tutti_machine_description_t, rank_count, 4);
 PIN(tutti_machine_description_t, ranks_per_machine, 8);

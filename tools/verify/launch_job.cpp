@@ -43,13 +43,20 @@ constexpr auto kSamples = std::to_array<Sample>({{1024, TUTTI_F32},
                                                  {100003, TUTTI_BF16}});
 constexpr std::size_t kMostBlockBytes = 131072 * sizeof(float);
 
+/// With kMixed, only every second rank's buffers are registered.
+enum Memory : std::uint8_t { kPlain, kWindows, kRegistered, kMixed };
 struct Form {
   bool misaligned;
   bool in_place;
-  bool windows;
+  Memory memory;
 };
-constexpr auto kForms = std::to_array<Form>(
-    {{false, false, false}, {true, false, false}, {false, true, false}, {true, false, true}, {false, true, true}});
+constexpr auto kForms = std::to_array<Form>({{false, false, kPlain},
+                                             {true, false, kPlain},
+                                             {false, true, kPlain},
+                                             {true, false, kWindows},
+                                             {false, true, kWindows},
+                                             {false, true, kRegistered},
+                                             {true, false, kMixed}});
 
 /// One subject on one communicator.
 class Examiner {
@@ -60,6 +67,7 @@ class Examiner {
     const std::size_t bytes = (kMostBlockBytes * team.size()) + (3 * kGuardBytes);
     plain_ = {home.allocate(bytes), home.allocate(bytes)};
     library_.make_windows(bytes);
+    library_.make_registered(bytes);
   }
   Examiner(Examiner&&) = delete;
   ~Examiner() { library_.abort(); }
@@ -70,6 +78,9 @@ class Examiner {
          std::span{kSamples}.first(subject_.pattern->kind == Kind::kBarrier ? 1 : kSamples.size())) {
       for (const Form& form : kForms) {
         if (form.in_place && !subject_.pattern->works_in_place()) continue;
+        if (form.memory >= kRegistered &&
+            (subject_.variant.flags & (TUTTI_VARIANT_PEER_SEND | TUTTI_VARIANT_PEER_RECV)) == 0)
+          continue;
         Attempt attempt{*this, sample, form};
         if (!attempt.runs()) break;
         // Lateness makes a flag that is left from an earlier call show.
@@ -166,16 +177,31 @@ class Examiner {
     return {.collective = &pattern,
             .ranks = team_.size(),
             .count = pattern.kind == Kind::kBarrier ? 0 : sample.count,
+            .matrix = pattern.kind == Kind::kAllToAllV ? matrix_of(sample.count) : nullptr,
             .dtype = sample.dtype,
             .op = pattern.folds ? sample.op : TUTTI_NO_OP,
             .root = pattern.rooted ? static_cast<int>(salt_ % team_.size()) : 0,
             .in_place = form.in_place,
-            .windows = form.windows};
+            .windows = form.memory == kWindows,
+            .registered = form.memory >= kRegistered};
+  }
+
+  /// Blocks of up to `count` elements, one of which is empty.
+  [[nodiscard]] const NamedMatrix* matrix_of(std::uint64_t count) {
+    const auto [entry, is_new] =
+        matrices_.try_emplace(count, NamedMatrix{fmt::format("blocks of up to {} elements", count), {team_.size()}});
+    for (int from = 0; is_new && from < team_.size(); ++from) {
+      for (int to = 0; to < team_.size(); ++to)
+        entry->second.matrix.cells.push_back(from == 0 && to == 1 ? 0 : count * (1 + ((from + (2 * to)) % 3)) / 3);
+    }
+    return &entry->second;
   }
 
   /// Misaligned buffers are off by some elements, differently on each rank.
   [[nodiscard]] Call call_of(const Case& what, const Layout& layout, const Form& form) const {
-    const Buffers& buffers = form.windows ? library_.windows() : plain_;
+    const bool is_registered = form.memory == kRegistered || (form.memory == kMixed && team_.rank() % 2 == 0);
+    const Buffers& unregistered = form.memory == kWindows ? library_.windows() : plain_;
+    const Buffers& buffers = is_registered ? library_.registered() : unregistered;
     const std::size_t element = tutti_dtype_size(what.dtype);
     const auto start = [&](const Owned& buffer, int shift) {
       return static_cast<std::byte*>(buffer.get()) + kGuardBytes +
@@ -249,6 +275,7 @@ class Examiner {
   Buffers plain_;
   TuttiLibrary library_;
   std::map<std::pair<tutti_dtype_t, tutti_op_t>, Pattern> patterns_;
+  std::map<std::uint64_t, NamedMatrix> matrices_;
   std::size_t salt_ = 0;
   Stage stage_of_declines_ = kRuns;
 };

@@ -10,11 +10,11 @@ namespace {
 
 constexpr int kMaxRanks = 8;
 constexpr uint32_t kMaxThreads = 512;
+constexpr uint32_t kTilePacks = 2560;
 
 struct Signals {
-  alignas(128) uint32_t calls;
-  alignas(128) uint32_t start[kMaxRanks];
-  alignas(128) uint32_t end[kMaxRanks];
+  alignas(128) uint32_t barriers;
+  alignas(128) uint32_t heard[2][32];
 };
 
 template <int kRanks>
@@ -22,30 +22,41 @@ __global__ void __launch_bounds__(kMaxThreads, 2) between_barriers(const __grid_
   Signals* const own = gpu::peer_pointer<Signals>(call.flags, call.rank) + blockIdx.x;
   Signals* const peer = gpu::peer_pointer<Signals>(call.flags, static_cast<int32_t>(threadIdx.x)) + blockIdx.x;
   gpu::await_stream();
-  const uint32_t number = own->calls + 1;
-  const auto meet = [&](volatile uint32_t* outbound, const volatile uint32_t* inbound) {
-    if (threadIdx.x >= kRanks) return;
-    outbound[call.rank] = number;
-    while (inbound[threadIdx.x] != number) {
+  uint32_t number = own->barriers;
+  const auto meet = [&] {
+    ++number;
+    if (threadIdx.x < kRanks) {
+      static_cast<volatile uint32_t*>(peer->heard[number % 2])[call.rank] = number;
+      while (static_cast<const volatile uint32_t*>(own->heard[number % 2])[threadIdx.x] != number) {
+      }
     }
+    __syncthreads();
   };
-  meet(peer->start, own->start);
-  __syncthreads();
+  meet();
   gpu::admit_next_kernel();
+  __shared__ float4 sums[kTilePacks];
+  const uint32_t lane_packs = ((call.bytes / 16) + gridDim.x - 1) / gridDim.x;
 #pragma unroll 1
-  for (uint32_t i = (blockIdx.x * blockDim.x) + threadIdx.x; i < call.bytes / 16; i += gridDim.x * blockDim.x) {
-    float4 loaded[kRanks];
+  for (uint32_t first = blockIdx.x * lane_packs, done = 0; done < lane_packs; first += kTilePacks, done += kTilePacks) {
+    const uint32_t end = min(first + min(kTilePacks, lane_packs - done), call.bytes / 16);
+#pragma unroll 1
+    for (uint32_t i = first + threadIdx.x; i < end; i += blockDim.x) {
+      float4 loaded[kRanks];
 #pragma unroll
-    for (int rank = 0; rank < kRanks; ++rank) loaded[rank] = __ldcg(gpu::peer_pointer<float4>(call.send, rank) + i);
-    float4 sum = loaded[0];
+      for (int rank = 0; rank < kRanks; ++rank) loaded[rank] = __ldcg(gpu::peer_pointer<float4>(call.send, rank) + i);
+      float4 sum = loaded[0];
 #pragma unroll
-    for (int rank = 1; rank < kRanks; ++rank)
-      sum = {sum.x + loaded[rank].x, sum.y + loaded[rank].y, sum.z + loaded[rank].z, sum.w + loaded[rank].w};
-    static_cast<float4*>(call.recv)[i] = sum;
+      for (int rank = 1; rank < kRanks; ++rank)
+        sum = {sum.x + loaded[rank].x, sum.y + loaded[rank].y, sum.z + loaded[rank].z, sum.w + loaded[rank].w};
+      sums[i - first] = sum;
+    }
+    __syncthreads();
+    meet();
+#pragma unroll 1
+    for (uint32_t i = first + threadIdx.x; i < end; i += blockDim.x)
+      static_cast<float4*>(call.recv)[i] = sums[i - first];
   }
-  __syncthreads();
-  if (threadIdx.x == 0) own->calls = number;
-  meet(peer->end, own->end);
+  if (threadIdx.x == 0) own->barriers = number;
 }
 
 template <int kRanks>
