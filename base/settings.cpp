@@ -110,7 +110,7 @@ constexpr SettingCodec kTokenCodec{
 
 constexpr std::array<std::string_view, 3> kSharingWords{"auto", "separate", "phases"};
 
-constexpr std::array<std::string_view, 4> kAutoRegisterWords{"off", "own", "vmm", "all"};
+constexpr std::array<std::string_view, 3> kAutoRegisterWords{"off", "vmm", "all"};
 
 constexpr std::array<std::string_view, 3> kGpuDirectWords{"auto", "on", "off"};
 constexpr SettingCodec kGpuDirectChoice = choice_codec<&Settings::gpu_direct, kGpuDirectWords>();
@@ -141,7 +141,7 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_GRAPH_ORDER", switch_codec<&Settings::graph_order>(), "Graph replays keep call order across streams"},
     {"TUTTI_PEER_ACCESS", switch_codec<&Settings::peer_access>(), "Off sends every GPU link through host memory"},
     {"TUTTI_AUTO_REGISTER", choice_codec<&Settings::auto_register, kAutoRegisterWords>(),
-     "Memory that peers use in place without being registered: off, own, vmm or all"},
+     "Memory that peers use in place without being registered: off, vmm or all"},
     {"TUTTI_GPU_BLOCKS", number_codec<&Settings::gpu_blocks, 0, 65536>(),
      "Blocks that may wait on a GPU at once, over all its processes; 0 for the default"},
     {"TUTTI_PEER_SLOTS", number_codec<&Settings::peer_slots, 0, 1024>(), "Peer connections a GPU has without NVSwitch"},

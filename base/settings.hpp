@@ -13,7 +13,7 @@ namespace tutti {
 
 enum class SharedGpu : std::uint8_t { kAuto, kSeparate, kPhases };
 enum class GpuDirect : std::uint8_t { kAuto, kOn, kOff };
-enum class AutoRegister : std::uint8_t { kOff, kOwn, kVmm, kAll };
+enum class AutoRegister : std::uint8_t { kOff, kVmm, kAll };
 inline constexpr std::array<std::string_view, 5> kLogLevelNames{"off", "error", "warn", "info", "debug"};
 
 /// Each field is the setting TUTTI_<FIELD>. Empty text means "not set".
@@ -31,7 +31,7 @@ struct Settings {
   bool peer_access = true;            ///< Off: every GPU link goes through host memory, as if refused.
   std::uint32_t peer_slots = 8;       ///< Peer connections a GPU has without NVSwitch.
   std::uint32_t gpu_blocks = 0;       ///< Blocks that may wait on a GPU at once; 0: the default.
-  AutoRegister auto_register = AutoRegister::kOwn;
+  AutoRegister auto_register = AutoRegister::kOff;
   GpuDirect gpu_direct = GpuDirect::kAuto;
   std::uint32_t gpu_direct_mib = 64;
   std::string module_path;

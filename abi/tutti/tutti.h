@@ -473,8 +473,9 @@ TUTTI_API tutti_status_t tutti_window_deregister(tutti_window_t* window);
 TUTTI_API tutti_status_t tutti_buffer_register(tutti_comm_t* comm, void* data, size_t bytes,
                                                tutti_registration_t** registration);
 
-/** Waits for this rank's calls on the range, and for nothing else. Peers then touch it no more, and a graph that uses
- *  it stages it. They unmap it soon after, and only then does freeing it return the memory. NULL is ignored. */
+/** Waits for this rank's calls on the range, and needs no other rank. Call it before freeing or remapping the memory.
+ *  Peers then touch it no more, and unmap it later; only then does a free return it. A graph that uses the range must
+ *  not be launched meanwhile, and makes this wait for all of the rank's collectives. NULL is ignored. */
 TUTTI_API tutti_status_t tutti_buffer_deregister(tutti_registration_t* registration);
 
 /** @} */

@@ -11,23 +11,6 @@ namespace tutti::algos::mesh {
 inline constexpr std::uint32_t kCopyRows = 16;
 inline constexpr std::uint32_t kCopyChunkBytes = kCopyRows * kRowBytes;
 
-/// The 16 bytes that start `shift` bytes into `low`.
-[[nodiscard]] __device__ __forceinline__ Vector shifted(const Vector& low, const Vector& high, std::uint32_t shift) {
-  std::uint32_t words[8];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) words[i] = low.words[i], words[i + 4] = high.words[i];
-  // Registers cannot be indexed, so whole words move by selection.
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = (shift & 8U) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = (shift & 4U) != 0 ? words[i + 1] : words[i];
-  Vector vector;
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    vector.words[i] = static_cast<std::uint32_t>((words[i] | std::uint64_t{words[i + 1]} << 32U) >> (shift % 4 * 8));
-  return vector;
-}
-
 /// For a source or targets that are not aligned, or a length that is not whole vectors. Stores are aligned; each takes
 /// its bytes from two aligned loads, which stay within the piece. The few bytes at each end go one by one.
 __device__ __noinline__ inline void copy_ragged(Piece piece, Place source, const Place* targets,
@@ -59,7 +42,7 @@ __device__ __noinline__ inline void copy_ragged(Piece piece, Place source, const
         next[row] = load_if(row < rows && shift != 0, address + kVectorBytes, policy);
       }
 #pragma unroll
-      for (std::uint32_t row = 0; row < kRows; ++row) vectors[row] = shifted(vectors[row], next[row], shift);
+      for (std::uint32_t row = 0; row < kRows; ++row) vectors[row] = kit::shifted(vectors[row], next[row], shift);
       store_rows(vectors, rows, piece, start, targets, target_count);
     }
   }

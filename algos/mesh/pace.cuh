@@ -41,7 +41,8 @@ class Pace {
   /// After a failure, the caller gets its buffers back. So no peer may finish with what it reads there from now on, or
   /// begin to write there; and those that have begun must stop first.
   __device__ __forceinline__ void withdraw(bool lent_output) const {
-    for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) post(peer, kWithdrawn);
+    for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp)
+      gpu::signal(counter(peer, rank()), kWithdrawn);
     __threadfence_system();
     for (std::int32_t peer = first_peer(); lent_output && peer < ranks(); peer += kWarp) {
       gpu::outwait_writer(call_.device, peer, [&] {

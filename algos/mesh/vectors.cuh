@@ -3,16 +3,14 @@
 #pragma once
 
 #include <cstdint>
-#include <tutti/kit/arithmetic.hpp>
+#include <tutti/kit/packs.cuh>
 
 #include "parameters.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::algos::mesh {
 
-struct alignas(kVectorBytes) Vector {
-  std::uint32_t words[4];
-};
+using Vector = kit::Pack<4>;
 
 template <typename T>
 [[nodiscard]] __device__ __forceinline__ T* pointer_to(std::uint64_t address) {

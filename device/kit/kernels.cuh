@@ -78,6 +78,8 @@ struct HotSteps {
         move_packs<8, 1>(tile, Fold{}, turn);
       }
       moved = tile.bytes & ~15U;
+    } else if (is_unflagged<kWires>(tile)) {
+      moved = sources == 1 ? move_skewed_packs(tile, Copy{}, turn) : move_skewed_packs(tile, Fold{}, turn);
     } else if (kLines && tile.is_aligned(8)) {
       const bool whole = sources == 1   ? move_word_pairs<1>(tile, Copy{}, turn)
                          : sources == 2 ? move_word_pairs<2>(tile, Fold{}, turn)

@@ -7,16 +7,11 @@
 
 #include <cstdint>
 
-#include "arithmetic.hpp"
 #include "block.cuh"
+#include "packs.cuh"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::kit {
-
-template <int kWords>
-struct Pack {
-  std::uint32_t words[kWords];
-};
 
 /// The fold of one source.
 struct Copy {
@@ -120,6 +115,22 @@ __device__ __forceinline__ void store_ragged(std::uint64_t address, std::uint64_
     at<std::uint8_t>(address)[i] = static_cast<std::uint8_t>(word >> (8 * i));
 }
 
+/// With the widest stores that the address allows.
+__device__ __forceinline__ void store_skewed(std::uint64_t address, const Pack<4>& pack) {
+  const auto store = [&]<typename T>(T /*unit*/) {
+    struct Units {
+      T values[sizeof pack / sizeof(T)];
+    };
+    const auto units = bits_as<Units>(pack);
+#pragma unroll
+    for (std::uint32_t i = 0; i < sizeof pack / sizeof(T); ++i) at<T>(address)[i] = units.values[i];
+  };
+  if (address % 16 == 0) return store(uint4{});
+  if (address % 8 == 0) return store(uint2{});
+  if (address % 4 == 0) return store(std::uint32_t{});
+  address % 2 == 0 ? store(std::uint16_t{}) : store(std::uint8_t{});
+}
+
 __device__ __forceinline__ Pack<2> as_pack(std::uint64_t word) {
   return {static_cast<std::uint32_t>(word), static_cast<std::uint32_t>(word >> 32U)};
 }
@@ -152,10 +163,15 @@ __device__ __forceinline__ bool add_words(const Tile& tile, const Fold& fold, Su
 
 }  // namespace detail
 
+template <std::uint32_t kWires>
+__device__ __forceinline__ bool is_unflagged(const Tile& tile) {
+  return kWires != kFlagged && ((kWires & kFlagged) == 0 || (tile.step().wires & kFlagged) == 0);
+}
+
 /// Whether move_packs() can serve the tile: no operand is flagged, and all are aligned to 16 bytes.
 template <std::uint32_t kWires>
 __device__ __forceinline__ bool is_packed(const Tile& tile) {
-  return kWires != kFlagged && tile.is_aligned(16) && ((kWires & kFlagged) == 0 || (tile.step().wires & kFlagged) == 0);
+  return tile.is_aligned(16) && is_unflagged<kWires>(tile);
 }
 
 /// Moves the tile's whole 16-byte packs. Each thread has `kPacks` loads from each of `kSources` sources in flight.
@@ -207,6 +223,43 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
       }
     }
   }
+}
+
+/// Moves most of a tile with no flagged operand, at any alignments, and returns how many bytes. A source's pack comes
+/// from the two aligned ones that hold it, so the last is left out.
+template <typename Fold>
+__device__ __noinline__ std::uint32_t move_skewed_packs(const Tile& tile, const Fold& fold, std::uint32_t& turn) {
+  constexpr std::uint32_t kUnit = 32 * 16;
+  constexpr std::uint32_t kSources = 2;
+  const std::uint32_t end = tile.bytes < 32 ? 0 : (tile.bytes & ~15U) - 16;
+  const std::uint32_t sources = tile.source_count();
+  const std::uint32_t start = detail::Warps::first_unit((end + kUnit - 1) / kUnit, turn) * kUnit;
+#pragma unroll 1
+  for (std::uint32_t offset = start + (threadIdx.x % 32 * 16); offset < end; offset += detail::kWarps * kUnit) {
+    typename Fold::template Sum<4> sum{};
+#pragma unroll 1
+    for (std::uint32_t first = 0; first < sources; first += kSources) {
+      Pack<4> packs[kSources][2];
+      std::uint32_t shifts[kSources];
+#pragma unroll
+      for (std::uint32_t s = 0; s < kSources; ++s) {
+        const bool present = first + s < sources;
+        const std::uint64_t address = tile.accesses[present ? first + s : 0].address + offset;
+        shifts[s] = address % 16;
+        packs[s][0] = detail::load_pack(address - shifts[s], present, 0);
+        packs[s][1] = detail::load_pack(address - shifts[s] + 16, present && shifts[s] != 0, 0);
+      }
+#pragma unroll
+      for (std::uint32_t s = 0; s < kSources; ++s) {
+        if (first + s < sources) fold.add(sum, shifted(packs[s][0], packs[s][1], shifts[s]), first + s);
+      }
+    }
+    const Pack<4> result = fold.template result<4>(sum);
+#pragma unroll 1
+    for (std::uint32_t d = sources; d < tile.operand_count(); ++d)
+      detail::store_skewed(tile.accesses[d].address + offset, result);
+  }
+  return end;
 }
 
 /// Moves the whole 8-byte words of a tile that is aligned to them, on any wires, with up to `kSources` loads in flight.

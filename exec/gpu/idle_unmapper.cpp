@@ -11,7 +11,8 @@ namespace {
 
 struct LaunchGate {
   std::shared_mutex mutex;
-  std::shared_ptr<const void> unseen = std::make_shared<char>();
+  std::shared_ptr<const void> unseen_starts = std::make_shared<char>();
+  std::shared_ptr<const void> unseen_ends = std::make_shared<char>();
 };
 
 }  // namespace
@@ -20,11 +21,14 @@ std::shared_lock<std::shared_mutex> IdleUnmapper::launching() {
   return std::shared_lock{process_wide<LaunchGate>().mutex};
 }
 
-std::shared_ptr<const void> IdleUnmapper::launching_unseen() { return process_wide<LaunchGate>().unseen; }
+std::shared_ptr<const void> IdleUnmapper::launching_unseen(bool sees_them_end) {
+  const auto& gate = process_wide<LaunchGate>();
+  return sees_them_end ? gate.unseen_starts : gate.unseen_ends;
+}
 
-void IdleUnmapper::add(std::shared_ptr<const void> mapping) {
+void IdleUnmapper::add(std::shared_ptr<const void> mapping, bool waits) {
   const std::lock_guard lock{mutex_};
-  mappings_.push_back(std::move(mapping));
+  (waits ? mappings_ : harmless_).push_back(std::move(mapping));
   if (!stops_ && !thread_.joinable()) thread_ = start_thread("tutti-unmap", [this] { run(); });
   changed_.notify_all();
 }
@@ -33,9 +37,12 @@ void IdleUnmapper::run() {
   // A busy job's gaps between calls are short.
   constexpr std::chrono::milliseconds kNap{2};
   for (std::unique_lock lock{mutex_}; !stops_;) {
-    changed_.wait(lock, [this] { return stops_ || !mappings_.empty(); });
-    if (changed_.wait_for(lock, kNap, [this] { return stops_; })) return;
+    changed_.wait(lock, [this] { return stops_ || !mappings_.empty() || !harmless_.empty(); });
+    changed_.wait_for(lock, kNap, [this] { return stops_ || !harmless_.empty(); });
+    if (stops_) return;
+    std::vector<std::shared_ptr<const void>> dropped = std::exchange(harmless_, {});
     lock.unlock();
+    dropped.clear();
     unmap(false);
     lock.lock();
   }
@@ -44,9 +51,12 @@ void IdleUnmapper::run() {
 void IdleUnmapper::unmap(bool by_caller) {
   if (const std::lock_guard lock{mutex_}; mappings_.empty()) return;
   auto& gate = process_wide<LaunchGate>();
-  if (!by_caller && gate.unseen.use_count() > 1) return;
+  const auto may_miss_a_kernel = [&] {
+    return gate.unseen_ends.use_count() > 1 || (!by_caller && gate.unseen_starts.use_count() > 1);
+  };
+  if (may_miss_a_kernel()) return;
   const std::unique_lock closed{gate.mutex, std::try_to_lock};
-  if (!closed || !StreamOrder::all_launches_end(Deadline{0})) return;
+  if (!closed || may_miss_a_kernel() || !StreamOrder::all_launches_end(Deadline{0})) return;
   std::unique_lock lock{mutex_};
   std::vector<std::shared_ptr<const void>> dropped = std::exchange(mappings_, {});
   lock.unlock();

@@ -35,7 +35,7 @@ struct GpuLauncher::GraphHold {
   std::vector<std::uint64_t> calls;
   std::vector<std::shared_ptr<const void>> buffers;
   std::vector<std::shared_ptr<const void>> windows;
-  std::shared_ptr<const void> unseen = IdleUnmapper::launching_unseen();
+  std::shared_ptr<const void> unseen;
 
   static void release(void* pointer) {
     const std::unique_ptr<GraphHold> hold{static_cast<GraphHold*>(pointer)};
@@ -60,6 +60,7 @@ GpuLauncher::GpuLauncher(const transport::RankContext& context, std::weak_ptr<vo
 GpuLauncher::GraphHold& GpuLauncher::hold_of(const StreamState& stream) {
   if (held_capture_ == stream.capture) return *hold_;
   auto hold = std::make_unique<GraphHold>(GraphHold{owner_.lock(), &log_});
+  hold->unseen = IdleUnmapper::launching_unseen(order_.orders_graphs());
   device::UserObject object = nullptr;
   device::check(
       device::driver().user_object_create(&object, hold.get(), GraphHold::release, 1, device::kNoDestructorSync),

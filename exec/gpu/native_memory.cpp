@@ -105,7 +105,7 @@ const tutti_device_call_t& NativeMemory::device_call(const std::string& name) {
   const std::string text = "the program's kernel " + name;
   const auto entry = own_kernels_.try_emplace(text).first;
   if (entry->second.watch != nullptr) return entry->second;
-  unseen_launches_ = IdleUnmapper::launching_unseen();
+  unseen_launches_ = IdleUnmapper::launching_unseen(false);
   CallRecord record{
       .collective = entry->first.c_str(), .count = 1, .stamp = static_cast<std::uint32_t>(mix_hash(0, name) >> 16U)};
   monitor_.log().add_lasting(record);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/log.hpp"
-#include "transport/memory/shareable.hpp"
 
 namespace tutti::exec {
 
@@ -38,10 +37,10 @@ Registrations::Registrations(const transport::RankContext& context, HomeMemory& 
       memory_{memory},
       monitor_{monitor},
       order_{order},
-      sharing_{context, [this](std::shared_ptr<const void> mapping) { unmapper_.add(std::move(mapping)); }} {}
+      sharing_{context,
+               [this](std::shared_ptr<const void> mapping, bool waits) { unmapper_.add(std::move(mapping), waits); }} {}
 
 Registrations::Registration* Registrations::add(std::uint64_t first, std::uint64_t bytes) {
-  unmap_if_idle();
   const std::lock_guard lock{mutex_};
   longest_ = std::max(longest_, bytes);
   return &by_first_.emplace(first, Registration{first, first + bytes})->second;
@@ -76,7 +75,6 @@ Registrations::Registration* Registrations::covering(std::uint64_t first, std::u
 bool Registrations::is_taken_unasked(std::uint64_t first) const {
   const AutoRegister setting = context_.settings->auto_register;
   if (setting == AutoRegister::kOff) return false;
-  if (setting == AutoRegister::kOwn && transport::find_shareable(first, 1) == nullptr) return false;
   const Segment::Kind kind = Segment::at(first, *context_.gpu).kind;
   return kind == Segment::kMapped || (kind == Segment::kLegacy && setting == AutoRegister::kAll);
 }
@@ -100,8 +98,13 @@ void Registrations::lend(std::uint64_t first, std::uint64_t bytes, const StreamS
   loan.registration_ = registration;
 
   auto& shares = registration->shares;
-  auto found = std::ranges::find_if(
-      shares, [&](const auto& share) { return share->first <= first && end <= share->end && is_current(*share); });
+  auto found = std::ranges::find_if(shares, [&](const auto& share) {
+    if (first < share->first || share->end < end || share->is_zeroed) return false;
+    // A graph must not lose its share because a chunk that it does not use is unmapped.
+    const auto& segments = share->segments;
+    const bool has_more = segments.size() > 1 && (segments[1].start <= first || end <= segments.back().start);
+    return !(has_more && stream.capture != 0) && is_current(*share);
+  });
   if (found == shares.end()) {
     if (shares.size() >= kMostShares) return;
     lock.unlock();
@@ -161,11 +164,15 @@ std::uint64_t Registrations::free_row() {
   return row;
 }
 
-/// This rank's calls on the share have ended. The mutex is held.
-void Registrations::retire(const Share& share) {
-  if (share.row == 0) return;
-  if (!share.graphs.expired())
+void Registrations::zero_row(Share& share) const {
+  if (share.row != 0 && !share.graphs.expired() && !std::exchange(share.is_zeroed, true))
     context_.gpu->zero(device::pointer_to(share.row), sizeof(device::Address) * context_.control->size());
+}
+
+/// This rank's calls on the share have ended. The mutex is held.
+void Registrations::retire(Share& share) {
+  if (share.row == 0) return;
+  zero_row(share);
   // A call that ended well has seen its peers finish with the buffer. After any other they may still read it, and
   // unmapping would crash them; so they keep it until their communicator goes.
   if (!context_.failure->raised() && !monitor_.has_stopped()) sharing_.withdraw(share.number);
@@ -177,19 +184,31 @@ void Registrations::retire_stale(Registration& registration) {
   registration.shares.remove_if([&](const auto& share) {
     if (share->last_call != nullptr && !share->last_call->reached()) return false;
     share->last_call = nullptr;
-    if (is_current(*share) || (!share->graphs.expired() && !order_.is_clear({&kCollectiveQueue, 1}))) return false;
+    if (is_current(*share)) return false;
+    if (!share->graphs.expired()) {
+      const bool is_news = !share->is_zeroed;
+      zero_row(*share);
+      if (is_news) {
+        log(TUTTI_LOG_ERROR, context_.control->rank(),
+            "the memory at {:#x} was freed while it was registered and a graph used it, so a replay until now may have "
+            "used the old memory; deregister a buffer before freeing it",
+            share->first);
+      }
+      if (!context_.settings->graph_order || !order_.is_clear({&kCollectiveQueue, 1})) return false;
+    }
     retire(*share);
     return true;
   });
 }
 
 /// Nothing tells when a caller frees or unmaps memory, which does not return to the GPU while peers have it mapped.
-void Registrations::tick() {
+void Registrations::tick() try {
   const std::unique_lock lock{mutex_, std::try_to_lock};
   if (!lock || (by_first_.empty() && unasked_.shares.empty()) || context_.failure->raised()) return;
   const device::ContextScope scope{context_.gpu->context()};
   retire_stale(unasked_);
   for (auto& entry : by_first_) retire_stale(entry.second);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the process is exiting, or its calls report the GPU's fault.
 }
 
 void Registrations::close() noexcept try {
@@ -197,10 +216,7 @@ void Registrations::close() noexcept try {
   // A graph may outlive the communicator, and with it the peers' mappings.
   const std::lock_guard lock{mutex_};
   for (const auto& entry : by_first_) {
-    for (const auto& share : entry.second.shares) {
-      if (share->row != 0 && !share->graphs.expired())
-        context_.gpu->zero(device::pointer_to(share->row), sizeof(device::Address) * context_.control->size());
-    }
+    for (const auto& share : entry.second.shares) zero_row(*share);
   }
 } catch (...) {
   log(TUTTI_LOG_WARN, context_.control->rank(), "{}",

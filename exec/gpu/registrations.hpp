@@ -80,6 +80,7 @@ class Registrations {
     std::uint64_t row = 0;  ///< 0 if it could not be made, which is then not tried again.
     EventRef last_call;
     std::weak_ptr<const void> graphs;  ///< Each that uses it holds this.
+    bool is_zeroed = false;
   };
 
   [[nodiscard]] Registration* covering(std::uint64_t first, std::uint64_t end);
@@ -88,7 +89,8 @@ class Registrations {
   [[nodiscard]] std::shared_ptr<Share> make_share(std::uint64_t first, std::uint64_t end);
   [[nodiscard]] std::vector<transport::Segment> segments_under(std::uint64_t first, std::uint64_t end) const;
   [[nodiscard]] std::uint64_t free_row();
-  void retire(const Share& share);
+  void zero_row(Share& share) const;
+  void retire(Share& share);
   void retire_stale(Registration& registration);
 
   transport::RankContext context_;

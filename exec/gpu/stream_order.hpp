@@ -28,6 +28,7 @@ class StreamOrder {
 
   /// Whether everything that was launched in the queues has ended.
   [[nodiscard]] bool is_clear(std::span<const CallQueue> queues) const;
+  [[nodiscard]] bool orders_graphs() const { return orders_graphs_; }
   /// Whether a graph holds a launch of the queue, and so may add to it at any time.
   [[nodiscard]] bool is_replayed(CallQueue queue) const;
   /// Waits for what was launched in the queue so far.

@@ -8,7 +8,8 @@
 namespace tutti::test {
 namespace {
 
-TEST_CASE("the native all-reduces are exact on plain and registered buffers, and on windows" * doctest::test_suite("native-examples")) {
+TEST_CASE("the native all-reduces are exact on plain and registered buffers, and on windows" *
+          doctest::test_suite("native-examples")) {
   if (!can_run_native_examples()) return;
   for (const int ranks : scaled<std::vector<int>>({3}, {2, 3}, {2, 3, 8})) {
     run_ranks({.ranks = ranks, .machines = 1}, [](const Rank& rank) {

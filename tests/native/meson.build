@@ -12,5 +12,7 @@ test_native = executable('test_native', 'batches.cpp', 'mesh.cpp', 'own_kernels.
 test('native variants', test_native, depends: bundled_modules + probe_module, timeout: 600)
 test('native variants under fake MPS', test_native, depends: fake_gpu_needs + probe_module, timeout: 600,
      env: on_fake_gpu + ['TEST_LAUNCH=processes', 'FAKE_MPS=1', 'FAKE_IPC=1'])
+test('registered buffers on fake GPUs', test_native, args: '--test-suite=registered-gpus', depends: fake_gpu_needs,
+     timeout: 300, env: on_fake_gpu + ['TEST_LAUNCH=processes', 'FAKE_GPUS=3', 'FAKE_IPC=1'])
 test('native variants under tutti verify', find_program('verify_test.sh'), args: meson.project_build_root(),
      depends: fake_gpu_needs + [probe_module, tutti_command], timeout: 600, env: on_fake_gpu, suite: 'threadless')

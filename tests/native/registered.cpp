@@ -61,7 +61,7 @@ const Call kLongCall{.count = 50'000, .algorithm = "mesh"};
 /// A buffer that changes at random, as an allocator's does.
 class Changing {
  public:
-  Changing(const Comm& comm, Memory kind, std::size_t bytes) : buffer{kind, bytes}, comm_{comm}, kind_{kind} {
+  Changing(const Comm& comm, Memory kind, std::size_t bytes) : buffer{kind, bytes}, comm_{comm} {
     registration_.emplace(comm_, buffer);
   }
 
@@ -69,7 +69,7 @@ class Changing {
   bool change(Random& random) {
     if (random.one_in(2)) return true;
     registration_.reset();
-    const bool stays = kind_ == Memory::kDeviceWindow || random.one_in(3) || buffer.reallocate();
+    const bool stays = random.one_in(3) || buffer.reallocate();
     registration_.emplace(comm_, buffer, !random.one_in(3));
     return stays;
   }
@@ -78,7 +78,6 @@ class Changing {
 
  private:
   const Comm& comm_;
-  Memory kind_;
   std::optional<Registration> registration_;
 };
 
@@ -96,9 +95,8 @@ void churn(const Rank& rank, const Comm& comm, std::uint64_t seed, int rounds) {
   Random own{(100 * seed) + rank.index};
   Changing send{comm, kKinds[(seed + rank.index) % 3], kMostBlockBytes * rank.size};
   Changing recv{comm, kKinds[(seed + rank.index + own.below(2)) % 3], kMostBlockBytes * rank.size};
-  const Stream stream;
-  tutti_options_t options = default_options();
-  options.stream = stream.get();
+  Checker windows{rank, comm, kMostBlockBytes * rank.size, Memory::kDeviceWindow};
+  const Stream& stream = windows.stream();
   std::list<Captured> graphs;
   for (int round = 0; round < rounds; ++round) {
     const bool send_stays = send.change(own);
@@ -110,8 +108,15 @@ void churn(const Rank& rank, const Comm& comm, std::uint64_t seed, int rounds) {
     if (Rank::shared(0) == stamp) graphs.clear();
     rank.barrier();
 
-    const Trial trial{random_mesh_call(shared.bits() % 100'000, rank.size, kMostBlockBytes), rank.index, rank.size,
-                      send.buffer, recv.buffer};
+    // All ranks name their windows, or none does. A window's memory also serves as a plain buffer.
+    const bool names_windows = shared.one_in(5);
+    tutti_options_t options = names_windows ? windows.options() : default_options();
+    options.stream = stream.get();
+    Buffer& input = names_windows || own.one_in(5) ? windows.send() : send.buffer;
+    Buffer& output = names_windows || own.one_in(5) ? windows.recv() : recv.buffer;
+    Call call = random_mesh_call(shared.bits() % 100'000, rank.size, kMostBlockBytes);
+    if (shared.one_in(2)) call.count = kMostBlockBytes / tutti_dtype_size(call.dtype) - shared.below(100);
+    const Trial trial{call, rank.index, rank.size, input, output};
     expect_ok(trial.start(comm, options, nullptr));
     stream.synchronize();
     trial.verify();
@@ -132,7 +137,7 @@ TEST_SUITE_BEGIN("registered-churn");
 
 TEST_CASE("mixed buffers that are freed and allocated at the same address stay exact, and their memory comes back") {
   run_native(scaled(3, 3, 4), [](const Rank& rank) {
-    const Comm comm{rank, {.settings = {{"TUTTI_AUTO_REGISTER", rank.index == 0 ? "vmm" : "own"}}}};
+    const Comm comm{rank, {.settings = {{"TUTTI_AUTO_REGISTER", rank.index == 0 ? "vmm" : "off"}}}};
     // Before any buffer is shared, this makes all that the library and the driver keep.
     {
       Checker checker{rank, comm, 4 << 20};
@@ -201,9 +206,9 @@ TEST_CASE("memory that cannot be shared is accepted and staged, and the log says
 
 TEST_CASE("each value of TUTTI_AUTO_REGISTER takes its kinds of memory, notices new memory, and leaves graphs alone") {
   run_native(2, [](const Rank& rank) {
-    const std::array kinds{Memory::kDeviceWindow, Memory::kChunks, Memory::kDevice};
+    const std::array kinds{Memory::kChunks, Memory::kDevice};
     std::size_t taken = 0;
-    for (const char* value : {"off", "own", "vmm", "all"}) {
+    for (const char* value : {"off", "vmm", "all"}) {
       const Comm comm{rank, {.settings = {{"TUTTI_AUTO_REGISTER", value}}}};
       for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
         Checker checker{rank, comm, 7 << 20, Memory::kPinned, kinds[kind]};
@@ -233,6 +238,36 @@ TEST_CASE("chunks that were taken unasked come back once their owner unmaps them
     Checker{rank, comm, 15 << 20, Memory::kChunks}.check({.count = 3 << 20, .algorithm = "mesh"});
     tally.expect_more(2, 0);
     expect_memory_back(rank, before, 2 << 20);
+  });
+}
+
+TEST_CASE("a graph outlives its registration, and memory that was freed without deregistering is noticed") {
+  run_native(2, [](const Rank& rank) {
+    const Comm comm{rank};
+    const LogLines errors{TUTTI_LOG_ERROR};
+    Checker checker{rank, comm, 3 << 20, Memory::kChunks};
+    std::optional<Registration> send{std::in_place, comm, checker.send()};
+    const Registration recv{comm, checker.recv()};
+    Trial trial = checker.prepare({.count = 700'000, .algorithm = "mesh"});
+    Tally tally{comm};
+    const Graph graph{checker.stream(), false,
+                      [&] { expect_ok(trial.start(comm, checker.options(Mode::kStream), nullptr)); }};
+    tally.expect_more(2, 0);
+    const auto replay = [&](std::uint64_t seed) {
+      trial.refill(seed);
+      graph.launch(checker.stream());
+      checker.stream().synchronize();
+      trial.verify();
+    };
+    replay(1);
+    send.reset();
+    checker.send().reallocate();
+    replay(2);
+    checker.recv().reallocate();
+    for (const std::int64_t start = now_ms(); errors.count({"deregister a buffer"}) == 0 && now_ms() - start < 5000;)
+      sleep_ms(5);
+    expect(errors.count({"deregister a buffer"}) == 1, "an error in the log");
+    replay(3);
   });
 }
 
@@ -296,6 +331,29 @@ TEST_CASE("any rank may register, bad arguments are refused, and a communicator 
     expect_ok(tutti_buffer_deregister(nullptr));
     if (rank.index == 0) expect_ok(tutti_buffer_register(comm, data, checker.recv().capacity(), &registration));
     checker.check({.count = 200'000});
+  });
+}
+
+TEST_SUITE_END();
+TEST_SUITE_BEGIN("registered-gpus");
+
+TEST_CASE("legacy IPC between GPUs shares the island's peer slots, and gives them back") {
+  if (!fake_driver()) return skip("it needs the fake driver's several GPUs");
+  run_native(3, [](const Rank& rank) {
+    if (gpu_count() < rank.size) skip_world("it needs FAKE_GPUS=3");
+    use_gpu(rank.index);
+    const auto slots_used = reinterpret_cast<int (*)(int)>(cuda_symbol("fake_peer_slots_used"));
+    {
+      const Comm comm{rank};
+      Checker checker{rank, comm, 1 << 20};
+      const Registration recv{comm, checker.recv()};
+      checker.check(kLongCall);
+      expect(comm.info().buffers_in_place == 1 && slots_used(rank.index) == 2, "a slot for each peer");
+      rank.barrier();
+    }
+    rank.barrier();
+    expect(slots_used(rank.index) == 0, "the slots back");
+    rank.barrier();
   });
 }
 

@@ -176,7 +176,7 @@ class Examiner {
     const Collective& pattern = *subject_.pattern;
     return {.collective = &pattern,
             .ranks = team_.size(),
-            .count = pattern.kind == Kind::kBarrier ? 0 : sample.count,
+            .count = pattern.kind == Kind::kBarrier || pattern.kind == Kind::kAllToAllV ? 0 : sample.count,
             .matrix = pattern.kind == Kind::kAllToAllV ? matrix_of(sample.count) : nullptr,
             .dtype = sample.dtype,
             .op = pattern.folds ? sample.op : TUTTI_NO_OP,

@@ -65,6 +65,7 @@ BufferSharing::~BufferSharing() = default;
 std::vector<device::Address> BufferSharing::offer(std::uint64_t number, std::span<const Segment> segments) {
   const device::Address start = segments.front().start;
   std::unique_lock lock{mutex_};
+  if (silent_peer_) fail(TUTTI_ERROR_TIMEOUT, "rank {} has yet to answer for an earlier buffer", *silent_peer_);
   number_ = number;
   refusal_.clear();
   for (const Segment& segment : segments) {
@@ -103,15 +104,19 @@ void BufferSharing::send_segment(const Notice& notice, const Segment& segment) c
 
 void BufferSharing::await_answers(std::unique_lock<std::mutex>& lock) {
   // A peer's driver may be held up by a kernel that waits for this very call.
-  constexpr std::int64_t kPatienceMilliseconds = 2000;
+  constexpr std::int64_t kMostMilliseconds = 2000;
+  const std::int64_t timeout = context_.settings->timeout_ms;
   constexpr std::chrono::milliseconds kNap{10};
-  for (const Deadline deadline{kPatienceMilliseconds};; answered_.wait_for(lock, kNap)) {
+  for (const Deadline deadline{timeout < 0 ? kMostMilliseconds : std::min(kMostMilliseconds, timeout / 4)};;
+       answered_.wait_for(lock, kNap)) {
     if (!refusal_.empty()) throw Error{TUTTI_ERROR_UNSUPPORTED, refusal_};
     const auto silent = std::ranges::find(addresses_, 0);
     if (silent == addresses_.end()) return;
     const auto peer = static_cast<std::int32_t>(silent - addresses_.begin());
-    if (deadline.passed() || context_.failure->raised() || context_.control->state_of(peer) != PeerState::kPresent)
+    if (deadline.passed() || context_.failure->raised() || context_.control->state_of(peer) != PeerState::kPresent) {
+      silent_peer_ = peer;
       fail(TUTTI_ERROR_TIMEOUT, "rank {} did not answer in time", peer);
+    }
   }
 }
 
@@ -126,9 +131,12 @@ void BufferSharing::receive(Message message) {
   Reader reader{message.body};
   const auto notice = reader.get<Notice>();
   if (notice.kind == Notice::kWithdrawal) {
-    if (auto entry = imports_.extract({message.from, notice.number})) unmap_(std::move(entry.mapped()));
+    auto entry = imports_.extract({message.from, notice.number});
+    const bool waits = entry && entry.mapped()->legacy != 0;
+    if (entry) unmap_(std::move(entry.mapped()), waits);
   } else if (notice.kind == Notice::kAnswer) {
     const std::lock_guard lock{mutex_};
+    if (silent_peer_ == message.from) silent_peer_.reset();
     if (notice.number != number_) return;
     addresses_.at(message.from) = notice.address;
     if (notice.address == 0) refusal_ = fmt::format("rank {} {}", message.from, reader.get_text());

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -32,7 +33,8 @@ struct Segment {
 /// part, so it waits for no other rank's caller.
 class BufferSharing {
  public:
-  using Unmap = std::function<void(std::shared_ptr<const void> mapping)>;
+  /// Dropping a mapping of legacy IPC `waits` for the GPU's kernels.
+  using Unmap = std::function<void(std::shared_ptr<const void> mapping, bool waits)>;
 
   /// It gives the control plane a handler, which must be stopped before this goes. That passes each mapping that its
   /// owner has withdrawn to `unmap`, which must not block. The others stay as long as this does.
@@ -67,6 +69,7 @@ class BufferSharing {
   std::uint64_t number_ = 0;
   std::vector<device::Address> addresses_;  ///< 0 until the rank has answered.
   std::string refusal_;
+  std::optional<std::int32_t> silent_peer_;  ///< It let the last offer time out, and has not answered since.
 };
 
 }  // namespace tutti::transport
