@@ -233,7 +233,11 @@ void Communicator::deregister_buffer(tutti_registration* registration) {
   std::unique_lock lock{registration_mutex_};
   const auto node = registrations_.extract(registration);
   lock.unlock();
-  if (registration->range != nullptr) executor_->native_memory()->registrations().remove(registration->range);
+  try {
+    if (registration->range != nullptr) executor_->native_memory()->registrations().remove(registration->range);
+  } catch (...) {
+    executor_->monitor().fail_with_current();  // A graph might go on using the buffer.
+  }
 }
 
 tutti_symmetric_t Communicator::symmetric(std::uint32_t key, std::size_t bytes) {

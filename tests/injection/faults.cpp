@@ -42,9 +42,9 @@ device::Driver real_driver;
 
 /// If giving something back fails, it leaks whatever the library does.
 bool gives_back(std::string_view name) {
-  return std::ranges::any_of(
-      std::array{"free", "destroy", "release", "unmap", "unregister", "unload", "pop", "error_string", "capture_mode"},
-      [&](const char* word) { return name.find(word) != std::string_view::npos; });
+  return std::ranges::any_of(std::array{"free", "close", "destroy", "release", "unmap", "unregister", "unload", "pop",
+                                        "error_string", "capture_mode"},
+                             [&](const char* word) { return name.find(word) != std::string_view::npos; });
 }
 
 template <auto member, typename... Arguments>

@@ -45,17 +45,18 @@ class Lifecycle {
       : injection_{injection}, rank_{rank}, record_{record}, own_{record.ranks.at(rank)} {}
 
   void run() {
-    if (injection_.gpu) open_stream();
+    if (injection_.gpu) open_gpu();
     const int threads = count_threads();
     if (rank_ == injection_.victim) arm_fault(injection_.kind, injection_.nth);
     static_cast<void>(create() && all_reduce(comm_, kLifecycleRanks, CallMode::kBlocking) &&
                       all_reduce(comm_, kLifecycleRanks, CallMode::kRequest) &&
                       all_reduce(comm_, kLifecycleRanks, CallMode::kStream) && exchange(false) && exchange(true) &&
-                      use_window() && split());
+                      use_window() && use_registered(memory_) && use_registered(allocation_) && split());
     for (tutti_comm_t* comm : {child_, comm_}) require(tutti_comm_destroy(comm) == TUTTI_OK, "destroy failed");
     require(twice([&] { return tutti_mem_free(memory_); }) == TUTTI_OK, "the window's memory cannot be freed");
     own_.operations = disarm_fault();
     if (injected_fault() != nullptr) std::string_view{injected_fault()}.copy(own_.fault.data(), own_.fault.size() - 1);
+    if (injection_.gpu) call_driver("cuMemFree_v2", device::address_of(allocation_));
     check_leaks(threads);
   }
 
@@ -88,15 +89,20 @@ class Lifecycle {
     return std::ranges::all_of(output_, [&](int found) { return found == value; });
   }
 
-  void open_stream() {
+  template <typename... Arguments>
+  void call_driver(const char* name, Arguments... arguments) {
+    require(reinterpret_cast<int (*)(Arguments...)>(driver_symbol(name))(arguments...) == device::kSuccess, name);
+  }
+
+  void open_gpu() {
     device::Context context = nullptr;
-    const auto call = [&]<typename... Arguments>(const char* name, Arguments... arguments) {
-      require(reinterpret_cast<int (*)(Arguments...)>(driver_symbol(name))(arguments...) == device::kSuccess, name);
-    };
-    call("cuInit", kNoDriverFlags);
-    call("cuDevicePrimaryCtxRetain", &context, 0);
-    call("cuCtxPushCurrent_v2", context);
-    call("cuStreamCreateWithPriority", &stream_, device::kStreamNonBlocking, kDefaultStreamPriority);
+    device::Address allocation = 0;
+    call_driver("cuInit", kNoDriverFlags);
+    call_driver("cuDevicePrimaryCtxRetain", &context, 0);
+    call_driver("cuCtxPushCurrent_v2", context);
+    call_driver("cuStreamCreateWithPriority", &stream_, device::kStreamNonBlocking, kDefaultStreamPriority);
+    call_driver("cuMemAlloc_v2", &allocation, sizeof input_);
+    allocation_ = device::pointer_to(allocation);
   }
 
   bool create() {
@@ -179,6 +185,23 @@ class Lifecycle {
     return goes_on;
   }
 
+  bool use_registered(void* memory) {
+    step_ = "registered buffer";
+    if (!injection_.gpu) return true;
+    tutti_registration_t* registration = nullptr;
+    require(twice([&] { return tutti_buffer_register(comm_, memory, sizeof input_, &registration); }) == TUTTI_OK,
+            "there is no registration");
+    const std::span values{static_cast<int*>(memory), kLifecycleCount};
+    std::ranges::fill(values, rank_ + 1);
+    const tutti_options_t options{
+        .struct_size = sizeof options, .flags = TUTTI_PREFER, .algorithm = "mesh", .max_blocks = 1};
+    const tutti_status_t status =
+        tutti_all_reduce(comm_, memory, memory, kLifecycleCount, TUTTI_I32, TUTTI_SUM, &options, nullptr);
+    require(status != TUTTI_OK || std::cmp_equal(std::ranges::count(values, 1 + 2 + 3), kLifecycleCount),
+            "the sum is wrong");
+    return ended_well(status, comm_) && ended_well(tutti_buffer_deregister(registration), comm_);
+  }
+
   bool split() {
     step_ = "split";
     return ended_well(tutti_comm_split(comm_, rank_ == 1 ? 1 : 0, 0, nullptr, &child_), comm_) &&
@@ -231,6 +254,7 @@ class Lifecycle {
   tutti_comm_t* comm_ = nullptr;
   tutti_comm_t* child_ = nullptr;
   void* memory_ = nullptr;
+  void* allocation_ = nullptr;  ///< As from cudaMalloc.
   std::array<int, kLifecycleCount> input_{};
   std::array<int, kLifecycleCount> output_{};
 };

@@ -12,4 +12,4 @@ test_injection = executable('test_injection', 'faults.cpp', 'lifecycle.cpp', 'sw
                             dependencies: [doctest_main_dep, layers_dep])
 
 test('injection', test_injection, depends: fake_gpu_needs, timeout: 600, suite: 'threadless',
-     env: ['TUTTI_CUDA_DRIVER=' + fake_driver.full_path(), 'FAKE_MPS=1'])
+     env: ['TUTTI_CUDA_DRIVER=' + fake_driver.full_path(), 'FAKE_MPS=1', 'FAKE_IPC=1'])
