@@ -82,7 +82,7 @@ class Examiner {
             (subject_.variant.flags & (TUTTI_VARIANT_PEER_SEND | TUTTI_VARIANT_PEER_RECV)) == 0)
           continue;
         Attempt attempt{*this, sample, form};
-        if (!attempt.runs()) break;
+        if (!attempt.runs()) continue;
         // Lateness makes a flag that is left from an earlier call show.
         const bool late = !std::exchange(tried_late, true);
         if (!attempt.is_right(kRuns) || (late && !attempt.runs_again(kLate, 0))) return;
@@ -225,7 +225,9 @@ class Examiner {
       if (sample.count <= fewer) continue;
       sample.count -= fewer;
       salt_ = 0;
-      if (auto attempt = std::make_unique<Attempt>(*this, sample, kForms.front()); attempt->runs()) return attempt;
+      for (const Memory memory : {kPlain, kWindows}) {
+        if (auto attempt = std::make_unique<Attempt>(*this, sample, Form{.memory = memory}); attempt->runs()) return attempt;
+      }
     }
     return nullptr;
   }
