@@ -363,7 +363,7 @@ void Dispatcher::bind_native_buffers(const CallArguments& call, const tutti_opti
     const std::size_t staged = task.staged.size();
     if (task.windows[side] == nullptr || moves)
       exec::plan_staging(task, side, ranges.bytes[side], executor_.driver(), executor_.gpu(), moves);
-    work.may_lend[side] = task.staged.size() == staged && !(is_input && spoils_input && !lends_input);
+    work.may_lend[side] = task.staged.size() == staged && (!is_input || !spoils_input || lends_input);
   }
 }
 

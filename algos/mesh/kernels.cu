@@ -110,8 +110,7 @@ class Mover {
     ok = pace.enter();
   }
   if (!box.advance(kOpeningWords)) return false;
-  if (call.checks_sizes && threadIdx.x < static_cast<std::uint32_t>(call.device.rank_count))
-    ok = sizes_agree(call, static_cast<std::int32_t>(threadIdx.x));
+  if (call.checks_sizes && speaks && index == 0) ok = sizes_agree(call, peer);
   return all_threads(ok);
 }
 

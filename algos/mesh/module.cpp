@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdlib>
 #include <span>
+#include <utility>
 
 #include "parameters.hpp"
 
@@ -72,7 +73,7 @@ constexpr std::uint64_t divide_up(std::uint64_t value, std::uint64_t unit) { ret
 std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uint64_t>(pointer); }
 
 const char* reason_to_decline(std::uint32_t variant, const tutti_topology_t& topology, const tutti_call_facts_t& call) {
-  if (topology.rank_count > static_cast<std::int32_t>(kMostRanks)) return "a mesh has at most 72 ranks";
+  if (std::cmp_greater(topology.rank_count, kMostRanks)) return "a mesh has at most 72 ranks";
   if (topology.inner_class == TUTTI_LINK_THROUGH_HOST) return "a mesh needs peer access";
   if ((call.flags & TUTTI_FACT_PRESCALE) != 0 && call.op != TUTTI_SUM) return "a mesh prescales only sums";
   if (uses_copy_engines(variant) && (call.flags & TUTTI_FACT_ZERO_COPY) == 0) return "copy engines need windows";

@@ -7,7 +7,7 @@
 
 #include "arithmetic.hpp"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
+// NOLINTBEGIN(modernize-avoid-c-arrays,bugprone-signed-char-misuse): these arrays are registers, and int8_t a number.
 namespace tutti::kit {
 
 template <int kWords>
@@ -149,4 +149,4 @@ struct Elements {
 };
 
 }  // namespace tutti::kit
-// NOLINTEND(modernize-avoid-c-arrays)
+// NOLINTEND(modernize-avoid-c-arrays,bugprone-signed-char-misuse)

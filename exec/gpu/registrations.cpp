@@ -103,7 +103,7 @@ void Registrations::lend(std::uint64_t first, std::uint64_t bytes, const StreamS
     // A graph must not lose its share because a chunk that it does not use is unmapped.
     const auto& segments = share->segments;
     const bool has_more = segments.size() > 1 && (segments[1].start <= first || end <= segments.back().start);
-    return !(has_more && stream.capture != 0) && is_current(*share);
+    return (!has_more || stream.capture == 0) && is_current(*share);
   });
   if (found == shares.end()) {
     if (shares.size() >= kMostShares) return;

@@ -61,7 +61,7 @@ class Tally {
   tutti_comm_info_t last_;
 };
 
-const Call kLongCall{.count = 50'000, .algorithm = "mesh"};
+Call long_call() { return {.count = 50'000, .algorithm = "mesh"}; }
 
 /// A buffer that changes at random, as an allocator's does.
 class Changing {
@@ -91,8 +91,8 @@ void churn(const Rank& rank, const Comm& comm, std::uint64_t seed, int rounds) {
   constexpr std::size_t kMostBlockBytes = 1'000'000;
   constexpr std::array kKinds{Memory::kDevice, Memory::kChunks, Memory::kDeviceWindow};
   struct Captured {
-    Captured(const Trial& made, const Comm& comm, const Stream& stream, const tutti_options_t& options)
-        : trial{made}, graph{stream, false, [&] { expect_ok(trial.start(comm, options, nullptr)); }} {}
+    Captured(Trial made, const Comm& comm, const Stream& stream, const tutti_options_t& options)
+        : trial{std::move(made)}, graph{stream, false, [&] { expect_ok(trial.start(comm, options, nullptr)); }} {}
     Trial trial;
     Graph graph;
   };
@@ -169,7 +169,7 @@ TEST_SUITE_BEGIN("registered");
 TEST_CASE("registered parts of allocations are used in place, until they are deregistered and come back") {
   run_native(3, [](const Rank& rank) {
     const Comm comm{rank};
-    Checker{rank, comm, 1 << 20}.check(kLongCall);
+    Checker{rank, comm, 1 << 20}.check(long_call());
     const std::int64_t before = settled_gpu_bytes(rank);
     for (const Memory kind : {Memory::kDevice, Memory::kChunks}) {
       Checker checker{rank, comm, 7 << 20, kind};
@@ -177,7 +177,7 @@ TEST_CASE("registered parts of allocations are used in place, until they are der
       std::array<tutti_registration_t*, 3> parts{};
       expect_ok(tutti_buffer_register(comm, checker.send().data(), 6 << 20, parts.data()));
       expect_ok(tutti_buffer_register(comm, checker.recv().data(), 1 << 20, &parts[1]));
-      checker.check(kLongCall);
+      checker.check(long_call());
       tally.expect_more(2, 0);
       checker.check({.count = 5 << 18, .algorithm = "mesh"});
       tally.expect_more(1, 1);
@@ -187,7 +187,7 @@ TEST_CASE("registered parts of allocations are used in place, until they are der
       tally.expect_more(2, 0);
       expect_ok(tutti_buffer_deregister(parts[0]));
       expect_ok(tutti_buffer_deregister(parts[2]));
-      checker.check(kLongCall);
+      checker.check(long_call());
       tally.expect_more(0, 2);
     }
     expect_memory_back(rank, before, 2 << 20);
@@ -202,7 +202,7 @@ TEST_CASE("memory that cannot be shared is accepted and staged, and the log says
       Checker checker{rank, comm, 1 << 20, Memory::kDevice, kind};
       const Registration registration{comm, checker.recv()};
       Tally tally{comm};
-      for (int call = 0; call < 2; ++call) checker.check(kLongCall);
+      for (int call = 0; call < 2; ++call) checker.check(long_call());
       tally.expect_more(0, 4);
       expect(warnings.count({"is staged", "cudaMalloc"}) == 1, "one warning, not: " + warnings.text());
     }
@@ -237,7 +237,7 @@ TEST_CASE("each value of TUTTI_AUTO_REGISTER takes its kinds of memory, notices 
 TEST_CASE("chunks that were taken unasked come back once their owner unmaps them") {
   run_native(2, [](const Rank& rank) {
     const Comm comm{rank, {.settings = {{"TUTTI_AUTO_REGISTER", "vmm"}}}};
-    Checker{rank, comm, 1 << 20}.check(kLongCall);
+    Checker{rank, comm, 1 << 20}.check(long_call());
     const std::int64_t before = settled_gpu_bytes(rank);
     Tally tally{comm};
     Checker{rank, comm, 15 << 20, Memory::kChunks}.check({.count = 3 << 20, .algorithm = "mesh"});
@@ -283,8 +283,8 @@ TEST_CASE("deregistering waits for the calls on that buffer, and for no other") 
     Checker busy{rank, comm, 1 << 20};
     std::optional<Registration> of_idle{std::in_place, comm, idle.recv()};
     std::optional<Registration> of_busy{std::in_place, comm, busy.recv()};
-    idle.check(kLongCall);
-    busy.check(kLongCall);
+    idle.check(long_call());
+    busy.check(long_call());
     const Trial trial = busy.prepare({.count = 50'000, .algorithm = "mesh", .seed = 1});
     // Rank 1 makes its call only after rank 0 has let the other buffer go.
     if (rank.index == 1) {
@@ -306,7 +306,7 @@ TEST_CASE("a peer's withdrawal holds up no launch while a call waits on the GPU"
     const std::array<Comm, 2> comms{Comm{rank}, Comm{rank}};
     std::array<Checker, 2> checkers{Checker{rank, comms[0], 1 << 20}, Checker{rank, comms[1], 1 << 20}};
     std::optional<Registration> registration{std::in_place, comms[0], checkers[0].recv()};
-    for (Checker& checker : checkers) checker.check(kLongCall);
+    for (Checker& checker : checkers) checker.check(long_call());
     Checker other{rank, comms[0], 1 << 20};
     const std::array trials{other.prepare({.count = 100}), checkers[1].prepare({.count = 100})};
     const std::array options{other.options(Mode::kStream), checkers[1].options(Mode::kStream)};
@@ -352,7 +352,7 @@ TEST_CASE("legacy IPC between GPUs shares the island's peer slots, and gives the
       const Comm comm{rank};
       Checker checker{rank, comm, 1 << 20};
       const Registration recv{comm, checker.recv()};
-      checker.check(kLongCall);
+      checker.check(long_call());
       expect(comm.info().buffers_in_place == 1 && slots_used(rank.index) == 2, "a slot for each peer");
       rank.barrier();
     }

@@ -50,9 +50,10 @@ TEST_CASE("the library stages only what is not registered, and keeps an output a
     const Registration recv{comm, checker.recv(), registers};
     checker.check({.count = 1001, .algorithm = "probe/pulled", .misaligned = true, .seed = 1});
     checker.check({.collective = kAllGather, .count = 1001, .algorithm = "probe/pushed", .in_place = true, .seed = 2});
-    expect(comm.info().buffers_staged == (registers ? 0 : 2), "no staging of registered buffers");
+    expect(comm.info().buffers_staged == (registers ? 0U : 2U), "no staging of registered buffers");
     checker.check({.count = 1001, .algorithm = "probe/pulled", .in_place = true, .seed = 3});
-    expect(comm.info().buffers_staged == (registers ? 1 : 3), "a staged input for a kernel that cannot work in place");
+    expect(comm.info().buffers_staged == (registers ? 1U : 3U),
+           "a staged input for a kernel that cannot work in place");
   });
 }
 

@@ -226,7 +226,8 @@ class Examiner {
       sample.count -= fewer;
       salt_ = 0;
       for (const Memory memory : {kPlain, kWindows}) {
-        if (auto attempt = std::make_unique<Attempt>(*this, sample, Form{.memory = memory}); attempt->runs()) return attempt;
+        if (auto attempt = std::make_unique<Attempt>(*this, sample, Form{.memory = memory}); attempt->runs())
+          return attempt;
       }
     }
     return nullptr;
