@@ -3,7 +3,6 @@
 // module, and uses nothing that a vendor's cannot.
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <span>
 #include <utility>
 
@@ -18,16 +17,11 @@ constexpr const char* tutti_mesh_image = "";  // Only a fake driver loads it.
 namespace tutti::algos::mesh {
 namespace {
 
-std::uint64_t knob(const char* name, std::uint64_t usual) {  // TUNING
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::strtoull(text, nullptr, 0) : usual;
-}
-
 /// A rank's staging memory and counters. A call's lanes share all of it, however few they are.
-const std::uint64_t kAreaBytes = knob("MESH_AREA_KIB", 16384) << 10U;
+constexpr std::uint64_t kAreaBytes = std::uint64_t{16} << 20U;
 /// A shorter call's output may still be in L2 for the kernel that uses it.
-const std::uint64_t kStreamingBytes = knob("MESH_STREAMING", std::uint64_t{4} << 20U);
-const std::uint64_t kStreams = knob("MESH_STREAMS", 3);
+constexpr std::uint64_t kStreamingBytes = std::uint64_t{4} << 20U;
+constexpr std::uint8_t kStreams = 3;
 /// A call takes no further lane for fewer bytes.
 constexpr std::uint64_t kLeastLaneBytes = 16 << 10;
 
@@ -88,17 +82,21 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
   const double block =
       variant == kAllToAllV ? kAssumedBlockBytes : static_cast<double>(call->count) * call->element_bytes;
   const double whole = has_two_shots(variant) ? block : block * ranks;
-  double bytes = whole * (ranks - 1) / ranks * (variant == kAllReduce ? 2 : 1);
-  double hops = 2;
-  // The call cannot know which buffers are registered. Without windows, it is priced as if none were.
-  const bool in_windows = (call->flags & TUTTI_FACT_ZERO_COPY) != 0;
+  double bytes = variant == kBroadcast ? whole : whole * (ranks - 1) / ranks * (variant == kAllReduce ? 2 : 1);
+  double hops = 1.4;  // The opening's packets need no fence, and so take less than a hop.
+  // Selection may not know which buffers are registered. Without windows, the price lies between that of all and of
+  // none. Staging adds steps, but bytes only where memory itself is the link.
+  if ((call->flags & TUTTI_FACT_ZERO_COPY) == 0 && variant != kAllToAllV) {
+    hops += 1.6;
+    if (topology->inner_class == TUTTI_LINK_SAME_GPU) bytes *= 1.5;
+  }
   // Through a PCIe root, reads and traffic among all pairs are slower than a ring's writes.
   if (topology->inner_class == TUTTI_LINK_PCIE) bytes *= 2;
   // Copy engines have been timed only within one GPU, where they are kernels. So they win only by a tuning table.
   if (uses_copy_engines(variant)) bytes *= 2, hops += ranks;
   answer->shape.parts = static_cast<std::uint32_t>(std::clamp<double>(whole / kLeastLaneBytes, 1, kMostLanes));
   if (uses_copy_engines(variant)) answer->shape.parts = 1;
-  answer->shape.wires = 1U << (in_windows ? TUTTI_WIRE_PULL : TUTTI_WIRE_BULK);
+  answer->shape.wires = 1U << TUTTI_WIRE_PULL;
   std::span{answer->hops}[topology->inner_class] = hops;
   std::span{answer->bytes}[topology->inner_class] = bytes;
 }

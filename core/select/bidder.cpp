@@ -1,6 +1,7 @@
 #include "core/select/bidder.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "device/kit/abi/layout.hpp"
 #include "exec/plan/builder.hpp"
@@ -85,9 +86,7 @@ const char* rule_on_own_steps(const Algorithm& algorithm, const tutti_call_facts
 std::array<double, 2> staged_bytes(const Algorithm& algorithm, const tutti_call_facts_t& call,
                                    const tutti_topology_t& topology) {
   const auto bytes = [&](std::uint32_t flag, Blocks blocks) {
-    if ((algorithm.row().flags & flag) == 0 || (algorithm.row().flags & TUTTI_VARIANT_OWN_STAGING) != 0 ||
-        (call.flags & TUTTI_FACT_ZERO_COPY) != 0)
-      return 0.0;
+    if ((algorithm.row().flags & flag) == 0 || (call.flags & TUTTI_FACT_ZERO_COPY) != 0) return 0.0;
     return static_cast<double>(call.count) * call.element_bytes * block_count(blocks, topology.rank_count, true);
   };
   return {bytes(TUTTI_VARIANT_PEER_SEND, algorithm.pattern->input),
@@ -118,12 +117,16 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
   }
 
   if (is_native(algorithm.row()) && !is_composite(algorithm.row())) {
-    std::uint32_t lanes =
+    const std::uint32_t lanes =
         std::min({shape.parts, geometry.native_lanes(), call.max_blocks != 0 ? call.max_blocks : shape.parts});
-    if ((algorithm.row().flags & TUTTI_VARIANT_OWN_STAGING) != 0 && call.count != 0)
-      lanes = costs.fewest_lanes(estimate, lanes);
     candidate.cut = {.lanes = lanes, .part_bytes = call.count * call.element_bytes};
-    candidate.microseconds = costs.native_microseconds(estimate, lanes, staged_bytes(algorithm, call, topology));
+    if ((algorithm.row().flags & TUTTI_VARIANT_OWN_STAGING) != 0) {
+      std::tie(candidate.cut.lanes, candidate.microseconds) =
+          costs.fewest_lanes(estimate, lanes, (call.flags & TUTTI_FACT_ZERO_COPY) == 0);
+      if (call.count == 0) candidate.cut.lanes = lanes;  // An all-to-all-v may be of any length.
+    } else {
+      candidate.microseconds = costs.native_microseconds(estimate, lanes, staged_bytes(algorithm, call, topology));
+    }
     return candidate;
   }
   candidate.cut = geometry.cut(shape, call, algorithm.pattern->uneven);

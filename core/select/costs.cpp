@@ -83,7 +83,7 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
   return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds + upkeep) + latency + fill + transfer + messages;
 }
 
-double CostModel::native_microseconds(const tutti_estimate_t& estimate, std::uint32_t lanes,
+double CostModel::native_microseconds(const tutti_estimate_t& estimate, double lanes,
                                       const std::array<double, 2>& staged_bytes) const {
   const CostedWire wire = costed_wire(estimate.shape);
   const bool packets = wire == kCostOfFlagged;
@@ -105,12 +105,14 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, std::uin
   return time;
 }
 
-std::uint32_t CostModel::fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most) const {
-  if (std::getenv("ALL_LANES") != nullptr) return most;  // TUNING
-  const double allowed = kSlowdownForFewerLanes * native_microseconds(estimate, most, {});
+std::pair<std::uint32_t, double> CostModel::fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most,
+                                                         bool may_stage) const {
+  const auto time = [&](std::uint32_t lanes) {
+    return native_microseconds(estimate, lanes * (may_stage ? kPaceOfStagingBlock : kPaceOfZeroCopyBlock), {});
+  };
   std::uint32_t lanes = most;
-  while (lanes > 1 && native_microseconds(estimate, lanes - 1, {}) <= allowed) --lanes;
-  return lanes;
+  while (lanes > 1 && time(lanes - 1) <= kSlowdownForFewerLanes * time(most)) --lanes;
+  return {lanes, time(lanes)};
 }
 
 }  // namespace tutti::core

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "exec/plan/geometry.hpp"
 #include "transport/topology/topology.hpp"
@@ -60,6 +61,9 @@ inline constexpr double kPeersInRound = 4;
 /// A copy that stages a buffer for peers.
 inline constexpr double kStagingMicroseconds = 2.0;
 
+/// What a block of a long native call moves while memory is busy, as a share of kBlockGigabytesPerSecond.
+inline constexpr double kPaceOfZeroCopyBlock = 0.6;
+inline constexpr double kPaceOfStagingBlock = 0.4;
 /// Blocks are left to other kernels while a call takes at most this many times its best time.
 inline constexpr double kSlowdownForFewerLanes = 1.05;
 
@@ -70,10 +74,12 @@ class CostModel {
 
   [[nodiscard]] double microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut, bool rooted) const;
   /// Of a variant that launches its own kernels. `staged_bytes` are of its input and of its output.
-  [[nodiscard]] double native_microseconds(const tutti_estimate_t& estimate, std::uint32_t lanes,
+  [[nodiscard]] double native_microseconds(const tutti_estimate_t& estimate, double lanes,
                                            const std::array<double, 2>& staged_bytes) const;
-  /// The fewest lanes, up to `most`, on which such a variant is about as fast as on all.
-  [[nodiscard]] std::uint32_t fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most) const;
+  /// For one that stages for itself: the fewest lanes, up to `most`, on which it is about as fast as on all; and its
+  /// time.
+  [[nodiscard]] std::pair<std::uint32_t, double> fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most,
+                                                              bool may_stage) const;
   /// The most ranks on any GPU; 0 without GPUs.
   [[nodiscard]] std::uint32_t ranks_per_gpu() const { return ranks_per_gpu_; }
 

@@ -34,6 +34,24 @@ TEST_CASE("a ring enters each island and each machine once") {
   }
 }
 
+TEST_CASE("long calls over NVLink choose the variant that can use registered buffers, on fewer blocks than a plan") {
+  for (const int ranks : {2, 4, 8}) {
+    const DescribedMachine machine{{.rank_count = ranks, .gpus_per_machine = ranks, .gpu_link = TUTTI_LINK_NVLINK}};
+    for (const char* collective :
+         {"all_reduce", "reduce_scatter", "all_gather", "broadcast", "all_to_all", "all_to_all_v"}) {
+      for (const std::uint64_t count : {1U << 22U, 1U << 26U}) {
+        tutti_call_facts_t call = facts(collective, count);
+        call.flags = 0;
+        const std::vector<tutti_candidate_t> candidates = machine.candidates(call);
+        INFO(std::string{collective}, " of ", count, " on ", ranks,
+             " ranks: ", std::string{candidates.at(0).algorithm});
+        CHECK(std::string{candidates.at(0).algorithm}.starts_with("mesh/"));
+        if (call.count != 0) CHECK(candidates.at(0).channels < candidates.at(1).channels);
+      }
+    }
+  }
+}
+
 TEST_CASE("a chain or a tree enters each other island and machine once, whatever its root") {
   const DescribedMachine machine = shuffled_pairs();
   for (const auto& [algorithm, collective] : {std::pair{"ring", "broadcast"},

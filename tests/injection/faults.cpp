@@ -47,13 +47,20 @@ bool gives_back(std::string_view name) {
                              [&](const char* word) { return name.find(word) != std::string_view::npos; });
 }
 
+/// All that this thread does is to give mappings back.
+bool only_gives_back() {
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  return std::string_view{name.data()} == "tutti-unmap";
+}
+
 template <auto member, typename... Arguments>
 void make_fallible(device::Result (*&function)(Arguments...), const char* name) {
   static const char* const kept_name = name;
   if (gives_back(name)) return;
   function = [](Arguments... arguments) {
     constexpr device::Result kUnknownError = 999;
-    if (should_fail(FaultKind::kDriverCall, kept_name))
+    if (!only_gives_back() && should_fail(FaultKind::kDriverCall, kept_name))
       return armed_nth % 2 == 0 ? device::kOutOfMemory : kUnknownError;
     return (real_driver.*member)(arguments...);
   };

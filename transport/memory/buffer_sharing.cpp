@@ -154,9 +154,7 @@ void BufferSharing::receive(Message message) {
 }
 
 device::Address BufferSharing::import(std::int32_t owner, const Notice& notice, FileDescriptor file) {
-  std::shared_ptr<Import>& entry = imports_[{owner, notice.number}];
-  if (entry == nullptr) entry = std::make_shared<Import>();
-  Import& made = *entry;
+  Import& made = *imports_.try_emplace({owner, notice.number}, std::make_shared<Import>()).first->second;
   made.gpu = context_.gpu;
   if (made.grant == nullptr) made.grant = access_.claim(owner);
   if (made.grant == nullptr) fail(TUTTI_ERROR_UNSUPPORTED, "has no peer access to this GPU; see TUTTI_PEER_SLOTS");
