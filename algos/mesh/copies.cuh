@@ -7,14 +7,11 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::algos::mesh {
 
-/// With this many loads a thread, a block has 128 KiB in flight: what it moves during a round trip over NVLink.
-inline constexpr std::uint32_t kCopyRows = 16;
 inline constexpr std::uint32_t kCopyChunkBytes = kCopyRows * kRowBytes;
 
 /// For a source or targets that are not aligned, or a length that is not whole vectors. Stores are aligned; each takes
 /// its bytes from two aligned loads, which stay within the piece. The few bytes at each end go one by one.
-__device__ __noinline__ inline void copy_ragged(Piece piece, Place source, const Place* targets,
-                                                std::uint32_t target_count, std::uint32_t skew) {
+__device__ __forceinline__ void copy_ragged(Piece piece, Place source, Targets targets, std::uint32_t skew) {
   constexpr std::uint32_t kRows = kCopyRows / 2;
   const std::uint64_t from = piece.at(source);
   const std::uint32_t shift = (from - skew) % kVectorBytes;
@@ -28,7 +25,7 @@ __device__ __noinline__ inline void copy_ragged(Piece piece, Place source, const
 
 #pragma unroll 1
   for (std::uint64_t chunk = begin + (std::uint64_t{piece.first_chunk} * kCopyChunkBytes); chunk < end;
-       chunk += std::uint64_t{piece.warps} * kCopyChunkBytes) {
+       chunk += std::uint64_t{piece.team} * kCopyChunkBytes) {
 #pragma unroll 1
     for (std::uint64_t start = chunk + column(); start < end && start < chunk + kCopyChunkBytes;
          start += std::uint64_t{kRows} * kRowBytes) {
@@ -43,7 +40,7 @@ __device__ __noinline__ inline void copy_ragged(Piece piece, Place source, const
       }
 #pragma unroll
       for (std::uint32_t row = 0; row < kRows; ++row) vectors[row] = kit::shifted(vectors[row], next[row], shift);
-      store_rows(vectors, rows, piece, start, targets, target_count);
+      store_rows(vectors, rows, piece, start, targets);
     }
   }
   if (piece.first_chunk != 0) return;
@@ -52,33 +49,36 @@ __device__ __noinline__ inline void copy_ragged(Piece piece, Place source, const
     const std::uint64_t at = i < begin ? i : end + i - begin;
     const std::uint8_t byte = *pointer_to<std::uint8_t>(from + at);
 #pragma unroll 1
-    for (std::uint32_t target = 0; target < target_count; ++target) {
-      if (targets[target] != 0) *pointer_to<std::uint8_t>(piece.at(targets[target]) + at) = byte;
+    for (std::uint32_t target = 0; target < targets.count; ++target) {
+      if (targets.places[target] != 0) *pointer_to<std::uint8_t>(piece.at(targets.places[target]) + at) = byte;
     }
   }
 }
 
-__device__ __noinline__ inline void copy_vectors(Piece piece, Place source, const Place* targets,
-                                                 std::uint32_t target_count) {
+template <std::uint32_t kRows>
+__device__ __forceinline__ void copy_vectors(Piece piece, Place source, Targets targets) {
+  constexpr std::uint64_t kChunkBytes = kRows * kRowBytes;
   const std::uint64_t from = piece.at(source);
-  const std::uint64_t policy = cache_policy(piece.streams_from(source));
+  const std::uint64_t policy = cache_policy(piece.source_streams);
 #pragma unroll 1
-  for (std::uint64_t start = (std::uint64_t{piece.first_chunk} * kCopyChunkBytes) + column(); start < piece.bytes;
-       start += std::uint64_t{piece.warps} * kCopyChunkBytes) {
-    const std::uint32_t rows = rows_before<kCopyRows>(start, piece.bytes);
-    Vector vectors[kCopyRows];
+  for (std::uint64_t start = (piece.first_chunk * kChunkBytes) + column(); start < piece.bytes;
+       start += piece.team * kChunkBytes) {
+    const std::uint32_t rows = rows_before<kRows>(start, piece.bytes);
+    Vector vectors[kRows];
 #pragma unroll
-    for (std::uint32_t row = 0; row < kCopyRows; ++row)
+    for (std::uint32_t row = 0; row < kRows; ++row)
       vectors[row] = load_if(row < rows, from + start + (std::uint64_t{row} * kRowBytes), policy);
-    store_rows(vectors, rows, piece, start, targets, target_count);
+    store_rows(vectors, rows, piece, start, targets);
   }
 }
 
 /// Each target must lie `skew` bytes past a vector's start.
-__device__ __forceinline__ void copy(const Piece& piece, Place source, const Place* targets, std::uint32_t target_count,
-                                     std::uint32_t skew) {
-  if ((source | skew | piece.bytes) % kVectorBytes == 0) return copy_vectors(piece, source, targets, target_count);
-  copy_ragged(piece, source, targets, target_count, skew);
+__device__ __forceinline__ void copy(const Piece& piece, Place source, Targets targets, std::uint32_t skew) {
+  constexpr std::uint32_t kFanOut = 4;  // With this many stores for each, fewer loads keep a block busy.
+  if ((source | skew | piece.bytes) % kVectorBytes != 0) [[unlikely]]
+    return copy_ragged(piece, source, targets, skew);
+  targets.count < kFanOut ? copy_vectors<kCopyRows>(piece, source, targets)
+                          : copy_vectors<kCopyRows / kFanOut>(piece, source, targets);
 }
 
 }  // namespace tutti::algos::mesh

@@ -28,7 +28,6 @@ struct Arithmetic {
   tutti_dtype_t dtype;
   bool averages;
   std::uint32_t ranks;
-  std::uint64_t factors[kMostRanks];  ///< Each rank's prescale factor.
 };
 
 /// One vector's running result. An average folds as TUTTI_SUM.

@@ -19,9 +19,10 @@ namespace {
 
 /// A rank's staging memory and counters. A call's lanes share all of it, however few they are.
 constexpr std::uint64_t kAreaBytes = std::uint64_t{16} << 20U;
+/// Ranks on one GPU share its L2, so together they use no more than this. Staged pieces then seldom reach memory.
+constexpr std::uint64_t kSharedAreaBytes = std::uint64_t{26} << 20U;
 /// A shorter call's output may still be in L2 for the kernel that uses it.
 constexpr std::uint64_t kStreamingBytes = std::uint64_t{4} << 20U;
-constexpr std::uint8_t kStreams = 3;
 /// A call takes no further lane for fewer bytes.
 constexpr std::uint64_t kLeastLaneBytes = 16 << 10;
 
@@ -55,16 +56,25 @@ constexpr auto kVariants = std::to_array<tutti_variant_t>({
 constexpr std::array kFlows{Flow::kFoldToAll,   Flow::kRelayToAll,  Flow::kFold,        Flow::kInputToAll,
                             Flow::kPartForEach, Flow::kPartForEach, Flow::kPartForEach, Flow::kPartForEach};
 
-enum Kernel : std::uint8_t { kMove, kOpen };
-constexpr auto kKernels = std::to_array<tutti_kernel_t>({
-    {sizeof(tutti_kernel_t), TUTTI_ANY, TUTTI_ANY, 0, nullptr, "tutti_mesh", tutti_mesh_image},
-    {sizeof(tutti_kernel_t), TUTTI_ANY, TUTTI_ANY, 0, nullptr, "tutti_mesh_open", tutti_mesh_image},
-});
+#define TUTTI_MESH_ROW(name, ...) \
+  tutti_kernel_t{sizeof(tutti_kernel_t), TUTTI_ANY, TUTTI_ANY, 0, nullptr, #name, tutti_mesh_image},
+constexpr std::array kKernels{TUTTI_MESH_KERNELS(TUTTI_MESH_ROW) TUTTI_MESH_ROW(tutti_mesh_open)};
+enum Kernel : std::uint8_t { kCopy, kF32, kF16, kBf16, kAny, kOpen };
+
+Kernel kernel_for(const Call& call) {
+  if (call.op == TUTTI_NO_OP) return kCopy;
+  if (call.prescales || (call.op != TUTTI_SUM && call.op != TUTTI_AVG)) return kAny;
+  if (call.dtype == TUTTI_F32) return kF32;
+  if (call.dtype == TUTTI_F16) return kF16;
+  return call.dtype == TUTTI_BF16 ? kBf16 : kAny;
+}
 
 constexpr bool has_two_shots(std::uint32_t variant) { return variant <= kBroadcast; }
 constexpr bool uses_copy_engines(std::uint32_t variant) { return variant >= kCopiedAllGather; }
 constexpr std::uint64_t divide_up(std::uint64_t value, std::uint64_t unit) { return (value + unit - 1) / unit; }
 std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uint64_t>(pointer); }
+
+Span& part_of(Call& call, std::uint32_t peer, Word side) { return std::span{std::span{call.parts}[peer]}[side]; }
 
 const char* reason_to_decline(std::uint32_t variant, const tutti_topology_t& topology, const tutti_call_facts_t& call) {
   if (std::cmp_greater(topology.rank_count, kMostRanks)) return "a mesh has at most 72 ranks";
@@ -72,6 +82,12 @@ const char* reason_to_decline(std::uint32_t variant, const tutti_topology_t& top
   if ((call.flags & TUTTI_FACT_PRESCALE) != 0 && call.op != TUTTI_SUM) return "a mesh prescales only sums";
   if (uses_copy_engines(variant) && (call.flags & TUTTI_FACT_ZERO_COPY) == 0) return "copy engines need windows";
   return nullptr;
+}
+
+/// What it adds among 8 ranks. Where memory is the link, a broadcast's root is also held up by its own staging.
+constexpr double hops_of_staging(std::uint32_t variant, bool on_one_gpu) {
+  if (variant == kBroadcast && on_one_gpu) return 5.5;
+  return has_two_shots(variant) ? 2.9 : 1.9;
 }
 
 void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t* topology,
@@ -84,11 +100,13 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
   const double whole = has_two_shots(variant) ? block : block * ranks;
   double bytes = variant == kBroadcast ? whole : whole * (ranks - 1) / ranks * (variant == kAllReduce ? 2 : 1);
   double hops = 1.4;  // The opening's packets need no fence, and so take less than a hop.
-  // Selection may not know which buffers are registered. Without windows, the price lies between that of all and of
-  // none. Staging adds steps, but bytes only where memory itself is the link.
-  if ((call->flags & TUTTI_FACT_ZERO_COPY) == 0 && variant != kAllToAllV) {
-    hops += 1.6;
-    if (topology->inner_class == TUTTI_LINK_SAME_GPU) bytes *= 1.5;
+  if (variant != kAllToAllV) {
+    // Selection may not know which buffers are registered. Without windows, a call waits until it is long enough to be
+    // no slower staged. Staging adds steps, but bytes only where memory itself is the link.
+    const bool may_stage = (call->flags & TUTTI_FACT_ZERO_COPY) == 0;
+    const bool on_one_gpu = topology->inner_class == TUTTI_LINK_SAME_GPU;
+    hops += std::min(ranks / 8, 1.0) * (1 + (may_stage ? hops_of_staging(variant, on_one_gpu) : 0));
+    if (may_stage && on_one_gpu) bytes *= 1.5;
   }
   // Through a PCIe root, reads and traffic among all pairs are slower than a ring's writes.
   if (topology->inner_class == TUTTI_LINK_PCIE) bytes *= 2;
@@ -118,42 +136,69 @@ tutti_extent_t extent_of(const tutti_native_call_t& given, std::uint32_t peer, b
 /// Cuts a span into equal pieces, as many for each lane. Both ends of it get the same, from its length alone.
 Span cut(const tutti_extent_t& extent, Call& call) {
   const std::uint64_t share = divide_up(extent.bytes, call.lanes);
-  const std::uint64_t pieces = std::max<std::uint64_t>(divide_up(share, call.slot_bytes), 1);
+  // A lone piece may fill all slots of its cell.
+  const std::uint64_t pieces = share <= std::uint64_t{kSlots} * call.slot_bytes ? 1 : divide_up(share, call.slot_bytes);
+  const std::uint64_t piece = divide_up(divide_up(share, pieces), kRowBytes) * kRowBytes;
   call.pieces = std::max(call.pieces, static_cast<std::uint32_t>(pieces));
-  return {extent.offset, extent.bytes, divide_up(divide_up(share, pieces), kRowBytes) * kRowBytes};
+  call.piece_bytes = std::max(call.piece_bytes, static_cast<std::uint32_t>(piece));
+  return {extent.offset, extent.bytes, piece};
 }
 
-void describe(const tutti_native_call_t& given, Call& call) {
+void lay_out_staging(const tutti_topology_t& topology, const tutti_native_call_t& given, Call& call) {
+  const std::uint64_t ranks = topology.rank_count;
+  call.cells = call.flow == Flow::kInputToAll ? 1 : static_cast<std::uint32_t>(ranks + 1);
+  std::uint64_t cell_bytes = (kAreaBytes - kCounterBytes) / call.cells;
+  // An all-to-all-v's longest block sets its number of steps, and leaves most cells nearly empty.
+  if (topology.inner_class == TUTTI_LINK_SAME_GPU && given.variant != kAllToAllV) {
+    // A cell that all ranks read is in both halves of L2.
+    const bool fans_out = call.flow == Flow::kInputToAll || call.flow == Flow::kRelayToAll;
+    const std::uint64_t in_cache = kSharedAreaBytes / ranks / (fans_out ? 2 : ranks);
+    // A little more is worth it, if the call then needs no pipeline.
+    const std::uint64_t roomy = in_cache * 3 / 2;
+    const bool fits = extent_of(given, 0, false).bytes + (std::uint64_t{call.lanes} * kSlots * kRowBytes) <= roomy;
+    cell_bytes = std::min(cell_bytes, fits ? roomy : in_cache);
+  }
+  call.slot_bytes =
+      static_cast<std::uint32_t>(std::max<std::uint64_t>(cell_bytes / call.lanes / kSlots / kRowBytes, 1) * kRowBytes);
+}
+
+void describe(const tutti_topology_t& topology, const tutti_native_call_t& given, Call& call) {
   const auto ranks = static_cast<std::uint32_t>(given.device.rank_count);
   call.device = given.device;
-  call.peer_send = given.peer_send;
-  call.peer_recv = given.peer_recv;
-  call.send = address_of(given.send);
-  call.recv = address_of(given.recv);
-  call.prescale = given.prescale;
-  call.deferred_prescale = given.deferred_prescale;
   call.lanes = given.lanes;
-  call.flow = kFlows.at(given.variant);
-  call.cells = call.flow == Flow::kInputToAll ? 1 : ranks + 1;
-  call.slot_bytes = static_cast<std::uint32_t>((kAreaBytes - kCounterBytes) / call.lanes / call.cells / kSlots /
-                                               kRowBytes * kRowBytes);
   call.root = given.root;
   call.dtype = given.dtype;
   call.op = given.op;
-  call.element_bytes = given.element_bytes;
+  call.flow = kFlows.at(given.variant);
   call.prescales = (given.flags & TUTTI_FACT_PRESCALE) != 0;
-  call.checks_sizes = given.variant == kAllToAllV;
-  call.has_result = given.variant == kBroadcast && given.root == given.device.rank && given.send == given.recv;
-  const bool folds = given.op != TUTTI_NO_OP;
-  std::uint64_t bytes = 0;
-  for (std::uint32_t peer = 0; peer < ranks; ++peer) {
-    const Part& part = std::span{call.parts}[peer] = {cut(extent_of(given, peer, true), call),
-                                                      cut(extent_of(given, peer, false), call)};
-    call.misaligned_send = call.misaligned_send || (folds && (call.send + part.send.offset) % kVectorBytes != 0);
-    bytes += part.recv.bytes;
+  call.words = given.variant == kAllToAllV ? kOpeningWords : (call.prescales ? kFactor : kOutput) + 1;
+  call.element_bytes = given.element_bytes;
+  call.prescale = given.prescale;
+  call.deferred_prescale = given.deferred_prescale;
+  call.buffers[kInput] = {given.peer_send, address_of(given.send), kDescribed};
+  call.buffers[kOutput] = {given.peer_recv, address_of(given.recv), kDescribed};
+  lay_out_staging(topology, given, call);
+  for (const Word side : {kInput, kOutput}) {
+    Buffer& buffer = std::span{call.buffers}[side];
+    std::uint64_t bytes = 0;
+    for (std::uint32_t peer = 0; peer < ranks; ++peer) {
+      const Span& part = part_of(call, peer, side) = cut(extent_of(given, peer, side == kInput), call);
+      if (given.op != TUTTI_NO_OP && (buffer.address + part.offset) % kVectorBytes != 0) buffer.word = kUnreachable;
+      bytes += part.bytes;
+    }
+    call.streams = call.streams || bytes > kStreamingBytes;
+    if (bytes == 0 && given.variant == kAllToAllV) buffer.word = kUnused;
   }
-  call.misaligned_recv = folds && call.recv % kVectorBytes != 0;
-  call.streams = bytes > kStreamingBytes ? kStreams : 0;
+  if (given.variant == kBroadcast && given.root != given.device.rank) call.buffers[kInput].word = kUnused;
+  if (given.variant == kBroadcast && given.root == given.device.rank && given.send == given.recv)
+    call.buffers[kOutput].word = kUnused;
+
+  // Equal parts each get a team of their own. Unequal ones get as many warps as the longest can use.
+  const std::uint64_t warps = std::uint64_t{call.lanes} * kWarps;
+  const std::uint64_t most_chunks =
+      divide_up(std::uint64_t{call.piece_bytes} * call.pieces * call.lanes, std::uint64_t{kCopyRows} * kRowBytes);
+  call.team = static_cast<std::uint32_t>(
+      std::max<std::uint64_t>(given.variant == kAllToAllV ? std::min(most_chunks, warps) : warps / ranks, 1));
 }
 
 const char* launch(const tutti_services_t& services, Kernel kernel, std::uint32_t blocks, bool early,
@@ -175,11 +220,13 @@ const char* enqueue_copies(const tutti_services_t& services, const tutti_native_
   const tutti_peer_buffer_t& window = given.peer_send;
   const auto rank = static_cast<std::uint32_t>(given.device.rank);
   const auto ranks = static_cast<std::uint32_t>(given.device.rank_count);
-  const Part& own = std::span{call.parts}[rank];
-  const std::uint64_t block = own.recv.bytes;
+  const std::uint64_t block = given.count * given.element_bytes;
+  const std::uint64_t own_offset = part_of(call, rank, kInput).offset;
   // In place, each rank's input is a block further on.
-  const std::uint64_t step = call.send == call.recv + own.recv.offset && given.variant == kCopiedAllGather ? block : 0;
-  const std::uint64_t first = window.offset + own.send.offset - (rank * step);
+  const std::uint64_t step =
+      address_of(given.send) == address_of(given.recv) + (rank * block) && given.variant == kCopiedAllGather ? block
+                                                                                                             : 0;
+  const std::uint64_t first = window.offset + own_offset - (rank * step);
   const std::uint64_t reach = ((ranks - 1) * step) + block;
   if (block == 0 || window.base == nullptr || first > window.part_bytes || reach > window.part_bytes - first)
     return nullptr;
@@ -189,7 +236,8 @@ const char* enqueue_copies(const tutti_services_t& services, const tutti_native_
   const char* fault = nullptr;
   for (std::uint32_t i = 0; i < ranks && fault == nullptr; ++i) {
     const std::uint32_t peer = (rank + i) % ranks;
-    const std::uint64_t from = i == 0 ? call.send + own.send.offset : call.copied_from + (peer * call.copied_stride);
+    const std::uint64_t from =
+        i == 0 ? address_of(given.send) + own_offset : call.copied_from + (peer * call.copied_stride);
     std::byte* const to = static_cast<std::byte*>(given.recv) + (peer * block);
     if (from != address_of(to)) fault = services.copy(&services, to, reinterpret_cast<const void*>(from), block);
   }
@@ -200,7 +248,7 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
                     const tutti_batch_t* batch) {
   const tutti_native_call_t& given = *batch->calls[0];
   Call call{};
-  describe(given, call);
+  describe(*services->topology, given, call);
   const char* fault =
       services->mailbox(services, 0, std::min(services->lanes, kMostLanes), kOpeningWords, &call.mailbox);
   if (fault == nullptr) fault = services->symmetric(services, 0, kAreaBytes, &call.area);
@@ -212,8 +260,8 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
     if (fault == nullptr) fault = enqueue_copies(*services, given, call);
   }
   if (fault != nullptr) return fault;
-  return launch(*services, kMove, std::min(call.lanes, batch->blocks), !copies, &call,
-                offsetof(Call, parts) + (given.device.rank_count * sizeof(Part)));
+  return launch(*services, kernel_for(call), std::min(call.lanes, batch->blocks), !copies, &call,
+                offsetof(Call, parts) + (given.device.rank_count * sizeof call.parts[0]));
 }
 
 constexpr tutti_module_t kModule{.struct_size = sizeof(tutti_module_t),

@@ -3,36 +3,45 @@
 /// the others' work.
 #pragma once
 
-#include "routes.cuh"
+#include <tutti/device.cuh>
+
+#include "parameters.hpp"
 
 namespace tutti::algos::mesh {
+
+[[nodiscard]] __device__ __forceinline__ bool keeps_pace() { return threadIdx.x / kWarp == kWarps - 1; }
 
 /// A lane's counter at each peer holds the calls that it has finished in its upper half. In a call, the lower half is 1
 /// plus the steps that it has made. So ranks need not make equally many: one that has finished has passed them all.
 class Pace {
  public:
-  /// Only the threads of the warp that `tends` the counters may use it.
-  __device__ __forceinline__ Pace(const Call& call, std::uint32_t lane, bool tends)
-      : call_{call}, lane_{lane}, start_{tends ? *static_cast<volatile std::uint64_t*>(counter(rank(), rank())) : 0} {}
+  /// Only the threads of the warp that keeps_pace() may use it.
+  __device__ __forceinline__ Pace(const Call& call, std::uint32_t lane)
+      : call_{call},
+        lane_{lane},
+        start_{keeps_pace() ? *static_cast<volatile std::uint64_t*>(counter(rank(), rank())) : 0} {}
 
   /// Says that this rank may use the peers' buffers from now on. Returns false if the call has failed.
   [[nodiscard]] __device__ __forceinline__ bool enter() const {
+#pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) {
       if (peer != rank()) post(peer, start_ + 1);
     }
     return await([](std::int32_t) { return true; }, start_);
   }
 
-  /// Publishes the block's first `steps` steps, and waits for those of the peers that it keeps pace with.
-  [[nodiscard]] __device__ __forceinline__ bool trade(std::uint32_t steps) const {
+  /// Publishes the block's first `steps` steps, and waits for those of the peers that are `coupled` with it.
+  [[nodiscard]] __device__ __forceinline__ bool trade(std::uint32_t steps, const bool* coupled) const {
+#pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) {
-      if (routes.keeps_pace[peer]) gpu::signal(counter(peer, rank()), start_ + 1 + steps);
+      if (coupled[peer]) gpu::signal(counter(peer, rank()), start_ + 1 + steps);
     }
-    return await([](std::int32_t peer) { return routes.keeps_pace[peer]; }, start_ + 1 + steps);
+    return await([&](std::int32_t peer) { return coupled[peer]; }, start_ + 1 + steps);
   }
 
   /// Waits until all peers are done with this rank's buffers. A lane that wrote nothing for them needs no fence.
   [[nodiscard]] __device__ __forceinline__ bool finish(bool has_written) const {
+#pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp)
       has_written ? gpu::signal(counter(peer, rank()), start_ + kCall) : post(peer, start_ + kCall);
     return await([](std::int32_t) { return true; }, start_ + kCall);
@@ -41,9 +50,11 @@ class Pace {
   /// After a failure, the caller gets its buffers back. So no peer may finish with what it reads there from now on, or
   /// begin to write there; and those that have begun must stop first.
   __device__ __forceinline__ void withdraw(bool lent_output) const {
+#pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp)
       gpu::signal(counter(peer, rank()), kWithdrawn);
     __threadfence_system();
+#pragma unroll 1
     for (std::int32_t peer = first_peer(); lent_output && peer < ranks(); peer += kWarp) {
       gpu::outwait_writer(call_.device, peer, [&] {
         const std::uint64_t seen = peek(peer);
@@ -69,6 +80,7 @@ class Pace {
 
   template <typename Matters>
   [[nodiscard]] __device__ __forceinline__ bool await(Matters matters, std::uint64_t value) const {
+#pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) {
       const auto has_arrived = [&] {
         const std::uint64_t seen = peek(peer);

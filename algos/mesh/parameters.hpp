@@ -17,8 +17,16 @@ inline constexpr std::uint32_t kThreads = 512;
 inline constexpr std::uint32_t kVectorBytes = 16;
 /// What a warp moves with one instruction. Parts and pieces are multiples of it.
 inline constexpr std::uint32_t kRowBytes = kWarp * kVectorBytes;
-/// Packets that open a lane, from each rank to each.
-inline constexpr std::uint32_t kOpeningWords = 4;
+inline constexpr std::uint32_t kWarps = kThreads / kWarp;
+/// With this many loads a thread, a block has 128 KiB in flight: what it moves during a round trip over NVLink.
+inline constexpr std::uint32_t kCopyRows = 16;
+
+/// The packets that open a lane, from each rank to each. The first two also name a rank's buffers.
+enum Word : std::uint8_t { kInput, kOutput, kSentBytes, kExpectedBytes, kOpeningWords, kFactor = kSentBytes };
+/// In place of a buffer's address: peers cannot use it where it lies; they need not; it is as the library describes it.
+inline constexpr std::uint64_t kUnreachable = 0;
+inline constexpr std::uint64_t kUnused = 1;
+inline constexpr std::uint64_t kDescribed = 2;
 
 /// A rank's symmetric area starts with a counter for each lane and peer. The rest is for staging.
 inline constexpr std::uint32_t kCountersInLane = 80;
@@ -37,17 +45,17 @@ enum class Flow : std::uint8_t {
   kPartForEach,  ///< Each rank has a part for each other: all-to-all.
 };
 
-/// Bytes of a buffer. The lanes take its pieces in turn.
+/// Bytes of a buffer. If they are staged, the lanes take their pieces in turn.
 struct Span {
   std::uint64_t offset;
   std::uint64_t bytes;
   std::uint64_t piece;
 };
 
-/// What one peer takes from this rank's input, and gives to its output.
-struct Part {
-  Span send;
-  Span recv;
+struct Buffer {
+  tutti_peer_buffer_t for_peers;
+  std::uint64_t address;
+  std::uint64_t word;  ///< kUnreachable even for its owner, since folds take only aligned vectors; kUnused; kDescribed.
 };
 
 /// What only opens a call.
@@ -60,33 +68,41 @@ struct Call {
   tutti_device_call_t device;
   tutti_mailbox_t mailbox;
   tutti_symmetric_t area;
-  tutti_peer_buffer_t peer_send;
-  tutti_peer_buffer_t peer_recv;
-  std::uint64_t send;
-  std::uint64_t recv;
+  Buffer buffers[2];
+  std::uint32_t lanes;
+  std::uint32_t words;  ///< That open a lane.
+  std::uint32_t team;   ///< The warps that share a part of an all-to-all, if nothing is staged.
+  std::int32_t root;
+  tutti_dtype_t dtype;
+  tutti_op_t op;
+  Flow flow;
+  bool is_counted;  ///< By the kernel that opened it.
+  bool prescales;
+  bool streams;  ///< The buffers are too long to stay in L2.
+
+  std::uint32_t element_bytes;
   std::uint64_t prescale;
   const void* deferred_prescale;
   /// Copy engines have fetched peer p's part from `copied_from + p * copied_stride`, unless the stride is 0.
   std::uint64_t copied_from;
   std::uint64_t copied_stride;
-  std::uint32_t lanes;
-  std::uint32_t pieces;      ///< The most that a lane has of any span.
-  std::uint32_t slot_bytes;  ///< No piece is longer.
-  std::uint32_t cells;       ///< Of a lane's staging memory; each has kSlots slots.
-  std::int32_t root;
-  tutti_dtype_t dtype;
-  tutti_op_t op;
-  std::uint32_t element_bytes;
-  Flow flow;
-  bool is_counted;  ///< By the kernel that opened it.
-  bool prescales;
-  bool checks_sizes;
-  bool misaligned_send;  ///< Folds take only aligned vectors, so such a buffer is staged even for its owner.
-  bool misaligned_recv;
-  bool has_result;         ///< The rank's output is right already: it is the root of a broadcast in place.
-  std::uint8_t streams;    ///< The buffers are too long to stay in L2.
-  Part parts[kMostRanks];  ///< Only those in use are passed.
+
+  std::uint32_t pieces;       ///< The most that a lane has of any span.
+  std::uint32_t piece_bytes;  ///< Of the longest.
+  std::uint32_t slot_bytes;   ///< No piece is longer, unless it is its span's only one in a lane.
+  std::uint32_t cells;        ///< Of a lane's staging memory; each has kSlots slots.
+
+  /// What each peer takes from this rank's input, and gives to its output. Only those in use are passed.
+  Span parts[kMostRanks][2];
 };
 
 }  // namespace tutti::algos::mesh
 // NOLINTEND(modernize-avoid-c-arrays)
+
+/// X(name, folds) for each kernel that takes a Call. The indices in module.cpp follow this order.
+#define TUTTI_MESH_KERNELS(X)                \
+  X(tutti_mesh_copy, NoFolds)                \
+  X(tutti_mesh_f32, HotSums<kit::Float32>)   \
+  X(tutti_mesh_f16, HotSums<kit::Float16>)   \
+  X(tutti_mesh_bf16, HotSums<kit::Bfloat16>) \
+  X(tutti_mesh_any, AnyFolds)

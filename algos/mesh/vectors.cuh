@@ -24,23 +24,20 @@ inline constexpr Place kStaged = Place{1} << 63U;
 
 [[nodiscard]] __device__ __forceinline__ bool is_staged(Place place) { return (place & kStaged) != 0; }
 
-/// What a lane moves of a span in one step. Its warps take chunks of it in turn.
+/// Bytes of a span, whose chunks a team of warps takes in turn.
 struct Piece {
   std::uint64_t offset;
   std::uint64_t bytes;
   std::uint32_t slot;         ///< Its offset in a cell.
-  std::uint16_t first_chunk;  ///< This warp's.
-  std::uint8_t warps;
-  std::uint8_t streams;
+  std::uint32_t first_chunk;  ///< This warp's.
+  std::uint32_t team;
+  /// Whether L2 should drop these bytes first. Staged ones are soon read and overwritten, so they should stay.
+  bool source_streams;
+  bool targets_stream;
 
   [[nodiscard]] __device__ std::uint64_t at(Place place) const {
-    return is_staged(place) ? place - kStaged + slot : place + offset;
+    return place + (is_staged(place) ? slot - kStaged : offset);
   }
-  /// Staged bytes are soon read and overwritten, so they should stay in L2.
-  [[nodiscard]] __device__ bool streams_from(Place place) const {
-    return (streams & (is_staged(place) ? 4U : 1U)) != 0;
-  }
-  [[nodiscard]] __device__ bool streams_to(Place place) const { return (streams & (is_staged(place) ? 8U : 2U)) != 0; }
 };
 
 /// The thread's first byte in a chunk.
@@ -94,16 +91,22 @@ __device__ __forceinline__ void store_if(bool wanted, std::uint64_t address, con
 #endif
 }
 
+/// Where a piece goes.
+struct Targets {
+  const Place* places;
+  std::uint32_t count;
+};
+
 /// Stores the first `rows` vectors at byte `start` of the piece, in each target.
 template <std::uint32_t kRows>
 __device__ __forceinline__ void store_rows(const Vector (&vectors)[kRows], std::uint32_t rows, const Piece& piece,
-                                           std::uint64_t start, const Place* targets, std::uint32_t target_count) {
-#pragma unroll 2
-  for (std::uint32_t i = 0; i < target_count; ++i) {
-    const Place target = targets[i];
-    if (target == 0) continue;
+                                           std::uint64_t start, Targets targets) {
+  const std::uint64_t policy = cache_policy(piece.targets_stream);
+#pragma unroll 1
+  for (std::uint32_t i = 0; i < targets.count; ++i) {
+    const Place target = targets.places[i];
     const std::uint64_t address = piece.at(target) + start;
-    const std::uint64_t policy = cache_policy(piece.streams_to(target));
+    if (target == 0) continue;
 #pragma unroll
     for (std::uint32_t row = 0; row < kRows; ++row)
       store_if(row < rows, address + (std::uint64_t{row} * kRowBytes), vectors[row], policy);

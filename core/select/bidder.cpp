@@ -1,7 +1,6 @@
 #include "core/select/bidder.hpp"
 
 #include <algorithm>
-#include <tuple>
 
 #include "device/kit/abi/layout.hpp"
 #include "exec/plan/builder.hpp"
@@ -120,13 +119,11 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
     const std::uint32_t lanes =
         std::min({shape.parts, geometry.native_lanes(), call.max_blocks != 0 ? call.max_blocks : shape.parts});
     candidate.cut = {.lanes = lanes, .part_bytes = call.count * call.element_bytes};
-    if ((algorithm.row().flags & TUTTI_VARIANT_OWN_STAGING) != 0) {
-      std::tie(candidate.cut.lanes, candidate.microseconds) =
-          costs.fewest_lanes(estimate, lanes, (call.flags & TUTTI_FACT_ZERO_COPY) == 0);
-      if (call.count == 0) candidate.cut.lanes = lanes;  // An all-to-all-v may be of any length.
-    } else {
-      candidate.microseconds = costs.native_microseconds(estimate, lanes, staged_bytes(algorithm, call, topology));
-    }
+    const bool stages_itself = (algorithm.row().flags & TUTTI_VARIANT_OWN_STAGING) != 0;
+    candidate.microseconds = costs.native_microseconds(
+        estimate, lanes, stages_itself ? std::array<double, 2>{} : staged_bytes(algorithm, call, topology));
+    // An all-to-all-v has no count, and may be of any length.
+    if (stages_itself && call.count != 0) candidate.cut.lanes = costs.fewest_lanes(estimate, lanes);
     return candidate;
   }
   candidate.cut = geometry.cut(shape, call, algorithm.pattern->uneven);

@@ -105,14 +105,11 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, double l
   return time;
 }
 
-std::pair<std::uint32_t, double> CostModel::fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most,
-                                                         bool may_stage) const {
-  const auto time = [&](std::uint32_t lanes) {
-    return native_microseconds(estimate, lanes * (may_stage ? kPaceOfStagingBlock : kPaceOfZeroCopyBlock), {});
-  };
+std::uint32_t CostModel::fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most) const {
+  const auto time = [&](std::uint32_t lanes) { return native_microseconds(estimate, lanes * kPaceOfBusyBlock, {}); };
   std::uint32_t lanes = most;
   while (lanes > 1 && time(lanes - 1) <= kSlowdownForFewerLanes * time(most)) --lanes;
-  return {lanes, time(lanes)};
+  return lanes;
 }
 
 }  // namespace tutti::core

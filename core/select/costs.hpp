@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstdint>
-#include <utility>
 
 #include "exec/plan/geometry.hpp"
 #include "transport/topology/topology.hpp"
@@ -62,8 +61,7 @@ inline constexpr double kPeersInRound = 4;
 inline constexpr double kStagingMicroseconds = 2.0;
 
 /// What a block of a long native call moves while memory is busy, as a share of kBlockGigabytesPerSecond.
-inline constexpr double kPaceOfZeroCopyBlock = 0.6;
-inline constexpr double kPaceOfStagingBlock = 0.4;
+inline constexpr double kPaceOfBusyBlock = 0.35;
 /// Blocks are left to other kernels while a call takes at most this many times its best time.
 inline constexpr double kSlowdownForFewerLanes = 1.05;
 
@@ -76,10 +74,8 @@ class CostModel {
   /// Of a variant that launches its own kernels. `staged_bytes` are of its input and of its output.
   [[nodiscard]] double native_microseconds(const tutti_estimate_t& estimate, double lanes,
                                            const std::array<double, 2>& staged_bytes) const;
-  /// For one that stages for itself: the fewest lanes, up to `most`, on which it is about as fast as on all; and its
-  /// time.
-  [[nodiscard]] std::pair<std::uint32_t, double> fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most,
-                                                              bool may_stage) const;
+  /// The fewest lanes, up to `most`, on which such a variant is about as fast as on all.
+  [[nodiscard]] std::uint32_t fewest_lanes(const tutti_estimate_t& estimate, std::uint32_t most) const;
   /// The most ranks on any GPU; 0 without GPUs.
   [[nodiscard]] std::uint32_t ranks_per_gpu() const { return ranks_per_gpu_; }
 

@@ -72,7 +72,7 @@ __device__ __forceinline__ bool move_tile(const Tile& tile, const Fold& fold, st
     move_packs<kSources, kPacks>(tile, fold, turn);
     moved = tile.bytes & ~15U;
   } else if (is_unflagged<kAllWires>(tile)) {
-    moved = move_skewed_packs(tile, Fold{fold}, turn);
+    moved = move_skewed_packs(tile, fold, turn);
   }
   return move_rest(tile, fold, moved, turn);
 }

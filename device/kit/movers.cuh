@@ -228,7 +228,7 @@ __device__ __forceinline__ void move_packs(const Tile& tile, const Fold& fold, s
 /// Moves most of a tile with no flagged operand, at any alignments, and returns how many bytes. A source's pack comes
 /// from the two aligned ones that hold it, so the last is left out.
 template <typename Fold>
-__device__ __noinline__ std::uint32_t move_skewed_packs(const Tile& tile, const Fold& fold, std::uint32_t& turn) {
+__device__ __forceinline__ std::uint32_t move_skewed_packs(const Tile& tile, const Fold& fold, std::uint32_t& turn) {
   constexpr std::uint32_t kUnit = 32 * 16;
   constexpr std::uint32_t kSources = 2;
   const std::uint32_t end = tile.bytes < 32 ? 0 : (tile.bytes & ~15U) - 16;

@@ -60,9 +60,10 @@ NativeKernel find_native_kernel(std::string_view entry) {
   using namespace algos::packet;
   using namespace test::native;
 #define TUTTI_FAKE_KERNEL(name, Parameter, ...) {#name, bind_parameter<Parameter, name>},
+#define TUTTI_FAKE_MESH_KERNEL(name, ...) {#name, bind_parameter<algos::mesh::Call, algos::mesh::name>},
   static const auto* const kernels = new std::map<std::string_view, NativeKernel>{
-      {"tutti_mesh", bind_parameter<algos::mesh::Call, algos::mesh::tutti_mesh>},
-      {"tutti_mesh_open", bind_parameter<algos::mesh::Opening, algos::mesh::tutti_mesh_open>},
+      TUTTI_MESH_KERNELS(TUTTI_FAKE_MESH_KERNEL){"tutti_mesh_open",
+                                                 bind_parameter<algos::mesh::Opening, algos::mesh::tutti_mesh_open>},
       TUTTI_PACKET_KERNELS(TUTTI_FAKE_KERNEL) TUTTI_TEST_KERNELS(TUTTI_FAKE_KERNEL)};
   const auto found = kernels->find(entry);
   return found != kernels->end() ? found->second : nullptr;
