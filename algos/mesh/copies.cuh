@@ -57,7 +57,7 @@ __device__ __forceinline__ void copy_ragged(Piece piece, Place source, Targets t
 
 template <std::uint32_t kRows>
 __device__ __forceinline__ void copy_vectors(Piece piece, Place source, Targets targets) {
-  constexpr std::uint64_t kChunkBytes = kRows * kRowBytes;
+  constexpr std::uint64_t kChunkBytes = std::uint64_t{kRows} * kRowBytes;
   const std::uint64_t from = piece.at(source);
   const std::uint64_t policy = cache_policy(piece.source_streams);
 #pragma unroll 1
@@ -72,13 +72,16 @@ __device__ __forceinline__ void copy_vectors(Piece piece, Place source, Targets 
   }
 }
 
+/// With this many stores for each load, as many times fewer loads keep a block busy, and more warps get a share.
+inline constexpr std::uint32_t kFanOut = 4;
+
 /// Each target must lie `skew` bytes past a vector's start.
-__device__ __forceinline__ void copy(const Piece& piece, Place source, Targets targets, std::uint32_t skew) {
-  constexpr std::uint32_t kFanOut = 4;  // With this many stores for each, fewer loads keep a block busy.
+__device__ __forceinline__ void copy(const Piece& piece, Place source, Targets targets, std::uint32_t skew,
+                                     bool in_short_chunks = false) {
   if ((source | skew | piece.bytes) % kVectorBytes != 0) [[unlikely]]
     return copy_ragged(piece, source, targets, skew);
-  targets.count < kFanOut ? copy_vectors<kCopyRows>(piece, source, targets)
-                          : copy_vectors<kCopyRows / kFanOut>(piece, source, targets);
+  in_short_chunks ? copy_vectors<kCopyRows / kFanOut>(piece, source, targets)
+                  : copy_vectors<kCopyRows>(piece, source, targets);
 }
 
 }  // namespace tutti::algos::mesh

@@ -18,7 +18,7 @@ __device__ __forceinline__ void move_directly(const Call& call, std::uint32_t la
     Folds::run(own, call, outputs);
   } else if (call.flow != Flow::kPartForEach) {
     const Place source = call.flow == Flow::kRelayToAll ? heard.words[kInput][call.root] : call.buffers[kInput].address;
-    copy(own, source, outputs, own_part(call, kOutput) % kVectorBytes);
+    copy(own, source, outputs, own_part(call, kOutput) % kVectorBytes, ranks >= kFanOut);
   } else {
 #pragma unroll 1
     for (std::uint32_t item = warp; item < ranks * call.team; item += warps) {

@@ -44,7 +44,12 @@ class Pace {
 #pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp)
       has_written ? gpu::signal(counter(peer, rank()), start_ + kCall) : post(peer, start_ + kCall);
-    return await([](std::int32_t) { return true; }, start_ + kCall);
+    const auto all_have_finished = [&] { return await([](std::int32_t) { return true; }, start_ + kCall); };
+    const bool ok = all_have_finished();
+    if (call_.flow != Flow::kFoldToAll && call_.flow != Flow::kRelayToAll) return ok;
+    // A rank that finished early may since have withdrawn, while a slow one still passed its input on to this one.
+    __syncwarp();
+    return ok && all_have_finished();
   }
 
   /// After a failure, the caller gets its buffers back. So no peer may finish with what it reads there from now on, or

@@ -19,7 +19,7 @@ class Pipeline {
         lane_{lane},
         facts_{find_routes(call, lane)},
         copy_team_{team_for(kCopyChunkBytes)},
-        serve_team_{call.flow == Flow::kPartForEach ? 0 : team_for(Folds::kFolds ? 2 * kRowBytes : 4 * kRowBytes)},
+        serve_team_{call.flow == Flow::kPartForEach ? 0 : team_for(Folds::kFolds ? 2 * kRowBytes : kShortChunkBytes)},
         serve_lag_{call.flow < Flow::kInputToAll ? kLag : 0} {}
 
   /// Returns false if the call has failed.
@@ -46,6 +46,7 @@ class Pipeline {
 
  private:
   static constexpr std::uint32_t kWorkers = kWarps - 1;
+  static constexpr std::uint32_t kShortChunkBytes = kCopyChunkBytes / kFanOut;
 
   [[nodiscard]] __device__ std::uint32_t team_for(std::uint32_t chunk_bytes) const {
     const std::uint32_t chunks = (call_.piece_bytes + chunk_bytes - 1) / chunk_bytes;
@@ -95,7 +96,7 @@ class Pipeline {
 
   __device__ __forceinline__ void serve(std::uint32_t number, std::uint32_t item) const {
     const auto ranks = static_cast<std::uint32_t>(call_.device.rank_count);
-    const Place* const all = static_cast<const Place*>(heard.targets);
+    const auto* const all = static_cast<const Place*>(heard.targets);
     const Place source = heard.words[kInput][Folds::kFolds ? ranks - 1 : call_.root];
     Piece piece = piece_of(call_.parts[call_.device.rank][kOutput], number);
     piece.first_chunk = item;
@@ -108,7 +109,9 @@ class Pipeline {
     if constexpr (Folds::kFolds) {
       Folds::run(piece, call_, targets);
     } else if (!facts_.skews_differ) {
-      copy(piece, source, targets, own_part(call_, kOutput) % kVectorBytes);
+      const bool is_short = piece.bytes <= std::uint64_t{kWorkers} * kShortChunkBytes;
+      copy(piece, source, targets, own_part(call_, kOutput) % kVectorBytes,
+           is_short || (facts_.pushes && ranks >= kFanOut));
     } else {
 #pragma unroll 1
       for (const Place* target = all; target != all + ranks + 1; ++target) {

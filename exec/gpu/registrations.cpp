@@ -100,8 +100,9 @@ void Registrations::lend(std::uint64_t first, std::uint64_t bytes, const StreamS
   auto& shares = registration->shares;
   auto found = std::ranges::find_if(shares, [&](const auto& share) {
     if (first < share->first || share->end < end || share->is_zeroed) return false;
-    // A graph must not lose its share because a chunk that it does not use is unmapped.
     const auto& segments = share->segments;
+    if (segments.empty()) return share->first == first && share->end == end;  // A part of it may yet be shareable.
+    // A graph must not lose its share because a chunk that it does not use is unmapped.
     const bool has_more = segments.size() > 1 && (segments[1].start <= first || end <= segments.back().start);
     return (!has_more || stream.capture == 0) && is_current(*share);
   });

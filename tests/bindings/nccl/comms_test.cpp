@@ -222,6 +222,19 @@ TEST_CASE_FIXTURE(OnHost, "a communicator's properties fill the caller's struct 
   CHECK(std::array{properties.later[0], properties.later[1], properties.after} == std::array{0, 0, 1});
 }
 
+TEST_CASE_FIXTURE(OnHost, "a buffer registered twice gets two handles, and a handle that is not known is passed over") {
+  const NcclRanks ranks{2};
+  int value = 0;
+  std::array<void*, 3> handles{};
+  REQUIRE_NCCL(ncclCommRegister(ranks.comms[0], &value, sizeof value, handles.data()));
+  REQUIRE_NCCL(ncclCommRegister(ranks.comms[0], &value, sizeof value, &handles[1]));
+  REQUIRE_NCCL(ncclCommRegister(ranks.comms[0], nullptr, sizeof value, &handles[2]));
+  CHECK(handles[0] != handles[1]);
+  for (ncclComm_t comm : {ranks.comms[1], ranks.comms[0], ranks.comms[0]})
+    CHECK(ncclCommDeregister(comm, handles[0]) == ncclSuccess);
+  CHECK(ncclCommRegister(ranks.comms[0], &value, sizeof value, nullptr) == ncclInvalidArgument);
+}
+
 TEST_CASE_FIXTURE(OnHost, "one thread registers the windows of several ranks, on memory from any allocator") {
   constexpr std::size_t kCount = 1 << 16;
   NcclRanks ranks{2};
