@@ -87,7 +87,9 @@ class Pipeline {
     const Copy& route = routes.copies[side][peer];
     if (route.to == 0) return;
     Piece piece = piece_of(call_.parts[peer][side], number);
-    piece.first_chunk = item - (distance * copy_team_);
+    // A piece that is too short for the whole team falls to other warps than the last peer's did.
+    const auto chunks = static_cast<std::uint32_t>((piece.bytes + kCopyChunkBytes - 1) / kCopyChunkBytes);
+    piece.first_chunk = copy_team_ == 1 ? 0 : (item + (distance * chunks)) % copy_team_;
     piece.team = copy_team_;
     piece.source_streams = call_.streams && !is_staged(route.from);
     piece.targets_stream = call_.streams && !is_staged(route.to);
