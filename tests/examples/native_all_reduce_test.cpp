@@ -23,6 +23,9 @@ TEST_CASE("the native all-reduces are exact on plain and registered buffers, and
             if (memory == Memory::kChunks && rank.index != 1)
               expect_ok(tutti_buffer_register(comm, buffer->data(), buffer->capacity(), &registration));
           }
+          for (const bool in_place : {false, true})
+            checker.map_without_launch({.count = 200'003, .algorithm = name, .in_place = in_place});
+          rank.barrier();
           std::uint64_t seed = 0;
           for (const tutti_dtype_t dtype : {TUTTI_F32, TUTTI_F16, TUTTI_BF16}) {
             for (const std::size_t count : {0, 1, 1021, 4096, 200'003}) {

@@ -29,6 +29,10 @@ TEST_CASE("random calls of every type, op, size and alignment are exact on a mes
       const Comm comm{rank};
       Checker checker{rank, comm, most_bytes * rank.size};
       with_each_mix(rank, comm, checker, 5, [&](std::uint64_t mix) {
+        const std::uint64_t in_place = comm.info().buffers_in_place;
+        checker.map_without_launch({.count = most_bytes / sizeof(float), .algorithm = "mesh/two_shot"});
+        expect(mix != 1 || comm.info().buffers_in_place == in_place + 2, "that peers have mapped both buffers");
+        rank.barrier();
         for (std::uint64_t seed = 0; seed < calls; ++seed)
           checker.check(
               random_mesh_call(seed + (100 * mix) + (std::uint64_t{1000} * rank.size), rank.size, most_bytes));

@@ -55,6 +55,11 @@ void Checker::check(const Call& call, Where where) {
   expect_words(last.algorithm, {call.algorithm}, where);
 }
 
+void Checker::map_without_launch(const Call& call) {
+  const Trial trial = prepare(call);
+  const Graph unused{stream(), false, [&] { expect_ok(trial.start(comm_, options(Mode::kStream), nullptr)); }};
+}
+
 void Checker::check_every_variant(Call call, Where where) {
   for (const std::string& variant : variants(call)) {
     call.algorithm = variant;

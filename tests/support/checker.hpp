@@ -26,6 +26,10 @@ class Checker {
 
   void check(const Call& call, Where where = Where::current());
   void check_every_variant(Call call, Where where = Where::current());
+  /// Makes peers map what the call needs of the buffers, with no launch. A rank's first call does that while its peers'
+  /// kernels already wait, and compute-sanitizer rejects accesses to memory that was mapped after a kernel's launch.
+  /// A barrier must follow.
+  void map_without_launch(const Call& call);
   /// The variants that accept the call, by name. There is at least one.
   [[nodiscard]] std::vector<std::string> variants(const Call& call) const;
 
