@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::uint64_t kMostCallsInGraph = 50;
 constexpr std::uint64_t kMostUnits = 1'000'000;
+/// Where ranks fill the cores, one may leave a barrier some ticks of the scheduler late. That must not count as a call.
+constexpr double kLongestSkewMicroseconds = 50'000;
 constexpr std::uint64_t kBurst = 32;  // Too few launches to fill the driver's queue, so the host never waits.
 
 std::uint64_t how_many(double budget_us, double each_us, std::uint64_t most) {
@@ -99,7 +101,8 @@ void Trial::calibrate(double microseconds) {
   announce("calibrating");
   // Each count comes from the slowest rank's time, so all ranks make the same calls.
   double call_us = team_.maximum(measure(1, false).call_us);
-  lead_in_ = call_us < microseconds;
+  lead_in_ = call_us < std::max(microseconds, kLongestSkewMicroseconds);
+  if (lead_in_) call_us = team_.maximum(measure(1, true).call_us);
   for (int pass = 0; pass < 2 && call_us < microseconds / 8; ++pass) {
     call_us = team_.maximum(measure(how_many(microseconds / 8, call_us, pass == 0 ? kBurst : 1000), true).call_us);
   }
