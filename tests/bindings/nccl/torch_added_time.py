@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch_job import DEVICE, RANK, SIZE, join, on_tutti, shard_over, synchronize
 
 # CPUs only check this script, so they get a small job.
-WIDTH, SEQUENCES, LENGTH, STEPS, ROUNDS = (1024, 8, 256, 6, 9) if DEVICE.type == "cuda" else (64, 2, 8, 2, 3)
+WIDTH, SEQUENCES, LENGTH, STEPS, ROUNDS = (1024, 8, 256, 6, 21) if DEVICE.type == "cuda" else (64, 2, 8, 2, 3)
 LAYERS = 4
 STALL_SECONDS = 30
 

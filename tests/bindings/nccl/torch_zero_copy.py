@@ -59,6 +59,23 @@ def check_example(group: dist.ProcessGroup) -> None:
     assert DEVICE.type == "cpu" or served >= EXAMPLE_CALLS, f"{EXAMPLE} served {served} of {EXAMPLE_CALLS} calls"
 
 
+def check_pool(group: dist.ProcessGroup, reference: list[torch.Tensor]) -> None:
+    """DDP allocates its buckets once, if it is told that it need not learn the order of the gradients."""
+    if DEVICE.type == "cpu":
+        check_training(DistributedDataParallel(make_model(), process_group=group), reference)
+        return
+    dist.barrier(group)  # Makes the communicator.
+    backend = group._get_backend(DEVICE)
+    # PyTorch offers `backend.mem_allocator` only on GPUs with multicast.
+    pool, model = torch.cuda.MemPool(), make_model()
+    with torch.cuda.use_mem_pool(pool):
+        wrapped = DistributedDataParallel(model, process_group=group, find_unused_parameters=True)
+    backend.register_mem_pool(pool)
+    check_training(wrapped, reference)
+    synchronize()
+    backend.deregister_mem_pool(pool)
+
+
 def judge_counts(job: str, log_of_its_end: str) -> str:
     found = re.findall(r"peers reached ([\d,]+) buffers? in place, and ([\d,]+) (?:were|was) staged", log_of_its_end)
     assert len(found) == 1, f"{job}: the end of its communicator logged {len(found)} lines of counts, not one"
@@ -73,7 +90,7 @@ def judge_counts(job: str, log_of_its_end: str) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("memory", choices=("hook", "expandable"), help="what the settings are meant to give")
+    parser.add_argument("memory", choices=("hook", "expandable", "pool"), help="what the settings are meant to give")
     memory = parser.parse_args().memory
     faulthandler.dump_traceback_later(float(os.environ["TEST_SECONDS"]) - 3)  # Shows where a stalled rank waits.
     assert DEVICE.type == "cpu" or on_tutti(), "the job runs on another NCCL"
@@ -91,6 +108,8 @@ def main() -> int:
     }
     if memory == "hook":
         jobs["example"] = check_example
+    if memory == "pool":
+        jobs = {"pool": lambda group: check_pool(group, reference)}
     groups = {name: dist.new_group() for name in jobs}
     for name, job in jobs.items():
         job(groups[name])
