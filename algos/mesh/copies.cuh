@@ -7,21 +7,18 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::algos::mesh {
 
-inline constexpr std::uint32_t kCopyChunkBytes = kCopyRows * kRowBytes;
-
 /// For a source or targets that are not aligned, or a length that is not whole vectors. Stores are aligned; each takes
 /// its bytes from two aligned loads, which stay within the piece. The few bytes at each end go one by one.
-__device__ __forceinline__ void copy_ragged(Piece piece, Place source, Targets targets, std::uint32_t skew) {
-  constexpr std::uint32_t kRows = kCopyRows / 2;
+__device__ __forceinline__ void copy_ragged(Piece piece, Place source, Targets targets) {
+  constexpr std::uint32_t kRows = 8;
   const std::uint64_t from = piece.at(source);
-  const std::uint32_t shift = (from - skew) % kVectorBytes;
-  std::uint64_t begin = (kVectorBytes - skew) % kVectorBytes;
-  if (begin < shift) begin += kVectorBytes;
+  std::uint64_t begin = bytes_to_sector(piece, targets);
+  const std::uint32_t shift = (from + begin) % kVectorBytes;
+  if (begin < shift) begin += kSectorBytes;
   const std::uint32_t overhang = (kVectorBytes - shift) % kVectorBytes;
   begin = begin < piece.bytes ? begin : piece.bytes;
   const std::uint64_t end =
       piece.bytes < begin + overhang ? begin : begin + ((piece.bytes - begin - overhang) / kVectorBytes * kVectorBytes);
-  const std::uint64_t policy = cache_policy(false);  // The next thread wants the same bytes.
 
 #pragma unroll 1
   for (std::uint64_t chunk = begin + (std::uint64_t{piece.first_chunk} * kCopyChunkBytes); chunk < end;
@@ -30,16 +27,14 @@ __device__ __forceinline__ void copy_ragged(Piece piece, Place source, Targets t
     for (std::uint64_t start = chunk + column(); start < end && start < chunk + kCopyChunkBytes;
          start += std::uint64_t{kRows} * kRowBytes) {
       const std::uint32_t rows = rows_before<kRows>(start, end);
+      Straddle straddles[kRows];
       Vector vectors[kRows];
-      Vector next[kRows];
 #pragma unroll
-      for (std::uint32_t row = 0; row < kRows; ++row) {
-        const std::uint64_t address = from + start - shift + (std::uint64_t{row} * kRowBytes);
-        vectors[row] = load_if(row < rows, address, policy);
-        next[row] = load_if(row < rows && shift != 0, address + kVectorBytes, policy);
-      }
+      for (std::uint32_t row = 0; row < kRows; ++row)
+        straddles[row] = load_around_if(row < rows, from + start + (std::uint64_t{row} * kRowBytes));
 #pragma unroll
-      for (std::uint32_t row = 0; row < kRows; ++row) vectors[row] = kit::shifted(vectors[row], next[row], shift);
+      for (std::uint32_t row = 0; row < kRows; ++row)
+        vectors[row] = kit::shifted(straddles[row].low, straddles[row].high, shift);
       store_rows(vectors, rows, piece, start, targets);
     }
   }
@@ -57,31 +52,45 @@ __device__ __forceinline__ void copy_ragged(Piece piece, Place source, Targets t
 
 template <std::uint32_t kRows>
 __device__ __forceinline__ void copy_vectors(Piece piece, Place source, Targets targets) {
-  constexpr std::uint64_t kChunkBytes = std::uint64_t{kRows} * kRowBytes;
   const std::uint64_t from = piece.at(source);
-  const std::uint64_t policy = cache_policy(piece.source_streams);
-#pragma unroll 1
-  for (std::uint64_t start = (piece.first_chunk * kChunkBytes) + column(); start < piece.bytes;
-       start += piece.team * kChunkBytes) {
+  for_each_chunk<kRows * kRowBytes>(piece, piece.bytes, [&](std::uint64_t chunk) {
+    const std::uint64_t start = chunk + column();
     const std::uint32_t rows = rows_before<kRows>(start, piece.bytes);
     Vector vectors[kRows];
+    with_hint(piece.source_streams, [&](auto hint) {
 #pragma unroll
-    for (std::uint32_t row = 0; row < kRows; ++row)
-      vectors[row] = load_if(row < rows, from + start + (std::uint64_t{row} * kRowBytes), policy);
+      for (std::uint32_t row = 0; row < kRows; ++row)
+        vectors[row] = load_if<hint>(row < rows, from + start + (std::uint64_t{row} * kRowBytes));
+    });
     store_rows(vectors, rows, piece, start, targets);
-  }
+  });
 }
 
-/// With this many stores for each load, as many times fewer loads keep a block busy, and more warps get a share.
-inline constexpr std::uint32_t kFanOut = 4;
-
 /// Each target must lie `skew` bytes past a vector's start.
-__device__ __forceinline__ void copy(const Piece& piece, Place source, Targets targets, std::uint32_t skew,
-                                     bool in_short_chunks = false) {
+template <std::uint32_t kRows>
+__device__ __forceinline__ void copy(const Piece& piece, Place source, Targets targets, std::uint32_t skew) {
   if ((source | skew | piece.bytes) % kVectorBytes != 0) [[unlikely]]
-    return copy_ragged(piece, source, targets, skew);
-  in_short_chunks ? copy_vectors<kCopyRows / kFanOut>(piece, source, targets)
-                  : copy_vectors<kCopyRows>(piece, source, targets);
+    return copy_ragged(piece, source, targets);
+  copy_vectors<kRows>(piece, source, targets);
+}
+
+/// With this many stores for each load, fewer loads keep a block busy, and more warps get a share.
+inline constexpr std::uint32_t kFanOut = 4;
+inline constexpr std::uint32_t kFanOutRows = 4;
+
+/// As copy(). Targets that are `ragged` may each have a skew of their own.
+__device__ __forceinline__ void fan_out(const Piece& piece, Place source, Targets targets, std::uint32_t skew,
+                                        bool ragged, bool in_short_chunks) {
+  if (ragged || (source | skew | piece.bytes) % kVectorBytes != 0) [[unlikely]] {
+    const std::uint32_t together = ragged ? 1 : targets.count;
+#pragma unroll 1
+    for (const Place* target = targets.places; target != targets.places + targets.count; target += together) {
+      if (!ragged || *target != 0) copy_ragged(piece, source, {target, together});
+    }
+  } else {
+    in_short_chunks ? copy_vectors<kFanOutRows>(piece, source, targets)
+                    : copy_vectors<kCopyRows>(piece, source, targets);
+  }
 }
 
 }  // namespace tutti::algos::mesh

@@ -2,6 +2,7 @@
 /// Folds the ranks' vectors, in rank order. The bits are those of a plan's step that folds all inputs at once.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 
 #include "vectors.cuh"
@@ -11,24 +12,31 @@ namespace tutti::algos::mesh {
 
 using kit::Elements;
 
-/// Turns the sum of all ranks' integers into their average.
-__device__ __noinline__ inline Vector divide_integers(Vector sum, tutti_dtype_t dtype, std::uint32_t ranks) {
-  return kit::with_type(dtype, [&](auto type) {
-    using Type = decltype(type);
-    if constexpr (std::is_integral_v<typename Type::Wide>) {
-      return Elements<Type>::averages(Elements<Type>::of(sum), ranks);
-    } else {
-      return sum;
-    }
-  });
-}
-
 /// What a fold needs to know of its call.
 struct Arithmetic {
-  tutti_dtype_t dtype;
-  bool averages;
+  std::uint64_t reciprocal;
   std::uint32_t ranks;
+  std::uint32_t element_bytes;
+  bool averages;
+  bool is_signed;
 };
+
+/// As kit::finish_average(), for the sum in the low bytes of `bits`, with a product in place of the division.
+template <typename Stored, typename Value>
+[[nodiscard]] __device__ __forceinline__ Value integer_average(Value bits, const Arithmetic& call) {
+  using Unsigned = std::make_unsigned_t<Value>;
+  const bool negative = call.is_signed && static_cast<std::make_signed_t<Stored>>(bits) < 0;
+  const auto size = static_cast<Unsigned>(static_cast<Stored>(negative ? 0 - static_cast<Unsigned>(bits) : bits));
+  const auto high = static_cast<std::uint32_t>(call.reciprocal >> 32U);
+  Unsigned quotient = 0;
+  if constexpr (sizeof(Stored) <= 2) {
+    quotient = __umulhi(size, high + 1);
+  } else {
+    quotient = sizeof(Stored) == 4 ? __umulhi(size, high) : __umul64hi(size, call.reciprocal);
+    quotient += size - (quotient * call.ranks) >= call.ranks ? 1 : 0;  // The reciprocal was rounded down.
+  }
+  return static_cast<Value>(negative ? 0 - quotient : quotient);
+}
 
 /// One vector's running result. An average folds as TUTTI_SUM.
 template <typename Type, tutti_op_t kOp, bool kPrescales = false>
@@ -38,8 +46,6 @@ class Fold {
   static constexpr bool kMayAverage = kOp == TUTTI_SUM && !kPrescales;
 
  public:
-  static constexpr std::size_t kElementBytes = sizeof(typename Type::Stored);
-
   /// It starts from a value that changes nothing, so that the first rank needs no case of its own.
   __device__ __forceinline__ Fold() {
 #pragma unroll
@@ -60,8 +66,13 @@ class Fold {
     if constexpr (kPrescales) elements.prescale(Elements<Type>::value_of(factor_bits));
 #pragma unroll
     for (int i = 0; i < Elements<Type>::kCount; ++i) {
-      if constexpr (kIsFloat && kMayAverage) elements.values[i] *= scale;
-      result_.values[i] = kit::combine<kOp>(result_.values[i], elements.values[i]);
+      if constexpr (kIsFloat && kMayAverage && sizeof(typename Type::Stored) <= 2) {
+        // These products are exact, so fusing changes no bit.
+        result_.values[i] = fmaf(elements.values[i], scale, result_.values[i]);
+      } else {
+        if constexpr (kIsFloat && kMayAverage) elements.values[i] *= scale;
+        result_.values[i] = kit::combine<kOp>(result_.values[i], elements.values[i]);
+      }
     }
   }
 
@@ -71,7 +82,10 @@ class Fold {
       if (call.averages && (call.ranks & (call.ranks - 1)) != 0) [[unlikely]]
         return Elements<Type>::averages(result_, call.ranks);
     } else if constexpr (kMayAverage) {
-      if (call.averages) return divide_integers(result_.packed(), call.dtype, call.ranks);
+      if (call.averages) {
+#pragma unroll
+        for (Value& value : result_.values) value = integer_average<typename Type::Stored>(value, call);
+      }
     }
     return result_.packed();
   }

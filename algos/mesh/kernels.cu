@@ -8,17 +8,27 @@ namespace {
 /// With nothing staged, the warps of all lanes form one team, which never meets. Its instructions are few, since a call
 /// of a megabyte spends more time on them than on its data.
 template <typename Folds>
-__device__ __forceinline__ void move_directly(const Call& call, std::uint32_t lane) {
+__device__ __forceinline__ void move_directly(const Call& call, std::uint32_t lane, bool ragged) {
   const auto ranks = static_cast<std::uint32_t>(call.device.rank_count);
   const std::uint32_t warp = (threadIdx.x / kWarp * call.lanes) + lane;
   const std::uint32_t warps = kWarps * call.lanes;
   const Targets outputs{static_cast<const Place*>(heard.targets), call.flow == Flow::kFold ? 1 : ranks};
-  const Piece own{0, call.parts[call.device.rank][kOutput].bytes, 0, warp, warps, call.streams, call.streams};
+  const auto whole = [&](const Span& span, std::uint32_t first_chunk, std::uint32_t team, std::uint32_t index) {
+    auto* const tickets =
+        gpu::peer_pointer<std::uint32_t>(call.area, call.device.rank) + (kTicketsOffset / sizeof(std::uint32_t));
+    return Piece{.bytes = span.bytes,
+                 .first_chunk = first_chunk,
+                 .team = team,
+                 .source_streams = call.streams,
+                 .targets_stream = call.streams,
+                 .tickets = tickets + index};
+  };
+  const Piece own = whole(call.parts[call.device.rank][kOutput], warp, warps, 0);
   if constexpr (Folds::kFolds) {
-    Folds::run(own, call, outputs);
+    Folds::run(own, call, outputs, ragged);
   } else if (call.flow != Flow::kPartForEach) {
     const Place source = call.flow == Flow::kRelayToAll ? heard.words[kInput][call.root] : call.buffers[kInput].address;
-    copy(own, source, outputs, own_part(call, kOutput) % kVectorBytes, ranks >= kFanOut);
+    fan_out(own, source, outputs, own_part(call, kOutput) % kVectorBytes, ragged, ranks >= kFanOut);
   } else {
 #pragma unroll 1
     for (std::uint32_t item = warp; item < ranks * call.team; item += warps) {
@@ -28,8 +38,8 @@ __device__ __forceinline__ void move_directly(const Call& call, std::uint32_t la
       // Each part starts with another warp of its team, so that short parts do not all fall to the same few.
       const std::uint32_t first_chunk = (item + (distance * (kWarps + 1))) % call.team;
       if (part.bytes == 0 || heard.targets[peer] == 0) continue;
-      copy({0, part.bytes, 0, first_chunk, call.team, call.streams, call.streams},
-           call.buffers[kInput].address + part.offset, {&heard.targets[peer], 1}, heard.targets[peer] % kVectorBytes);
+      copy<kPushRows>(whole(part, first_chunk, call.team, peer), call.buffers[kInput].address + part.offset,
+                      {&heard.targets[peer], 1}, heard.targets[peer] % kVectorBytes);
     }
   }
 }
@@ -40,14 +50,14 @@ __device__ __forceinline__ void run_lanes(const Call& call) {
 #pragma unroll 1
   for (std::uint32_t lane = blockIdx.x; lane < call.lanes; lane += gridDim.x) {
     const Pace pace{call, lane};
-    const Opened opened = open(call, lane, pace);
+    const Pipeline<Folds> pipeline{call, lane};
+    const Opened opened = open(call, lane, pace, [&] { pipeline.prepare(); });
     bool ok = opened.ok;
     bool has_written = call.flow != Flow::kFold;
-    if (opened.is_direct) [[likely]] {
-      move_directly<Folds>(call, lane);
+    if (ok && opened.access != Access::kIndirect) [[likely]] {
+      move_directly<Folds>(call, lane, opened.access == Access::kRagged);
       __syncthreads();
     } else if (ok) {
-      const Pipeline<Folds> pipeline{call, lane};
       ok = pipeline.run(pace);
       has_written = pipeline.has_unpublished_writes();
     }
@@ -68,15 +78,16 @@ __device__ __forceinline__ void run_lanes(const Call& call) {
   }
 TUTTI_MESH_KERNELS(TUTTI_MESH_KERNEL)
 
-/// Ends once every peer has reached the call, so that the copies behind it find the inputs ready.
-extern "C" __global__ void __launch_bounds__(kThreads, 1) tutti_mesh_open(const __grid_constant__ Opening opening) {
+/// Ends once every peer has reached the call. Copies behind it then find the inputs ready, and a kernel behind it holds
+/// no multiprocessor while a peer is late.
+extern "C" __global__ void __launch_bounds__(kOpeningThreads) tutti_mesh_open(const __grid_constant__ Opening opening) {
   gpu::await_stream();
   gpu::Mailbox box{opening.device, opening.mailbox, 0};
   if (const auto peer = static_cast<std::int32_t>(threadIdx.x); peer < opening.device.rank_count) {
     box.send(peer, 0, 0);
     static_cast<void>(box.receive(peer, 0));
   }
-  box.advance(1);
+  if (box.advance(1)) gpu::admit_next_kernel();
 }
 
 }  // namespace tutti::algos::mesh

@@ -20,12 +20,17 @@ namespace {
 /// A rank's staging memory and counters. A call's lanes share all of it, however few they are.
 constexpr std::uint64_t kAreaBytes = std::uint64_t{16} << 20U;
 /// Ranks on one GPU share its L2, so together they use no more than this. Staged pieces then seldom reach memory.
-constexpr std::uint64_t kSharedAreaBytes = std::uint64_t{26} << 20U;
+constexpr std::uint64_t kSharedAreaBytes = std::uint64_t{32} << 20U;
 /// A shorter call's output may still be in L2 for the kernel that uses it.
-constexpr std::uint64_t kStreamingBytes = std::uint64_t{4} << 20U;
+constexpr std::uint64_t kStreamingBytes = std::uint64_t{3} << 20U;
+/// A longer call waits for late peers in one small block, and leaves the multiprocessors to other kernels until all
+/// have come. That adds a launch and a hop.
+constexpr std::uint64_t kPatientBytes = std::uint64_t{16} << 20U;
 /// A call takes no further lane for fewer bytes.
 constexpr std::uint64_t kLeastLaneBytes = 16 << 10;
 
+/// More would make an all-to-all-v's steps shorter than their signals' way, and fewer would leave its start idle.
+constexpr std::uint64_t kUnevenSteps = 24;
 /// An all-to-all-v's counts differ among ranks, so selection may not see them. This is typical of expert routing.
 constexpr double kAssumedBlockBytes = 256.0 * 1024;
 
@@ -74,6 +79,10 @@ constexpr bool uses_copy_engines(std::uint32_t variant) { return variant >= kCop
 constexpr std::uint64_t divide_up(std::uint64_t value, std::uint64_t unit) { return (value + unit - 1) / unit; }
 std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uint64_t>(pointer); }
 
+bool is_private(const Buffer& buffer) {
+  return !buffer.is_unused && buffer.for_peers.base == nullptr && buffer.for_peers.addresses == nullptr;
+}
+
 Span& part_of(Call& call, std::uint32_t peer, Word side) { return std::span{std::span{call.parts}[peer]}[side]; }
 
 const char* reason_to_decline(std::uint32_t variant, const tutti_topology_t& topology, const tutti_call_facts_t& call) {
@@ -84,7 +93,8 @@ const char* reason_to_decline(std::uint32_t variant, const tutti_topology_t& top
   return nullptr;
 }
 
-/// What it adds among 8 ranks. Where memory is the link, a broadcast's root is also held up by its own staging.
+/// What it adds among 8 ranks; half of that even among few. Where memory is the link, a broadcast's root is also held
+/// up by its own staging.
 constexpr double hops_of_staging(std::uint32_t variant, bool on_one_gpu) {
   if (variant == kBroadcast && on_one_gpu) return 5.5;
   return has_two_shots(variant) ? 2.9 : 1.9;
@@ -105,7 +115,8 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
     // no slower staged. Staging adds steps, but bytes only where memory itself is the link.
     const bool may_stage = (call->flags & TUTTI_FACT_ZERO_COPY) == 0;
     const bool on_one_gpu = topology->inner_class == TUTTI_LINK_SAME_GPU;
-    hops += std::min(ranks / 8, 1.0) * (1 + (may_stage ? hops_of_staging(variant, on_one_gpu) : 0));
+    const double crowd = std::min(ranks / 8, 1.0);
+    hops += crowd + (may_stage ? hops_of_staging(variant, on_one_gpu) * (1 + crowd) / 2 : 0);
     if (may_stage && on_one_gpu) bytes *= 1.5;
   }
   // Through a PCIe root, reads and traffic among all pairs are slower than a ring's writes.
@@ -134,10 +145,14 @@ tutti_extent_t extent_of(const tutti_native_call_t& given, std::uint32_t peer, b
 }
 
 /// Cuts a span into equal pieces, as many for each lane. Both ends of it get the same, from its length alone.
-Span cut(const tutti_extent_t& extent, Call& call) {
+Span cut(const tutti_extent_t& extent, bool uneven, Call& call) {
   const std::uint64_t share = divide_up(extent.bytes, call.lanes);
+  // Spans of unequal length take about equally many steps, so that the short ones never hold up the longest.
+  const std::uint64_t chunks = std::max<std::uint64_t>(divide_up(share, kUnevenSteps * kCopyChunkBytes), 1);
+  const std::uint64_t longest =
+      std::min<std::uint64_t>(uneven ? chunks * kCopyChunkBytes : call.slot_bytes, call.slot_bytes);
   // A lone piece may fill all slots of its cell.
-  const std::uint64_t pieces = share <= std::uint64_t{kSlots} * call.slot_bytes ? 1 : divide_up(share, call.slot_bytes);
+  const std::uint64_t pieces = share <= kSlots * longest ? 1 : divide_up(share, longest);
   const std::uint64_t piece = divide_up(divide_up(share, pieces), kRowBytes) * kRowBytes;
   call.pieces = std::max(call.pieces, static_cast<std::uint32_t>(pieces));
   call.piece_bytes = std::max(call.piece_bytes, static_cast<std::uint32_t>(piece));
@@ -148,6 +163,7 @@ void lay_out_staging(const tutti_topology_t& topology, const tutti_native_call_t
   const std::uint64_t ranks = topology.rank_count;
   call.cells = call.flow == Flow::kInputToAll ? 1 : static_cast<std::uint32_t>(ranks + 1);
   std::uint64_t cell_bytes = (kAreaBytes - kCounterBytes) / call.cells;
+  bool fits = false;
   // An all-to-all-v's longest block sets its number of steps, and leaves most cells nearly empty.
   if (topology.inner_class == TUTTI_LINK_SAME_GPU && given.variant != kAllToAllV) {
     // A cell that all ranks read is in both halves of L2.
@@ -155,11 +171,13 @@ void lay_out_staging(const tutti_topology_t& topology, const tutti_native_call_t
     const std::uint64_t in_cache = kSharedAreaBytes / ranks / (fans_out ? 2 : ranks);
     // A little more is worth it, if the call then needs no pipeline.
     const std::uint64_t roomy = in_cache * 3 / 2;
-    const bool fits = extent_of(given, 0, false).bytes + (std::uint64_t{call.lanes} * kSlots * kRowBytes) <= roomy;
+    fits = extent_of(given, 0, false).bytes + (std::uint64_t{call.lanes} * kSlots * kRowBytes) <= roomy;
     cell_bytes = std::min(cell_bytes, fits ? roomy : in_cache);
   }
-  call.slot_bytes =
-      static_cast<std::uint32_t>(std::max<std::uint64_t>(cell_bytes / call.lanes / kSlots / kRowBytes, 1) * kRowBytes);
+  const std::uint64_t rows = std::max<std::uint64_t>(cell_bytes / call.lanes / kSlots / kRowBytes, 1);
+  // A few rows more than whole chunks would cost a worker as long a wait as another chunk.
+  const std::uint64_t spare = !fits && rows > kCopyRows && rows % kCopyRows < kCopyRows / 2 ? rows % kCopyRows : 0;
+  call.slot_bytes = static_cast<std::uint32_t>((rows - spare) * kRowBytes);
 }
 
 void describe(const tutti_topology_t& topology, const tutti_native_call_t& given, Call& call) {
@@ -173,32 +191,37 @@ void describe(const tutti_topology_t& topology, const tutti_native_call_t& given
   call.prescales = (given.flags & TUTTI_FACT_PRESCALE) != 0;
   call.words = given.variant == kAllToAllV ? kOpeningWords : (call.prescales ? kFactor : kOutput) + 1;
   call.element_bytes = given.element_bytes;
+  call.reciprocal = ~std::uint64_t{0} / ranks;
   call.prescale = given.prescale;
   call.deferred_prescale = given.deferred_prescale;
-  call.buffers[kInput] = {given.peer_send, address_of(given.send), kDescribed};
-  call.buffers[kOutput] = {given.peer_recv, address_of(given.recv), kDescribed};
+  call.buffers[kInput] = {given.peer_send, address_of(given.send), false};
+  call.buffers[kOutput] = {given.peer_recv, address_of(given.recv), false};
   lay_out_staging(topology, given, call);
   for (const Word side : {kInput, kOutput}) {
     Buffer& buffer = std::span{call.buffers}[side];
     std::uint64_t bytes = 0;
     for (std::uint32_t peer = 0; peer < ranks; ++peer) {
-      const Span& part = part_of(call, peer, side) = cut(extent_of(given, peer, side == kInput), call);
-      if (given.op != TUTTI_NO_OP && (buffer.address + part.offset) % kVectorBytes != 0) buffer.word = kUnreachable;
+      const Span& part = part_of(call, peer, side) =
+          cut(extent_of(given, peer, side == kInput), given.variant == kAllToAllV, call);
       bytes += part.bytes;
     }
     call.streams = call.streams || bytes > kStreamingBytes;
-    if (bytes == 0 && given.variant == kAllToAllV) buffer.word = kUnused;
+    if (bytes == 0 && given.variant == kAllToAllV) buffer.is_unused = true;
   }
-  if (given.variant == kBroadcast && given.root != given.device.rank) call.buffers[kInput].word = kUnused;
+  if (given.variant == kBroadcast && given.root != given.device.rank) call.buffers[kInput].is_unused = true;
   if (given.variant == kBroadcast && given.root == given.device.rank && given.send == given.recv)
-    call.buffers[kOutput].word = kUnused;
+    call.buffers[kOutput].is_unused = true;
 
-  // Equal parts each get a team of their own. Unequal ones get as many warps as the longest can use.
+  // An all-to-all writes to any output that it can reach, and guesses that those are like this rank's.
+  call.deposits_early = call.flow != Flow::kInputToAll && is_private(call.buffers[kInput]) &&
+                        (call.flow != Flow::kPartForEach || is_private(call.buffers[kOutput]));
+
+  // Short equal parts each get a team of their own. Others follow each other, on as many warps as the longest can use.
   const std::uint64_t warps = std::uint64_t{call.lanes} * kWarps;
   const std::uint64_t most_chunks =
-      divide_up(std::uint64_t{call.piece_bytes} * call.pieces * call.lanes, std::uint64_t{kCopyRows} * kRowBytes);
-  call.team = static_cast<std::uint32_t>(
-      std::max<std::uint64_t>(given.variant == kAllToAllV ? std::min(most_chunks, warps) : warps / ranks, 1));
+      divide_up(std::uint64_t{call.piece_bytes} * call.pieces * call.lanes, std::uint64_t{kPushRows} * kRowBytes);
+  call.team = static_cast<std::uint32_t>(std::max<std::uint64_t>(
+      given.variant == kAllToAllV || most_chunks > warps ? std::min(most_chunks, warps) : warps / ranks, 1));
 }
 
 const char* launch(const tutti_services_t& services, Kernel kernel, std::uint32_t blocks, bool early,
@@ -207,7 +230,7 @@ const char* launch(const tutti_services_t& services, Kernel kernel, std::uint32_
                               .flags = early ? std::uint32_t{TUTTI_LAUNCH_EARLY} : 0U,
                               .kernel = kernel,
                               .grid = {blocks},
-                              .block = {kThreads},
+                              .block = {kernel == kOpen ? kOpeningThreads : kThreads},
                               .parameter = parameter,
                               .parameter_bytes = bytes};
   return services.launch(&services, &launch);
@@ -253,11 +276,13 @@ const char* enqueue(void* /*user_data*/, void* /*state*/, const tutti_services_t
       services->mailbox(services, 0, std::min(services->lanes, kMostLanes), kOpeningWords, &call.mailbox);
   if (fault == nullptr) fault = services->symmetric(services, 0, kAreaBytes, &call.area);
   const bool copies = uses_copy_engines(given.variant);
-  if (fault == nullptr && copies) {
+  const std::uint64_t bytes =
+      given.count * given.element_bytes * (has_two_shots(given.variant) ? 1 : given.device.rank_count);
+  if (fault == nullptr && (copies || (given.variant != kAllToAllV && bytes > kPatientBytes))) {
     const Opening opening{call.device, call.mailbox};
     call.is_counted = true;
     fault = launch(*services, kOpen, 1, true, &opening, sizeof opening);
-    if (fault == nullptr) fault = enqueue_copies(*services, given, call);
+    if (fault == nullptr && copies) fault = enqueue_copies(*services, given, call);
   }
   if (fault != nullptr) return fault;
   return launch(*services, kernel_for(call), std::min(call.lanes, batch->blocks), !copies, &call,

@@ -5,11 +5,9 @@
 
 #include <tutti/device.cuh>
 
-#include "parameters.hpp"
+#include "warps.cuh"
 
 namespace tutti::algos::mesh {
-
-[[nodiscard]] __device__ __forceinline__ bool keeps_pace() { return threadIdx.x / kWarp == kWarps - 1; }
 
 /// A lane's counter at each peer holds the calls that it has finished in its upper half. In a call, the lower half is 1
 /// plus the steps that it has made. So ranks need not make equally many: one that has finished has passed them all.
@@ -30,16 +28,20 @@ class Pace {
     return await([](std::int32_t) { return true; }, start_);
   }
 
-  /// Publishes the block's first `steps` steps, and waits for those of the peers that are `coupled` with it.
-  [[nodiscard]] __device__ __forceinline__ bool trade(std::uint32_t steps, const bool* coupled) const {
+  /// Publishes the block's first `steps` steps to the peers that are `coupled` with it, or with null to all.
+  __device__ __forceinline__ void publish(std::uint32_t steps, const bool* coupled) const {
 #pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp) {
-      if (coupled[peer]) gpu::signal(counter(peer, rank()), start_ + 1 + steps);
+      if (coupled != nullptr ? coupled[peer] : peer != rank()) gpu::signal(counter(peer, rank()), start_ + 1 + steps);
     }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool await_steps(std::uint32_t steps, const bool* coupled) const {
     return await([&](std::int32_t peer) { return coupled[peer]; }, start_ + 1 + steps);
   }
 
-  /// Waits until all peers are done with this rank's buffers. A lane that wrote nothing for them needs no fence.
+  /// Waits until all peers are done with this rank's buffers and staging memory.
+  /// A lane that wrote nothing for them needs no fence.
   [[nodiscard]] __device__ __forceinline__ bool finish(bool has_written) const {
 #pragma unroll 1
     for (std::int32_t peer = first_peer(); peer < ranks(); peer += kWarp)
@@ -62,7 +64,7 @@ class Pace {
 #pragma unroll 1
     for (std::int32_t peer = first_peer(); lent_output && peer < ranks(); peer += kWarp) {
       gpu::outwait_writer(call_.device, peer, [&] {
-        const std::uint64_t seen = peek(peer);
+        const std::uint64_t seen = gpu::acquire(counter(rank(), peer));
         return seen == kWithdrawn || seen == start_ || seen - start_ >= kCall;
       });
     }
@@ -78,7 +80,18 @@ class Pace {
   [[nodiscard]] __device__ std::uint64_t* counter(std::int32_t owner, std::int32_t sender) const {
     return gpu::peer_pointer<std::uint64_t>(call_.area, owner) + ((lane_ * kCountersInLane) + sender);
   }
-  [[nodiscard]] __device__ std::uint64_t peek(std::int32_t peer) const { return gpu::acquire(counter(rank(), peer)); }
+  [[nodiscard]] __device__ std::uint64_t peek(std::int32_t peer) const {
+    return *static_cast<volatile std::uint64_t*>(counter(rank(), peer));
+  }
+  /// Orders later accesses after what peek() saw. That empties L1, where the workers keep what they share or spill; so
+  /// a wait does it only at its end.
+  __device__ void acquire([[maybe_unused]] std::int32_t peer) const {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.acquire.sys;" ::: "memory");
+#else
+    static_cast<void>(gpu::acquire(counter(rank(), peer)));
+#endif
+  }
   __device__ void post(std::int32_t peer, std::uint64_t value) const {
     *static_cast<volatile std::uint64_t*>(counter(peer, rank())) = value;
   }
@@ -91,8 +104,9 @@ class Pace {
         const std::uint64_t seen = peek(peer);
         return seen != kWithdrawn && static_cast<std::int64_t>(seen - value) >= 0;
       };
-      if (peer != rank() && matters(peer) && !gpu::wait_until(call_.device, has_arrived, [&] { return peer; }))
-        return false;
+      if (peer == rank() || !matters(peer)) continue;
+      if (!gpu::wait_until(call_.device, has_arrived, [&] { return peer; })) return false;
+      acquire(peer);
     }
     return true;
   }

@@ -14,23 +14,30 @@ inline constexpr std::uint32_t kMostRanks = 72;
 inline constexpr std::uint32_t kMostLanes = 64;
 inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kThreads = 512;
+/// Whole warps, with a thread for each rank.
+inline constexpr std::uint32_t kOpeningThreads = (kMostRanks + kWarp - 1) / kWarp * kWarp;
 inline constexpr std::uint32_t kVectorBytes = 16;
 /// What a warp moves with one instruction. Parts and pieces are multiples of it.
 inline constexpr std::uint32_t kRowBytes = kWarp * kVectorBytes;
 inline constexpr std::uint32_t kWarps = kThreads / kWarp;
 /// With this many loads a thread, a block has 128 KiB in flight: what it moves during a round trip over NVLink.
 inline constexpr std::uint32_t kCopyRows = 16;
+inline constexpr std::uint32_t kCopyChunkBytes = kCopyRows * kRowBytes;
+/// A copy from this rank's own input waits for no round trip, and then fewer loads let its stores flow more evenly.
+inline constexpr std::uint32_t kPushRows = 8;
 
 /// The packets that open a lane, from each rank to each. The first two also name a rank's buffers.
 enum Word : std::uint8_t { kInput, kOutput, kSentBytes, kExpectedBytes, kOpeningWords, kFactor = kSentBytes };
-/// In place of a buffer's address: peers cannot use it where it lies; they need not; it is as the library describes it.
+/// In place of a buffer's address: peers cannot use it where it lies; they need not.
 inline constexpr std::uint64_t kUnreachable = 0;
 inline constexpr std::uint64_t kUnused = 1;
-inline constexpr std::uint64_t kDescribed = 2;
 
-/// A rank's symmetric area starts with a counter for each lane and peer. The rest is for staging.
+/// A rank's symmetric area starts with a counter for each lane and peer, and then tickets for each peer. The rest is
+/// for staging.
 inline constexpr std::uint32_t kCountersInLane = 80;
-inline constexpr std::uint64_t kCounterBytes = sizeof(std::uint64_t) * kCountersInLane * kMostLanes;
+inline constexpr std::uint64_t kTicketsOffset = sizeof(std::uint64_t) * kCountersInLane * kMostLanes;
+inline constexpr std::uint64_t kCounterBytes = kTicketsOffset + kRowBytes;
+static_assert(kMostRanks * sizeof(std::uint32_t) <= kRowBytes);
 /// A staged piece is used this many steps after it was written, so that its signal travels beside the step between.
 inline constexpr std::uint32_t kLag = 2;
 /// It takes as long again until its writer knows that it was used.
@@ -55,7 +62,7 @@ struct Span {
 struct Buffer {
   tutti_peer_buffer_t for_peers;
   std::uint64_t address;
-  std::uint64_t word;  ///< kUnreachable even for its owner, since folds take only aligned vectors; kUnused; kDescribed.
+  bool is_unused;
 };
 
 /// What only opens a call.
@@ -78,9 +85,11 @@ struct Call {
   Flow flow;
   bool is_counted;  ///< By the kernel that opened it.
   bool prescales;
-  bool streams;  ///< The buffers are too long to stay in L2.
+  bool deposits_early;  ///< No peer can reach the input, so its first pieces are staged while the lane opens.
+  bool streams;         ///< The buffers are too long to stay in L2.
 
   std::uint32_t element_bytes;
+  std::uint64_t reciprocal;  ///< The largest 64-bit number over the number of ranks.
   std::uint64_t prescale;
   const void* deferred_prescale;
   /// Copy engines have fetched peer p's part from `copied_from + p * copied_stride`, unless the stride is 0.

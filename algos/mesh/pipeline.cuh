@@ -4,129 +4,165 @@
 /// it.
 #pragma once
 
-#include "copies.cuh"
 #include "routes.cuh"
 
 namespace tutti::algos::mesh {
 
-/// A step's moves are cut into *items*, one for each warp of a move's team, and the warps take those in turn. So short
-/// moves run side by side, and no warp looks at a move that it has no part in.
+/// The steps that may begin; kStopped after a failure. The workers never wait for each other, since their loads would
+/// drain each time. So each may be up to kLag steps ahead of the rest.
+__shared__ std::uint32_t allowed_steps;  // NOLINT(misc-definitions-in-headers): one source includes this.
+
 template <typename Folds>
 class Pipeline {
  public:
   __device__ __forceinline__ Pipeline(const Call& call, std::uint32_t lane)
-      : call_{call},
-        lane_{lane},
-        facts_{find_routes(call, lane)},
-        copy_team_{team_for(kCopyChunkBytes)},
-        serve_team_{call.flow == Flow::kPartForEach ? 0 : team_for(Folds::kFolds ? 2 * kRowBytes : kShortChunkBytes)},
-        serve_lag_{call.flow < Flow::kInputToAll ? kLag : 0} {}
+      : call_{call}, lane_{lane}, serve_lag_{call.flow < Flow::kInputToAll ? kLag : 0} {}
+
+  /// What the workers can do while the lane opens.
+  __device__ __forceinline__ void prepare() const {
+    const std::uint32_t worker = threadIdx.x / kWarp;
+    if (threadIdx.x == (kWorkers - 1) * kWarp) allowed_steps = kLag, clear_routes(call_);
+    if (!call_.deposits_early) return;
+    const auto ranks = static_cast<std::uint32_t>(call_.device.rank_count);
+    const std::uint32_t team = (call_.piece_bytes + kCopyChunkBytes - 1) / kCopyChunkBytes;
+#pragma unroll 1
+    for (std::uint32_t item = worker; item < (ranks - 1) * team; item += kWorkers) {
+      const std::uint32_t peer = (call_.device.rank + 1 + (item % (ranks - 1))) % ranks;
+      const Span& span = call_.parts[peer][kInput];
+      const Place outbox = cell_of(call_, lane_, call_.device.rank, peer);
+      Piece piece = piece_of(span.bytes, static_cast<std::uint32_t>(span.piece), 0, item / (ranks - 1));
+      piece.team = team;
+      piece.source_streams = true;
+      copy<kCopyRows>(piece, call_.buffers[kInput].address + span.offset, {&outbox, 1}, 0);
+    }
+  }
 
   /// Returns false if the call has failed.
   [[nodiscard]] __device__ __forceinline__ bool run(const Pace& pace) const {
-    const std::uint32_t steps = call_.pieces + serve_lag_ + (facts_.has_copies[kOutput] ? kLag : 0);
-#pragma unroll 1
-    for (std::uint32_t step = 0; step < steps; ++step) {
-      bool ok = true;
-      if (!keeps_pace()) {
-        work(step);
-      } else if (step != 0 && step + 1 != steps && (call_.pieces > 1 || step % kLag == kLag - 1)) {
-        ok = pace.trade(step, static_cast<const bool*>(routes.coupled));  // For the next step.
-      }
-      if (!all_threads(ok)) return false;
-    }
-    return true;
+    const auto peer = static_cast<std::int32_t>(threadIdx.x);
+    if (peer < call_.device.rank_count) find_route(call_, lane_, peer);
+    if (keeps_pace() && call_.deposits_early) pace.publish(1, nullptr);
+    __syncthreads();
+    const std::uint32_t steps = call_.pieces + serve_lag_ + (holds(kCollects) ? kLag : 0);
+    const std::uint32_t stride = call_.pieces == 1 ? kLag : 1;  // A lone piece leaves the steps between empty.
+    return all_threads(keeps_pace() ? lead(pace, steps, stride) : work(steps, stride));
   }
 
   /// Whether peers need writes that no step has published.
   [[nodiscard]] __device__ bool has_unpublished_writes() const {
-    const bool stages_last = facts_.stages_result || (serve_lag_ == 0 && facts_.has_copies[kInput]);
-    return facts_.pushes || (stages_last && !facts_.has_copies[kOutput]);
+    const bool stages_last = holds(kStagesResult) || (serve_lag_ == 0 && holds(kDeposits));
+    return holds(kPushes) || (stages_last && !holds(kCollects));
   }
 
  private:
-  static constexpr std::uint32_t kWorkers = kWarps - 1;
-  static constexpr std::uint32_t kShortChunkBytes = kCopyChunkBytes / kFanOut;
+  static constexpr std::uint32_t kShortChunkBytes = kFanOutRows * kRowBytes;
+  static constexpr std::uint32_t kStopped = ~0U;
 
-  [[nodiscard]] __device__ std::uint32_t team_for(std::uint32_t chunk_bytes) const {
-    const std::uint32_t chunks = (call_.piece_bytes + chunk_bytes - 1) / chunk_bytes;
-    return chunks < kWorkers ? chunks : kWorkers;
+  [[nodiscard]] static __device__ bool holds(RouteFact fact) { return (routes.facts & fact) != 0; }
+
+  /// No worker comes to a barrier again before the step that last used it is published.
+  [[nodiscard]] static __device__ std::uint32_t barrier_of(std::uint32_t step, std::uint32_t stride) {
+    return stride == 1 ? 1 + (step % kLag) : 1;
   }
 
-  __device__ __forceinline__ void work(std::uint32_t step) const {
-    const auto items_of = [&](std::uint32_t number, std::uint32_t items) { return number < call_.pieces ? items : 0; };
-    const std::uint32_t served = step - serve_lag_;
-    const std::uint32_t collected = served - kLag;
-    const std::uint32_t copy_items = call_.device.rank_count * copy_team_;
-    const std::uint32_t deposits = facts_.has_copies[kInput] ? items_of(step, copy_items) : 0;
-    const std::uint32_t copies = deposits + (facts_.has_copies[kOutput] ? items_of(collected, copy_items) : 0);
-    const std::uint32_t end = copies + items_of(served, serve_team_);
+  /// Publishes each step that all workers have made, and allows the one kLag further on once the peers have too.
+  [[nodiscard]] __device__ __forceinline__ bool lead(const Pace& pace, std::uint32_t steps,
+                                                     std::uint32_t stride) const {
+    bool ok = true;
 #pragma unroll 1
-    for (std::uint32_t item = threadIdx.x / kWarp; item < end; item += kWorkers) {
-      if (item >= copies) {
-        serve(served, item - copies);
-      } else {
-        const bool deposit = item < deposits;
-        copy_item(deposit ? kInput : kOutput, deposit ? step : collected, deposit ? item : item - deposits);
+    for (std::uint32_t step = 0; ok && step + kLag < steps; step += stride) {
+      const auto* const coupled = static_cast<const bool*>(routes.coupled);
+      const bool is_published = step == 0 && call_.deposits_early;
+      if (!is_published) pass_barrier(barrier_of(step, stride)), pace.publish(step + 1, coupled);
+      ok = whole_warp(pace.await_steps(step + 1, coupled));
+      if (is_published) pass_barrier(barrier_of(step, stride));
+      announce(allowed_steps, ok ? step + kLag + 1 : kStopped);
+    }
+    return ok;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ bool work(std::uint32_t steps, std::uint32_t stride) const {
+    const std::uint32_t copy_chunks = routes.chunks[0];
+    const std::uint32_t serve_chunks = call_.flow == Flow::kPartForEach ? 0 : call_.piece_bytes / (2 * kRowBytes);
+    // Its place in the workers' turns, which go on from one step to the next.
+    std::uint32_t turn = threadIdx.x / kWarp;
+#pragma unroll 1
+    for (std::uint32_t step = 0; step < steps; step += stride) {
+      if (!whole_warp(threadIdx.x % kWarp != 0 || await_above(allowed_steps, step) != kStopped)) return false;
+      copy_chunks_of(step, turn);
+      turn = after(turn, copy_chunks);
+      if (call_.flow != Flow::kPartForEach && step - serve_lag_ < call_.pieces) serve(step - serve_lag_, turn);
+      turn = after(turn, serve_chunks);
+      if (step + kLag < steps) pass_barrier(barrier_of(step, stride));
+    }
+    return true;
+  }
+
+  /// A worker's turn once `chunks` have been dealt.
+  [[nodiscard]] static __device__ std::uint32_t after(std::uint32_t turn, std::uint32_t chunks) {
+    return (turn + (chunks * (kWorkers - 1))) % kWorkers;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Piece piece_of(std::uint64_t span_bytes, std::uint32_t piece_bytes,
+                                                          std::uint32_t number, std::uint32_t turn) const {
+    const std::uint64_t offset = ((std::uint64_t{number} * call_.lanes) + lane_) * piece_bytes;
+    const std::uint64_t left = number < call_.pieces && offset < span_bytes ? span_bytes - offset : 0;
+    return {.offset = offset,
+            .bytes = left < piece_bytes ? left : piece_bytes,
+            .slot = number % kSlots * call_.slot_bytes,
+            .first_chunk = turn,
+            .team = kWorkers,
+            .is_inner = left >= piece_bytes + kVectorBytes};
+  }
+
+  /// Each thread looks at one move, so that the warp spends no time on those that it has no chunk of.
+  __device__ __forceinline__ void copy_chunks_of(std::uint32_t step, std::uint32_t turn) const {
+    const auto ranks = static_cast<std::uint32_t>(call_.device.rank_count);
+    const auto piece_of_move = [&](std::uint32_t index) {
+      const Move& move = routes.moves[index];
+      const bool is_done = step == 0 && call_.deposits_early && is_staged(move.copy.to);
+      return piece_of(is_done ? 0 : move.bytes, move.piece, index < ranks ? step : step - serve_lag_ - kLag,
+                      after(turn, move.first_chunk));
+    };
+#pragma unroll 1
+    for (std::uint32_t first = 0; first < 2 * ranks; first += kWarp) {
+      const std::uint32_t own = first + (threadIdx.x % kWarp);
+      const Piece seen = own < 2 * ranks ? piece_of_move(own) : Piece{};
+#pragma unroll 1
+      for (std::uint32_t found = votes_of_warp(std::uint64_t{seen.first_chunk} * kCopyChunkBytes < seen.bytes);
+           found != 0; found &= found - 1) {
+        const std::uint32_t index = first + __ffs(static_cast<int>(found)) - 1;
+        const Copy& route = routes.moves[index].copy;
+        Piece piece = piece_of_move(index);
+        piece.source_streams = !is_staged(route.from);
+        piece.targets_stream = call_.streams && !is_staged(route.to);
+        copy<kCopyRows>(piece, route.from, {&route.to, 1}, route.to % kVectorBytes);
       }
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ Piece piece_of(const Span& span, std::uint32_t number) const {
-    const std::uint64_t offset = ((std::uint64_t{number} * call_.lanes) + lane_) * span.piece;
-    const std::uint64_t left = offset < span.bytes ? span.bytes - offset : 0;
-    return {offset, left < span.piece ? left : span.piece, number % kSlots * call_.slot_bytes};
-  }
-
-  /// Ranks start with different peers, so that no peer's link is everybody's at once.
-  __device__ __forceinline__ void copy_item(Word side, std::uint32_t number, std::uint32_t item) const {
-    const auto ranks = static_cast<std::uint32_t>(call_.device.rank_count);
-    const std::uint32_t distance = copy_team_ == 1 ? item : item / copy_team_;
-    const std::uint32_t unwrapped = call_.device.rank + distance;
-    const std::uint32_t peer = unwrapped < ranks ? unwrapped : unwrapped - ranks;
-    const Copy& route = routes.copies[side][peer];
-    if (route.to == 0) return;
-    Piece piece = piece_of(call_.parts[peer][side], number);
-    // A piece that is too short for the whole team falls to other warps than the last peer's did.
-    const auto chunks = static_cast<std::uint32_t>((piece.bytes + kCopyChunkBytes - 1) / kCopyChunkBytes);
-    piece.first_chunk = copy_team_ == 1 ? 0 : (item + (distance * chunks)) % copy_team_;
-    piece.team = copy_team_;
-    piece.source_streams = call_.streams && !is_staged(route.from);
-    piece.targets_stream = call_.streams && !is_staged(route.to);
-    copy(piece, route.from, {&route.to, 1}, route.to % kVectorBytes);
-  }
-
-  __device__ __forceinline__ void serve(std::uint32_t number, std::uint32_t item) const {
+  __device__ __forceinline__ void serve(std::uint32_t number, std::uint32_t turn) const {
     const auto ranks = static_cast<std::uint32_t>(call_.device.rank_count);
     const auto* const all = static_cast<const Place*>(heard.targets);
-    const Place source = heard.words[kInput][Folds::kFolds ? ranks - 1 : call_.root];
-    Piece piece = piece_of(call_.parts[call_.device.rank][kOutput], number);
-    piece.first_chunk = item;
-    piece.team = serve_team_;
-    piece.source_streams = call_.streams && !is_staged(source);
-    piece.targets_stream = call_.streams && !facts_.stages_result;
+    const Place source = heard.words[kInput][Folds::kFolds ? (call_.device.rank == 0 ? 1 : 0) : call_.root];
+    const Span& span = call_.parts[call_.device.rank][kOutput];
+    Piece piece = piece_of(span.bytes, static_cast<std::uint32_t>(span.piece), number, turn);
+    piece.source_streams = !is_staged(source);
+    piece.targets_stream = call_.streams && !holds(kStagesResult);
     // Unless it writes to peers, it has at most its own output and its staging memory.
     Targets targets{all, ranks + 1};
-    if (!facts_.pushes) targets = {all + call_.device.rank, facts_.stages_result ? ranks + 1 - call_.device.rank : 1};
+    if (!holds(kPushes)) targets = {all + call_.device.rank, holds(kStagesResult) ? ranks + 1 - call_.device.rank : 1};
     if constexpr (Folds::kFolds) {
-      Folds::run(piece, call_, targets);
-    } else if (!facts_.skews_differ) {
-      const bool is_short = piece.bytes <= std::uint64_t{kWorkers} * kShortChunkBytes;
-      copy(piece, source, targets, own_part(call_, kOutput) % kVectorBytes,
-           is_short || (facts_.pushes && ranks >= kFanOut));
+      Folds::run(piece, call_, targets, holds(kIsRagged));
     } else {
-#pragma unroll 1
-      for (const Place* target = all; target != all + ranks + 1; ++target) {
-        if (*target != 0) copy(piece, source, {target, 1}, *target % kVectorBytes);
-      }
+      const bool is_short = piece.bytes <= std::uint64_t{kWorkers} * kShortChunkBytes;
+      fan_out(piece, source, targets, own_part(call_, kOutput) % kVectorBytes, holds(kIsRagged),
+              is_short || (holds(kPushes) && ranks >= kFanOut));
     }
   }
 
   const Call& call_;
   std::uint32_t lane_;
-  RouteFacts facts_;
-  std::uint32_t copy_team_;
-  std::uint32_t serve_team_;
   std::uint32_t serve_lag_;
 };
 

@@ -32,6 +32,19 @@ struct Pack {
   return pack;
 }
 
+#if __CUDA_ARCH__ >= 890
+/// The lower or `upper` two 8-bit floats of a word, as a pair of f16.
+template <bool kIsE5m2>
+[[nodiscard]] __device__ __forceinline__ std::uint32_t widen_pair(std::uint32_t word, bool upper = false) {
+  if constexpr (kIsE5m2) return __byte_perm(word, 0, upper ? 0x3424 : 0x1404);  // An e5m2 is the top half of an f16.
+  std::uint32_t pair;
+  asm("{.reg .b16 a, b; mov.b32 {a, b}, %1; cvt.rn.f16x2.e4m3x2 %0, a;}"
+      : "=r"(pair)
+      : "r"(upper ? word >> 16U : word));
+  return pair;
+}
+#endif
+
 namespace detail {
 
 /// Converts two elements at a time. Where the hardware does, its results are those of arithmetic.hpp.
@@ -73,11 +86,9 @@ struct Pairs<Float16> {
 #if __CUDA_ARCH__ >= 890
 template <std::uint32_t kMantissa, bool kIsE5m2>
 struct Pairs<SmallFloat<std::uint8_t, kMantissa, kIsE5m2>> {
-  static __device__ __forceinline__ void widen(const std::uint8_t* from, float* to) {
-    std::uint32_t halves = (from[0] | std::uint32_t{from[1]} << 16U) << 8U;  // An e5m2 is the top half of an f16.
-    if (!kIsE5m2)
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<std::uint16_t>(from[0] | from[1] << 8U)));
-    widen_halves(halves, to);
+  static __device__ __forceinline__ void widen_word(std::uint32_t word, float* to) {
+    widen_halves(widen_pair<kIsE5m2>(word), to);
+    widen_halves(widen_pair<kIsE5m2>(word, true), to + 2);
   }
   static __device__ __forceinline__ void narrow(const float* from, std::uint8_t* to) {
     std::uint16_t both;
@@ -107,11 +118,16 @@ struct Elements {
   Value values[kCount];
 
   [[nodiscard]] static __device__ __forceinline__ Elements of(const Pack<kWords>& pack) {
-    const auto stored = bits_as<Packed>(pack);
     Elements elements;
-    if constexpr (kCount == 1) elements.values[0] = Type::widen(stored.values[0]);
+    if constexpr (requires { &detail::Pairs<Type>::widen_word; }) {
 #pragma unroll
-    for (int i = 0; i + 1 < kCount; i += 2) detail::Pairs<Type>::widen(&stored.values[i], &elements.values[i]);
+      for (int i = 0; i < kWords; ++i) detail::Pairs<Type>::widen_word(pack.words[i], &elements.values[4 * i]);
+    } else {
+      const auto stored = bits_as<Packed>(pack);
+      if constexpr (kCount == 1) elements.values[0] = Type::widen(stored.values[0]);
+#pragma unroll
+      for (int i = 0; i + 1 < kCount; i += 2) detail::Pairs<Type>::widen(&stored.values[i], &elements.values[i]);
+    }
     return elements;
   }
 

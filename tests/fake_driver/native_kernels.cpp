@@ -25,15 +25,42 @@ struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 
+struct ulonglong2 {
+  unsigned long long x, y;
+};
+
 void __syncthreads() { tutti::fake::meet_block(true); }
 int __syncthreads_count(int value) { return static_cast<int>(tutti::fake::meet_block(value != 0)); }
 int __syncthreads_and(int value) { return tutti::fake::meet_block(value == 0) == 0 ? 1 : 0; }
 int __syncthreads_or(int value) { return __syncthreads_count(value) != 0 ? 1 : 0; }
 void __syncwarp() {}
+unsigned __ballot_sync(unsigned /*mask*/, int vote) {
+  const auto votes = tutti::fake::meet_warp(vote != 0 ? 1 : 0);
+  unsigned ballot = 0;
+  for (unsigned i = 0; i < votes.size(); ++i) ballot |= static_cast<unsigned>(votes[i]) << i;
+  return ballot;
+}
+template <typename T>
+T __shfl_sync(unsigned /*mask*/, T value, int thread) {
+  return static_cast<T>(tutti::fake::meet_warp(value)[thread % 32]);
+}
+int __ffs(int bits) { return __builtin_ffs(bits); }
+unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned>(std::uint64_t{a} * b >> 32U); }
+std::uint64_t __umul64hi(std::uint64_t a, std::uint64_t b) {
+  return static_cast<std::uint64_t>(__extension__ static_cast<unsigned __int128>(a) * b >> 64U);
+}
 [[noreturn]] void __trap() { std::abort(); }
-void __nanosleep(unsigned /*nanoseconds*/) {}
+void __nanosleep(unsigned /*nanoseconds*/) { tutti::fake::yield_to_block(); }
 void __threadfence_system() { std::atomic_thread_fence(std::memory_order_seq_cst); }
 void atomicAdd(unsigned long long* word, unsigned long long value) { std::atomic_ref{* word} += value; }
+unsigned atomicAdd(unsigned* word, unsigned value) { return std::atomic_ref{*word}.fetch_add(value); }
+unsigned atomicInc(unsigned* word, unsigned last) {
+  unsigned old = std::atomic_ref{*word};
+  while (!std::atomic_ref{*word}.compare_exchange_weak(old, old >= last ? 0 : old + 1)) {
+  }
+  return old;
+}
+void atomicOr(unsigned* word, unsigned value) { std::atomic_ref{* word} |= value; }
 unsigned long long atomicCAS(unsigned long long* word, unsigned long long expected, unsigned long long value) {
   std::atomic_ref{*word}.compare_exchange_strong(expected, value);
   return expected;

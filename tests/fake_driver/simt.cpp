@@ -12,12 +12,14 @@ namespace tutti::fake {
 namespace {
 
 constexpr std::size_t kStackBytes = 64 * 1024;
+constexpr std::size_t kWarp = 32;
 
 class Block {
  public:
   Block(const ThreadPlace& place, const std::function<void()>& body)
       : body_{body},
         fibers_(std::size_t{place.block_size.x} * place.block_size.y * place.block_size.z),
+        warps_((fibers_.size() + kWarp - 1) / kWarp),
         stacks_{static_cast<std::byte*>(mmap(nullptr, fibers_.size() * kStackBytes, PROT_READ | PROT_WRITE,
                                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))},
         living_{fibers_.size()} {
@@ -43,6 +45,7 @@ class Block {
         running_ = &fiber;
         if (fiber.state == kReady) swapcontext(&scheduler_, &fiber.context);
       }
+      if (std::exchange(a_warp_has_met_, false)) continue;
       if (waiting_ < living_) {
         std::this_thread::sleep_for(std::chrono::microseconds{100});  // For a peer, which needs a core.
         continue;
@@ -60,17 +63,36 @@ class Block {
     yield();
     return outcome_;
   }
+  std::span<const std::uint64_t> meet_in_warp(std::uint64_t value) {
+    const auto thread = static_cast<std::size_t>(running_ - fibers_.data());
+    Warp& warp = warps_[thread / kWarp];
+    auto& values = warp.values.at(warp.arrivals / kWarp % 2);
+    values.at(thread % kWarp) = value;
+    if (++warp.arrivals % kWarp != 0) {
+      running_->state = kWaitingForWarp;
+      yield();
+    } else {
+      for (Fiber& fiber : std::span{fibers_}.subspan(thread / kWarp * kWarp, kWarp)) fiber.state = kReady;
+      a_warp_has_met_ = true;
+    }
+    return values;
+  }
   void yield() { swapcontext(&running_->context, &scheduler_); }
   [[nodiscard]] const ThreadPlace& place() const { return running_->place; }
 
   static inline thread_local Block* current = nullptr;
 
  private:
-  enum State : std::uint8_t { kReady, kWaiting, kEnded };
+  enum State : std::uint8_t { kReady, kWaiting, kWaitingForWarp, kEnded };
   struct Fiber {
     ucontext_t context{};
     ThreadPlace place{};
     State state = kReady;
+  };
+
+  struct Warp {
+    std::array<std::array<std::uint64_t, kWarp>, 2> values{};
+    std::size_t arrivals = 0;
   };
 
   static void start_fiber() {
@@ -81,6 +103,7 @@ class Block {
 
   const std::function<void()>& body_;
   std::vector<Fiber> fibers_;
+  std::vector<Warp> warps_;
   std::byte* stacks_;
   ucontext_t scheduler_{};
   Fiber* running_ = nullptr;
@@ -88,12 +111,14 @@ class Block {
   std::size_t waiting_ = 0;
   unsigned votes_ = 0;
   unsigned outcome_ = 0;
+  bool a_warp_has_met_ = false;
 };
 
 }  // namespace
 
 const ThreadPlace& thread_place() { return Block::current->place(); }
 unsigned meet_block(bool value) { return Block::current->meet(value); }
+std::span<const std::uint64_t> meet_warp(std::uint64_t value) { return Block::current->meet_in_warp(value); }
 void yield_to_block() { Block::current->yield(); }
 
 void run_grid(const std::array<unsigned, 3>& grid, const std::array<unsigned, 3>& block,

@@ -1,6 +1,7 @@
 /// @file
 /// Runs a native kernel's own source on the CPU. A block is a thread, and its threads are fibers, which take turns at
-/// barriers and in long waits. That shows faults of logic, but none of the GPU's memory ordering. It has no warps.
+/// barriers and in long waits. That shows faults of logic, but none of the GPU's memory ordering. A warp's
+/// threads meet only for votes and shuffles.
 #pragma once
 
 #include <array>
@@ -24,6 +25,8 @@ struct ThreadPlace {
 [[nodiscard]] const ThreadPlace& thread_place();
 /// Returns how many of the threads that have not ended gave true.
 unsigned meet_block(bool value);
+/// All 32 threads of a warp give a value, and get those of all. They last until the next meeting but one.
+std::span<const std::uint64_t> meet_warp(std::uint64_t value);
 void yield_to_block();
 
 /// Copies a launch's parameter, and gives what each thread runs. Empty if the parameter is too long.

@@ -66,8 +66,8 @@ TEST_CASE("calls that fill the staging memory many times over are exact") {
   });
 }
 
-TEST_CASE("a mesh gives the bits of a plan that folds in rank order, for every type and op") {
-  for (const int ranks : scaled<std::vector<int>>({3}, {3, 2}, {8, 4, 3, 2})) {
+TEST_CASE("a mesh gives the bits of a plan that folds in rank order, for every type, op and alignment") {
+  for (const int ranks : scaled<std::vector<int>>({3}, {3, 2}, {8, 7, 3, 2})) {
     run_native(ranks, [](const Rank& rank) {
       constexpr std::size_t kWords = 4001;
       const Comm comm{rank};
@@ -77,25 +77,41 @@ TEST_CASE("a mesh gives the bits of a plan that folds in rank order, for every t
       const Registration registered_recv{comm, recv};
       Random random{1U + rank.index};
       std::vector<std::uint64_t> words(kWords);  // Any bits: infinities, NaNs, subnormals, and zeros of both signs.
-      for (std::uint64_t& word : words) word = random.one_in(8) ? 0x8000000080000000U : random.bits();
+      for (std::uint64_t& word : words) word = random.one_in(8) ? random.bits() & 0x8080808080808080U : random.bits();
       send.store(words);
-      const std::uint64_t factor = 0x3fd13e413f413c41U + rank.index;
+      const auto compare = [&](tutti_dtype_t dtype, tutti_op_t op, const std::uint64_t* factor, bool ragged) {
+        const std::size_t size = tutti_dtype_size(dtype);
+        const auto start_of = [&](Buffer& buffer) {
+          return static_cast<std::byte*>(buffer.data()) + (ragged ? random.bits() % 16 / size * size : 0);
+        };
+        const std::byte* const from = start_of(send);
+        std::byte* const to = start_of(recv);
+        std::vector<std::vector<std::uint64_t>> results;
+        for (const char* algorithm : {"direct/one_shot_bulk", "mesh"}) {
+          const tutti_options_t options{.struct_size = sizeof options, .algorithm = algorithm, .prescale = factor};
+          recv.store(std::vector<std::uint64_t>(kWords));
+          expect_ok(tutti_all_reduce(comm, from, to, 8 * (kWords - 2) / size, dtype, op, &options, nullptr));
+          results.push_back(recv.load<std::uint64_t>(kWords));
+        }
+        expect(results[0] == results[1], std::string{"the same bits for "} + tutti_dtype_name(dtype) + " " +
+                                             tutti_op_name(op) + (factor != nullptr ? ", prescaled" : ""));
+      };
       for (tutti_dtype_t dtype = 0; tutti_dtype_name(dtype) != nullptr; ++dtype) {
-        // -1 stands for a prescaled sum.
-        for (tutti_op_t op = -1; op <= (dtype >= TUTTI_F16 ? TUTTI_AVG : TUTTI_XOR); ++op) {
-          std::vector<std::vector<std::uint64_t>> results;
-          for (const char* algorithm : {"direct/one_shot_bulk", "mesh"}) {
-            const tutti_options_t options{
-                .struct_size = sizeof options, .algorithm = algorithm, .prescale = op < 0 ? &factor : nullptr};
-            recv.store(std::vector<std::uint64_t>(kWords));
-            expect_ok(tutti_all_reduce(comm, send.data(), recv.data(), 8 * kWords / tutti_dtype_size(dtype), dtype,
-                                       std::max(op, 0), &options, nullptr));
-            results.push_back(recv.load<std::uint64_t>(kWords));
-          }
-          expect(results[0] == results[1], std::string{"the same bits for "} + tutti_dtype_name(dtype) + " " +
-                                               (op < 0 ? "prescaled" : tutti_op_name(op)));
+        const std::uint64_t factor = 0x3fd13e413f413c41U + rank.index;
+        for (const bool ragged : {false, true}) {
+          for (tutti_op_t op = 0; op <= (dtype >= TUTTI_F16 ? TUTTI_AVG : TUTTI_XOR); ++op)
+            compare(dtype, op, nullptr, ragged);
+          compare(dtype, TUTTI_SUM, &factor, ragged);
         }
       }
+      // A GPU multiplies 8-bit floats as f16. The others' factors are 0, so that no product hides in a sum.
+      for (const tutti_dtype_t dtype : {TUTTI_F8E4M3, TUTTI_F8E5M2}) {
+        for (std::uint64_t bits = 0; bits < 256; bits += scaled(124, 124, 1)) {
+          const std::uint64_t factor = rank.index == 0 ? bits : 0;
+          compare(dtype, TUTTI_SUM, &factor, false);
+        }
+      }
+      expect(comm.info().buffers_staged == 0, "that no buffer was staged");
     });
   }
 }
@@ -104,9 +120,9 @@ TEST_CASE("long calls choose a mesh by themselves, and never its copy engines") 
   run_native(2, [](const Rank& rank) {
     const Comm comm{rank};
     for (const Memory kind : {Memory::kDevice, Memory::kDeviceWindow}) {
-      Checker checker{rank, comm, 8 << 20, kind};
+      Checker checker{rank, comm, 16 << 20, kind};
       for (const Collective collective : kMeshCollectives) {
-        checker.check({.collective = collective, .count = 1 << 20});
+        checker.check({.collective = collective, .count = 2 << 20});
         expect_words(comm.last_call().algorithm, {mesh_variant(collective)});
       }
     }
@@ -152,6 +168,37 @@ TEST_CASE("an all-to-all-v whose ends disagree names both lengths, and overruns 
         checker.prepare({.collective = kAllToAllV, .algorithm = "mesh", .matrix = rank.index == 0 ? &longer : &agreed});
     expect_error(checker.run(trial, Mode::kBlocking), TUTTI_ERROR_MISMATCH, {"12000", "4000", "rank 0", "rank 1"});
     trial.verify_bounds();
+  });
+}
+
+TEST_CASE("a rank whose peers give up leaves its staging half done, and learns why") {
+  run_native(3, [](const Rank& rank) {
+    constexpr std::size_t kLong = 1 << 20;
+    static const Matrix agreed{{10, kLong, kLong}, {kLong, 10, 1000}, {kLong, 10, 10}};
+    static const Matrix longer{{10, kLong, kLong}, {kLong, 10, 3000}, {kLong, 10, 10}};
+    const Comm comm{rank};
+    Checker checker{rank, comm, 3 * kLong * sizeof(float)};
+    const Trial trial =
+        checker.prepare({.collective = kAllToAllV, .algorithm = "mesh", .matrix = rank.index == 1 ? &longer : &agreed});
+    expect_error(checker.run(trial, Mode::kBlocking), TUTTI_ERROR_MISMATCH, {"12000", "4000", "rank 1", "rank 2"});
+    trial.verify_bounds();
+  });
+}
+
+TEST_CASE("a call that waits for its peers in one small block names a late one, and one that makes a shorter call") {
+  run_native(2, [](const Rank& rank) {
+    constexpr std::size_t kCount = 5 << 20;
+    for (const bool is_late : {true, false}) {
+      const Comm comm{rank, {.timeout_ms = is_late ? 1500 : 0}};
+      Checker checker{rank, comm, kCount * sizeof(float)};
+      checker.check({.count = 1000, .algorithm = "mesh"});
+      const Trial trial = checker.prepare({.count = rank.index == 0 ? kCount : 1000, .algorithm = "mesh"});
+      rank.barrier();
+      if (!is_late) expect_error(checker.run(trial, Mode::kBlocking), TUTTI_ERROR_MISMATCH, {"5242880", "1000"});
+      if (is_late && rank.index == 0)
+        expect_error(checker.run(trial, Mode::kBlocking), TUTTI_ERROR_TIMEOUT, {"rank 1"});
+      rank.barrier();
+    }
   });
 }
 
