@@ -10,8 +10,8 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): these arrays are registers.
 namespace tutti::algos::mesh {
 
-/// The first warp folds up to two vectors' bytes before `begin`, and as many from `end` on. A thread loads one of
-/// those vectors from one rank, so that all take one trip to memory.
+/// The warp with the first chunk folds up to two vectors' bytes before `begin`, and as many from `end` on. A thread
+/// loads one of those vectors from one rank, so that all take one trip to memory.
 template <typename Sum>
 __device__ __noinline__ void fold_ends(const Piece piece, const Arithmetic call, std::uint32_t begin, std::uint64_t end,
                                        Targets targets) {
@@ -78,7 +78,8 @@ __device__ __forceinline__ void fold_vectors(const Piece piece, const Arithmetic
   });
 }
 
-/// For places at any alignment. A thread takes each source's vector from two aligned ones.
+/// For places at any alignment. A thread takes each source's vector from two aligned ones, and so may load bytes
+/// that it drops: a neighbour's, or a few before the buffer in the same allocation.
 template <typename Sum>
 __device__ __noinline__ void fold_ragged(const Piece piece, const Arithmetic call, Targets targets) {
   constexpr std::uint32_t kSources = 8;

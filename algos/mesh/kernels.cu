@@ -5,7 +5,7 @@
 namespace tutti::algos::mesh {
 namespace {
 
-/// With nothing staged, the warps of all lanes form one team, which never meets. Its instructions are few, since a call
+/// With nothing staged, the warps of all lanes work together, and never meet. The instructions are few, since a call
 /// of a megabyte spends more time on them than on its data.
 template <typename Folds>
 __device__ __forceinline__ void move_directly(const Call& call, std::uint32_t lane, bool ragged) {

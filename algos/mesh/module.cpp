@@ -17,14 +17,14 @@ constexpr const char* tutti_mesh_image = "";  // Only a fake driver loads it.
 namespace tutti::algos::mesh {
 namespace {
 
-/// A rank's staging memory and counters. A call's lanes share all of it, however few they are.
+/// A rank's staging memory and counters. A call's lanes share it, however few they are.
 constexpr std::uint64_t kAreaBytes = std::uint64_t{16} << 20U;
 /// Ranks on one GPU share its L2, so together they use no more than this. Staged pieces then seldom reach memory.
 constexpr std::uint64_t kSharedAreaBytes = std::uint64_t{32} << 20U;
 /// A shorter call's output may still be in L2 for the kernel that uses it.
 constexpr std::uint64_t kStreamingBytes = std::uint64_t{3} << 20U;
 /// A longer call waits for late peers in one small block, and leaves the multiprocessors to other kernels until all
-/// have come. That adds a launch and a hop.
+/// have come. That adds a launch and a hop. No all-to-all-v does, since its ranks would not agree on its length.
 constexpr std::uint64_t kPatientBytes = std::uint64_t{16} << 20U;
 /// A call takes no further lane for fewer bytes.
 constexpr std::uint64_t kLeastLaneBytes = 16 << 10;

@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kThreads = 512;
 /// Whole warps, with a thread for each rank.
 inline constexpr std::uint32_t kOpeningThreads = (kMostRanks + kWarp - 1) / kWarp * kWarp;
 inline constexpr std::uint32_t kVectorBytes = 16;
-/// What a warp moves with one instruction. Parts and pieces are multiples of it.
+/// What a warp moves with one instruction. Spans are cut at multiples of it.
 inline constexpr std::uint32_t kRowBytes = kWarp * kVectorBytes;
 inline constexpr std::uint32_t kWarps = kThreads / kWarp;
 /// With this many loads a thread, a block has 128 KiB in flight: what it moves during a round trip over NVLink.

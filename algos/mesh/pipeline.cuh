@@ -41,6 +41,7 @@ class Pipeline {
   [[nodiscard]] __device__ __forceinline__ bool run(const Pace& pace) const {
     const auto peer = static_cast<std::int32_t>(threadIdx.x);
     if (peer < call_.device.rank_count) find_route(call_, lane_, peer);
+    // Step 0 is not over, but peers await only what it stages. Its writes to their outputs count at the finish.
     if (keeps_pace() && call_.deposits_early) pace.publish(1, nullptr);
     __syncthreads();
     const std::uint32_t steps = call_.pieces + serve_lag_ + (holds(kCollects) ? kLag : 0);

@@ -47,7 +47,8 @@ template <bool kIsE5m2>
 
 namespace detail {
 
-/// Converts two elements at a time. Where the hardware does, its results are those of arithmetic.hpp.
+/// Converts two elements at a time, or widens a word of four. Where the hardware does, its results are those of
+/// arithmetic.hpp.
 template <typename Type>
 struct Pairs {
   using Stored = typename Type::Stored;
