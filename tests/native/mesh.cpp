@@ -1,4 +1,6 @@
 // The mesh module's results and failures. registered.cpp follows its buffers through their lives.
+#include <list>
+
 #include "tests/native/native.hpp"
 
 using namespace tutti::test;
@@ -6,29 +8,28 @@ using enum Collective;
 
 namespace {
 
-/// Runs `body` with no buffer registered, with all of them, and with some on some ranks.
+/// Runs `body` with no buffer registered, with all of them, and with some on some ranks. Each mix has buffers of its
+/// own, which stay registered: compute-sanitizer loses track of those that peers unmap and map again.
 template <class Body>
-void with_each_mix(const Rank& rank, const Comm& comm, Checker& checker, int mixes, const Body& body) {
+void with_each_mix(const Rank& rank, const Comm& comm, std::size_t bytes, int mixes, const Body& body) {
+  std::list<Checker> checkers;
+  std::list<Registration> registrations;
   for (int mix = 0; mix < mixes; ++mix) {
     Random random{(100U * mix) + rank.index};
-    const Registration send{comm, checker.send(), mix == 1 || (mix > 1 && random.one_in(2))};
-    const Registration recv{comm, checker.recv(), mix == 1 || (mix > 1 && random.one_in(2))};
-    body(static_cast<std::uint64_t>(mix));
+    Checker& checker = checkers.emplace_back(rank, comm, bytes);
+    registrations.emplace_back(comm, checker.send(), mix == 1 || (mix > 1 && random.one_in(2)));
+    registrations.emplace_back(comm, checker.recv(), mix == 1 || (mix > 1 && random.one_in(2)));
+    body(checker, static_cast<std::uint64_t>(mix));
   }
 }
 
-}  // namespace
-
-TEST_SUITE_BEGIN("mesh-data");
-
-TEST_CASE("random calls of every type, op, size and alignment are exact on a mesh, whatever is registered") {
-  for (const int ranks : scaled<std::vector<int>>({9, 3, 2}, {9, 3, 2}, {11, 8, 4, 3, 2})) {
+void check_random_calls(const std::vector<int>& rank_counts) {
+  for (const int ranks : rank_counts) {
     run_native(ranks, [](const Rank& rank) {
       const std::size_t most_bytes = scaled(60'000, 60'000, 1'200'000);
       const std::uint64_t calls = scaled(rank.size > 3 ? 3 : 20, 20, 50);
       const Comm comm{rank};
-      Checker checker{rank, comm, most_bytes * rank.size};
-      with_each_mix(rank, comm, checker, 5, [&](std::uint64_t mix) {
+      with_each_mix(rank, comm, most_bytes * rank.size, 5, [&](Checker& checker, std::uint64_t mix) {
         const std::uint64_t in_place = comm.info().buffers_in_place;
         checker.map_without_launch({.count = most_bytes / sizeof(float), .algorithm = "mesh/two_shot"});
         expect(mix != 1 || comm.info().buffers_in_place == in_place + 2, "that peers have mapped both buffers");
@@ -43,25 +44,40 @@ TEST_CASE("random calls of every type, op, size and alignment are exact on a mes
   }
 }
 
-TEST_SUITE_END();
+}  // namespace
+
+// Each has code of its own in the kernels. They are suites, since each takes a minute under compute-sanitizer.
+
+TEST_CASE("random calls of many ranks are exact on a mesh, whatever is registered" * doctest::test_suite("mesh-many")) {
+  check_random_calls(scaled<std::vector<int>>({9}, {9}, {11, 8}));
+}
+
+TEST_CASE("random calls of few ranks are exact on a mesh, whatever is registered" * doctest::test_suite("mesh-few")) {
+  check_random_calls(scaled<std::vector<int>>({3}, {3}, {4, 3}));
+}
+
+TEST_CASE("random calls of two ranks are exact on a mesh, whatever is registered" * doctest::test_suite("mesh-pair")) {
+  check_random_calls({2});
+}
+
 TEST_SUITE_BEGIN("mesh");
 
 TEST_CASE("calls that fill the staging memory many times over are exact") {
   run_native(3, [](const Rank& rank) {
     constexpr std::size_t kCount = 5'000'003;
     const Comm comm{rank};
-    Checker checker{rank, comm, kCount * sizeof(float) * rank.size};
-    with_each_mix(rank, comm, checker, scaled(1, 3, 5), [&](std::uint64_t mix) {
-      for (const Collective collective : kMeshCollectives) {
-        checker.check({.collective = collective,
-                       .count = collective == kAllGather ? kCount : kCount / 2 * (mix % 2 + 1),
-                       .root = 1,
-                       .algorithm = mesh_variant(collective),
-                       .in_place = mix == 2 && collective < kAllToAll,
-                       .misaligned = mix == 3,
-                       .seed = mix});
-      }
-    });
+    with_each_mix(rank, comm, kCount * sizeof(float) * rank.size, scaled(1, 3, 5),
+                  [&](Checker& checker, std::uint64_t mix) {
+                    for (const Collective collective : kMeshCollectives) {
+                      checker.check({.collective = collective,
+                                     .count = collective == kAllGather ? kCount : kCount / 2 * (mix % 2 + 1),
+                                     .root = 1,
+                                     .algorithm = mesh_variant(collective),
+                                     .in_place = mix == 2 && collective < kAllToAll,
+                                     .misaligned = mix == 3,
+                                     .seed = mix});
+                    }
+                  });
     expect(comm.info().device_bytes <= std::size_t{24} << 20U, "staging memory of a fixed size");
   });
 }

@@ -3,8 +3,6 @@
 
 #include <algorithm>
 
-#include "transport/memory/legacy_mapping.hpp"
-
 namespace tutti::transport {
 
 struct BufferSharing::Notice {
@@ -15,7 +13,6 @@ struct BufferSharing::Notice {
   std::uint64_t whole_bytes = 0;  // Of all the offer's segments.
   std::uint64_t offset = 0;       // Of this one.
   std::uint64_t bytes = 0;
-  std::uint64_t id = 0;
   device::Address address = 0;  // In an answer; if it is 0, the reason follows.
   device::IpcHandle handle{};
 };
@@ -24,8 +21,15 @@ struct BufferSharing::Import {
   /// Legacy IPC turns on peer access for the whole context, until its last mapping is closed. That takes the same slot
   /// as any other access to the owner's GPU. It comes first, so that it goes back after the driver's does.
   std::shared_ptr<void> grant;
-  std::shared_ptr<const LegacyMapping> legacy;
+  std::shared_ptr<device::Gpu> gpu;
+  device::Address legacy = 0;
   std::unique_ptr<AddressRange> chunks;
+
+  ~Import() {
+    if (legacy == 0) return;
+    const MemoryScope scope{*gpu};
+    device::driver().ipc_close(legacy);
+  }
 };
 
 Segment Segment::at(device::Address address, const device::Gpu& gpu) {
@@ -68,10 +72,9 @@ std::vector<device::Address> BufferSharing::offer(std::uint64_t number, std::spa
     addresses_.assign(ranks_, 0);
     addresses_[rank_] = start;
     lock.unlock();
-    send_segment(
-        {segment.kind == Segment::kLegacy ? Notice::kLegacyOffer : Notice::kMappedOffer, number,
-         segments.back().start + segments.back().bytes - start, segment.start - start, segment.bytes, segment.id},
-        segment);
+    send_segment({segment.kind == Segment::kLegacy ? Notice::kLegacyOffer : Notice::kMappedOffer, number,
+                  segments.back().start + segments.back().bytes - start, segment.start - start, segment.bytes},
+                 segment);
     lock.lock();
     await_answers(lock);
   }
@@ -129,7 +132,7 @@ void BufferSharing::receive(Message message) {
   const auto notice = reader.get<Notice>();
   if (notice.kind == Notice::kWithdrawal) {
     auto entry = imports_.extract({message.from, notice.number});
-    const bool waits = entry && entry.mapped()->legacy != nullptr;
+    const bool waits = entry && entry.mapped()->legacy != 0;
     if (entry) unmap_(std::move(entry.mapped()), waits);
   } else if (notice.kind == Notice::kAnswer) {
     const std::lock_guard lock{mutex_};
@@ -152,15 +155,19 @@ void BufferSharing::receive(Message message) {
 
 device::Address BufferSharing::import(std::int32_t owner, const Notice& notice, FileDescriptor file) {
   Import& made = *imports_.try_emplace({owner, notice.number}, std::make_shared<Import>()).first->second;
+  made.gpu = context_.gpu;
   if (made.grant == nullptr) made.grant = access_.claim(owner);
   if (made.grant == nullptr) fail(TUTTI_ERROR_UNSUPPORTED, "has no peer access to this GPU; see TUTTI_PEER_SLOTS");
   if (notice.kind == Notice::kLegacyOffer) {
-    made.legacy = LegacyMapping::open(context_.gpu, notice.handle, notice.id);
-    return made.legacy->address();
+    const MemoryScope scope{*made.gpu};
+    device::Address address = 0;
+    device::check(device::driver().ipc_open(&address, notice.handle, device::kIpcEnablesPeerAccess),
+                  "open the allocation");
+    return made.legacy = address;
   }
-  if (made.chunks == nullptr) made.chunks = std::make_unique<AddressRange>(context_.gpu, notice.whole_bytes);
-  made.chunks->map(notice.offset, Backing{context_.gpu, notice.bytes, std::move(file)});
-  made.chunks->allow(notice.offset, notice.bytes, *context_.gpu);
+  if (made.chunks == nullptr) made.chunks = std::make_unique<AddressRange>(made.gpu, notice.whole_bytes);
+  made.chunks->map(notice.offset, Backing{made.gpu, notice.bytes, std::move(file)});
+  made.chunks->allow(notice.offset, notice.bytes, *made.gpu);
   return device::address_of(made.chunks->base());
 }
 
