@@ -74,6 +74,8 @@ struct MachineOptions {
   std::string gpu_link;
   std::string network;
   std::string hwloc_xml;
+  double gpu_link_speed = 0;
+  double network_speed = 0;
 };
 
 struct ExplainOptions {

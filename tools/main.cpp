@@ -107,6 +107,8 @@ void add_explain(CLI::App& app, ExplainOptions& explain) {
   app.add_option("--gpus-per-group", machine.gpus_per_group, "GPUs that --gpu-link joins")->check(rank_count());
   app.add_option("--gpu-link", machine.gpu_link, "Between GPUs")->transform(one_of({"nvlink", "pcie", "through_host"}));
   app.add_option("--network", machine.network, "Between machines")->transform(one_of({"rdma", "tcp"}));
+  app.add_option("--gpu-link-speed", machine.gpu_link_speed, "GB/s one way, of a GPU's links of the kind --gpu-link");
+  app.add_option("--network-speed", machine.network_speed, "GB/s one way, of one card: 50 for 400 Gb/s");
   app.add_option("--hwloc-xml", machine.hwloc_xml, "An lstopo file that stands for each machine");
   app.add_option("-c,--collective", explain.collective, "A standard collective, or a module's own");
   add_list(app, "-s,--sizes", explain.sizes, "Bytes in each rank's larger buffer");

@@ -30,6 +30,9 @@ typedef struct tutti_machine_description {
   uint32_t reserved;         /**< Zero. */
   const char* hwloc_xml;     /**< Path of an hwloc XML file that stands for each machine, or NULL. */
   const int32_t* placement;  /**< For each rank, the rank whose default place it takes; or NULL. */
+  double nvlink_speed;       /**< GB/s in one direction, of all NVLinks of a GPU. Default: 450. @since 0.2 */
+  double pcie_speed;         /**< Likewise of a GPU's PCIe link. Default: 32. @since 0.2 */
+  double network_speed;      /**< Likewise of one network card. Default: 50. @since 0.2 */
 } tutti_machine_description_t;
 
 /** One variant's bid for a call. Its strings live as long as the model. */

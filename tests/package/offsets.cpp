@@ -278,6 +278,9 @@ PIN(tutti_machine_description_t, network_link, 24);
 PIN(tutti_machine_description_t, reserved, 28);
 PIN(tutti_machine_description_t, hwloc_xml, 32);
 PIN(tutti_machine_description_t, placement, 40);
+PIN(tutti_machine_description_t, nvlink_speed, 48);
+PIN(tutti_machine_description_t, pcie_speed, 56);
+PIN(tutti_machine_description_t, network_speed, 64);
 
 PIN(tutti_candidate_t, chosen, 4);
 PIN(tutti_candidate_t, algorithm, 8);

@@ -54,6 +54,10 @@ Model describe_machine(const MachineOptions& options) {
   if (!described && options.home != "host") copy_local_gpus(machine, wants_gpus);
   if (!options.gpu_link.empty()) machine.gpu_link = parse_link_class(options.gpu_link);
   if (!options.network.empty()) machine.network_link = parse_link_class(options.network);
+  if (options.gpu_link_speed != 0) {
+    (machine.gpu_link > TUTTI_LINK_NVLINK ? machine.pcie_speed : machine.nvlink_speed) = options.gpu_link_speed;
+  }
+  if (options.network_speed != 0) machine.network_speed = options.network_speed;
   show_warnings();
   tutti_model_t* model = nullptr;
   require(tutti_model_create(&machine, nullptr, &model));

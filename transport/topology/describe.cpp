@@ -9,8 +9,9 @@ namespace tutti::transport {
 namespace {
 
 constexpr std::int32_t kMostDescribedRanks = 65536;
-constexpr std::int32_t kDescribedMultiprocessors = 132;  // A described GPU is an H100 SXM,
-constexpr double kDescribedGigabits = 400;               // and its card is NDR InfiniBand.
+constexpr std::int32_t kDescribedMultiprocessors = 132;  // A described GPU is an H100 SXM.
+constexpr double kLeastSpeed = 1e-3;
+constexpr double kMostSpeed = 1e6;
 
 void check_description(const tutti_machine_description_t& machine) {
   if (machine.rank_count < 1 || machine.rank_count > kMostDescribedRanks) {
@@ -27,6 +28,13 @@ void check_description(const tutti_machine_description_t& machine) {
   }
   if (machine.network_link != 0 && machine.network_link != TUTTI_LINK_RDMA && machine.network_link != TUTTI_LINK_TCP) {
     fail(TUTTI_ERROR_INVALID_ARGUMENT, "network_link is {}; use TUTTI_LINK_RDMA or _TCP", machine.network_link);
+  }
+  for (const auto& [name, speed] :
+       {std::pair{"nvlink_speed", machine.nvlink_speed}, std::pair{"pcie_speed", machine.pcie_speed},
+        std::pair{"network_speed", machine.network_speed}}) {
+    if (speed == 0 || (speed >= kLeastSpeed && speed <= kMostSpeed)) continue;
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} is {}; give {} to {} gigabytes a second, or 0 for the default", name, speed,
+         kLeastSpeed, kMostSpeed);
   }
   if (machine.placement == nullptr) return;
   std::vector<bool> taken(machine.rank_count);
@@ -71,6 +79,7 @@ Place described_place(std::int32_t position, std::int32_t machine_ranks, std::in
   const auto share = [&](std::int64_t count) { return static_cast<std::int32_t>(position * count / machine_ranks); };
   Place place;
   place.cores = machine_ranks;
+  place.speeds = {machine.nvlink_speed, machine.pcie_speed, machine.network_speed};
   Location& location = place;
   if (gpus > 0) {
     const std::int32_t gpu = share(std::min(gpus, machine_ranks));
@@ -90,7 +99,6 @@ Place described_place(std::int32_t position, std::int32_t machine_ranks, std::in
   }
   if (machine.network_link == TUTTI_LINK_TCP) return place;
   place.nic = "described:1";
-  place.nic_gigabits = kDescribedGigabits;
   if (hardware != nullptr && !hardware->nics.empty()) {
     const auto how_far = [&](const Hardware::Nic& nic) { return distance(location, nic.location); };
     place.nic = std::ranges::min_element(hardware->nics, {}, how_far)->name + ":1";

@@ -95,7 +95,7 @@ RdmaReach choose_nic(Place& place, const Hardware& hardware, const std::string& 
   if (best.empty()) return RdmaReach::kNone;
   const RdmaPort& port = *best[static_cast<std::size_t>(spread) % best.size()];
   place.nic = port.name();
-  place.nic_gigabits = port.gigabits;
+  place.speeds.network = port.gigabits / 8;
   return std::get<1>(cost(port)) <= 1 ? RdmaReach::kNear : RdmaReach::kFar;
 }
 
@@ -116,7 +116,7 @@ template <typename MaybeConstPlace, typename Visit>
 void for_each_field(MaybeConstPlace& p, Visit visit) {
   [&](auto&... fields) { (visit(fields), ...); }(p.machine, p.process, p.on_gpu, p.gpu, p.context, p.under_mps,
                                                  p.multiprocessors, p.gpu_clients, p.gpu_blocks, p.numa_node, p.cores,
-                                                 p.cpus, p.nic, p.nic_gigabits, p.gpu_direct, p.package, p.pci_switch,
+                                                 p.cpus, p.nic, p.speeds, p.gpu_direct, p.package, p.pci_switch,
                                                  p.pci_address, p.peer_access, p.peer_slots, p.nvswitch);
 }
 

@@ -22,6 +22,18 @@ struct PeerGpu {
   std::int32_t link = TUTTI_LINK_PCIE;
 };
 
+/// Nominal gigabytes a second in one direction: of all NVLinks of one GPU, of its PCIe link, and of one network card.
+struct LinkSpeeds {
+  double nvlink = 0;
+  double pcie = 0;
+  double network = 0;
+
+  bool operator==(const LinkSpeeds&) const = default;
+};
+
+/// What stands for a speed that is not known: an H100 SXM's NVLinks, 16 lanes of PCIe 4, and a card of 400 Gb/s.
+inline constexpr LinkSpeeds kDefaultSpeeds{450, 32, 50};
+
 /// Where one rank is, as it found out by itself.
 struct Place : Location {
   std::int32_t machine = 0;  ///< From the control plane.
@@ -35,7 +47,7 @@ struct Place : Location {
   std::uint32_t gpu_blocks = 0;   ///< TUTTI_GPU_BLOCKS.
   std::int32_t cores = 1;         ///< CPUs that the machine's ranks have among them, as far as this rank can tell.
   std::string nic;                ///< The nearest active RDMA port, such as "mlx5_0:1"; or empty.
-  double nic_gigabits = 0;
+  LinkSpeeds speeds;              ///< Each is 0 if unknown.
   bool gpu_direct = false;       ///< It would keep network payloads in GPU memory, on links with a rank that would too.
   CpuMask cpus;                  ///< Those that the rank may run on.
   bool peer_access = true;       ///< Off on one rank, it is off for all on its GPU.

@@ -5,6 +5,21 @@
 #include <tuple>
 
 namespace tutti::transport {
+namespace {
+
+LinkSpeeds slowest_speeds(const std::vector<Place>& places) {
+  LinkSpeeds slowest;
+  for (const auto kind : {&LinkSpeeds::nvlink, &LinkSpeeds::pcie, &LinkSpeeds::network}) {
+    double& least = slowest.*kind;
+    for (const Place& place : places) {
+      if (const double speed = place.speeds.*kind; speed > 0 && (least == 0 || speed < least)) least = speed;
+    }
+    if (least == 0) least = kDefaultSpeeds.*kind;
+  }
+  return slowest;
+}
+
+}  // namespace
 
 void TopologyTables::complete(tutti_topology_t& view) {
   view.struct_size = sizeof view;
@@ -132,7 +147,8 @@ tutti_link_class Topology::link_class(std::int32_t from, std::int32_t to) const 
   return assured ? layout.link(a.index, b.index) : TUTTI_LINK_THROUGH_HOST;
 }
 
-Topology::Topology(std::vector<Place> places, const Settings& settings) : places_{std::move(places)} {
+Topology::Topology(std::vector<Place> places, const Settings& settings)
+    : places_{std::move(places)}, speeds_{slowest_speeds(places_)} {
   const auto size = static_cast<std::int32_t>(places_.size());
   gpu_of_.assign(size, -1);
   std::map<std::int32_t, std::int32_t> machine_numbers;

@@ -55,6 +55,8 @@ class Topology {
   [[nodiscard]] bool one_address_space() const { return one_address_space_; }
   /// Whether the machine of `rank` has more ranks than cores.
   [[nodiscard]] bool crowded(std::int32_t rank) const { return machines_[view_.machine_of[rank]].crowded; }
+  /// Of each kind of link, the slowest that any rank knows of; kDefaultSpeeds' where none does.
+  [[nodiscard]] const LinkSpeeds& speeds() const { return speeds_; }
 
  private:
   using Ranks = std::vector<std::int32_t>;
@@ -82,6 +84,7 @@ class Topology {
   TopologyTables tables_;
   tutti_topology_t view_{};
   bool one_address_space_ = true;
+  LinkSpeeds speeds_;
 };
 
 }  // namespace tutti::transport

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -187,6 +188,15 @@ TEST_CASE("a machine is crowded when its ranks have fewer CPUs among them than t
   CHECK(Topology{{Place{.cpus = 0b01}, Place{.cpus = 0b01}}, {}}.crowded(0));
 }
 
+TEST_CASE("a link's speed is the slowest that any rank knows, and nominal if none does") {
+  using transport::LinkSpeeds;
+  CHECK(Topology{{Place{.speeds = {900, 0, 25}}, Place{.speeds = {300, 0, 0}}}, {}}.speeds() ==
+        LinkSpeeds{300, 32, 25});
+  CHECK(Topology::describe({.rank_count = 2}, {})->speeds() == LinkSpeeds{450, 32, 50});
+  CHECK(Topology::describe({.rank_count = 2, .nvlink_speed = 900, .pcie_speed = 64, .network_speed = 100}, {})
+            ->speeds() == LinkSpeeds{900, 64, 100});
+}
+
 TEST_CASE("TUTTI_TOPOLOGY_FILE stands for the machine that live ranks are on") {
   const ScratchFile file{two_socket_xml()};
   auto setups = rank_per_gpu(8, "pcie", false);
@@ -223,6 +233,8 @@ TEST_CASE("a wrong topology file or description is refused by name") {
   CHECK(refuses({.rank_count = 2, .gpu_link = TUTTI_LINK_TCP}, "gpu_link"));
   CHECK(refuses({.rank_count = 2, .network_link = TUTTI_LINK_PCIE}, "network_link"));
   CHECK(refuses({.rank_count = 2, .placement = twice.data()}, "placement[1]"));
+  CHECK(refuses({.rank_count = 2, .nvlink_speed = -1}, "nvlink_speed"));
+  CHECK(refuses({.rank_count = 2, .network_speed = std::nan("")}, "network_speed"));
 }
 
 }  // namespace tutti::test
