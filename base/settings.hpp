@@ -33,7 +33,7 @@ struct Settings {
   std::uint32_t gpu_blocks = 0;       ///< Blocks that may wait on a GPU at once; 0: the default.
   AutoRegister auto_register = AutoRegister::kOff;
   GpuDirect gpu_direct = GpuDirect::kAuto;
-  std::uint32_t gpu_direct_mib = 64;
+  std::uint32_t gpu_direct_mib = 192;
   std::string module_path;
   std::string tuning_file;
   std::string topology_file;

@@ -249,7 +249,7 @@ std::shared_ptr<const exec::Program> Dispatcher::program_of(const Candidate& can
 
   const Pattern& pattern = *candidate.algorithm->pattern;
   exec::ProgramBuilder builder;
-  builder.add_plan(model_.plan(candidate, root, executor_.rank()),
+  builder.add_plan(model_.plan(candidate, root, executor_.rank()), model_.geometry(),
                    pattern.output == Blocks::kPerRank ? TUTTI_OPERAND_OUTPUT : TUTTI_OPERAND_INPUT);
   const tutti_topology_t& topology = model_.topology()->view();
   if (pattern.rooted && topology.rank_count > 1) {

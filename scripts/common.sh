@@ -24,7 +24,7 @@ install_packages() {
 }
 
 install_test_tools() {
-  local packages=(abigail-tools cmake doctest-dev git iproute2 jq make openmpi-bin util-linux xz-utils)
+  local packages=(abigail-tools cmake doctest-dev git iproute2 jq libsimgrid-dev make openmpi-bin util-linux xz-utils)
   command -v go >/dev/null || packages+=(golang-go)
   install_packages "${BUILD_PACKAGES[@]}" "${packages[@]}"
 }

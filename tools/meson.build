@@ -18,6 +18,8 @@ tutti_command = executable('tutti',
   link_with: tools_core, dependencies: [tools_dep, json, dependency('CLI11')], override_options: ['optimization=0'],
   install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
 
+subdir('simulate')
+
 # For scripts/compare. Its kernels need the CUDA runtime, which the command does without.
 if nvcc.found()
   workload_kernels = custom_target(input: 'workloads/kernels.cu', output: 'workload_kernels.o', depfile: 'workloads.d',

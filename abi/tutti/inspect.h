@@ -98,6 +98,13 @@ TUTTI_API tutti_status_t tutti_model_plan(const tutti_model_t* model, const tutt
 TUTTI_API tutti_status_t tutti_model_verify(const tutti_model_t* model, const tutti_call_facts_t* call,
                                             const char* algorithm);
 
+/** Describes how a call's plans would run: their tiles, their queues, and the speeds and latencies of the model's
+ *  links. `algorithm` is as for tutti_model_plan().
+ *  @retval TUTTI_ERROR_UNSUPPORTED  The algorithm declines the call, or is native.
+ *  @since 0.2 */
+TUTTI_API tutti_status_t tutti_describe_plan(const tutti_model_t* model, const tutti_call_facts_t* call,
+                                             const char* algorithm, char** json);
+
 /** The plan's shape, with defaults filled in. Valid as long as the plan. */
 TUTTI_API const tutti_shape_t* tutti_plan_shape(const tutti_plan_t* plan);
 

@@ -1,5 +1,6 @@
 // Works inside each island first, so that the slow links between islands carry each byte as seldom as they can.
 #include "algos/common/module.hpp"
+#include "algos/hierarchical/block_rails.hpp"
 #include "algos/hierarchical/rails.hpp"
 #include "algos/hierarchical/relays.hpp"
 #include "algos/kernels.hpp"
@@ -22,6 +23,10 @@ constexpr auto kVariants = std::to_array<Variant>({
     {"all_gather_v", "relayed", {relay_cost, all_gather}, kBulk},
     {"reduce_scatter", "relayed", {relay_cost, reduce_scatter}, kBulk},
     {"reduce_scatter_v", "relayed", {relay_cost, reduce_scatter}, kBulk},
+    {"all_gather", "pipelined", {block_ring_cost, all_gather_by_ring}, kBulk},
+    {"all_gather_v", "pipelined", {block_ring_cost, all_gather_by_ring}, kBulk},
+    {"reduce_scatter", "pipelined", {block_ring_cost, reduce_scatter_by_ring}, kBulk},
+    {"reduce_scatter_v", "pipelined", {block_ring_cost, reduce_scatter_by_ring}, kBulk},
 });
 
 }  // namespace

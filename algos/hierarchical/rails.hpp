@@ -2,8 +2,7 @@
 // alone moves that share between islands, so that the slow traffic is spread over many ranks and their NICs.
 #pragma once
 
-#include "algos/common/ring_pass.hpp"
-#include "algos/hierarchical/island.hpp"
+#include "algos/hierarchical/rail_ring.hpp"
 
 namespace tutti::algos::hierarchical {
 
@@ -77,52 +76,38 @@ inline void all_reduce_by_exchange(const Setup& setup, int rank, const PlanWrite
 }
 
 [[nodiscard]] inline Cost ring_cost(const Setup& setup, double bytes) {
-  const int islands = setup.topology.island_count;
-  const int messages = 2 * (islands - 1);
-  const PerClass links = ring_links(setup.topology, first_rail(setup));
-  Cost cost = inside_cost(setup, bytes, islands, 2);
-  cost.links += 2;
-  cost.messages += messages;
-  cost.hops = cost.hops + links * (static_cast<double>(messages) / islands);
-  cost.hops.add(link_class(setup.topology, setup.root, setup.root), 2);
-  cost.bytes = cost.bytes + links.present() * (messages * bytes / cost.parts);
+  Cost cost = inside_cost(setup, bytes, setup.topology.island_count, 0);
+  RailRing::add_laps(cost, setup.topology, 2, bytes / cost.parts);
   return cost;
 }
 
-/// Each rail runs a ring all-reduce of its share, a chunk for each island. The phases inside the island are channels of
-/// their own, joined to the ring by links to self, so that they go on while the ring waits for a slow link.
+/// Each rail runs a ring all-reduce of its share, a chunk for each island. Every step of that ring also folds the
+/// island's inputs or hands it the result, so the links inside and between islands are busy together throughout.
 inline void all_reduce_by_ring(const Setup& setup, int rank, const PlanWriter& plan) {
   const Island own = Island::of(setup, rank);
   const int islands = setup.topology.island_count;
   const int rails = rail_count(setup);
   for (int rail = 0; rail < rails; ++rail) {
-    const auto chunk = [&](int behind) { return Piece{.part = rail * islands + wrap(own.index() - behind, islands)}; };
-    const auto add_phase = [&](int first_chunk, const Operands& sources, const Operands& destinations) {
-      plan.add_channel();
-      for (int i = 0; i < islands; ++i) plan.add_step(chunk(first_chunk + i), sources, destinations);
-    };
+    const auto chunk = [&](int island) { return Piece{.part = (rail * islands) + wrap(island, islands)}; };
+    plan.add_channel();
     if (const int owner = own.member(rail); owner != rank) {
-      add_phase(1, {input()}, {kFirstPhase.to(owner)});
-      add_phase(0, {kSecondPhase.from(owner)}, {output()});
+      for (int ahead = islands - 1; ahead >= 0; --ahead)
+        plan.add_step(chunk(own.index() + ahead), {input()}, {kFirstPhase.to(owner)});
+      plan.add_channel();
+      for (int behind = 0; behind < islands; ++behind)
+        plan.add_step(chunk(own.index() - behind), {kSecondPhase.from(owner)}, {output()});
       continue;
     }
-    add_phase(1, own.inputs(rank, kFirstPhase), {kFirstPhase.to(rank)});
-    add_phase(0, {kSecondPhase.from(rank)}, own.outputs(rank, kSecondPhase));
-
-    RingPass ring{TUTTI_WIRE_BULK, Island{setup, own.index() - 1}.member(rail),
-                  Island{setup, own.index() + 1}.member(rail)};
-    plan.add_channel();
-    plan.add_step(chunk(1), {kFirstPhase.from(rank)}, {ring.send()});
-    for (int behind = 1, held = 0; behind < islands; ++behind) {
-      held += Island{setup, own.index() - behind}.size();
-      Operands destinations{ring.send()};
-      if (behind == islands - 1) destinations.push_back(kSecondPhase.to(rank));
-      plan.add_step(chunk(behind + 1), {ring.receive(held), kFirstPhase.from(rank, own.size())}, destinations);
-    }
-    for (int behind = 1; behind < islands - 1; ++behind) {
-      plan.add_step(chunk(behind), {ring.receive()}, {ring.send(), kSecondPhase.to(rank)});
-    }
-    plan.add_step(chunk(islands - 1), {ring.receive()}, {kSecondPhase.to(rank)});
+    const Operands inputs = own.inputs(rank, kFirstPhase);
+    const Operands outputs = own.outputs(rank, kSecondPhase);
+    RailRing ring{setup, own, rail};
+    ring.reduce([&](const Island& target, const Operands& partial, const Operands& onward) {
+      plan.add_step(chunk(target.index()), joined(inputs, partial),
+                    onward.empty() ? joined(ring.start_spreading(), outputs) : onward);
+    });
+    ring.spread([&](const Island& origin, const Operands& source, const Operands& onward) {
+      plan.add_step(chunk(origin.index()), source, joined(onward, outputs));
+    });
   }
 }
 

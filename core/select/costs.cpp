@@ -6,7 +6,6 @@
 namespace tutti::core {
 namespace {
 
-constexpr double kBytesPerMicrosecond = 1e3;  // At one gigabyte a second.
 constexpr std::array kWireOfCost{TUTTI_WIRE_BULK, TUTTI_WIRE_FLAGGED, TUTTI_WIRE_PULL};
 
 CostedWire costed_wire(const tutti_shape_t& shape) {
@@ -17,7 +16,7 @@ CostedWire costed_wire(const tutti_shape_t& shape) {
 }  // namespace
 
 CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& geometry)
-    : geometry_{geometry}, peers_{std::max(topology.size() - 1.0, 1.0)} {
+    : geometry_{geometry}, wire_costs_{wire_costs(topology.speeds())}, peers_{std::max(topology.size() - 1.0, 1.0)} {
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
     ranks_per_gpu_ = std::max(ranks_per_gpu_, static_cast<std::uint32_t>(topology.ranks_on_gpu(rank).size()));
     crowded_ = crowded_ || topology.crowded(rank);
@@ -38,19 +37,19 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
   double message_cost = 0;  // Summed over hops, to be averaged.
   double transfer = 0;      // Classes work side by side, so the slowest decides.
   double bytes = 0;
-  for (std::size_t link = 0; link < kWireCosts.size(); ++link) {
-    const WireCost& cost = kWireCosts.at(link).at(wire);
+  for (std::size_t link = 0; link < wire_costs_.size(); ++link) {
+    const WireCost& cost = wire_costs_.at(link).at(wire);
     double hop = cost.hop_microseconds;
     double rate = cost.gigabytes_per_second * kBytesPerMicrosecond;
     if (link == TUTTI_LINK_SHARED_MEMORY && crowded_) hop *= kCrowdedHopFactor;
     if (link == TUTTI_LINK_SAME_GPU || link == TUTTI_LINK_TIME_SLICED) rate /= sharers;
     if (link == TUTTI_LINK_SAME_GPU && wire == kCostOfBulk && sharers > 2 &&
-        exec::Geometry::family(estimate.shape, TUTTI_WIRE_BULK) == exec::Family::kWide) {
+        geometry_.family(estimate.shape, TUTTI_WIRE_BULK) == exec::Family::kWide) {
       rate *= kGainOfFewLinks;
     }
     if (link == TUTTI_LINK_TIME_SLICED) {
       // A kernel gives up the GPU whenever its queues are full.
-      const exec::Family family = exec::Geometry::family(estimate.shape, kWireOfCost.at(wire));
+      const exec::Family family = geometry_.family(estimate.shape, kWireOfCost.at(wire));
       const double more_turns = std::max(0.0, (tiles / geometry_.queue(family).depth) - 1);
       hop *= sharers * (1 + (more_turns / std::max(1.0, std::span{estimate.hops}[link])));
     }
@@ -89,8 +88,8 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, double l
   const bool packets = wire == kCostOfFlagged;
   const double sharers = std::max(ranks_per_gpu_, 1U);
   double time = kNativeLaunchMicroseconds;
-  for (std::size_t link = 0; link < kWireCosts.size(); ++link) {
-    const WireCost& cost = kWireCosts.at(link).at(wire);
+  for (std::size_t link = 0; link < wire_costs_.size(); ++link) {
+    const WireCost& cost = wire_costs_.at(link).at(wire);
     const double hop = cost.hop_microseconds * (packets ? kPacketHopFactor : 1);
     double rate = cost.gigabytes_per_second * kBytesPerMicrosecond;
     if (link == TUTTI_LINK_SAME_GPU) rate *= (packets ? kPacketGainOnOneGpu : 1) / sharers;
@@ -99,7 +98,7 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, double l
     time +=
         (std::span{estimate.hops}[link] * hop) + (std::span{estimate.bytes}[link] / std::min(rate, lanes * block_rate));
   }
-  const double copy_rate = kWireCosts[TUTTI_LINK_SAME_GPU][kCostOfZeroCopy].gigabytes_per_second / sharers;
+  const double copy_rate = wire_costs_[TUTTI_LINK_SAME_GPU][kCostOfZeroCopy].gigabytes_per_second / sharers;
   for (const double bytes : staged_bytes)
     time += bytes > 0 ? kStagingMicroseconds + (bytes / copy_rate / kBytesPerMicrosecond) : 0;
   return time;

@@ -8,8 +8,8 @@
 #include "exec/plan/geometry.hpp"
 #include "transport/topology/topology.hpp"
 
-/// The cost model and its constants. Those of links that span GPUs or machines come from nominal hardware figures,
-/// not from measurements; a tuning table replaces them.
+/// The cost model and its constants. None of those for links that span GPUs or machines was measured with Tutti;
+/// docs/predictions.md says where they come from. A tuning table replaces them.
 namespace tutti::core {
 
 struct WireCost {
@@ -21,18 +21,38 @@ struct WireCost {
 /// Indices of the arrays below.
 enum CostedWire : unsigned char { kCostOfBulk, kCostOfFlagged, kCostOfZeroCopy, kCostedWires };
 
+inline constexpr double kBytesPerMicrosecond = 1e3;  ///< At one gigabyte a second.
+
+/// The share of a link's nominal speed that payload gets, and the time of a hop on the bulk wire.
+struct LinkFit {
+  double efficiency;
+  double hop_microseconds;
+};
+/// scripts/fit_links.py fits these two to published times of rings.
+inline constexpr LinkFit kNvlinkFit{0.66, 8.5};
+inline constexpr LinkFit kPcieFit{0.61, 4.5};
+/// Assumed, since too few times of networks are published for a fit.
+inline constexpr LinkFit kRdmaFit{0.88, 8.0};
+
+using WireCosts = std::array<std::array<WireCost, kCostedWires>, 8>;
+
 /// By link class. A flagged hop needs no fence but carries twice the bytes; zero-copy has fewer copies.
-inline constexpr std::array<std::array<WireCost, kCostedWires>, 8> kWireCosts{{
-    // Bulk              Flagged             Zero-copy
-    {{{0.25, 0.05, 8.0}, {0.30, 0.06, 2.00}, {0.25, 0.06, 22.0}}},   // Shared memory
-    {{{2.70, 0.40, 1100}, {1.00, 0.20, 600}, {2.30, 0.25, 2400}}},   // Same GPU
-    {{{4.00, 0.40, 300}, {2.00, 0.20, 140}, {4.00, 0.15, 350}}},     // NVLink
-    {{{6.00, 0.60, 22.0}, {3.00, 0.30, 10.0}, {6.00, 0.30, 24.0}}},  // PCIe
-    {{{8.00, 0.80, 12.0}, {4.50, 0.50, 4.00}, {10.0, 0.80, 12.0}}},  // Through host
-    {{{75.0, 0.30, 1200}, {76.0, 0.30, 500}, {80.0, 0.10, 2500}}},   // Time-sliced: a hop for each rank on the GPU
-    {{{8.00, 1.00, 22.0}, {7.00, 1.00, 11.0}, {16.0, 1.00, 22.0}}},  // RDMA
-    {{{40.0, 8.00, 2.00}, {41.0, 8.00, 1.00}, {80.0, 8.00, 2.00}}},  // TCP
-}};
+[[nodiscard]] constexpr WireCosts wire_costs(const transport::LinkSpeeds& nominal) {
+  const double nvlink = nominal.nvlink * kNvlinkFit.efficiency;
+  const double pcie = nominal.pcie * kPcieFit.efficiency;
+  const double rdma = nominal.network * kRdmaFit.efficiency;
+  return {{
+      // Bulk              Flagged             Zero-copy
+      {{{0.25, 0.05, 8.0}, {0.30, 0.06, 2.00}, {0.25, 0.06, 22.0}}},  // Shared memory
+      {{{2.70, 0.40, 1100}, {1.00, 0.20, 600}, {2.30, 0.25, 2400}}},  // Same GPU
+      {{{kNvlinkFit.hop_microseconds, 0.40, nvlink}, {2.00, 0.20, nvlink / 2}, {4.00, 0.15, nvlink}}},
+      {{{kPcieFit.hop_microseconds, 0.60, pcie}, {3.00, 0.30, pcie / 2}, {6.00, 0.30, pcie}}},
+      {{{8.00, 0.80, 12.0}, {4.50, 0.50, 4.00}, {10.0, 0.80, 12.0}}},  // Through host
+      {{{75.0, 0.30, 1200}, {76.0, 0.30, 500}, {80.0, 0.10, 2500}}},   // Time-sliced: a hop for each rank on the GPU
+      {{{kRdmaFit.hop_microseconds, 1.00, rdma}, {7.00, 1.00, rdma / 2}, {16.0, 1.00, rdma}}},
+      {{{40.0, 8.00, 2.00}, {41.0, 8.00, 1.00}, {80.0, 8.00, 2.00}}},  // TCP
+  }};
+}
 
 inline constexpr double kGpuLaunchMicroseconds = 2.0;
 inline constexpr double kHostCallMicroseconds = 0.2;
@@ -81,6 +101,7 @@ class CostModel {
 
  private:
   const exec::Geometry& geometry_;
+  WireCosts wire_costs_;
   double peers_;
   std::uint32_t ranks_per_gpu_ = 0;
   bool crowded_ = false;

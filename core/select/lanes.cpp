@@ -12,6 +12,10 @@ constexpr std::uint32_t kCommunicatorsOnOwnGpu = 4;
 constexpr std::uint32_t kFewestLanesOnOwnGpu = 8;
 constexpr std::uint32_t kMostLanesOnOwnGpu = 32;
 constexpr std::uint32_t kMostLanes = 64;
+/// A CPU thread serves every lane of a host rank or a network link, so those have few. But it takes more blocks than
+/// that to fill NVLink and an RDMA card at once.
+constexpr std::uint32_t kLanesOfCpuThread = 8;
+constexpr std::uint32_t kLanesOfNvlinkAndRdma = 16;
 
 /// A rank's part of its GPU's budget, if only its own communicator runs.
 std::uint32_t blocks_of_rank(const transport::Topology& topology, std::int32_t rank) {
@@ -26,6 +30,23 @@ std::uint32_t blocks_of_rank(const transport::Topology& topology, std::int32_t r
           ? 2 * in_context
           : std::max(static_cast<std::uint32_t>(sharers.size()), place.gpu_clients * in_context);
   return std::max(exec::block_budget(place.multiprocessors, place.gpu_blocks) / parts, 1U);
+}
+
+/// What a link must hold to stay busy until a message's credit is back. 0 for classes whose queues were tuned by
+/// measurement.
+std::uint64_t bytes_in_flight(const transport::Topology& topology, std::int32_t link) {
+  if (link != TUTTI_LINK_NVLINK && link != TUTTI_LINK_PCIE && link != TUTTI_LINK_RDMA) return 0;
+  const WireCost cost = wire_costs(topology.speeds()).at(static_cast<std::size_t>(link)).at(kCostOfBulk);
+  constexpr double kBeyondAnyBudget = 1e12;
+  return static_cast<std::uint64_t>(
+      std::min(2 * cost.hop_microseconds * cost.gigabytes_per_second * kBytesPerMicrosecond, kBeyondAnyBudget));
+}
+
+std::uint32_t most_ranks_in_island(const tutti_topology_t& view) {
+  std::int32_t most = 0;
+  for (std::int32_t island = 0; island < view.island_count; ++island)
+    most = std::max(most, view.island_start[island + 1] - view.island_start[island]);
+  return static_cast<std::uint32_t>(most);
 }
 
 }  // namespace
@@ -54,10 +75,16 @@ exec::Geometry geometry_of(const transport::Topology& topology, std::uint32_t ma
     facts.time_sliced = facts.time_sliced || phases;
     facts.native = facts.native && !phases && topology.sharing(rank) != TUTTI_SHARING_ONE_LAUNCH;
   }
-  // A CPU thread serves every lane of a host rank or a network link.
-  if (max_channels == 0 && (facts.networked || topology.view().gpu_rank_count != topology.size())) {
-    facts.lanes = std::min(facts.lanes, 8U);
+  const tutti_topology_t& view = topology.view();
+  const bool all_gpus = view.gpu_rank_count == view.rank_count;
+  const bool rails = all_gpus && view.outer_class == TUTTI_LINK_RDMA;
+  if (max_channels == 0 && (facts.networked || !all_gpus)) {
+    const bool nvlink = view.inner_class == TUTTI_LINK_NVLINK;
+    facts.lanes = std::min(facts.lanes, rails && nvlink ? kLanesOfNvlinkAndRdma : kLanesOfCpuThread);
   }
+  facts.inner_in_flight = bytes_in_flight(topology, view.inner_class);
+  facts.outer_in_flight = bytes_in_flight(topology, view.outer_class);
+  if (rails) facts.largest_island = most_ranks_in_island(view);
   if (max_channels != 0) facts.lanes = std::min(facts.lanes, max_channels);
   facts.quick_lanes = std::min(facts.quick_lanes, facts.lanes);
   facts.transfer_lanes = std::min(facts.transfer_lanes, facts.lanes);

@@ -1,6 +1,7 @@
 #include "exec/plan/geometry.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "base/bytes.hpp"
@@ -12,6 +13,13 @@ constexpr std::uint32_t kKibi = 1024;
 constexpr std::uint32_t kMebi = kKibi * kKibi;
 constexpr std::uint32_t kLongShare = 16 * kKibi;
 constexpr std::uint32_t kMostWideLinks = 4;
+/// A plan that works along rails has two links from each other rank of its island, and this many from other islands.
+constexpr std::uint32_t kMostLinksOnRail = 11;
+
+// The memory budget of links between GPUs. docs/predictions.md states it to users.
+constexpr std::uint64_t kBudgetOfOneLink = std::uint64_t{16} * kMebi;
+constexpr std::uint64_t kBudgetOfAllPeers = std::uint64_t{64} * kMebi;  // For a link from each.
+constexpr std::uint64_t kBudgetOfRailPlan = std::uint64_t{200} * kMebi;
 
 /// Splits a link's memory among its lanes and slots. Slots round up, since a part that just misses its slots takes two
 /// passes, and parts are mostly powers of two.
@@ -21,9 +29,37 @@ QueueSize queue_within(std::uint64_t link_bytes, std::uint32_t lanes, std::uint3
   return {lanes, depth, static_cast<std::uint32_t>(payload)};
 }
 
+/// Ranks that take turns move one queue-full a turn, so theirs are larger. With two, a slot of every lane
+/// holds one of PyTorch's 25 MiB buckets.
+std::uint32_t time_slice_scale(const Geometry::Facts& facts) {
+  return facts.time_sliced ? std::max(2U, 64 / facts.ranks / facts.ranks) : 1;
+}
+
 }  // namespace
 
-/// A GPU's sizes were tuned on one H200, where all links of a family should stay in its 50 MB of L2 together.
+std::uint32_t Geometry::most_rail_links() const {
+  return facts_.largest_island == 0 ? 0 : (2 * (facts_.largest_island - 1)) + kMostLinksOnRail;
+}
+
+/// The least sizes were tuned on one H200, where all links of a family should stay in its 50 MB of L2 together. Links
+/// that leave the GPU grow to their bandwidth-delay product, as far as the budget allows.
+std::uint64_t Geometry::link_bytes(Family family) const {
+  const std::uint32_t peers = std::max(facts_.ranks - 1, 1U);
+  const std::uint64_t mebi = std::uint64_t{kMebi} * time_slice_scale(facts_);
+  const auto holding = [](std::uint64_t in_flight) { return std::min(std::bit_ceil(in_flight), kBudgetOfOneLink); };
+  const std::uint64_t fastest = holding(std::max(facts_.inner_in_flight, facts_.outer_in_flight));
+  switch (family) {
+    case Family::kWide:  // All its data crosses the slowest links, which set the pace.
+      return std::max(4 * mebi, holding(facts_.outer_in_flight));
+    case Family::kRail:
+      return std::min(std::max(4 * mebi, fastest), kBudgetOfRailPlan / most_rail_links());
+    case Family::kTransfer:  // One link may have all the bandwidth.
+      return std::max(7 * mebi / peers, std::min(fastest, kBudgetOfAllPeers / peers));
+    default:  // The links share the bandwidth, and a call may use only some of their lanes.
+      return std::max(14 * mebi, std::min(2 * fastest, kBudgetOfAllPeers)) / peers;
+  }
+}
+
 QueueSize Geometry::queue(Family family) const {
   const std::uint32_t peers = std::max(facts_.ranks - 1, 1U);
   switch (family) {
@@ -44,19 +80,12 @@ QueueSize Geometry::queue(Family family) const {
     const std::uint32_t most = facts_.networked ? 256 * kKibi : 64 * kKibi;
     return queue_within(wide ? 2 * kMebi : 8 * kMebi / peers, 1, 8, 4 * kKibi, most);
   }
-  // Ranks that take turns move one queue-full a turn, so theirs are larger. With two, a slot of every lane
-  // holds one of PyTorch's 25 MiB buckets.
-  const std::uint32_t scale = facts_.time_sliced ? std::max(2U, 64 / facts_.ranks / facts_.ranks) : 1;
-  if (wide)
-    return queue_within(std::uint64_t{4} * kMebi * scale, facts_.lanes, 2, 4 * kKibi,
-                        std::min(256 * kKibi * scale, kLargestTile));
-  const bool transfers = family == Family::kTransfer;
-  const std::uint32_t all_links = (transfers ? 7 : 14) * kMebi;
-  return queue_within(std::uint64_t{all_links} * scale / peers, transfers ? facts_.transfer_lanes : facts_.lanes, 2,
-                      4 * kKibi, 256 * kKibi);
+  const std::uint32_t most = std::min(256 * kKibi * (wide ? time_slice_scale(facts_) : 1), kLargestTile);
+  return queue_within(link_bytes(family), family == Family::kTransfer ? facts_.transfer_lanes : facts_.lanes, 2,
+                      4 * kKibi, most);
 }
 
-Family Geometry::family(const tutti_shape_t& shape, tutti_wire wire) {
+Family Geometry::family(const tutti_shape_t& shape, tutti_wire wire) const {
   switch (wire) {
     case TUTTI_WIRE_FLAGGED:
       return Family::kFlagged;
@@ -65,7 +94,9 @@ Family Geometry::family(const tutti_shape_t& shape, tutti_wire wire) {
     case TUTTI_WIRE_PUSH:
       return Family::kPush;
     default:
-      return shape.max_links != 0 && shape.max_links <= kMostWideLinks ? Family::kWide : Family::kNarrow;
+      if (shape.max_links == 0) return Family::kNarrow;
+      if (shape.max_links <= kMostWideLinks) return Family::kWide;
+      return shape.max_links <= most_rail_links() ? Family::kRail : Family::kNarrow;
   }
 }
 

@@ -7,7 +7,7 @@
 namespace tutti::exec {
 
 /// Links of different families never share memory.
-enum class Family : std::uint8_t { kNarrow, kWide, kFlagged, kPull, kPush, kTransfer, kCheck };
+enum class Family : std::uint8_t { kNarrow, kWide, kFlagged, kPull, kPush, kTransfer, kCheck, kRail };
 
 /// How one call is cut up; the same on all ranks.
 struct Cut {
@@ -39,6 +39,11 @@ class Geometry {
     bool networked = false;
     bool native = false;  ///< All ranks are GPUs of one island, and each launches its own kernels.
     bool near = false;    ///< Its links are within a GPU or NVLink.
+    /// The bandwidth-delay product in bytes, of the links inside islands and of the slowest links of all. It is 0 where
+    /// those are not a GPU's NVLink, PCIe or RDMA.
+    std::uint64_t inner_in_flight = 0;
+    std::uint64_t outer_in_flight = 0;
+    std::uint32_t largest_island = 0;  ///< In ranks, where RDMA joins islands of GPUs; otherwise 0.
   };
   explicit Geometry(const Facts& facts) : facts_{facts} {}
 
@@ -48,12 +53,17 @@ class Geometry {
   /// Whether short transfers go as flagged lines. Elsewhere, a line's 16 bytes may not arrive at once.
   [[nodiscard]] bool flags_transfers() const { return facts_.native && facts_.near; }
   [[nodiscard]] QueueSize queue(Family family) const;
-  [[nodiscard]] static Family family(const tutti_shape_t& shape, tutti_wire wire);
+  [[nodiscard]] Family family(const tutti_shape_t& shape, tutti_wire wire) const;
   /// `shape` has its defaults filled in. `tile_bytes` is 0 if a granule does not fit a slot.
   [[nodiscard]] Cut cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven) const;
 
  private:
   Facts facts_;
+
+  /// The most links of a plan in Family::kRail; 0 if there is no such family.
+  [[nodiscard]] std::uint32_t most_rail_links() const;
+  /// Of a bulk link of GPU ranks, all lanes together.
+  [[nodiscard]] std::uint64_t link_bytes(Family family) const;
 };
 
 }  // namespace tutti::exec

@@ -26,7 +26,7 @@ kit::Operand ProgramBuilder::link(const PortName& name) {
   return local_operand(TUTTI_OPERAND_LINK, found->second);
 }
 
-void ProgramBuilder::add_plan(const Plan& plan, tutti_operand_kind measure) {
+void ProgramBuilder::add_plan(const Plan& plan, const Geometry& geometry, tutti_operand_kind measure) {
   for (const PlanChannel& channel : plan.channels) {
     const auto first_step = static_cast<std::uint32_t>(steps_.size());
     std::uint32_t widest = 0;
@@ -45,7 +45,7 @@ void ProgramBuilder::add_plan(const Plan& plan, tutti_operand_kind measure) {
         if (operand.kind == TUTTI_OPERAND_LINK) {
           const auto wire = static_cast<tutti_wire>(operand.wire);
           placed = link(
-              {operand.index, Geometry::family(plan.shape, wire), static_cast<std::uint8_t>(operand.tag), !is_source});
+              {operand.index, geometry.family(plan.shape, wire), static_cast<std::uint8_t>(operand.tag), !is_source});
           step.wires |= static_cast<std::uint8_t>(1U << wire);
           if (wire == (is_source ? TUTTI_WIRE_PUSH : TUTTI_WIRE_PULL)) step.lends = 1;
         } else if (operand.kind != TUTTI_OPERAND_SCRATCH && !measured) {

@@ -52,7 +52,7 @@ void append_words(std::vector<std::uint64_t>& words, std::span<const T> items) {
 class ProgramBuilder {
  public:
   /// `measure` is the buffer whose blocks give the length of a step that touches neither.
-  void add_plan(const Plan& plan, tutti_operand_kind measure);
+  void add_plan(const Plan& plan, const Geometry& geometry, tutti_operand_kind measure);
   /// Passes the signature round the ranks, for plans whose own messages do not.
   void add_check(std::int32_t previous, std::int32_t next);
   /// A channel that sends `count` input blocks, or receives as many output blocks, from `first` on. Some may be

@@ -94,6 +94,7 @@ TEST_CASE("ring, tree and hierarchical plans verify at 1,024 ranks") {
   for (const char* collective : {"all_gather", "all_gather_v", "reduce_scatter", "reduce_scatter_v"}) {
     verifies(collective, "ring/pipelined");
     verifies(collective, "hierarchical/relayed");
+    verifies(collective, "hierarchical/pipelined");
   }
 }
 

@@ -10,6 +10,9 @@ foreach area : ['run', 'bench', 'inspect', 'traces']
        depends: [tutti_command, late_rank, faulty_sample, bundled_modules], timeout: 600)
 endforeach
 
+test('tools_simulate', find_program('simulate_test.sh'), args: meson.project_build_root(),
+     depends: [simulator, bundled_modules], timeout: 300)
+
 # It runs no compiled code.
 if get_option('b_sanitize') == 'none'
   test('tools_compare', find_program('compare_test.sh'), args: meson.project_build_root(), timeout: 300)

@@ -6,6 +6,7 @@
 
 #include "base/abi_struct.hpp"
 #include "bindings/c/guard.hpp"
+#include "bindings/c/inspect/plan_document.hpp"
 #include "core/agreement.hpp"
 #include "core/select/costs.hpp"
 #include "core/select/registry.hpp"
@@ -79,11 +80,12 @@ Document list_nics() {
   return nics;
 }
 
-Document list_link_costs() {
+Document list_link_costs(const transport::LinkSpeeds& speeds) {
+  const core::WireCosts table = core::wire_costs(speeds);
   Document costs = Document::array();
   for (std::size_t link = 0; link < kLinkClasses.size(); ++link) {
     for (std::size_t wire = 0; wire < exec::kWireNames.size(); ++wire) {
-      const core::WireCost& cost = core::kWireCosts.at(link).at(std::min<std::size_t>(wire, core::kCostOfZeroCopy));
+      const core::WireCost& cost = table.at(link).at(std::min<std::size_t>(wire, core::kCostOfZeroCopy));
       costs.push_back({{"link_class", kLinkClasses.at(link)},
                        {"wire", exec::kWireNames.at(wire)},
                        {"hop_microseconds", cost.hop_microseconds},
@@ -91,6 +93,18 @@ Document list_link_costs() {
     }
   }
   return costs;
+}
+
+Document queues_document(const core::Model& model, const core::Candidate& choice) {
+  Document queues = Document::object();
+  for (std::size_t wire = 0; wire < exec::kWireNames.size(); ++wire) {
+    if ((choice.estimate.shape.wires >> wire & 1U) == 0) continue;
+    const exec::Geometry& geometry = model.geometry();
+    const exec::QueueSize size = geometry.queue(geometry.family(choice.estimate.shape, static_cast<tutti_wire>(wire)));
+    queues[exec::kWireNames.at(wire)] = {
+        {"channels", size.lanes}, {"depth", size.depth}, {"slot_bytes", size.payload_bytes}};
+  }
+  return queues;
 }
 
 Document module_document(const core::Module& module) {
@@ -137,7 +151,7 @@ Document system_document(const Settings& settings, const core::Registry& registr
       {"cores", transport::Place::discover(nullptr, settings).cores},
       {"gpu_error", nullptr},
       {"nics", list_nics()},
-      {"link_costs", list_link_costs()},
+      {"link_costs", list_link_costs(transport::kDefaultSpeeds)},
       {"refused_modules", registry.refusals()},
       {"warnings", registry.warnings()}};
   for (const char* key : {"gpus", "modules", "settings", "tuning_tables"}) system[key] = Document::array();
@@ -175,6 +189,16 @@ Document job_document(const std::vector<std::optional<std::string>>& reports) {
 
 }  // namespace
 }  // namespace tutti::api
+
+char* tutti::api::export_plan_document(const core::Model& model, const core::Candidate& choice) {
+  return export_document({{"algorithm", choice.algorithm->name},
+                          {"channels", choice.cut.lanes},
+                          {"part_bytes", choice.cut.part_bytes},
+                          {"tile_bytes", choice.cut.tile_bytes},
+                          {"tiles", choice.cut.tiles},
+                          {"queues", queues_document(model, choice)},
+                          {"link_costs", list_link_costs(model.topology()->speeds())}});
+}
 
 void tutti_text_free(char* text) { std::free(text); }
 

@@ -7,6 +7,7 @@
 
 #include "base/abi_struct.hpp"
 #include "bindings/c/handles.hpp"
+#include "bindings/c/inspect/plan_document.hpp"
 #include "exec/plan/verify/verifier.hpp"
 
 struct tutti_plan {
@@ -82,13 +83,17 @@ class DescribedCall {
 
 core::Hints hint_of(const char* algorithm) { return {algorithm != nullptr ? algorithm : ""}; }
 
-exec::PlanRecipe recipe_to_inspect(const core::Model& model, const tutti_call_facts_t& call, const char* algorithm) {
+core::Candidate plan_variant(const core::Model& model, const tutti_call_facts_t& call, const char* algorithm) {
   const core::Candidate choice = model.choose_to_inspect(call, hint_of(algorithm));
   if (core::is_native(choice.algorithm->row())) {
     fail(TUTTI_ERROR_UNSUPPORTED, "{} is a native variant, and has no plans; name a plan variant",
          choice.algorithm->name);
   }
-  return model.recipe(choice, call.root);
+  return choice;
+}
+
+exec::PlanRecipe recipe_to_inspect(const core::Model& model, const tutti_call_facts_t& call, const char* algorithm) {
+  return model.recipe(plan_variant(model, call, algorithm), call.root);
 }
 
 void export_candidates(const core::Bids& bids, tutti_candidate_t* first, std::uint32_t capacity) {
@@ -185,6 +190,17 @@ tutti_status_t tutti_model_verify(const tutti_model_t* model, const tutti_call_f
     const tutti::core::Model& selector = *require(model, "model").model;
     tutti::api::DescribedCall described{selector, call};
     tutti::exec::verify_plans(tutti::api::recipe_to_inspect(selector, described.facts(), algorithm));
+  });
+}
+
+tutti_status_t tutti_describe_plan(const tutti_model_t* model, const tutti_call_facts_t* call, const char* algorithm,
+                                   char** json) {
+  return guard(__func__, [&] {
+    require(json, "json") = nullptr;
+    const tutti::core::Model& selector = *require(model, "model").model;
+    tutti::api::DescribedCall described{selector, call};
+    *json =
+        tutti::api::export_plan_document(selector, tutti::api::plan_variant(selector, described.facts(), algorithm));
   });
 }
 
