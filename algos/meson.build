@@ -12,6 +12,7 @@ endforeach
 # Each module's folder holds a module.cpp. These are the images that its table names.
 module_images = {
   'alltoallv': ['bulk', 'flagged', 'zero_copy'],
+  'bruck': [],
   'direct': ['bulk', 'flagged', 'zero_copy'],
   'hierarchical': ['bulk'],
   'mesh': ['mesh'],

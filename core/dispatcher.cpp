@@ -237,7 +237,9 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
     task.own_steps = &module.table;
   }
   task.program->describe_in(call);
-  executor_.bind_kernel(task, find_kernel(module, algorithm.variant, facts, shape.wires));
+  const bool has_runs = shape.longest_run != 0;  // Only the generic kernel moves them.
+  if (has_runs) call.flags |= kit::kHasRuns;
+  executor_.bind_kernel(task, has_runs ? nullptr : find_kernel(module, algorithm.variant, facts, shape.wires));
   return choice;
 }
 

@@ -1,4 +1,5 @@
-library_sources += files('plan/builder.cpp', 'plan/geometry.cpp', 'plan/verify/global_plan.cpp', 'plan/verify/races.cpp',
+library_sources += files('plan/builder.cpp', 'plan/geometry.cpp', 'plan/run_geometry.cpp',
+                         'plan/verify/global_plan.cpp', 'plan/verify/races.cpp',
                          'plan/verify/results.cpp', 'plan/verify/schedule.cpp', 'plan/verify/verifier.cpp')
 library_sources += files('progress/engine.cpp', 'diagnose/call_log.cpp', 'diagnose/kernel_timer.cpp',
                          'diagnose/monitor.cpp', 'diagnose/profiler_range.cpp', 'diagnose/watchdog.cpp')

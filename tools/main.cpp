@@ -119,10 +119,8 @@ void add_explain(CLI::App& app, ExplainOptions& explain) {
   app.add_flag("--windows", explain.zero_copy, "Ranks can reach each other's buffers");
   app.add_flag("--reproducible", explain.reproducible, "As TUTTI_REPRODUCIBLE");
   app.add_flag("--allow-lossy", explain.allow_lossy, "As TUTTI_ALLOW_LOSSY");
-  auto* json = app.add_flag("--json", explain.json, "Print JSON");
-  app.add_option("--plan", explain.plan_rank, "Print this rank's plan")
-      ->check(CLI::Range(0, TUTTI_MAX_RANKS - 1))
-      ->excludes(json);
+  app.add_flag("--json", explain.json, "Print JSON");
+  app.add_option("--plan", explain.plan_rank, "Print this rank's plan")->check(CLI::Range(0, TUTTI_MAX_RANKS - 1));
   app.add_option("--svg", explain.svg, "Draw the winner's plans in this file");
 }
 

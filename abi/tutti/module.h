@@ -8,6 +8,9 @@
  *  sources in order and writes the result to all its destinations. Parts are cut into *tiles* that fit a link's slot,
  *  and a channel runs all its steps for one tile, then for the next. Channels progress independently. The executor
  *  may run several copies of the plan side by side, on different tiles.
+ *  @par Runs  A step may work on a *run* of blocks, which each of its links carries as one message. Place `i` of a run
+ *  is block or scratch tile `index + i / width * stride + i % width` of each operand. Blocks wrap round modulo the rank
+ *  count; scratch tiles do not. Places are folded independently and in any order, so none may use what another writes.
  *  @par Purity  `estimate` and `plan` must depend on their arguments alone, so that all ranks choose alike. They may
  *  run on several threads at once. If an allocation fails, their reason must be "out of memory", which fails the call
  *  instead of declining it.
@@ -30,7 +33,7 @@ enum tutti_module_constant {
   TUTTI_LINK_CLASS_SLOTS = 16,  /**< Length of arrays indexed by #tutti_link_class. */
   TUTTI_ARGUMENT_BYTES = 32,    /**< Size of the arguments that tutti_module::prepare writes. */
   TUTTI_MAX_TAGS = 256,         /**< Links of one wire from one rank to another. */
-  TUTTI_MAX_SCRATCH_SLOTS = 16, /**< Scratch tiles in a plan. */
+  TUTTI_MAX_SCRATCH_SLOTS = 16, /**< Scratch tiles in a plan, for each block of its longest run. */
   TUTTI_MAX_BATCH_CALLS = 256,  /**< Calls in one tutti_batch. */
   TUTTI_ANY = -1,               /**< In tutti_kernel: matches every value. */
   TUTTI_NO_OP = -2              /**< The op of a collective that folds nothing. */
@@ -115,12 +118,12 @@ enum tutti_operand_kind {
 
 /** A source or destination of a step. This struct never grows. */
 typedef struct tutti_operand {
-  uint8_t kind;      /**< One of #tutti_operand_kind. */
-  uint8_t wire;      /**< Of a link: one of #tutti_wire. */
-  uint16_t tag;      /**< Of a link: tells apart links between the same ranks. */
-  int32_t index;     /**< Block, scratch tile or peer. */
-  uint32_t weight;   /**< Of a source among several: how many ranks' inputs it holds. 0 means 1. Averages need it. */
-  uint32_t reserved; /**< Zero. */
+  uint8_t kind;    /**< One of #tutti_operand_kind. */
+  uint8_t wire;    /**< Of a link: one of #tutti_wire. */
+  uint16_t tag;    /**< Of a link: tells apart links between the same ranks. */
+  int32_t index;   /**< Block, scratch tile or peer. */
+  uint32_t weight; /**< Of a source among several: how many ranks' inputs it holds. 0 means 1. Averages need it. */
+  int32_t stride;  /**< In a run: from one row of blocks to the next. 0 means the width. Since 0.2. */
 } tutti_operand_t;
 
 /** One step. Its length is that of its first input or output operand. */
@@ -133,6 +136,8 @@ typedef struct tutti_step {
   uint32_t reserved;                   /**< Zero. */
   const tutti_operand_t* sources;      /**< Folded in this order. */
   const tutti_operand_t* destinations; /**< Each gets the result. */
+  uint32_t run;   /**< Blocks that it works on; 0 means 1. An operand's weight holds for all of them. Since 0.2. */
+  uint32_t width; /**< Consecutive blocks in each row of the run; 0 means 1. The last row may be short. Since 0.2. */
 } tutti_step_t;
 
 /** Collects a plan. It copies what it is given, and reports a bad step when `plan` returns. */
@@ -159,7 +164,10 @@ typedef struct tutti_shape {
   uint32_t granule;       /**< Elements that are never split among parts or tiles; 0 means 1. */
   uint32_t wire_bytes;    /**< Bytes that a granule takes on a bulk link; 0 means as many as in a buffer. */
   uint64_t key;           /**< The module's own: anything else that `plan` must know about the call. */
-  uint64_t reserved[4];   /**< Zero. */
+  /** The most blocks in any step's run; 0 if the plans have no runs. Runs need the bulk wire alone, blocks of equal
+   *  length and ordinary steps, and GPU ranks run them on the generic plan kernel. Since 0.2. */
+  uint64_t longest_run;
+  uint64_t reserved[3]; /**< Zero. */
 } tutti_shape_t;
 
 /** A variant's answer for a call. It arrives zeroed but for `struct_size`. The core turns it into a time. */

@@ -54,6 +54,8 @@ struct Cost {
   int messages = 0;                ///< That the busiest rank sends or receives, for one tile.
   PerClass hops;                   ///< On the longest chain of messages.
   PerClass bytes;                  ///< That the busiest rank sends or receives.
+  int scratch = 0;                 ///< Tiles that a plan keeps there.
+  int longest_run = 0;             ///< The most blocks in one step, if the schedule has runs.
 };
 
 /// The tutti_link_class of what joins two ranks.

@@ -45,6 +45,7 @@ struct Schedule {
   Cost (*cost)(const Setup& setup, double block_bytes);
   /// Writes the steps of `rank`.
   void (*plan)(const Setup& setup, int rank, const PlanWriter& plan);
+  bool has_runs = false;  ///< Its steps may move several blocks; see Cost::longest_run.
 };
 
 /// A schedule on given wires: one of the choices that the library has for a call.
@@ -96,7 +97,7 @@ class Module {
                           const tutti_call_facts_t& call) const {
     if (const char* reason = decline_rule_ != nullptr ? decline_rule_(topology, call) : nullptr)
       return {.declined = reason};
-    if (topology.rank_count == 1) return {};
+    if (topology.rank_count == 1) return {.longest_run = variant.schedule.has_runs ? 1 : 0};
     if (variant.wires.first == TUTTI_WIRE_PULL && (call.flags & TUTTI_FACT_PRESCALE) != 0) {
       return {.declined = "a peer that reads this rank's input does not know its prescale factor"};
     }
@@ -113,6 +114,8 @@ class Module {
     answer->shape.parts = static_cast<std::uint32_t>(cost.parts);
     answer->shape.wires = (1U << variant.wires.first) | (1U << variant.wires.second);
     answer->shape.max_links = static_cast<std::uint32_t>(cost.links);
+    answer->shape.scratch_slots = static_cast<std::uint32_t>(cost.scratch);
+    answer->shape.longest_run = static_cast<std::uint64_t>(cost.longest_run);
     answer->messages = cost.messages;
     cost.hops.copy_to(answer->hops);
     cost.bytes.copy_to(answer->bytes);

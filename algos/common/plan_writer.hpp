@@ -12,10 +12,18 @@ namespace tutti::algos {
 
 using Operands = std::vector<tutti_operand_t>;
 
-/// A block of this rank's send buffer.
-[[nodiscard]] constexpr tutti_operand_t input(int block = 0) { return {.kind = TUTTI_OPERAND_INPUT, .index = block}; }
+/// A block of this rank's send buffer. In a run it is the first, and rows start `stride` blocks apart.
+[[nodiscard]] constexpr tutti_operand_t input(int block = 0, int stride = 0) {
+  return {.kind = TUTTI_OPERAND_INPUT, .index = block, .stride = stride};
+}
 /// A block of this rank's receive buffer.
-[[nodiscard]] constexpr tutti_operand_t output(int block = 0) { return {.kind = TUTTI_OPERAND_OUTPUT, .index = block}; }
+[[nodiscard]] constexpr tutti_operand_t output(int block = 0, int stride = 0) {
+  return {.kind = TUTTI_OPERAND_OUTPUT, .index = block, .stride = stride};
+}
+/// A tile below Cost::scratch. `weight` is as in Route::from().
+[[nodiscard]] constexpr tutti_operand_t scratch_tile(int tile, int stride = 0, int weight = 0) {
+  return {.kind = TUTTI_OPERAND_SCRATCH, .index = tile, .weight = static_cast<std::uint32_t>(weight), .stride = stride};
+}
 
 /// Picks one of the links that may join two ranks, by wire and tag. Each link costs memory and modules share them, so
 /// prefer tags 0 and 1, which the bundled modules use.
@@ -42,6 +50,8 @@ struct Route {
 struct Piece {
   int part = 0;   ///< Below Cost::parts.
   int block = 0;  ///< Gives the length, where blocks differ in length and the step names no input or output.
+  int run = 1;    ///< Blocks, which a link carries as one message; up to Cost::longest_run.
+  int width = 1;  ///< Consecutive blocks in each row of the run.
 };
 
 /// Writes one rank's plan.
@@ -60,7 +70,9 @@ class PlanWriter {
                             .source_count = static_cast<std::uint32_t>(sources.size()),
                             .destination_count = static_cast<std::uint32_t>(destinations.size()),
                             .sources = sources.data(),
-                            .destinations = destinations.data()};
+                            .destinations = destinations.data(),
+                            .run = static_cast<std::uint32_t>(piece.run),
+                            .width = static_cast<std::uint32_t>(piece.width)};
     builder_->add_step(builder_, &step);
   }
 

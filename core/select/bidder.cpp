@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/select/run_costs.hpp"
 #include "device/kit/abi/layout.hpp"
 #include "exec/plan/builder.hpp"
 
@@ -47,7 +48,8 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
   if (std::ranges::any_of(shape.reserved, [](std::uint64_t word) { return word != 0; }))
     return "its shape sets a field that this release does not know";
   if (shape.parts > kMaxShapeParts) return "its shape has more than 1,048,576 parts";
-  if (shape.scratch_slots > TUTTI_MAX_SCRATCH_SLOTS)
+  if (shape.longest_run > exec::Geometry::kLargestTile) return "its longest run does not fit a link's slot";
+  if (shape.scratch_slots > TUTTI_MAX_SCRATCH_SLOTS * std::max<std::uint64_t>(shape.longest_run, 1))
     return "its shape has more than TUTTI_MAX_SCRATCH_SLOTS scratch tiles";
   if (algorithm.pattern->uneven && !is_native(algorithm.row()) && (shape.parts > 1 || shape.granule > 1)) {
     return "its shape has parts or a granule, but blocks differ in length";
@@ -62,6 +64,15 @@ const char* rule_on_shape(const Algorithm& algorithm, const tutti_call_facts_t& 
   if ((shape.wires & (1U << TUTTI_WIRE_PULL)) != 0 && (call.flags & TUTTI_FACT_PRESCALE) != 0) {
     return "it reads peers' inputs, which a prescale factor rules out";
   }
+  return nullptr;
+}
+
+const char* rule_on_runs(const Algorithm& algorithm, const tutti_shape_t& shape) {
+  if (shape.longest_run == 0) return nullptr;
+  if (shape.wires != kit::kBulk) return "its shape has runs, which travel on the bulk wire alone";
+  if (algorithm.pattern->uneven) return "its shape has runs, but blocks differ in length";
+  if (is_native(algorithm.row()) || (algorithm.row().flags & TUTTI_VARIANT_OWN_STEPS) != 0)
+    return "its shape has runs, which only the library's own steps can move";
   return nullptr;
 }
 
@@ -110,7 +121,7 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
   shape.granule = std::max(shape.granule, 1U);
   if (shape.wires == 0) shape.wires = kit::kBulk;
   if (declines(estimate.declined) || declines(rule_on_figures(estimate)) ||
-      declines(rule_on_shape(algorithm, call, shape)) ||
+      declines(rule_on_shape(algorithm, call, shape)) || declines(rule_on_runs(algorithm, shape)) ||
       declines(rule_on_own_steps(algorithm, call, shape, topology))) {
     return candidate;
   }
@@ -128,7 +139,11 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
   }
   candidate.cut = geometry.cut(shape, call, algorithm.pattern->uneven);
   if (candidate.cut.tile_bytes == 0) {
-    candidate.declined = "its granule does not fit a link's slot";
+    candidate.declined = shape.longest_run != 0
+                             ? "a granule of each block of its longest run does not fit a link's slot"
+                             : "its granule does not fit a link's slot";
+  } else if (shape.longest_run != 0) {
+    candidate.microseconds = microseconds_with_runs(costs, estimate, candidate.cut, algorithm.pattern->rooted);
   } else {
     candidate.microseconds = costs.microseconds(estimate, candidate.cut, algorithm.pattern->rooted);
   }

@@ -35,19 +35,19 @@ exec::VerifierOptions check_options(const Algorithm& algorithm) {
 }
 
 /// How the estimate falls far short of the plans' traffic, or nothing.
-std::string underestimate(const Candidate& bid, const tutti_call_facts_t& call, std::uint32_t most_messages) {
+std::string underestimate(const Candidate& bid, const tutti_call_facts_t& call, std::uint32_t most_tiles) {
   constexpr double kLeastPartBytes = 4096;  // Below this, rounding may leave parts empty.
   constexpr double kTolerance = 4;
   const tutti_estimate_t& estimate = bid.estimate;
   const auto total = [](const auto& figures) { return std::accumulate(std::begin(figures), std::end(figures), 0.0); };
-  if (most_messages == 0) return {};
+  if (most_tiles == 0) return {};
   if (total(estimate.hops) == 0) return "it claims no hops, but its plans send messages";
 
   const tutti_shape_t& shape = estimate.shape;
   const double granules = static_cast<double>(call.count) / shape.parts / shape.granule;
   const double part_bytes =
       granules * (shape.wire_bytes != 0 ? shape.wire_bytes : 1.0 * shape.granule * call.element_bytes);
-  const double moved = most_messages * part_bytes;
+  const double moved = most_tiles * part_bytes;
   if (bid.algorithm->pattern->uneven || granules < 1 || part_bytes < kLeastPartBytes ||
       total(estimate.bytes) * kTolerance >= moved) {
     return {};
@@ -133,10 +133,10 @@ const char* PlanChecker::fault_of_ranks(const Candidate& bid, std::int32_t root,
 PlanChecker::Verdict PlanChecker::verify(const Candidate& bid, const exec::PlanRecipe& recipe,
                                          const Scope& scope) const {
   const tutti_shape_t& shape = recipe.shape;
-  const Key key{
-      bid.algorithm,
-      scope,
-      {shape.parts, shape.wires, shape.max_links, shape.scratch_slots, shape.granule, shape.wire_bytes, shape.key}};
+  const Key key{bid.algorithm,
+                scope,
+                {shape.parts, shape.wires, shape.max_links, shape.scratch_slots, shape.granule, shape.wire_bytes,
+                 shape.key, shape.longest_run}};
   {
     const std::lock_guard lock{mutex_};
     if (const auto found = verdicts_.find(key); found != verdicts_.end()) return found->second;
@@ -176,7 +176,7 @@ const char* PlanChecker::conclude(const Candidate& bid, const tutti_call_facts_t
     warn_once(algorithm, Warning::kUnproved,
               "is only partly verified, since its plans take too long to search; check it with `tutti verify`");
   }
-  if (const std::string lack = underestimate(bid, call, verdict.findings.most_messages); !lack.empty()) {
+  if (const std::string lack = underestimate(bid, call, verdict.findings.most_tiles); !lack.empty()) {
     warn_once(algorithm, Warning::kEstimate,
               fmt::format("may win calls that it should not: {}; mend its `estimate`", lack));
   }

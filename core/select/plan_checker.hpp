@@ -51,7 +51,7 @@ class PlanChecker {
   enum class Warning : std::uint8_t { kDeclined, kUnproved, kEstimate };
   /// All that a verdict depends on. The model owns the algorithms as long as it owns the checker, so their addresses
   /// are never reused.
-  using Key = std::tuple<const Algorithm*, Scope, std::array<std::uint64_t, 7>>;
+  using Key = std::tuple<const Algorithm*, Scope, std::array<std::uint64_t, 8>>;
 
   [[nodiscard]] Verdict verify(const Candidate& bid, const exec::PlanRecipe& recipe, const Scope& scope) const;
   [[nodiscard]] const char* fault_on_samples(const Candidate& bid, const tutti_call_facts_t& call) const;

@@ -1,4 +1,4 @@
-// The generic plan kernel: every type, op and wire, and workspaces of any size.
+// The generic plan kernel: every type, op and wire, runs of blocks, and workspaces of any size.
 #include <cstdint>
 
 #include "device/kit/movers.cuh"
@@ -77,6 +77,39 @@ __device__ __forceinline__ bool move_tile(const Tile& tile, const Fold& fold, st
   return move_rest(tile, fold, moved, turn);
 }
 
+/// Moves a tile of each block of a run. Blocks are short, so a thread takes 8 bytes of one at a time.
+template <typename Fold>
+__device__ __forceinline__ bool move_run(const Tile& tile, const Fold& fold, std::uint32_t& turn) {
+  const Step& step = tile.step();
+  const Operand* operands = tile.operands();
+  const std::uint32_t block_words = (tile.bytes + 7) / 8;
+  const std::uint32_t words = block_words * step.run;
+  const std::uint32_t start = detail::Warps::first_unit((words + 31) / 32, turn) * 32;
+#pragma unroll 1
+  for (std::uint32_t word = start + (threadIdx.x % 32); word < words; word += kThreads) {
+    const std::uint32_t offset = word % block_words * 8;
+    const auto address = [&](std::uint32_t which) {
+      return tile.accesses[which].address + offset +
+             run_offset(tile.call, step, operands, which, word / block_words, tile.bytes);
+    };
+    typename Fold::template Sum<2> sum{};
+#pragma unroll 1
+    for (std::uint32_t s = 0; s < tile.source_count(); ++s)
+      fold.add(sum, detail::as_pack(detail::load_ragged(address(s), tile.bytes - offset)), s);
+    const std::uint64_t result = detail::as_word(fold.template result<2>(sum));
+#pragma unroll 1
+    for (std::uint32_t d = tile.source_count(); d < tile.operand_count(); ++d)
+      detail::store_ragged(address(d), result, tile.bytes - offset);
+  }
+  return true;
+}
+
+/// Not inlined, so that ordinary steps keep their registers.
+__device__ __noinline__ bool run_tile(const Tile& tile, bool folds, std::uint32_t& turn) {
+  if (!folds) return move_run(tile, Copy{}, turn);
+  return with_type(tile.call.dtype, [&](auto type) { return move_run(tile, AnyFold<decltype(type)>{tile}, turn); });
+}
+
 template <typename Type>
 __device__ __noinline__ bool fold_tile(const Tile& tile, std::uint32_t& turn) {
   return move_tile<3, 1>(tile, AnyFold<Type>{tile}, turn);
@@ -84,7 +117,10 @@ __device__ __noinline__ bool fold_tile(const Tile& tile, std::uint32_t& turn) {
 
 struct AnySteps {
   static __device__ bool run(const Tile& tile, std::uint32_t& turn) {
-    if (tile.source_count() > 1 || ((tile.call.flags & kPrescale) != 0 && tile.kind(0) == TUTTI_OPERAND_INPUT)) {
+    const bool folds =
+        tile.source_count() > 1 || ((tile.call.flags & kPrescale) != 0 && tile.kind(0) == TUTTI_OPERAND_INPUT);
+    if ((tile.call.flags & kHasRuns) != 0 && tile.step().run != 0) return run_tile(tile, folds, turn);
+    if (folds) {
       return with_type(tile.call.dtype, [&](auto type) { return fold_tile<decltype(type)>(tile, turn); });
     }
     return move_tile<1, 4>(tile, Copy{}, turn);
@@ -95,7 +131,7 @@ struct AnySteps {
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, kBlocksPerMultiprocessor)
     tutti_generic(const __grid_constant__ Launch launch) {
-  run_plan<AnySteps, kAllWires, true>(launch);
+  run_plan<AnySteps, kAllWires | kMovesRuns, true>(launch);
 }
 
 }  // namespace tutti::kit

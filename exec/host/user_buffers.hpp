@@ -21,7 +21,7 @@ namespace tutti::exec {
 /// allows.
 class UserBuffers {
  public:
-  using Lane = kit::Lane<kit::kAllWires>;
+  using Lane = kit::Lane<kit::kAllWires | kit::kMovesRuns>;
   static constexpr std::uint32_t kShortest = 16 * 1024;  ///< Below it, a copy costs less than the wait for a loan.
   static_assert(kShortest > kit::kLongestNearPayload);
 

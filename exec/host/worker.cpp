@@ -34,8 +34,8 @@ void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const 
     lane_.extents = dynamic_extents_.data();
   }
   running_ = true;
-  // A module's own steps need not put the buffers' bytes on the wire.
-  user_buffers_.start(ok_ && module == nullptr ? network : nullptr, lane_);
+  // A module's own steps need not put the buffers' bytes on the wire, and a run's lie apart in them.
+  user_buffers_.start(ok_ && module == nullptr && (call.flags & kit::kHasRuns) == 0 ? network : nullptr, lane_);
   for (std::uint32_t index = 0; user_buffers_.active() && index < call.lanes; ++index) {
     enter_lane(index);
     for (const kit::Channel& channel : std::span{lane_.channels, call.channel_count})
@@ -154,6 +154,8 @@ bool HostWorker::move(const kit::TileSpan& span, const kit::Step& step,
   if ((step.wires & kit::kFlagged) != 0) return move_lines(span, step);
   if (module_ != nullptr) {
     run_own_step(span, step);
+  } else if (step.run != 0) {
+    move_run(span, step);
   } else if (user_buffers_.active() && span.bytes >= UserBuffers::kShortest) {
     user_buffers_.move(lane_, step, operand_states, span.bytes);
   } else {
@@ -189,6 +191,17 @@ bool HostWorker::move_lines(const kit::TileSpan& span, const kit::Step& step) {
     }
   }
   return true;
+}
+
+void HostWorker::move_run(const kit::TileSpan& span, const kit::Step& step) {
+  const kit::Operand* operands = &lane_.operands[step.first_operand];
+  plain_accesses_.resize(step.operand_count);
+  for (std::uint32_t place = 0; place < step.run; ++place) {
+    for (std::uint32_t i = 0; i < step.operand_count; ++i)
+      plain_accesses_[i] = {accesses_[i].address + kit::run_offset(*lane_.call, step, operands, i, place, span.bytes),
+                            0};
+    fold_on_host(*lane_.call, step, operands, plain_accesses_.data(), span.bytes);
+  }
 }
 
 void HostWorker::run_own_step(const kit::TileSpan& span, const kit::Step& step) {

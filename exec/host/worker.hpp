@@ -34,11 +34,12 @@ class HostWorker {
   [[nodiscard]] bool move(const kit::TileSpan& span, const kit::Step& step,
                           std::span<const kit::OperandState> operand_states);
   [[nodiscard]] bool move_lines(const kit::TileSpan& span, const kit::Step& step);
+  void move_run(const kit::TileSpan& span, const kit::Step& step);
   void run_own_step(const kit::TileSpan& span, const kit::Step& step);
   [[nodiscard]] bool keep_waiting(std::uint32_t open_lane);
   kit::Outcome give_up();
 
-  kit::Lane<kit::kAllWires> lane_{};
+  UserBuffers::Lane lane_{};
   const tutti_module_t* module_ = nullptr;
   std::uint32_t sequence_ = 0;
   bool ok_ = true;

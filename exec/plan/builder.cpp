@@ -7,6 +7,7 @@
 #include <string>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "base/abi_struct.hpp"
 #include "base/error.hpp"
@@ -38,7 +39,7 @@ std::span<const tutti_operand_t> all_operands(const Plan& plan, const PlanStep& 
 class PlanCollector {
  public:
   PlanCollector(const PlanRecipe& recipe, std::int32_t rank, std::size_t most_operands)
-      : recipe_{recipe}, rank_{rank}, most_operands_{most_operands} {
+      : recipe_{recipe}, rank_{rank}, most_operands_{most_operands}, scratch_(recipe.shape.scratch_slots) {
     plan_.shape = recipe.shape;
   }
 
@@ -116,7 +117,12 @@ class PlanCollector {
     if (given.destination_count == 0 || given.destinations == nullptr) refuse("the step has no destination");
     const std::size_t operands = plan_.operands.size() + given.source_count + given.destination_count;
     if (operands > kMaxPlanOperands) refuse("the plan has more than {} operands", kMaxPlanOperands);
-    too_large_ = operands > most_operands_;
+    const std::uint32_t run = std::max(given.run, 1U);
+    if (run > std::max<std::uint64_t>(plan_.shape.longest_run, 1)) {
+      refuse("the step has a run of {} blocks, but the shape's `longest_run` is {}", run, plan_.shape.longest_run);
+    }
+    plan_.block_operands += (operands - plan_.operands.size()) * run;
+    too_large_ = plan_.block_operands > most_operands_;
     if (too_large_) return;
     if (given.part >= plan_.shape.parts) {
       refuse("part {} is out of range, since the shape has {}", given.part, plan_.shape.parts);
@@ -125,34 +131,42 @@ class PlanCollector {
       refuse("the step has {} sources, but this collective folds nothing", given.source_count);
     }
 
-    PlanStep step{given.part, 0, static_cast<std::uint32_t>(plan_.operands.size()), given.source_count,
-                  given.destination_count};
-    for (const auto& source : std::span{given.sources, given.source_count}) add_operand(source, true);
-    for (const auto& target : std::span{given.destinations, given.destination_count}) add_operand(target, false);
+    PlanStep step{given.part,
+                  0,
+                  static_cast<std::uint32_t>(plan_.operands.size()),
+                  given.source_count,
+                  given.destination_count,
+                  run,
+                  std::clamp(given.width, 1U, run)};
+    for (const auto& source : std::span{given.sources, given.source_count}) add_operand(step, source, true);
+    for (const auto& target : std::span{given.destinations, given.destination_count}) add_operand(step, target, false);
     if (recipe_.pattern->uneven) step.block = checked_block(step, given.block);
     check_zero_copy(step);
     check_scratch(step);
+    if (run > 1) check_places_apart(step);
     plan_.steps.push_back(step);
     ++plan_.channels.back().step_count;
   }
 
-  void add_operand(tutti_operand_t operand, bool is_source) {
-    if (operand.reserved != 0) refuse("an operand's `reserved` is not zero");
+  void add_operand(const PlanStep& step, tutti_operand_t operand, bool is_source) {
     if (is_link(operand)) {
       check_link(operand, is_source);
     } else if (is_buffer(operand)) {
-      check_buffer(operand, is_source);
+      check_buffer(operand, is_source, step.run);
     } else if (operand.kind != TUTTI_OPERAND_SCRATCH) {
       refuse("operand kind {} is unknown", operand.kind);
-    } else if (operand.index < 0 || std::cmp_greater_equal(operand.index, plan_.shape.scratch_slots)) {
-      refuse("scratch tile {} is out of range, since the shape has {}", operand.index, plan_.shape.scratch_slots);
+    }
+    if (is_link(operand) || step.run == 1) {
+      operand.stride = 0;
+    } else if (operand.stride == 0) {
+      operand.stride = static_cast<std::int32_t>(step.width);
     }
     if (!is_link(operand)) operand.tag = operand.wire = 0;
     operand.weight = std::max(operand.weight, 1U);
     plan_.operands.push_back(operand);
   }
 
-  void check_buffer(const tutti_operand_t& buffer, bool is_source) const {
+  void check_buffer(const tutti_operand_t& buffer, bool is_source, std::uint32_t run) const {
     const bool is_input = buffer.kind == TUTTI_OPERAND_INPUT;
     if (is_input && !is_source) refuse("the input is a destination");
     const std::int32_t blocks = recipe_.blocks(is_input, rank_);
@@ -160,6 +174,8 @@ class PlanCollector {
       refuse("{} block {} is out of range, since this rank has {}", is_input ? "input" : "output", buffer.index,
              blocks);
     }
+    if (std::cmp_greater(run, blocks))
+      refuse("a run of {} blocks exceeds the {}, which has {}", run, is_input ? "input" : "output", blocks);
   }
 
   void check_link(const tutti_operand_t& link, bool is_source) {
@@ -213,23 +229,52 @@ class PlanCollector {
   }
 
   void check_scratch(const PlanStep& step) {
-    if (plan_.shape.scratch_slots == 0) return;
-    const std::uint32_t extent = extent_of(recipe_, rank_, plan_, step);
     std::uint32_t position = 0;
     for (const tutti_operand_t& operand : all_operands(plan_, step)) {
       const bool is_source = position++ < step.source_count;
       if (operand.kind != TUTTI_OPERAND_SCRATCH) continue;
-      std::optional<ScratchTile>& tile = scratch_.at(static_cast<std::size_t>(operand.index));
-      if (tile && tile->channel != channel()) {
-        refuse("scratch tile {} belongs to channel {}", operand.index, tile->channel);
-      }
-      if (!is_source) {
-        tile = ScratchTile{channel(), extent};
-      } else if (!tile) {
-        refuse("scratch tile {} is read before it is written", operand.index);
-      } else if (tile->extent != extent) {
-        refuse("scratch tile {} was written for another part or block", operand.index);
-      }
+      const std::uint32_t extent = extent_of(recipe_, rank_, plan_, step);
+      for (std::uint32_t place = 0; place < step.run; ++place)
+        use_scratch(index_at(operand, place, step.width, ranks()), extent, is_source);
+    }
+  }
+
+  void use_scratch(std::int64_t index, std::uint32_t extent, bool is_source) {
+    if (index < 0 || std::cmp_greater_equal(index, scratch_.size()))
+      refuse("scratch tile {} is out of range, since the shape has {}", index, scratch_.size());
+    std::optional<ScratchTile>& tile = scratch_[static_cast<std::size_t>(index)];
+    if (tile && tile->channel != channel()) refuse("scratch tile {} belongs to channel {}", index, tile->channel);
+    if (!is_source) {
+      tile = ScratchTile{channel(), extent};
+    } else if (!tile) {
+      refuse("scratch tile {} is read before it is written", index);
+    } else if (tile->extent != extent) {
+      refuse("scratch tile {} was written for another part or block", index);
+    }
+  }
+
+  /// A GPU works on all places of a run at once. In a call in place, input and output overlap only where one of them is
+  /// a single block, and so in no run.
+  void check_places_apart(const PlanStep& step) {
+    constexpr std::uint32_t kUnwritten = ~0U;
+    for (const tutti_operand_kind kind : {TUTTI_OPERAND_OUTPUT, TUTTI_OPERAND_SCRATCH}) {
+      const bool is_output = kind == TUTTI_OPERAND_OUTPUT;
+      std::vector<std::uint32_t> writers;
+      const auto visit = [&](const tutti_operand_t& operand, bool writes) {
+        if (operand.kind != kind) return;
+        writers.resize(is_output ? static_cast<std::size_t>(ranks()) : scratch_.size(), kUnwritten);
+        for (std::uint32_t place = 0; place < step.run; ++place) {
+          const std::int64_t index = index_at(operand, place, step.width, ranks());
+          std::uint32_t& writer = writers[static_cast<std::size_t>(index)];
+          if (writer != kUnwritten && writer != place) {
+            refuse("place {} of the run writes {} {}, which place {} uses too", writer,
+                   is_output ? "output block" : "scratch tile", index, place);
+          }
+          if (writes) writer = place;
+        }
+      };
+      for (const tutti_operand_t& target : plan_.destinations(step)) visit(target, true);
+      for (const tutti_operand_t& source : plan_.sources(step)) visit(source, false);
     }
   }
 
@@ -239,7 +284,7 @@ class PlanCollector {
   Plan plan_;
   std::unordered_map<std::uint32_t, Use> sending_;
   std::unordered_map<std::uint32_t, Use> receiving_;
-  std::array<std::optional<ScratchTile>, TUTTI_MAX_SCRATCH_SLOTS> scratch_;
+  std::vector<std::optional<ScratchTile>> scratch_;
   std::exception_ptr error_;
   bool too_large_ = false;
 };

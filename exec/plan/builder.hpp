@@ -43,7 +43,7 @@ class MalformedPlan : public Error {
 };
 
 /// Asks the module for the plan of `rank`. Throws MalformedPlan, or UNSUPPORTED as soon as the plan has more than
-/// `most_operands`.
+/// `most_operands`, counted as Plan::block_operands.
 [[nodiscard]] Plan build_plan(const PlanRecipe& recipe, std::int32_t rank, std::size_t most_operands = SIZE_MAX);
 
 /// Throws UNSUPPORTED, because the plans exceed a verification's limit.

@@ -30,6 +30,8 @@ QueueSize Geometry::queue(Family family) const {
     case Family::kPull:
     case Family::kPush:
       return {facts_.lanes, 1, 0};
+    case Family::kRuns:
+      return queue_of_runs();
     case Family::kCheck:
       return {1, 16, 0};
     case Family::kFlagged:
@@ -57,6 +59,7 @@ QueueSize Geometry::queue(Family family) const {
 }
 
 Family Geometry::family(const tutti_shape_t& shape, tutti_wire wire) {
+  if (shape.longest_run != 0) return Family::kRuns;
   switch (wire) {
     case TUTTI_WIRE_FLAGGED:
       return Family::kFlagged;
@@ -70,6 +73,7 @@ Family Geometry::family(const tutti_shape_t& shape, tutti_wire wire) {
 }
 
 Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven) const {
+  if (shape.longest_run != 0) return cut_runs(shape, call);
   const bool bulk = (shape.wires & (1U << TUTTI_WIRE_BULK)) != 0;
   const bool flagged = (shape.wires & (1U << TUTTI_WIRE_FLAGGED)) != 0;
   const std::uint64_t granule = std::uint64_t{shape.granule} * call.element_bytes;

@@ -7,7 +7,7 @@
 namespace tutti::exec {
 
 /// Links of different families never share memory.
-enum class Family : std::uint8_t { kNarrow, kWide, kFlagged, kPull, kPush, kTransfer, kCheck };
+enum class Family : std::uint8_t { kNarrow, kWide, kFlagged, kPull, kPush, kTransfer, kCheck, kRuns };
 
 /// How one call is cut up; the same on all ranks.
 struct Cut {
@@ -53,6 +53,9 @@ class Geometry {
   [[nodiscard]] Cut cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven) const;
 
  private:
+  [[nodiscard]] QueueSize queue_of_runs() const;
+  [[nodiscard]] Cut cut_runs(const tutti_shape_t& shape, const tutti_call_facts_t& call) const;
+
   Facts facts_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 namespace tutti::exec {
 namespace {
@@ -56,6 +57,11 @@ void ProgramBuilder::add_plan(const Plan& plan, tutti_operand_kind measure) {
         placed.weight = operand.weight & 0xffffffU;
         if (is_source) step.weight += operand.weight;
         operands_.push_back(placed);
+      }
+      if (given.run > 1) {
+        step.run = given.run;
+        for (const tutti_operand_t& operand : std::span{plan.operands}.subspan(given.first_operand, step.operand_count))
+          operands_.push_back(std::bit_cast<kit::Operand>(kit::Spacing{operand.stride, given.width}));
       }
       widest = std::max(widest, step.operand_count);
       steps_.push_back(step);

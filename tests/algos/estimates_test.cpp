@@ -49,9 +49,7 @@ void check_estimates(const DescribedMachine& machine, double slack) {
       const tutti_estimate_t& estimate = candidate.estimate;
       const Traffic traffic{machine, call, candidate.algorithm};
 
-      int messages = 0;
-      for (const auto& load : traffic.loads) messages = std::max(messages, std::reduce(load.begin(), load.end()));
-      check_between("messages", estimate.messages, messages, slack);
+      check_between("messages", estimate.messages, traffic.most_messages, slack);
       check_between("links", estimate.shape.max_links, traffic.most_incoming_links, slack);
       check_between("hops", std::reduce(std::begin(estimate.hops), std::end(estimate.hops)), traffic.hops, slack);
 

@@ -1,3 +1,3 @@
-test_modules = executable('test_modules', 'estimates_test.cpp', 'plans_test.cpp', 'topology_test.cpp', 'traffic.cpp',
+test_modules = executable('test_modules', 'bruck_test.cpp', 'estimates_test.cpp', 'plans_test.cpp', 'topology_test.cpp', 'traffic.cpp',
                           dependencies: models_dep)
 test('modules', test_modules, depends: bundled_modules, suite: 'threadless', timeout: 300)

@@ -11,12 +11,14 @@ using namespace tutti::test;
 
 namespace {
 
-constexpr std::array<std::string_view, 6> kBundled{"alltoallv", "direct", "hierarchical", "packet", "ring", "tree"};
+constexpr std::array<std::string_view, 7> kBundled{"alltoallv", "bruck", "direct", "hierarchical",
+                                                   "packet",    "ring",  "tree"};
 
 std::string module_of(const std::string& variant) { return variant.substr(0, variant.find('/')); }
 
 /// Whether `kernel` is one of those that the bundled module shares with others of its kind.
 bool is_kernel_of(const std::string& module, const std::string& kernel) {
+  if (module == "bruck") return kernel == "tutti_generic";
   if (module == "packet") return kernel.starts_with("tutti_packet_");
   if (kernel.starts_with("tutti_zero_copy_")) return module == "direct" || module == "alltoallv";
   return kernel.starts_with("tutti_bulk_") || kernel.starts_with("tutti_flagged_");

@@ -7,7 +7,7 @@
 
 namespace tutti::test {
 
-/// What the plans of all ranks really do, counted in messages.
+/// What the plans of all ranks really do.
 struct Traffic {
   using ByClass = std::array<int, TUTTI_LINK_CLASS_SLOTS>;
 
@@ -20,8 +20,9 @@ struct Traffic {
   Traffic(const DescribedMachine& machine, const tutti_call_facts_t& call, const char* algorithm);
 
   std::vector<Link> links;
-  /// What each rank sends, and what each receives.
+  /// The tiles that each rank sends, and those that each receives. A message has one for each block of its run.
   std::vector<ByClass> loads;
+  int most_messages = 0;
   int most_incoming_links = 0;
   /// Links on the longest path that data takes.
   int hops = 0;

@@ -35,7 +35,7 @@ void forward_step(tutti_plan_builder_t* builder, const tutti_step_t* given) {
     tutti_operand_t& operand = operands[damage.operand % operands.size()];
     const auto small = static_cast<std::uint8_t>(damage.value % 6);
     // clang-format off
-    switch (damage.field % 10) {
+    switch (damage.field % 13) {
       case 0: operand.kind = small; break;
       case 1: operand.wire = small; break;
       case 2: operand.tag = small; break;
@@ -45,6 +45,9 @@ void forward_step(tutti_plan_builder_t* builder, const tutti_step_t* given) {
       case 6: step.block = small - 1; break;
       case 7: step.source_count = damage.value % static_cast<std::uint32_t>(operands.size()); break;
       case 8: copies = small; break;
+      case 9: step.run = small; break;
+      case 10: step.width = small; break;
+      case 11: operand.stride = small - 2; break;
       default: builder->add_channel(builder); break;
     }
     // clang-format on

@@ -92,7 +92,7 @@ PIN(tutti_operand_t, wire, 1);
 PIN(tutti_operand_t, tag, 2);
 PIN(tutti_operand_t, index, 4);
 PIN(tutti_operand_t, weight, 8);
-PIN(tutti_operand_t, reserved, 12);
+PIN(tutti_operand_t, stride, 12);
 static_assert(sizeof(tutti_operand_t) == 16, "this struct never grows");
 
 PIN(tutti_step_t, part, 4);
@@ -102,6 +102,8 @@ PIN(tutti_step_t, destination_count, 16);
 PIN(tutti_step_t, reserved, 20);
 PIN(tutti_step_t, sources, 24);
 PIN(tutti_step_t, destinations, 32);
+PIN(tutti_step_t, run, 40);
+PIN(tutti_step_t, width, 44);
 
 PIN(tutti_plan_builder_t, reserved, 4);
 PIN(tutti_plan_builder_t, add_channel, 8);
@@ -115,7 +117,8 @@ PIN(tutti_shape_t, scratch_slots, 12);
 PIN(tutti_shape_t, granule, 16);
 PIN(tutti_shape_t, wire_bytes, 20);
 PIN(tutti_shape_t, key, 24);
-PIN(tutti_shape_t, reserved, 32);
+PIN(tutti_shape_t, longest_run, 32);
+PIN(tutti_shape_t, reserved, 40);
 static_assert(sizeof(tutti_shape_t) == 64, "this struct never grows");
 
 PIN(tutti_estimate_t, reserved, 4);

@@ -56,7 +56,9 @@ std::vector<Step> DescribedMachine::steps(const tutti_call_facts_t& call, const 
   for (std::uint32_t channel = 0; channel < tutti_plan_channel_count(plan); ++channel) {
     for (std::uint32_t index = 0; const tutti_step_t* step = tutti_plan_step(plan, channel, index); ++index) {
       found.push_back({{step->sources, step->sources + step->source_count},
-                       {step->destinations, step->destinations + step->destination_count}});
+                       {step->destinations, step->destinations + step->destination_count},
+                       static_cast<int>(step->run),
+                       index != 0 && tutti_plan_shape(plan)->longest_run != 0});
     }
   }
   tutti_plan_destroy(plan);

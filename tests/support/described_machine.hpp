@@ -12,6 +12,8 @@ namespace tutti::test {
 struct Step {
   std::vector<tutti_operand_t> sources;
   std::vector<tutti_operand_t> destinations;
+  int run = 1;
+  bool continues_rounds = false;  ///< Its plan has runs, so it may forward what its channel has received before.
 };
 
 /// A machine that need not exist, seen through <tutti/inspect.h>.

@@ -22,6 +22,9 @@ expect "explain shows why variants declined" 0 "predicted.*declined: " "${cluste
 holds "explain picks few hops for a small call on many ranks" "$scratch/explain.json" \
   'sum(link["hops"] for link in d["calls"][0]["candidates"][0]["links"].values()) < 64'
 expect "explain prints a plan" 0 "channel 0.*input\[0\] -> rank" explain -n 4 --home host -a ring --plan 1 --svg "$scratch/plan.svg"
+expect "explain prints runs" 0 "of 3 blocks: output\[1, stride 2\] -> rank 0" explain -n 6 --home host -c all_gather -a bruck --plan 1
+"$tutti" explain -n 6 --home host -c all_gather -a bruck -s 48 --plan 1 --json >"$scratch/runs.json"
+holds "explain gives a plan as JSON" "$scratch/runs.json" 'd["calls"][0]["plan"]["channels"][0][-1]["run"] == 3'
 is_svg "explain draws every rank's plan" "$scratch/plan.svg" "rank 3"
 expect "explain refuses an op that the type lacks" 2 "xor" explain --home host --op xor
 expect "explain lists the collectives when one is unknown" 2 "all_gather" explain -c all_gander

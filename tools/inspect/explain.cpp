@@ -117,8 +117,10 @@ void print_candidate(const tutti_candidate_t& candidate) {
 }
 
 void show_plans(const ExplainOptions& options, const tutti_model_t* model, const tutti_call_facts_t& call,
-                const char* algorithm, const std::string& title) {
-  if (options.plan_rank >= 0) {
+                const char* algorithm, const std::string& title, Json& answer) {
+  if (options.plan_rank >= 0 && options.json) {
+    answer["plan"] = plan_json(plan_for(model, call, algorithm, options.plan_rank).get());
+  } else if (options.plan_rank >= 0) {
     const Plan plan = plan_for(model, call, algorithm, options.plan_rank);
     fmt::print("\nthe plan of rank {}, with {} parts in a block\n{}", options.plan_rank,
                tutti_plan_shape(plan.get())->parts, plan_text(plan.get()));
@@ -177,13 +179,13 @@ int explain_command(const ExplainOptions& options) {
     const auto winner = std::find_if(candidates.begin(), candidates.end(), [](auto& each) { return each.chosen != 0; });
     if (winner != candidates.end()) {
       answer["chosen"] = winner->algorithm;
-      show_plans(options, model.get(), call, winner->algorithm, title);
+      show_plans(options, model.get(), call, winner->algorithm, title, answer);
     } else {
       if (!options.json) fmt::print("no algorithm serves this call\n");
       // The author of a wrong plan needs to see it most.
       for (const tutti_candidate_t& candidate : candidates) {
         if (options.algorithm == candidate.algorithm && has_wrong_plan(candidate)) {
-          show_plans(options, model.get(), call, candidate.algorithm, title);
+          show_plans(options, model.get(), call, candidate.algorithm, title, answer);
         }
       }
       code = 1;

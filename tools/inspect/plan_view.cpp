@@ -26,7 +26,10 @@ Operands destinations_of(const tutti_step_t& step) { return {step.destinations, 
 
 std::string operand_text(const tutti_operand_t& operand) {
   constexpr std::array kKinds{"input", "output", "scratch"};
-  if (operand.kind != TUTTI_OPERAND_LINK) return fmt::format("{}[{}]", kKinds.at(operand.kind), operand.index);
+  if (operand.kind != TUTTI_OPERAND_LINK) {
+    return fmt::format("{}[{}{}]", kKinds.at(operand.kind), operand.index,
+                       operand.stride != 0 ? fmt::format(", stride {}", operand.stride) : "");
+  }
   return fmt::format("rank {} ({}{})", operand.index, kWireNames.at(operand.wire),
                      operand.tag != 0 ? fmt::format(", tag {}", operand.tag) : "");
 }
@@ -37,7 +40,22 @@ std::string step_text(const tutti_step_t& step) {
     for (const tutti_operand_t& operand : operands) words.push_back(operand_text(operand));
     return join(words, separator);
   };
-  return fmt::format("part {}: {} -> {}", step.part, list(sources_of(step), " + "), list(destinations_of(step), ", "));
+  const std::string rows = step.width > 1 ? fmt::format(" in rows of {}", step.width) : "";
+  const std::string run = step.run > 1 ? fmt::format(" of {} blocks{}", step.run, rows) : "";
+  return fmt::format("part {}{}: {} -> {}", step.part, run, list(sources_of(step), " + "),
+                     list(destinations_of(step), ", "));
+}
+
+Json operands_json(Operands operands) {
+  constexpr std::array kKinds{"input", "output", "scratch", "link"};
+  Json list = Json::array();
+  for (const tutti_operand_t& operand : operands) {
+    Json json{{"kind", kKinds.at(operand.kind)}, {"index", operand.index}, {"weight", operand.weight}};
+    if (operand.stride != 0) json["stride"] = operand.stride;
+    if (operand.kind == TUTTI_OPERAND_LINK) json.update({{"wire", kWireNames.at(operand.wire)}, {"tag", operand.tag}});
+    list.push_back(json);
+  }
+  return list;
 }
 
 /// Short enough for a box; the arrows show the links.
@@ -189,6 +207,23 @@ std::string plan_text(const tutti_plan_t* plan) {
     }
   }
   return text;
+}
+
+Json plan_json(const tutti_plan_t* plan) {
+  Json channels = Json::array();
+  for (std::uint32_t channel = 0; channel < tutti_plan_channel_count(plan); ++channel) {
+    Json steps = Json::array();
+    for (std::uint32_t index = 0; const tutti_step_t* step = tutti_plan_step(plan, channel, index); ++index) {
+      steps.push_back({{"part", step->part},
+                       {"run", step->run},
+                       {"width", step->width},
+                       {"sources", operands_json(sources_of(*step))},
+                       {"destinations", operands_json(destinations_of(*step))}});
+    }
+    channels.push_back(steps);
+  }
+  const tutti_shape_t& shape = *tutti_plan_shape(plan);
+  return {{"parts", shape.parts}, {"longest_run", shape.longest_run}, {"channels", channels}};
 }
 
 std::string plan_svg(const std::vector<Plan>& plans, const std::string& title) { return PlanDrawing{plans}.svg(title); }

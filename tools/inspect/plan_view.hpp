@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/api.hpp"
+#include "common/json.hpp"
 
 namespace tutti::tools {
 
@@ -12,6 +13,7 @@ namespace tutti::tools {
 
 /// A line for each step of each channel.
 [[nodiscard]] std::string plan_text(const tutti_plan_t* plan);
+[[nodiscard]] Json plan_json(const tutti_plan_t* plan);
 /// All ranks' plans side by side: a column for each channel, time running down, and an arrow for each message.
 [[nodiscard]] std::string plan_svg(const std::vector<Plan>& plans, const std::string& title);
 

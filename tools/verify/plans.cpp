@@ -77,7 +77,7 @@ void add_traffic(Traffic& traffic, const tutti_topology_t& topology, const tutti
                                                    : std::span{step->sources, step->source_count}) {
           if (link.kind != TUTTI_OPERAND_LINK || link.index == rank) continue;
           own.at(topology.link_class(&topology, rank, link.index)) +=
-              part_bytes(call, *tutti_plan_shape(plan), *step, link.wire);
+              step->run * part_bytes(call, *tutti_plan_shape(plan), *step, link.wire);
         }
       }
     }
@@ -131,7 +131,7 @@ std::vector<tutti_call_facts_t> calls_for(const Subject& subject, int ranks, con
 
 void check_on(Subject& subject, const tutti_model_t* model, const Place& place, const Params& params) {
   const int ranks = tutti_model_topology(model)->rank_count;
-  std::set<std::array<std::uint64_t, 8>> seen;
+  std::set<std::array<std::uint64_t, 9>> seen;
   for (const tutti_call_facts_t& call : calls_for(subject, ranks, params)) {
     const tutti_candidate_t bid = bid_of(model, call, subject.algorithm);
     const std::string where = fmt::format("{} ranks on {}, {} {} elements, root {}: ", ranks, place.name, call.count,
@@ -147,7 +147,7 @@ void check_on(Subject& subject, const tutti_model_t* model, const Place& place, 
     }
     const tutti_shape_t& shape = bid.estimate.shape;
     if (!seen.insert({static_cast<std::uint64_t>(call.root), shape.parts, shape.wires, shape.max_links,
-                      shape.scratch_slots, shape.granule, shape.wire_bytes, shape.key})
+                      shape.scratch_slots, shape.granule, shape.wire_bytes, shape.key, shape.longest_run})
              .second) {
       continue;
     }

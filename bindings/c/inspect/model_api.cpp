@@ -174,7 +174,8 @@ tutti_status_t tutti_model_plan(const tutti_model_t* model, const tutti_call_fac
     made->plan = tutti::exec::build_plan(tutti::api::recipe_to_inspect(selector, described.facts(), algorithm), rank);
     for (const tutti::exec::PlanStep& step : made->plan.steps) {
       made->steps.push_back({sizeof(tutti_step_t), step.part, step.block, step.source_count, step.destination_count, 0,
-                             made->plan.sources(step).data(), made->plan.destinations(step).data()});
+                             made->plan.sources(step).data(), made->plan.destinations(step).data(), step.run,
+                             step.width});
     }
     *plan = made.release();
   });

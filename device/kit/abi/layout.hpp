@@ -55,7 +55,7 @@ struct Step {
   std::uint8_t wires;    ///< Of its links.
   std::uint8_t lends;    ///< It only offers a part of a buffer to peers.
   std::uint8_t empty;    ///< It carries the signature alone.
-  std::uint32_t reserved;
+  std::uint32_t run;     ///< Its blocks, if it has several; else 0. A Spacing for each operand then follows those.
 };
 
 struct Operand {
@@ -63,6 +63,13 @@ struct Operand {
   std::uint32_t weight : 24;
   std::uint32_t kind : 8;
 };
+
+/// Where the blocks of an operand's run lie: in rows of `width`, which start `stride` apart.
+struct Spacing {
+  std::int32_t stride;
+  std::uint32_t width;
+};
+static_assert(sizeof(Spacing) == sizeof(Operand), "they share an array");
 
 /// One end of a link.
 struct Port {
@@ -141,6 +148,7 @@ enum CallFlag : std::uint32_t {
   kStreaming = 64,    ///< The buffers exceed the cache, and should not push the links out of it.
   kOwnSteps = 128,
   kFlaggedTransfers = 512,  ///< Some are; see kLongestFlaggedTransfer. Kernel ABI 1 has a use for bit 256.
+  kHasRuns = 1024,          ///< Steps may have runs. Only the generic kernel gets such a call.
 };
 
 struct Buffer {

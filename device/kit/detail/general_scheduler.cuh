@@ -185,6 +185,7 @@ class GeneralScheduler {
   }
 
   [[nodiscard]] __device__ __forceinline__ bool copies_onto_itself(const TileWork& work) const {
+    if (Lane<kWires>::kRuns && lane_.steps[work.step].run != 0) return false;  // Runs may start alike, and then part.
     const OperandState* operand_states = workspace_.operand_states() + work.first_access;
     return is_plain_copy(call(), work.operand_count) &&
            operand_states[0].access.address == operand_states[1].access.address;

@@ -9,6 +9,7 @@
 #include "notes.hpp"
 #include "operand_state.hpp"
 #include "ordering.hpp"
+#include "runs.hpp"
 
 namespace tutti::kit {
 
@@ -49,6 +50,7 @@ TUTTI_HOST_DEVICE LinkEnd end_of(const Port& port, std::uint32_t which, std::uin
 template <std::uint32_t kWires>
 struct Lane {
   static constexpr bool kLoans = (kWires & kZeroCopy) != 0;
+  static constexpr bool kRuns = (kWires & kMovesRuns) != 0;
 
   const Call* call;
   const Extent* extents;
@@ -160,7 +162,8 @@ struct Lane {
       const std::uint64_t first = operand.kind == TUTTI_OPERAND_SCRATCH ? 0 : span.first;
       return {{}, {locate(operand, cursor.message) + first, 0}, 0, 0};
     }
-    OperandState pending = prepare_link(end_of(ports[operand.index], operand.index, index), span);
+    const TileSpan message{span.part_bytes, span.first, kRuns && step.run != 0 ? span.bytes * step.run : span.bytes};
+    OperandState pending = prepare_link(end_of(ports[operand.index], operand.index, index), message);
     if (kLoans && step.lends != 0) {
       pending.access.address = offer_of(step, cursor.message) + (2 * span.first);
       if (cursor.lent != 0) pending.signal.role = kAwaitsReturn;

@@ -25,6 +25,7 @@ template <std::uint32_t kWires>
 __device__ __forceinline__ bool assign_operands(const Lane<kWires>& lane, Assignment& own) {
   const Call& call = *lane.call;
   if (!is_small(call) || call.step_count > kWarpThreads) return false;
+  if (Lane<kWires>::kRuns && (call.flags & kHasRuns) != 0) return false;
   // A channel's steps go through their tiles together, which needs them to be about as long as each other.
   if (call.step_count != call.channel_count && (call.flags & kUneven) != 0) return false;
 

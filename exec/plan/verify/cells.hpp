@@ -24,8 +24,10 @@ struct Cell {
   }
 };
 
-/// The cell that an operand of an active step touches: its own rank's, or a peer's on a zero-copy link.
-[[nodiscard]] inline std::optional<Cell> cell_of(const GlobalPlan& plans, StepId id, const GlobalOperand& operand) {
+/// The cell that an operand of an active step touches at one place of its run: its own rank's, or a peer's on a
+/// zero-copy link.
+[[nodiscard]] inline std::optional<Cell> cell_of(const GlobalPlan& plans, StepId id, const GlobalOperand& operand,
+                                                 std::uint32_t place) {
   const GlobalOperand* buffer = &operand;
   if (is_zero_copy(operand)) {
     id = operand.partner;
@@ -33,7 +35,8 @@ struct Cell {
   }
   if (!is_buffer(*buffer)) return std::nullopt;
   const GlobalStep& step = plans.steps()[id];
-  return Cell{step.rank, buffer->kind == TUTTI_OPERAND_INPUT, buffer->index, step.part};
+  const auto block = static_cast<std::int32_t>(index_at(*buffer, place, step.width, plans.ranks()));
+  return Cell{step.rank, buffer->kind == TUTTI_OPERAND_INPUT, block, step.part};
 }
 
 /// A `T` for each cell of every rank's output.

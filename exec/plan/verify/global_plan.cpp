@@ -90,7 +90,9 @@ GlobalPlan::GlobalPlan(const PlanRecipe& recipe, std::size_t most_operands, bool
 
   std::vector<StepId> latest_of_extent(recipe.pattern->uneven ? blocks : recipe.shape.parts, kNoStep);
   for (std::int32_t rank = 0; rank < ranks(); ++rank) {
-    append(build_plan(recipe, rank, most_operands - operands_.size()), rank, latest_of_extent);
+    const Plan plan = build_plan(recipe, rank, most_operands);
+    most_operands -= plan.block_operands;
+    append(plan, rank, latest_of_extent);
   }
   channel_starts_.push_back(static_cast<StepId>(steps_.size()));
   match_messages(check_max_links);
@@ -110,7 +112,8 @@ void GlobalPlan::append(const Plan& plan, std::int32_t rank, std::vector<StepId>
       const bool passive =
           is_link(plan.sources(step)[0], TUTTI_WIRE_PUSH) || is_link(plan.destinations(step)[0], TUTTI_WIRE_PULL);
       steps_.push_back({rank, number, step.part, extent, latest >= start ? latest : kNoStep,
-                        first_operand + step.first_operand, step.source_count, step.destination_count, passive});
+                        first_operand + step.first_operand, step.source_count, step.destination_count, passive,
+                        step.run, step.width});
     }
   }
 }
@@ -126,6 +129,11 @@ void GlobalPlan::match_messages(bool check_max_links) {
         reject("a message of the wrong length",
                fmt::format("{} sends on {}, but {} receives it as another {}", locate(send.step), link.name(),
                            locate(receive.step), recipe_.pattern->uneven ? "block" : "part"));
+      }
+      if (steps_[send.step].run != steps_[receive.step].run) {
+        reject("a message of the wrong length",
+               fmt::format("{} sends a run of {} blocks on {}, but {} receives one of {}", locate(send.step),
+                           steps_[send.step].run, link.name(), locate(receive.step), steps_[receive.step].run));
       }
       operands_[send.operand].partner = receive.step;
       operands_[receive.operand].partner = send.step;

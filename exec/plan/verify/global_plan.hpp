@@ -29,6 +29,8 @@ struct GlobalStep {
   std::uint32_t source_count = 0;
   std::uint32_t destination_count = 0;
   bool passive = false;  ///< It only offers a buffer for a peer to pull or push.
+  std::uint32_t run = 1;
+  std::uint32_t width = 1;
 };
 
 /// All ranks' plans for one call, with each message matched to its receiver.

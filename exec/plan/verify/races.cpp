@@ -44,12 +44,7 @@ class RaceFinder {
   void run() {
     for (const StepId id : order_) {
       if (plans_.steps()[id].passive) continue;
-      for (const GlobalOperand& source : plans_.sources(id)) {
-        if (const auto cell = cell_of(plans_, id, source)) read(*cell, id);
-      }
-      for (const GlobalOperand& destination : plans_.destinations(id)) {
-        if (const auto cell = cell_of(plans_, id, destination)) write(*cell, id);
-      }
+      for (std::uint32_t place = 0; place < plans_.steps()[id].run; ++place) access(id, place);
     }
     if (!open_.empty()) settle_open_conflicts();
   }
@@ -83,6 +78,15 @@ class RaceFinder {
     return Cell{cell.rank, !cell.is_input, block, cell.part};
   }
 
+  void access(StepId id, std::uint32_t place) {
+    for (const GlobalOperand& source : plans_.sources(id)) {
+      if (const auto cell = cell_of(plans_, id, source, place)) read(*cell, id);
+    }
+    for (const GlobalOperand& destination : plans_.destinations(id)) {
+      if (const auto cell = cell_of(plans_, id, destination, place)) write(*cell, id, place);
+    }
+  }
+
   void note_read(std::uint32_t& list, StepId id) {
     if (list != kNoRead && same_channel(reads_[list].step, id)) {
       reads_[list].step = id;
@@ -112,7 +116,7 @@ class RaceFinder {
     }
   }
 
-  void write(const Cell& cell, StepId id) {
+  void write(const Cell& cell, StepId id, std::uint32_t place) {
     History& history = history_[cell];
     if (history.write != kNoStep) require_order({history.write, id, cell, true, true});
     follow_reads(history.reads, cell, id);
@@ -120,7 +124,8 @@ class RaceFinder {
 
     const auto input = overlap_of(cell);
     // A copy onto itself changes nothing, unless a reduction's prescale factor applies.
-    if (!input || (!plans_.recipe().pattern->folds && cell_of(plans_, id, plans_.sources(id)[0]) == input)) return;
+    if (!input || (!plans_.recipe().pattern->folds && cell_of(plans_, id, plans_.sources(id)[0], place) == input))
+      return;
     follow_reads(history.input_reads, *input, id);
     history.input_overwrite = id;
   }

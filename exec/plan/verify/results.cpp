@@ -34,19 +34,22 @@ class SymbolicRun {
         budget_{budget},
         pattern_{*plans.recipe().pattern},
         outputs_{plans},
-        results_(plans.steps().size()),
+        first_results_(plans.steps().size()),
         scratch_(static_cast<std::size_t>(plans.ranks()) * plans.recipe().shape.scratch_slots) {}
 
   void run(StepId id) {
     if (plans_.steps()[id].passive) return;
     const auto sources = plans_.sources(id);
-    const Symbol result = sources.size() == 1 ? load(id, sources[0]) : fold(id);
-    results_[id] = result;
-    for (const GlobalOperand& destination : plans_.destinations(id)) {
-      if (const auto cell = cell_of(plans_, id, destination)) {
-        outputs_[*cell] = {result, id};
-      } else if (destination.kind == TUTTI_OPERAND_SCRATCH) {
-        scratch(id, destination) = result;
+    first_results_[id] = results_.size();
+    for (std::uint32_t place = 0; place < plans_.steps()[id].run; ++place) {
+      const Symbol result = sources.size() == 1 ? load(id, sources[0], place) : fold(id, place);
+      results_.push_back(result);
+      for (const GlobalOperand& destination : plans_.destinations(id)) {
+        if (const auto cell = cell_of(plans_, id, destination, place)) {
+          outputs_[*cell] = {result, id};
+        } else if (destination.kind == TUTTI_OPERAND_SCRATCH) {
+          scratch(id, destination, place) = result;
+        }
       }
     }
   }
@@ -77,25 +80,26 @@ class SymbolicRun {
     plans_.reject("a wrong result", fmt::format("{} {}", plans_.locate(id), fault));
   }
 
-  Symbol& scratch(StepId id, const GlobalOperand& operand) {
+  Symbol& scratch(StepId id, const GlobalOperand& operand, std::uint32_t place) {
     const auto rank = static_cast<std::size_t>(plans_.steps()[id].rank);
-    return scratch_[(rank * plans_.recipe().shape.scratch_slots) + static_cast<std::size_t>(operand.index)];
+    const auto index = static_cast<std::size_t>(index_at(operand, place, plans_.steps()[id].width, plans_.ranks()));
+    return scratch_[(rank * plans_.recipe().shape.scratch_slots) + index];
   }
 
-  Symbol load(StepId id, const GlobalOperand& source) {
-    const auto cell = cell_of(plans_, id, source);
-    if (!cell) return is_link(source) ? results_[source.partner] : scratch(id, source);
+  Symbol load(StepId id, const GlobalOperand& source, std::uint32_t place) {
+    const auto cell = cell_of(plans_, id, source, place);
+    if (!cell) return is_link(source) ? results_[first_results_[source.partner] + place] : scratch(id, source, place);
     if (cell->is_input) return {cell->block, cell->rank, 0};
     const Written& written = outputs_[*cell];
     if (written.writer == kNoStep) wrong(id, fmt::format("reads {} before anything writes it", cell->name()));
     return written.symbol;
   }
 
-  Symbol fold(StepId id) {
+  Symbol fold(StepId id, std::uint32_t place) {
     const auto sources = plans_.sources(id);
     SymbolFold made{2, 0, static_cast<std::uint32_t>(fold_sources_.size()), static_cast<std::uint32_t>(sources.size())};
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      const Symbol source = load(id, sources[i]);
+      const Symbol source = load(id, sources[i], place);
       fold_sources_.push_back(source);
       made.tree_hash = mix_hash(made.tree_hash, tree_hash(source));
       if (const std::int32_t block = fold_sources_[made.first_source].block; source.block != block) {
@@ -188,7 +192,8 @@ class SymbolicRun {
   SearchBudget& budget_;
   const Pattern& pattern_;
   OutputCells<Written> outputs_;
-  std::vector<Symbol> results_;  // By step: also what its messages carry.
+  std::vector<std::size_t> first_results_;  // By step.
+  std::vector<Symbol> results_;             // For each place of each step's run: also what its messages carry.
   std::vector<Symbol> scratch_;
   std::vector<SymbolFold> folds_;
   std::vector<Symbol> fold_sources_;

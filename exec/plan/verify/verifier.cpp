@@ -5,7 +5,7 @@
 namespace tutti::exec {
 namespace {
 
-std::uint32_t most_messages(const GlobalPlan& plans) {
+std::uint32_t most_tiles(const GlobalPlan& plans) {
   std::vector<std::uint32_t> sent(static_cast<std::size_t>(plans.ranks()));
   std::vector<std::uint32_t> received(sent.size());
   std::uint32_t most = 0;
@@ -13,7 +13,9 @@ std::uint32_t most_messages(const GlobalPlan& plans) {
     const std::int32_t rank = plans.steps()[id].rank;
     for (const GlobalOperand& to : plans.destinations(id)) {
       if (!is_link(to) || to.index == rank) continue;
-      most = std::max({most, ++sent[static_cast<std::size_t>(rank)], ++received[static_cast<std::size_t>(to.index)]});
+      const std::uint32_t run = plans.steps()[id].run;
+      most = std::max(
+          {most, sent[static_cast<std::size_t>(rank)] += run, received[static_cast<std::size_t>(to.index)] += run});
     }
   }
   return most;
@@ -33,7 +35,7 @@ PlanFindings verify_plans(const PlanRecipe& recipe, const VerifierOptions& optio
   if (options.results != ResultCheck::kNone) {
     check_results(plans, order, barrier ? ResultCheck::kDataFlow : options.results, results);
   }
-  return {most_messages(plans), !races.exhausted() && !results.exhausted()};
+  return {most_tiles(plans), !races.exhausted() && !results.exhausted()};
 }
 
 }  // namespace tutti::exec

@@ -25,8 +25,8 @@ struct VerifierOptions {
 
 /// What the verifier learnt about plans in which it found no fault.
 struct PlanFindings {
-  std::uint32_t most_messages = 0;  ///< That one rank sends to others, or receives from them.
-  bool complete = true;             ///< False if a search stopped at `most_visits`.
+  std::uint32_t most_tiles = 0;  ///< That one rank sends to others, or receives from them, in one pass of its plan.
+  bool complete = true;          ///< False if a search stopped at `most_visits`.
 };
 
 /// Runs all ranks' plans on symbols. Throws MODULE for a deadlock, a race or a wrong result, in place or not, and

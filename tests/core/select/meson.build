@@ -1,5 +1,5 @@
 test_select = executable('test_select', 'first_run_test.cpp', 'registry_test.cpp', 'selection_test.cpp',
-                         'tuning_test.cpp', '../../exec/plan/verifier_test.cpp',
+                         'tuning_test.cpp', '../../exec/plan/verifier_test.cpp', '../../exec/plan/runs_test.cpp',
                          cpp_args: '-DTUNING_OF_0_1="@0@"'.format(meson.current_source_dir() / 'tuning-0.1.json'),
                          dependencies: [models_dep, dl])
 test('select', test_select, depends: bundled_modules, suite: 'threadless', timeout: 120)
@@ -16,3 +16,6 @@ test('select parts', test_select_parts, env: bundled_path, depends: bundled_modu
 
 check_cost = executable('check_cost', 'check_cost.cpp', dependencies: layers_dep)
 benchmark('plan check', check_cost, env: bundled_path, depends: bundled_modules, timeout: 0)
+
+first_call_cost = executable('first_call_cost', 'first_call_cost.cpp', dependencies: [tutti_dep, fmt])
+benchmark('first call', first_call_cost, depends: bundled_modules, timeout: 0)

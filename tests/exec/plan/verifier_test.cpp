@@ -250,7 +250,7 @@ TEST_CASE("a plan that breaks a rule on one rank is refused with its place and t
       {"output block -1 is out of range", {input()}, {output(-1)}},
       {"the input is a destination", {input()}, {input()}},
       {"kind 9", {{.kind = 9}}, {output()}},
-      {"`reserved`", {{.reserved = 1}}, {output()}},
+      {"`longest_run` is 0", {input()}, {output()}, {.run = 2}},
       {"peer 2 is out of range", {input()}, {kMain.to(2)}},
       {"tag 256", {input()}, {Route{.tag = TUTTI_MAX_TAGS}.to(1)}},
       {"wire 4", {input()}, {{.kind = TUTTI_OPERAND_LINK, .wire = 4}}},

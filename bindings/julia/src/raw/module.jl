@@ -83,7 +83,7 @@ Base.@kwdef struct tutti_operand_t
     tag::UInt16 = 0
     index::Int32 = 0
     weight::UInt32 = 0
-    reserved::UInt32 = 0
+    stride::Int32 = 0
 end
 
 Base.@kwdef struct tutti_step_t
@@ -95,6 +95,8 @@ Base.@kwdef struct tutti_step_t
     reserved::UInt32 = 0
     sources::Ptr{tutti_operand_t} = 0
     destinations::Ptr{tutti_operand_t} = 0
+    run::UInt32 = 0
+    width::UInt32 = 0
 end
 
 Base.@kwdef struct tutti_plan_builder_t
@@ -113,7 +115,8 @@ Base.@kwdef struct tutti_shape_t
     granule::UInt32 = 0
     wire_bytes::UInt32 = 0
     key::UInt64 = 0
-    reserved::NTuple{Int(4),UInt64} = ntuple(_ -> UInt64(0), 4)
+    longest_run::UInt64 = 0
+    reserved::NTuple{Int(3),UInt64} = ntuple(_ -> UInt64(0), 3)
 end
 
 Base.@kwdef struct tutti_estimate_t

@@ -92,7 +92,7 @@ pub struct tutti_operand_t {
     pub tag: u16,
     pub index: i32,
     pub weight: u32,
-    pub reserved: u32,
+    pub stride: i32,
 }
 zero_by_default!(tutti_operand_t);
 
@@ -107,6 +107,8 @@ pub struct tutti_step_t {
     pub reserved: u32,
     pub sources: *const tutti_operand_t,
     pub destinations: *const tutti_operand_t,
+    pub run: u32,
+    pub width: u32,
 }
 zero_by_default!(tutti_step_t, struct_size);
 
@@ -131,7 +133,8 @@ pub struct tutti_shape_t {
     pub granule: u32,
     pub wire_bytes: u32,
     pub key: u64,
-    pub reserved: [u64; 4],
+    pub longest_run: u64,
+    pub reserved: [u64; 3],
 }
 zero_by_default!(tutti_shape_t);
 
