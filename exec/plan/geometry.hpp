@@ -7,7 +7,7 @@
 namespace tutti::exec {
 
 /// Links of different families never share memory.
-enum class Family : std::uint8_t { kNarrow, kWide, kFlagged, kPull, kPush, kTransfer, kCheck, kRail };
+enum class Family : std::uint8_t { kNarrow, kWide, kFlagged, kPull, kPush, kTransfer, kCheck, kRuns, kRail };
 
 /// How one call is cut up; the same on all ranks.
 struct Cut {
@@ -58,12 +58,14 @@ class Geometry {
   [[nodiscard]] Cut cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven) const;
 
  private:
-  Facts facts_;
-
   /// The most links of a plan in Family::kRail; 0 if there is no such family.
   [[nodiscard]] std::uint32_t most_rail_links() const;
   /// Of a bulk link of GPU ranks, all lanes together.
   [[nodiscard]] std::uint64_t link_bytes(Family family) const;
+  [[nodiscard]] QueueSize queue_of_runs() const;
+  [[nodiscard]] Cut cut_runs(const tutti_shape_t& shape, const tutti_call_facts_t& call) const;
+
+  Facts facts_;
 };
 
 }  // namespace tutti::exec

@@ -42,7 +42,7 @@ RelativePlan relative_plan(const tutti_model_t* model, const tutti_call_facts_t&
     for (std::uint32_t i = 0; const tutti_step_t* step = tutti_plan_step(plan.get(), channel, i); ++i) {
       channels[channel].push_back({links_among({step->sources, step->source_count}, -1),
                                    links_among({step->destinations, step->destination_count}, 1),
-                                   std::size_t{step->source_count} + step->destination_count, 1});
+                                   std::size_t{step->source_count} + step->destination_count, std::max(step->run, 1U)});
     }
   }
   return channels;
