@@ -237,7 +237,9 @@ Dispatcher::Choice Dispatcher::make_choice(const tutti_call_facts_t& facts, cons
     task.own_steps = &module.table;
   }
   task.program->describe_in(call);
-  executor_.bind_kernel(task, find_kernel(module, algorithm.variant, facts, shape.wires));
+  const bool has_runs = shape.longest_run != 0;  // Only the generic kernel moves them.
+  if (has_runs) call.flags |= kit::kHasRuns;
+  executor_.bind_kernel(task, has_runs ? nullptr : find_kernel(module, algorithm.variant, facts, shape.wires));
   return choice;
 }
 
@@ -249,7 +251,7 @@ std::shared_ptr<const exec::Program> Dispatcher::program_of(const Candidate& can
 
   const Pattern& pattern = *candidate.algorithm->pattern;
   exec::ProgramBuilder builder;
-  builder.add_plan(model_.plan(candidate, root, executor_.rank()),
+  builder.add_plan(model_.plan(candidate, root, executor_.rank()), model_.geometry(),
                    pattern.output == Blocks::kPerRank ? TUTTI_OPERAND_OUTPUT : TUTTI_OPERAND_INPUT);
   const tutti_topology_t& topology = model_.topology()->view();
   if (pattern.rooted && topology.rank_count > 1) {

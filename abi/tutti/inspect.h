@@ -30,6 +30,9 @@ typedef struct tutti_machine_description {
   uint32_t reserved;         /**< Zero. */
   const char* hwloc_xml;     /**< Path of an hwloc XML file that stands for each machine, or NULL. */
   const int32_t* placement;  /**< For each rank, the rank whose default place it takes; or NULL. */
+  double nvlink_speed;       /**< GB/s in one direction, of all NVLinks of a GPU. Default: 450. @since 0.2 */
+  double pcie_speed;         /**< Likewise of a GPU's PCIe link. Default: 32. @since 0.2 */
+  double network_speed;      /**< Likewise of one network card. Default: 50. @since 0.2 */
 } tutti_machine_description_t;
 
 /** One variant's bid for a call. Its strings live as long as the model. */
@@ -94,6 +97,13 @@ TUTTI_API tutti_status_t tutti_model_plan(const tutti_model_t* model, const tutt
  *  @retval TUTTI_ERROR_UNSUPPORTED  The algorithm declines the call. */
 TUTTI_API tutti_status_t tutti_model_verify(const tutti_model_t* model, const tutti_call_facts_t* call,
                                             const char* algorithm);
+
+/** Describes how a call's plans would run: their tiles, their queues, and the speeds and latencies of the model's
+ *  links. `algorithm` is as for tutti_model_plan().
+ *  @retval TUTTI_ERROR_UNSUPPORTED  The algorithm declines the call, or is native.
+ *  @since 0.2 */
+TUTTI_API tutti_status_t tutti_describe_plan(const tutti_model_t* model, const tutti_call_facts_t* call,
+                                             const char* algorithm, char** json);
 
 /** The plan's shape, with defaults filled in. Valid as long as the plan. */
 TUTTI_API const tutti_shape_t* tutti_plan_shape(const tutti_plan_t* plan);

@@ -96,6 +96,24 @@ TEST_CASE("random calls are exact over the network while the counters wrap") {
   });
 }
 
+TEST_CASE("rings on rails are exact on enough machines that messages skip ahead") {
+  run_ranks({.ranks = 12, .processes = true, .machines = 6}, [](const Rank& rank) {
+    constexpr std::size_t kCount = 20'001;
+    const Comm comm{rank, {.timeout_ms = 120'000}};
+    Checker checker{rank, comm, 4 * kCount * rank.size};
+    for (const Collective collective : {Collective::kAllReduce, Collective::kAllGather, Collective::kAllGatherV,
+                                        Collective::kReduceScatter, Collective::kReduceScatterV}) {
+      for (const tutti_op_t op : {TUTTI_SUM, TUTTI_AVG}) {
+        checker.check({.collective = collective,
+                       .count = kCount,
+                       .op = op,
+                       .algorithm = "hierarchical/pipelined",
+                       .in_place = op == TUTTI_AVG});
+      }
+    }
+  });
+}
+
 TEST_CASE("two machines of two pass every collective over the RDMA device that libibverbs finds" *
           doctest::test_suite("rdma")) {
   run_ranks({.ranks = 4, .processes = true, .machines = 2, .seconds = 400}, [](const Rank& rank) {
