@@ -1,4 +1,4 @@
-// A benchmark: what choosing, checking and planning a job's first call costs one rank, in time and in peak resident
+// A benchmark: what choosing, checking and planning a job's first call costs one rank, in CPU time and in peak resident
 // memory. Each figure is taken in a new process, on a described cluster of 8 GPUs a machine.
 //   first_call_cost [RANKS]
 #include <fmt/core.h>
@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <ctime>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,14 +18,12 @@
 
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 void require(tutti_status_t status) {
   if (status != TUTTI_OK) throw std::runtime_error{tutti_last_error()};
 }
 
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>{Clock::now() - start}.count();
+double milliseconds_since(std::clock_t start) {
+  return 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 
 double peak_mebibytes() {
@@ -54,12 +52,12 @@ void measure(std::int32_t ranks, const char* collective, std::uint64_t bytes) {
   const tutti_machine_description_t machine{
       .struct_size = sizeof machine, .rank_count = ranks, .ranks_per_machine = 8, .gpus_per_machine = 8};
   const double idle = peak_mebibytes();
-  Clock::time_point start = Clock::now();
+  std::clock_t start = std::clock();
   tutti_model_t* model = nullptr;
   require(tutti_model_create(&machine, nullptr, &model));
   const double creation = milliseconds_since(start);
 
-  start = Clock::now();
+  start = std::clock();
   tutti_plan_t* plan = nullptr;
   require(tutti_model_plan(model, &call, nullptr, ranks / 2, &plan));
   const double first_call = milliseconds_since(start);
