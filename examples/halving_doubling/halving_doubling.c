@@ -67,12 +67,22 @@ static void estimate(void* user_data, uint32_t variant, const tutti_topology_t* 
 }
 
 static void copy(tutti_plan_builder_t* builder, int part, tutti_operand_t from, tutti_operand_t to) {
-  builder->add_step(builder, &(tutti_step_t){sizeof(tutti_step_t), (uint32_t)part, 0, 1, 1, 0, &from, &to});
+  builder->add_step(builder, &(tutti_step_t){.struct_size = sizeof(tutti_step_t),
+                                             .part = (uint32_t)part,
+                                             .source_count = 1,
+                                             .destination_count = 1,
+                                             .sources = &from,
+                                             .destinations = &to});
 }
 
 static void fold(tutti_plan_builder_t* builder, int part, tutti_operand_t a, tutti_operand_t b, tutti_operand_t to) {
   const tutti_operand_t sources[] = {a, b};
-  builder->add_step(builder, &(tutti_step_t){sizeof(tutti_step_t), (uint32_t)part, 0, 2, 1, 0, sources, &to});
+  builder->add_step(builder, &(tutti_step_t){.struct_size = sizeof(tutti_step_t),
+                                             .part = (uint32_t)part,
+                                             .source_count = 2,
+                                             .destination_count = 1,
+                                             .sources = sources,
+                                             .destinations = &to});
 }
 
 static const char* plan(void* user_data, uint32_t variant, const tutti_topology_t* topology, const tutti_shape_t* shape,
