@@ -111,6 +111,10 @@ TEST_CASE("two machines of two pass every collective over the RDMA device that l
         checker.check({.collective = static_cast<Collective>(collective), .count = count, .seed = count});
       }
     }
+    for (const Collective collective : {Collective::kAllGather, Collective::kReduceScatter, Collective::kAllToAll}) {
+      for (const std::size_t count : {3, 9001})
+        checker.check({.collective = collective, .count = count, .algorithm = "bruck", .seed = count});
+    }
     rank.barrier();
     expect(Rank::shared(0) == 0 && Rank::shared(1) > 0, "every route over a reliable RDMA connection");
   });
