@@ -138,8 +138,10 @@ Agreement agree(transport::ControlPlane& control, const CommResources& resources
   std::erase_if(usable, [&](const auto& module) { return agreement.refusals.contains(module->table.name); });
   for (const auto& [name, reason] : agreement.refusals)
     log(TUTTI_LOG_WARN, control.rank(), "module {} is refused: {}", name, reason);
-  agreement.model = std::make_shared<Model>(std::make_shared<transport::Topology>(std::move(places), settings),
-                                            std::move(usable), settings, max_channels, tuning);
+  const auto topology = std::make_shared<transport::Topology>(std::move(places), settings);
+  for (const transport::FallbackText& fallback : topology->fallbacks(control.rank()))
+    log(TUTTI_LOG_WARN, control.rank(), "{}", fallback.text);
+  agreement.model = std::make_shared<Model>(topology, std::move(usable), settings, max_channels, tuning);
   return agreement;
 }
 

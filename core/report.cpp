@@ -51,6 +51,16 @@ std::string Communicator::report() const {
                                  {"carrier", kLinkClasses[end.carrier]},
                                  {"bytes", end.shape.bytes()}});
   }
+  const transport::Topology& topology = *model()->topology();
+  const transport::Place& place = topology.place(rank());
+  const transport::LinkSpeeds& speeds = topology.speeds();
+  document["nic"] = place.nic;
+  document["gpu_direct"] = place.gpu_direct;
+  document["nvswitch"] = place.nvswitch;
+  document["speeds"] = {{"nvlink", speeds.nvlink}, {"pcie", speeds.pcie}, {"network", speeds.network}};
+  document["fallbacks"] = json::array();
+  for (const transport::FallbackText& fallback : topology.fallbacks(rank()))
+    document["fallbacks"].push_back({{"name", fallback.name}, {"text", fallback.text}});
   return document.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 

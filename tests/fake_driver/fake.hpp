@@ -2,7 +2,12 @@
 ///
 ///   FAKE_GPUS             GPUs (1), of which CUDA_VISIBLE_DEVICES may list some by number
 ///   FAKE_MULTIPROCESSORS  in each (10)
-///   FAKE_LINK             pcie (the default), nvswitch, pairs (NVLink in pairs, else PCIe) or none
+///   FAKE_LINK             pcie (the default), nvswitch, direct (NVLink, no switch), pairs (else PCIe) or none
+///   FAKE_NVML             what NVML, which this also stands in for, reports: ampere, hopper (the default), blackwell;
+///                         or none, for one that does not start
+///   FAKE_NVLINKS_DOWN     links of the first GPU that are down (0)
+///   FAKE_COHERENT_HOST    1 for a coherent link to the CPU, as on Grace
+///   FAKE_GPU_RDMA         0 for a GPU whose memory no network card can map
 ///   FAKE_IPC              1 to let other processes map a caller's memory, which takes a descriptor for each allocation
 ///   FAKE_MPS              1 to report MPS
 ///   FAKE_RDMA_ORDERING    0 for a GPU that does not order a network card's writes (100)
@@ -59,6 +64,8 @@ Result cuCtxSetFlags(unsigned flags);
 void fake_hold_peer_slots(int gpu, int count);
 /// Slots in use now, without those held by another library.
 int fake_peer_slots_used(int gpu);
+/// Times that this process has initialised NVML.
+int fake_nvml_starts();
 /// Times that this process was refused peer access.
 int fake_peer_refusals();
 /// Bytes of GPU memory and pinned memory that this process has allocated or mapped.

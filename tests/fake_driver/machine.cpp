@@ -28,6 +28,8 @@ struct Machine {
   std::string link = variable("FAKE_LINK", "pcie");
   bool mps = variable("FAKE_MPS", "0") == "1";
   int rdma_ordering = std::stoi(variable("FAKE_RDMA_ORDERING", "100"));
+  int coherent_host = std::stoi(variable("FAKE_COHERENT_HOST", "0"));
+  int gpu_rdma = std::stoi(variable("FAKE_GPU_RDMA", "1"));
   std::vector<int> visible;
 
   Machine() {
@@ -192,13 +194,14 @@ Result cuDeviceGetAttribute(int* value, int attribute, int ordinal) {
                                  {41, 1},                        // Unified addressing.
                                  {75, 9},                        // Compute capability, major,
                                  {76, 0},                        // and minor.
+                                 {86, machine.coherent_host},    // Atomics with the CPU.
                                  {83, 1},                        // Managed memory,
                                  {89, 1},                        // which the CPU may use meanwhile.
                                  {91, 1},                        // Registered memory keeps its address.
                                  {102, 1},                       // Virtual memory management,
                                  {103, 1},                       // with descriptors.
                                  {115, 1},                       // Memory pools.
-                                 {116, 1},                       // GPUDirect RDMA,
+                                 {116, machine.gpu_rdma},        // GPUDirect RDMA,
                                  {118, machine.rdma_ordering},   // how far its writes are ordered,
                                  {124, 1},                       // and dma-buf.
                                  {133, machine.mps ? 1 : 0}};
@@ -216,7 +219,8 @@ Result cuDeviceGetP2PAttribute(int* value, int attribute, int ordinal, int other
   const Result result = cuDeviceCanAccessPeer(value, ordinal, other);
   if (result != kSuccess || attribute != kNativeAtomics) return result;
   const std::string& link = the<Machine>().link;
-  *value = link == "nvswitch" || (link == "pairs" && gpu_of(ordinal) / 2 == gpu_of(other) / 2) ? 1 : 0;
+  *value =
+      link == "nvswitch" || link == "direct" || (link == "pairs" && gpu_of(ordinal) / 2 == gpu_of(other) / 2) ? 1 : 0;
   return kSuccess;
 }
 

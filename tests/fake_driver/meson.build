@@ -4,7 +4,7 @@ fake_simt = static_library('fake_simt', 'native_kernels.cpp', 'simt.cpp', depend
                            override_options: ['unity=off', 'optimization=1'])
 
 fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'kernels.cpp', 'machine.cpp', 'memory.cpp', 'queue.cpp',
-                             'streams.cpp', meson.project_source_root() / 'exec/host/worker.cpp',
+                             'nvml.cpp', 'streams.cpp', meson.project_source_root() / 'exec/host/worker.cpp',
                              meson.project_source_root() / 'exec/host/user_buffers.cpp',
                              link_with: [host_fold, fake_simt], dependencies: internal, link_depends: 'exports.map',
                              link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',

@@ -6,6 +6,16 @@ module=$build/tests/tools/faulty/sample.so
 TUTTI_TIMEOUT_MS=1234 expect "info shows links, modules and settings" 0 "nvlink.*ring, version.*TUTTI_TIMEOUT_MS +1234" info
 TUTTI_TIMEOUT=5 expect "info names a misspelt setting" 2 "TUTTI_TIMEOUT" info
 
+fake=$build/tests/fake_driver/libfake_cuda.so
+on_fake_node() { TUTTI_CUDA_DRIVER=$fake CUDA_VISIBLE_DEVICES=0,1 FAKE_GPUS=2 FAKE_LINK=nvswitch "$@"; }
+on_fake_node expect "info shows what NVML knows" 0 "PCIe at 64 GB/s, 18 NVLinks to NVSwitch at 450 GB/s" info
+FAKE_NVML=none on_fake_node expect "info names the lack of NVML" 0 "NVML did not start.*Slow fallbacks.*libnvidia-ml" info
+FAKE_NVML=none TUTTI_LOG=warn on_fake_node expect "a job warns of the lack of NVML" 0 "NVML did not answer" \
+  bench -n 2 --home gpu -c all_reduce -s 8 --time-ms 0
+expect "explain refuses a negative speed" 2 "network_speed is -1" explain --home host --network-speed=-1
+expect "explain gives the speed to the kind of link in an hwloc file" 2 "pcie_speed is -1" \
+  explain --hwloc-xml "$(dirname "$0")/../transport/topology/flat_pci.xml" --gpu-link-speed=-1
+
 steering=$'\e]0;x\a\n\xff\xc2\x9b' shown='\\x1b]0;x\\x07\\n[^\\]+\\x9b'
 TUTTI_MODULE_PATH=$scratch/$steering:$scratch expect "info warns of useless module paths, and shows them as text" 0 \
   "MODULE_PATH +$scratch/$shown.*Warnings.*/$shown was refused.*warning: .*holds no file" info

@@ -7,7 +7,7 @@ test('tools', executable('test_tools', 'matrix_test.cpp', 'pattern_test.cpp', 'w
 foreach area : ['run', 'bench', 'inspect', 'traces']
   test('tools_' + area, find_program(area + '_test.sh'), args: meson.project_build_root(),
        env: sanitized,
-       depends: [tutti_command, late_rank, faulty_sample, bundled_modules], timeout: 600)
+       depends: [tutti_command, late_rank, faulty_sample, fake_driver, bundled_modules], timeout: 600)
 endforeach
 
 # It runs no compiled code.

@@ -14,13 +14,18 @@ namespace {
 
 constexpr int kMostRanksDrawn = 64;
 
-/// Gives the described machines this machine's GPUs, and the fastest kind of link among them.
+/// Gives the described machines this machine's GPUs, the fastest kind of link among them, and their speeds.
 void copy_local_gpus(tutti_machine_description_t& machine, bool required) {
   const Json system = describe_system();
   const Json& gpus = system.at("gpus");
   if (gpus.empty() && required) throw Problem{"this machine has no GPU; describe some with --gpus-per-machine"};
   machine.gpus_per_machine = static_cast<int>(gpus.size());
+  if (gpus.empty()) return;
+  const Json& speeds = gpus.front().at("speeds");
+  machine.network_speed = speeds.at("network").get<double>();
   if (gpus.size() < 2) return;
+  machine.nvlink_speed = speeds.at("nvlink").get<double>();
+  machine.pcie_speed = speeds.at("pcie").get<double>();
   std::vector<int> links;
   for (const Json& peer : gpus.front().at("peers"))
     links.push_back(parse_link_class(plain_text(peer.at("link_class"))));
@@ -40,6 +45,23 @@ void show_warnings() {
   require(tutti_log_set_callback(TUTTI_LOG_WARN, show, nullptr));
 }
 
+Model create_model(const tutti_machine_description_t& machine) {
+  tutti_model_t* model = nullptr;
+  require(tutti_model_create(&machine, nullptr, &model));
+  return Model{model};
+}
+
+/// Where no kind of link is given, an hwloc file decides it.
+bool has_nvlink(const tutti_machine_description_t& machine) {
+  if (machine.gpu_link != 0 || machine.hwloc_xml == nullptr) return machine.gpu_link <= TUTTI_LINK_NVLINK;
+  const Model model = create_model(machine);
+  const tutti_topology_t* topology = tutti_model_topology(model.get());
+  for (int peer = 1; peer < topology->rank_count; ++peer) {
+    if (topology->link_class(topology, 0, peer) == TUTTI_LINK_NVLINK) return true;
+  }
+  return false;
+}
+
 Model describe_machine(const MachineOptions& options) {
   tutti_machine_description_t machine{.struct_size = sizeof machine,
                                       .rank_count = options.ranks,
@@ -55,14 +77,12 @@ Model describe_machine(const MachineOptions& options) {
   if (!options.gpu_link.empty()) machine.gpu_link = parse_link_class(options.gpu_link);
   if (!options.network.empty()) machine.network_link = parse_link_class(options.network);
   if (options.gpu_link_speed != 0) {
-    (machine.gpu_link > TUTTI_LINK_NVLINK ? machine.pcie_speed : machine.nvlink_speed) = options.gpu_link_speed;
+    (has_nvlink(machine) ? machine.nvlink_speed : machine.pcie_speed) = options.gpu_link_speed;
   }
   if (options.network_speed != 0) machine.network_speed = options.network_speed;
   show_warnings();
-  tutti_model_t* model = nullptr;
-  require(tutti_model_create(&machine, nullptr, &model));
-  Model made{model};
-  if (wants_gpus && tutti_model_topology(model)->gpu_rank_count == 0) {
+  Model made = create_model(machine);
+  if (wants_gpus && tutti_model_topology(made.get())->gpu_rank_count == 0) {
     fmt::print(stderr, "warning: {} lists no GPU, so these are host ranks; add --gpus-per-machine\n",
                printable(options.hwloc_xml));
   }

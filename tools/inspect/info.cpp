@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <set>
 
 #include "commands.hpp"
 #include "common/json.hpp"
@@ -12,6 +13,17 @@ namespace {
 
 std::string shown(const Json& value) { return printable(plain_text(value)); }
 
+std::string links_text(const Json& gpu) {
+  if (!gpu.at("nvml_error").is_null()) return "links unknown: " + shown(gpu.at("nvml_error"));
+  const auto speed = [&](const char* link) {
+    const auto gigabytes = gpu.at("speeds").at(link).get<double>();
+    return gigabytes > 0 ? fmt::format("{:g} GB/s", gigabytes) : "an unknown speed";
+  };
+  if (gpu.at("nvlinks") == 0) return fmt::format("PCIe at {}, no NVLink", speed("pcie"));
+  return fmt::format("PCIe at {}, {} NVLinks{} at {} in all", speed("pcie"), shown(gpu.at("nvlinks")),
+                     gpu.at("nvswitch") == true ? " to NVSwitch" : "", speed("nvlink"));
+}
+
 void print_devices(const Json& system) {
   fmt::print("\nGPUs\n");
   if (system.at("gpus").empty()) fmt::print("  none: {}\n", shown(system.at("gpu_error")));
@@ -19,15 +31,16 @@ void print_devices(const Json& system) {
     const auto field = [&](const char* key) { return shown(gpu.at(key)); };
     fmt::print("  {}: {}, {}\n", field("ordinal"), field("name"), field("uuid"));
     fmt::print("     {} multiprocessors, NUMA node {}, {} peer slots{}{}\n", field("multiprocessors"),
-               field("numa_node"), field("peer_slots"), field("nic").empty() ? "" : ", nearest card " + field("nic"),
+               field("numa_node"), field("peer_slots"), field("nic").empty() ? "" : ", RDMA port " + field("nic"),
                gpu.at("under_mps") == true ? ", under MPS" : "");
+    fmt::print("     {}\n", links_text(gpu));
     std::map<std::string, Words> peers;
     for (const Json& peer : gpu.at("peers")) peers[shown(peer.at("link_class"))].push_back(shown(peer.at("ordinal")));
     for (const auto& [link, ordinals] : peers) fmt::print("     {} to {}\n", link, join(ordinals, ", "));
   }
   fmt::print("\nRDMA ports\n{}", system.at("nics").empty() ? "  none\n" : "");
   for (const Json& nic : system.at("nics")) {
-    fmt::print("  {}, {} Gbit/s\n", shown(nic.at("name")), shown(nic.at("gigabits")));
+    fmt::print("  {}, {} Gbit/s, {}\n", shown(nic.at("name")), shown(nic.at("gigabits")), shown(nic.at("link_layer")));
   }
 }
 
@@ -68,6 +81,16 @@ void print_tuning(const Json& system) {
   for (const Json& key : system.at("tuning_tables")) fmt::print("  {}\n", shown(key));
 }
 
+void print_fallbacks(const Json& system) {
+  std::set<std::string> texts;
+  for (const Json& fallback : system.at("fallbacks")) texts.insert(shown(fallback.at("text")));
+  for (const Json& gpu : system.at("gpus")) {
+    for (const Json& fallback : gpu.at("fallbacks")) texts.insert(shown(fallback.at("text")));
+  }
+  if (!texts.empty()) fmt::print("\nSlow fallbacks\n");
+  for (const std::string& text : texts) fmt::print("  {}\n", text);
+}
+
 void print_warnings(const Json& system) {
   if (system.at("refused_modules").empty() && system.at("warnings").empty()) return;
   fmt::print("\nWarnings\n");
@@ -89,6 +112,7 @@ int info_command(bool json) {
   print_modules(system);
   print_tuning(system);
   print_settings(system);
+  print_fallbacks(system);
   print_warnings(system);
   return 0;
 }

@@ -42,7 +42,8 @@ void require_descriptors(std::size_t count, std::int32_t rank) {
 /// Eager and bulk messages are UCX's active messages.
 class UcxBackend final : public NetworkBackend {
  public:
-  UcxBackend(const Options& options, Handler& handler) : ucx_{options}, rank_{options.rank}, handler_{handler} {
+  UcxBackend(const Options& options, Handler& handler)
+      : ucx_{options}, rank_{options.rank}, has_rdma_port_{!options.nic.empty()}, handler_{handler} {
     const UcxContext::Scope scope{ucx_};
     const ucp_worker_params_t parameters{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                          .thread_mode = UCS_THREAD_MODE_SERIALIZED};
@@ -106,6 +107,7 @@ class UcxBackend final : public NetworkBackend {
     }
     if (log_enabled(TUTTI_LOG_INFO))
       log(TUTTI_LOG_INFO, rank_, "reaches rank {} by {}", peer, transports_of(endpoint.handle));
+    if (has_rdma_port_ && log_enabled(TUTTI_LOG_WARN)) warn_if_over_tcp(peer, endpoint.handle);
     // A peer's first message makes UCX answer on this connection. If the answer has to queue, and the connection then
     // ends, UCX 1.13 aborts. So the peer is told to send only once the connection is open, which is when a flush ends.
     const ucp_request_param_t plain{};
@@ -310,8 +312,22 @@ class UcxBackend final : public NetworkBackend {
     return lanes;
   }
 
+  /// UCX takes TCP without a word where two RDMA ports do not reach each other.
+  void warn_if_over_tcp(std::int32_t peer, ucp_ep_h handle) const {
+    const std::string lanes = transports_of(handle);
+    const auto is_rdma = [](std::string_view lane) {
+      return lane.find("tcp/") == std::string_view::npos && lane.find("cuda") == std::string_view::npos;
+    };
+    if (lanes.empty() || std::ranges::any_of(split_at(lanes, ','), is_rdma)) return;
+    log(TUTTI_LOG_WARN, rank_,
+        "UCX reaches rank {} only over TCP, though this rank has an RDMA port; name ports of one network in both "
+        "ranks' TUTTI_NIC, and check UCX_TLS and, with RoCE, UCX_IB_GID_INDEX",
+        peer);
+  }
+
   UcxContext ucx_;
   std::int32_t rank_;
+  bool has_rdma_port_;
   Handler& handler_;
   UcxOwner<ucp_worker_h> worker_{nullptr, ucx_->ucp_worker_destroy};
   Bytes address_;

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "transport/topology/hardware.hpp"
+#include "transport/topology/port_choice.hpp"
 #include "transport/topology/topology.hpp"
 
 namespace tutti::transport {
@@ -99,10 +100,13 @@ Place described_place(std::int32_t position, std::int32_t machine_ranks, std::in
   }
   if (machine.network_link == TUTTI_LINK_TCP) return place;
   place.nic = "described:1";
-  if (hardware != nullptr && !hardware->nics.empty()) {
-    const auto how_far = [&](const Hardware::Nic& nic) { return distance(location, nic.location); };
-    place.nic = std::ranges::min_element(hardware->nics, {}, how_far)->name + ":1";
-  }
+  if (hardware == nullptr) return place;
+  std::vector<RdmaPort> ports;
+  ports.reserve(hardware->nics.size());
+  for (const Hardware::Nic& nic : hardware->nics) ports.push_back({nic.name});
+  const auto choice = choose_port(*hardware, ports, location, "",
+                                  static_cast<std::size_t>(position) % std::max<std::size_t>(ports.size(), 1));
+  if (choice) place.nic = choice->port->name();
   return place;
 }
 

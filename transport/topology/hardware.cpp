@@ -32,6 +32,34 @@ std::int32_t package_over(hwloc_obj_t object) {
   return object == nullptr ? -1 : static_cast<std::int32_t>(object->logical_index);
 }
 
+/// GPU memory, as on Grace, and tiers such as CXL show as further nodes, with no CPUs or with those of a lower-numbered
+/// node. Not every release of hwloc marks them.
+std::vector<hwloc_obj_t> cpu_memory_nodes(hwloc_topology_t tree) {
+  std::vector<hwloc_obj_t> all;
+  for (hwloc_obj_t node = nullptr; (node = hwloc_get_next_obj_by_type(tree, HWLOC_OBJ_NUMANODE, node)) != nullptr;) {
+    const bool of_gpu = node->subtype != nullptr && std::string_view{node->subtype} == "GPUMemory";
+    if (!of_gpu && hwloc_bitmap_iszero(node->complete_cpuset) == 0) all.push_back(node);
+  }
+  std::vector<hwloc_obj_t> own;
+  for (hwloc_obj_t node : all) {
+    const auto precedes = [&](hwloc_obj_t other) {
+      return other->os_index < node->os_index &&
+             hwloc_bitmap_intersects(other->complete_cpuset, node->complete_cpuset) != 0;
+    };
+    if (std::ranges::none_of(all, precedes)) own.push_back(node);
+  }
+  return own;
+}
+
+std::vector<std::uint64_t> bridges_over(hwloc_obj_t device) {
+  std::vector<std::uint64_t> bridges;
+  for (hwloc_obj_t above = device; above != nullptr; above = above->parent) {
+    if (above->type == HWLOC_OBJ_BRIDGE) bridges.push_back(above->gp_index);
+  }
+  std::ranges::reverse(bridges);
+  return bridges;
+}
+
 Location location_of(hwloc_topology_t tree, hwloc_obj_t device) {
   Location location;
   for (hwloc_obj_t above = device; above != nullptr; above = above->parent) {
@@ -42,7 +70,9 @@ Location location_of(hwloc_topology_t tree, hwloc_obj_t device) {
   }
   hwloc_obj_t host = hwloc_get_non_io_ancestor_obj(tree, device);
   location.package = package_over(host);
-  if (hwloc_bitmap_weight(host->nodeset) == 1) location.numa_node = hwloc_bitmap_first(host->nodeset);
+  std::vector<hwloc_obj_t> nodes = cpu_memory_nodes(tree);
+  std::erase_if(nodes, [&](hwloc_obj_t node) { return hwloc_bitmap_isset(host->nodeset, node->os_index) == 0; });
+  if (nodes.size() == 1) location.numa_node = static_cast<std::int32_t>(nodes.front()->os_index);
   return location;
 }
 
@@ -73,17 +103,17 @@ std::shared_ptr<const Hardware> read_hardware(hwloc_topology_t tree) {
   auto hardware = std::make_shared<Hardware>();
   for (hwloc_obj_t pci = nullptr; (pci = hwloc_get_next_pcidev(tree, pci)) != nullptr;) {
     if (pci->attr->pcidev.vendor_id == kNvidia && pci->attr->pcidev.class_id >> 8U == kDisplayClass) {
-      hardware->gpus.push_back({.location = location_of(tree, pci)});
+      hardware->gpus.push_back({.location = location_of(tree, pci), .bridges = bridges_over(pci)});
     }
   }
   std::ranges::sort(hardware->gpus, {}, [](const Hardware::Gpu& gpu) { return gpu.location.pci_address; });
   read_nvlinks(tree, hardware->gpus);
   for (hwloc_obj_t device = nullptr; (device = hwloc_get_next_osdev(tree, device)) != nullptr;) {
     if (device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS && device->name != nullptr) {
-      hardware->nics.push_back({location_of(tree, device), device->name});
+      hardware->nics.push_back({location_of(tree, device), device->name, bridges_over(device)});
     }
   }
-  for (hwloc_obj_t node = nullptr; (node = hwloc_get_next_obj_by_type(tree, HWLOC_OBJ_NUMANODE, node)) != nullptr;) {
+  for (hwloc_obj_t node : cpu_memory_nodes(tree)) {
     Hardware::Node& entry = hardware->nodes.emplace_back();
     entry.number = static_cast<std::int32_t>(node->os_index);
     entry.package = package_over(node);

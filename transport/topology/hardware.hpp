@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tutti::transport {
@@ -21,10 +22,12 @@ struct Hardware {
     Location location;
     std::vector<std::size_t> nvlink_peers;  ///< Indices in `gpus`.
     bool nvswitch = false;
+    std::vector<std::uint64_t> bridges;  ///< The PCI bridges above it, from the host's downwards.
   };
   struct Nic {
     Location location;
     std::string name;  ///< Such as "mlx5_0".
+    std::vector<std::uint64_t> bridges;
   };
   struct Node {
     std::int32_t number = 0;
@@ -34,7 +37,7 @@ struct Hardware {
 
   std::vector<Gpu> gpus;  ///< In PCI order.
   std::vector<Nic> nics;
-  std::vector<Node> nodes;
+  std::vector<Node> nodes;  ///< Only the CPUs' own memory: not that of GPUs, nor other tiers.
 
   /// This machine, read once per process. It is empty if hwloc cannot read it. Reading the PCI tree takes far longer
   /// than the rest, so GPUs and NICs come only `with_devices`.
@@ -58,12 +61,19 @@ struct Hardware {
 struct RdmaPort {
   std::string device;  ///< Such as "mlx5_0".
   int number = 1;
-  double gigabits = 0;
+  double gigabits = 0;    ///< 0 if unknown.
+  bool ethernet = false;  ///< RoCE, as opposed to InfiniBand.
 
   [[nodiscard]] std::string name() const { return device + ":" + std::to_string(number); }
+  [[nodiscard]] bool is_called(std::string_view text) const { return text == device || text == name(); }
 };
 
-/// This machine's active ports, asked of libibverbs once per process. None if that library is missing.
-[[nodiscard]] const std::vector<RdmaPort>& active_rdma_ports();
+struct RdmaPorts {
+  std::vector<RdmaPort> active;
+  bool has_cards = false;  ///< The kernel knows of a card, usable or not.
+};
+
+/// This machine's ports, asked of libibverbs once per process. None is active if that library is missing.
+[[nodiscard]] const RdmaPorts& rdma_ports();
 
 }  // namespace tutti::transport

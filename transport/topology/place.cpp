@@ -6,16 +6,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <tuple>
+#include <optional>
+
+#include "transport/topology/nvml.hpp"
+#include "transport/topology/port_choice.hpp"
 
 namespace tutti::transport {
 namespace {
-
-/// Assumes that no GPU is wired straight to more NVLink peers than this, so that more of them mean an NVSwitch.
-constexpr std::ptrdiff_t kMostDirectNvlinkPeers = 6;
-
-/// Where a rank's RDMA port is. A near one is on its NUMA node, so traffic to the GPU crosses no link between CPUs.
-enum class RdmaReach : std::uint8_t { kNone, kFar, kNear };
 
 cpu_set_t allowed_cpus() {
   cpu_set_t cpus;
@@ -43,9 +40,8 @@ Location location_of_thread(const Hardware& hardware) {
 }
 
 Location location_of_gpu(const device::Gpu& gpu, const Hardware& hardware) {
-  std::array<char, 32> text{};  // domain:bus:device.function
-  if (device::driver().device_get_pci_bus_id(text.data(), text.size() - 2, gpu.ordinal()) != device::kSuccess)
-    return {};
+  std::string text = pci_bus_id(gpu);
+  if (text.empty()) return {};
   std::array<std::int64_t, 4> fields{};
   char* next = text.data();
   for (std::int64_t& field : fields) {
@@ -59,10 +55,8 @@ Location location_of_gpu(const device::Gpu& gpu, const Hardware& hardware) {
   return {.pci_address = address};
 }
 
-std::vector<PeerGpu> find_peer_gpus(const device::Gpu& gpu) {
+std::vector<PeerGpu> find_peer_gpus(const device::Gpu& gpu, int count) {
   const device::Driver& cuda = device::driver();
-  int count = 0;
-  device::check(cuda.device_get_count(&count), "count the GPUs");
   std::vector<PeerGpu> peers;
   for (int other = 0; other < count; ++other) {
     int reachable = 0;
@@ -80,70 +74,97 @@ std::vector<PeerGpu> find_peer_gpus(const device::Gpu& gpu) {
   return peers;
 }
 
-/// The port that `wanted` names, else the nearest and then the fastest. Ranks spread over equal ones by `spread`.
-RdmaReach choose_nic(Place& place, const Hardware& hardware, const std::string& wanted, int spread) {
-  const auto cost = [&](const RdmaPort& port) {
-    const auto nic = std::ranges::find(hardware.nics, port.device, &Hardware::Nic::name);
-    return std::tuple{wanted != port.device && wanted != port.name(),
-                      distance(place, nic == hardware.nics.end() ? Location{} : nic->location), -port.gigabits};
-  };
-  std::vector<const RdmaPort*> best;
-  for (const RdmaPort& port : active_rdma_ports()) {
-    if (!best.empty() && cost(port) < cost(*best.front())) best.clear();
-    if (best.empty() || cost(port) == cost(*best.front())) best.push_back(&port);
-  }
-  if (best.empty()) return RdmaReach::kNone;
-  const RdmaPort& port = *best[static_cast<std::size_t>(spread) % best.size()];
-  place.nic = port.name();
-  place.speeds.network = port.gigabits / 8;
-  return std::get<1>(cost(port)) <= 1 ? RdmaReach::kNear : RdmaReach::kFar;
+/// Whether a module lets cards map GPU memory without dma-buf. These are the files that UCX looks for.
+bool has_peer_memory_module() {
+  constexpr std::array kFiles{"/sys/module/nvidia_peermem/version", "/sys/module/nv_peer_mem/version",
+                              "/sys/kernel/mm/memory_peers/nv_mem/version", "/sys/module/efa_nv_peermem/version"};
+  return std::ranges::any_of(kFiles, [](const char* file) { return ::access(file, F_OK) == 0; });
 }
 
-/// Whether the setting and the hardware call for keeping network payloads in GPU memory. UCX must still take it.
-bool suits_gpu_direct(const device::Gpu& gpu, GpuDirect setting, RdmaReach port) {
-  if (setting == GpuDirect::kOff) return false;
-  // A running kernel cannot flush, so once it is told of a card's write it must see all of that write.
-  if (port != RdmaReach::kNone && gpu.attribute(device::kRdmaWritesOrdering) < device::kRdmaOrderedForOwner)
-    return false;
-  if (setting == GpuDirect::kOn) return true;
+/// What speaks against keeping network payloads in GPU memory, for a port at `port_distance`. UCX must still take it.
+std::optional<Fallback> gpu_direct_obstacle(const device::Gpu& gpu, GpuDirect setting, int port_distance) {
+  // A running kernel cannot flush, so once it is told of a card's write it must see all of that write. It is told
+  // through the CPU. With a coherent link to that, as on Grace, the news can overtake a write that takes a PCIe switch.
+  if (gpu.attribute(device::kRdmaWritesOrdering) < device::kRdmaOrderedForOwner ||
+      (port_distance == 0 && gpu.attribute(device::kHostNativeAtomics) != 0)) {
+    return Fallback::kUnorderedWrites;
+  }
+  if (setting == GpuDirect::kOn) return std::nullopt;
+  if (port_distance > 1) return Fallback::kFarCard;
   // Without a way to map GPU memory for a card, UCX would stage it with CUDA copies.
-  return port == RdmaReach::kNear && gpu.attribute(device::kRdmaSupported) != 0 &&
-         (gpu.attribute(device::kDmaBufSupported) != 0 || ::access("/sys/module/nvidia_peermem", F_OK) == 0);
+  const bool mappable = gpu.attribute(device::kRdmaSupported) != 0 &&
+                        (gpu.attribute(device::kDmaBufSupported) != 0 || has_peer_memory_module());
+  return mappable ? std::nullopt : std::optional{Fallback::kNoPeerMemory};
+}
+
+void discover_network(Place& place, const device::Gpu* gpu, const Hardware& hardware, const RdmaPorts& ports,
+                      const Settings& settings) {
+  // A process that sees one GPU calls it 0, whichever it is.
+  const int spread = place.visible_gpus > 1 && gpu != nullptr ? gpu->ordinal() : std::max(settings.local_rank, 0);
+  const auto choice = choose_port(hardware, ports.active, place, settings.nic, static_cast<std::size_t>(spread));
+  if (!settings.nic.empty() && !(choice && choice->port->is_called(settings.nic)))
+    place.fallbacks.add(Fallback::kUnknownNic);
+  if (!choice) {
+    if (ports.has_cards) place.fallbacks.add(Fallback::kNoRdmaPort);
+    place.gpu_direct = gpu != nullptr && settings.gpu_direct == GpuDirect::kOn;
+    return;
+  }
+  place.nic = choice->port->name();
+  place.speeds.network = choice->port->gigabits / 8;
+  if (gpu == nullptr || settings.gpu_direct == GpuDirect::kOff) return;
+  const std::optional<Fallback> obstacle = gpu_direct_obstacle(*gpu, settings.gpu_direct, choice->distance);
+  if (obstacle) place.fallbacks.add(*obstacle);
+  place.gpu_direct = !obstacle;
+}
+
+void discover_gpu(Place& place, const device::Gpu& gpu, const Settings& settings) {
+  place.on_gpu = true;
+  place.gpu = gpu.uuid();
+  place.context = device::address_of(gpu.context());
+  place.under_mps = gpu.under_mps();
+  place.multiprocessors = gpu.multiprocessors();
+  place.gpu_blocks = settings.gpu_blocks;
+  place.peer_access = settings.peer_access;
+  place.peer_slots = settings.peer_slots;
+  device::check(device::driver().device_get_count(&place.visible_gpus), "count the GPUs");
+  // NVML takes time to start, and a GPU that has no other in sight can have no peers.
+  if (place.visible_gpus == 1) return;
+  if (settings.peer_access) place.peers = find_peer_gpus(gpu, place.visible_gpus);
+  const GpuLinks links = query_nvml(pci_bus_id(gpu), settings);
+  if (!links.error.empty()) place.fallbacks.add(Fallback::kNoNvml);
+  place.nvswitch = links.nvswitch;
+  place.speeds.nvlink = links.nvlink_speed;
+  place.speeds.pcie = links.pcie_speed;
 }
 
 /// The fields of a place that travel, in their order on the wire. The list of peers follows them.
 template <typename MaybeConstPlace, typename Visit>
 void for_each_field(MaybeConstPlace& p, Visit visit) {
-  [&](auto&... fields) { (visit(fields), ...); }(p.machine, p.process, p.on_gpu, p.gpu, p.context, p.under_mps,
-                                                 p.multiprocessors, p.gpu_clients, p.gpu_blocks, p.numa_node, p.cores,
-                                                 p.cpus, p.nic, p.speeds, p.gpu_direct, p.package, p.pci_switch,
-                                                 p.pci_address, p.peer_access, p.peer_slots, p.nvswitch);
+  [&](auto&... fields) {
+    (visit(fields), ...);
+  }(p.machine, p.process, p.on_gpu, p.gpu, p.context, p.under_mps, p.multiprocessors, p.gpu_clients, p.gpu_blocks,
+    p.numa_node, p.cores, p.cpus, p.nic, p.speeds, p.gpu_direct, p.package, p.pci_switch, p.pci_address, p.peer_access,
+    p.peer_slots, p.nvswitch, p.visible_gpus, p.fallbacks);
 }
 
 }  // namespace
 
-Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
+std::string pci_bus_id(const device::Gpu& gpu) {
+  std::array<char, 32> text{};
+  const device::Result result = device::driver().device_get_pci_bus_id(text.data(), text.size() - 1, gpu.ordinal());
+  return result == device::kSuccess ? text.data() : "";
+}
+
+Place Place::discover(const device::Gpu* gpu, const Settings& settings, const RdmaPorts& ports) {
   const auto hardware = settings.topology_file.empty()
-                            ? Hardware::local(gpu != nullptr || active_rdma_ports().size() > 1)
+                            ? Hardware::local(gpu != nullptr || ports.active.size() > 1)
                             : Hardware::from_xml(settings.topology_file, "TUTTI_TOPOLOGY_FILE");
   Place place{gpu != nullptr ? location_of_gpu(*gpu, *hardware) : location_of_thread(*hardware)};
   const cpu_set_t allowed = allowed_cpus();
   for (std::size_t cpu = 0; cpu < place.cpus.size(); ++cpu) place.cpus[cpu] = CPU_ISSET(cpu, &allowed);
   place.cores = std::max(CPU_COUNT(&allowed), 1);
-  const RdmaReach port =
-      choose_nic(place, *hardware, settings.nic, gpu != nullptr ? gpu->ordinal() : std::max(settings.local_rank, 0));
-  if (gpu == nullptr) return place;
-  place.on_gpu = true;
-  place.gpu_direct = suits_gpu_direct(*gpu, settings.gpu_direct, port);
-  place.gpu = gpu->uuid();
-  place.context = device::address_of(gpu->context());
-  place.under_mps = gpu->under_mps();
-  place.multiprocessors = gpu->multiprocessors();
-  place.gpu_blocks = settings.gpu_blocks;
-  place.peer_access = settings.peer_access;
-  place.peer_slots = settings.peer_slots;
-  if (settings.peer_access) place.peers = find_peer_gpus(*gpu);
-  place.nvswitch = std::ranges::count(place.peers, TUTTI_LINK_NVLINK, &PeerGpu::link) > kMostDirectNvlinkPeers;
+  if (gpu != nullptr) discover_gpu(place, *gpu, settings);
+  discover_network(place, gpu, *hardware, ports, settings);
   return place;
 }
 

@@ -1,23 +1,34 @@
 #include <dlfcn.h>
+#include <fmt/core.h>
 #include <infiniband/verbs.h>
 #include <unistd.h>
 
-#include <array>
-#include <bit>
 #include <cstdint>
+#include <filesystem>
+#include <fstream>
 
 #include "transport/topology/hardware.hpp"
 
 namespace tutti::transport {
 namespace {
 
-/// Width and speed each come as one set bit, in InfiniBand's order: speeds run from SDR to NDR.
-double port_gigabits(const ibv_port_attr& port) {
-  constexpr std::array<double, 5> kLanes{1, 4, 8, 12, 2};
-  constexpr std::array<double, 8> kLaneGigabits{2.5, 5, 10, 10, 14, 25, 50, 100};
-  const auto width = static_cast<std::size_t>(std::countr_zero(port.active_width));
-  const auto speed = static_cast<std::size_t>(std::countr_zero(port.active_speed));
-  return width < kLanes.size() && speed < kLaneGigabits.size() ? kLanes[width] * kLaneGigabits[speed] : 0;
+/// The kernel's file reads "400 Gb/sec (4X NDR)". The speed in ibv_port_attr ends at NDR, and shows XDR as that.
+double port_gigabits(const ibv_device& device, int number) {
+  std::ifstream file{fmt::format("{}/ports/{}/rate", std::data(device.ibdev_path), number)};
+  file.imbue(std::locale::classic());
+  double gigabits = 0;
+  file >> gigabits;
+  return gigabits;
+}
+
+/// UCX drives neither iWARP nor the devices "smi0", "smi1" and so on, which only manage a card's planes.
+bool carries_ucx(const ibv_device& device) {
+  return device.transport_type != IBV_TRANSPORT_IWARP && !std::string_view{std::data(device.name)}.starts_with("smi");
+}
+
+bool has_rdma_cards() {
+  std::error_code error;
+  return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
 }
 
 std::vector<RdmaPort> list_rdma_ports() {
@@ -41,6 +52,7 @@ std::vector<RdmaPort> list_rdma_ports() {
   ibv_device** devices = complete ? get_list(&count) : nullptr;
   if (devices == nullptr) return ports;
   for (int index = 0; index < count; ++index) {
+    if (!carries_ucx(*devices[index])) continue;
     ibv_context* context = open_device(devices[index]);
     if (context == nullptr) continue;
     ibv_device_attr device{};
@@ -48,7 +60,8 @@ std::vector<RdmaPort> list_rdma_ports() {
     for (int number = 1; number <= port_count; ++number) {
       ibv_port_attr port{};  // NOLINT(bugprone-invalid-enum-default-initialization): the query fills it.
       if (query_port(context, static_cast<std::uint8_t>(number), &port) == 0 && port.state == IBV_PORT_ACTIVE) {
-        ports.push_back({devices[index]->name, number, port_gigabits(port)});
+        ports.push_back({devices[index]->name, number, port_gigabits(*devices[index], number),
+                         port.link_layer == IBV_LINK_LAYER_ETHERNET});
       }
     }
     close_device(context);
@@ -59,8 +72,8 @@ std::vector<RdmaPort> list_rdma_ports() {
 
 }  // namespace
 
-const std::vector<RdmaPort>& active_rdma_ports() {
-  static const auto* const ports = new std::vector{list_rdma_ports()};
+const RdmaPorts& rdma_ports() {
+  static const auto* const ports = new RdmaPorts{list_rdma_ports(), has_rdma_cards()};
   return *ports;
 }
 

@@ -19,6 +19,14 @@ LinkSpeeds slowest_speeds(const std::vector<Place>& places) {
   return slowest;
 }
 
+/// `gpus` are those of the ranks on the machine.
+void note_missing_peers(Place& place, const std::map<device::Uuid, std::size_t>& gpus) {
+  if (place.visible_gpus == 0 || !place.peer_access) return;
+  const auto peers = std::ranges::count_if(place.peers, [&](const PeerGpu& peer) { return gpus.contains(peer.gpu); });
+  if (peers + 1 >= std::ssize(gpus)) return;
+  place.fallbacks.add(place.visible_gpus < std::ssize(gpus) ? Fallback::kHiddenGpus : Fallback::kNoPeerAccess);
+}
+
 }  // namespace
 
 void TopologyTables::complete(tutti_topology_t& view) {
@@ -91,6 +99,7 @@ void Topology::add_machine(const Ranks& ranks, const Settings& settings) {
       one_address_space_ = false;
     }
   }
+  for (const std::int32_t rank : ranks) note_missing_peers(places_[rank], by_uuid);
   machines_.push_back({GpuLayout{std::move(users)}, ranks.size() > std::max<std::size_t>(cores, cpus.count())});
   add_islands(machines_.back().layout, first_gpu, std::move(hosts));
 }

@@ -57,6 +57,10 @@ class Topology {
   [[nodiscard]] bool crowded(std::int32_t rank) const { return machines_[view_.machine_of[rank]].crowded; }
   /// Of each kind of link, the slowest that any rank knows of; kDefaultSpeeds' where none does.
   [[nodiscard]] const LinkSpeeds& speeds() const { return speeds_; }
+  /// Why `rank` is slower in this communicator than its hardware could be.
+  [[nodiscard]] std::vector<FallbackText> fallbacks(std::int32_t rank) const {
+    return places_[rank].fallbacks.list(view_.machine_count > 1);
+  }
 
  private:
   using Ranks = std::vector<std::int32_t>;

@@ -14,6 +14,7 @@
 #include "exec/plan/builder.hpp"
 #include "transport/control/control_plane.hpp"
 #include "transport/topology/hardware.hpp"
+#include "transport/topology/nvml.hpp"
 #include "transport/topology/topology.hpp"
 
 namespace tutti::api {
@@ -35,15 +36,24 @@ std::string uuid_text(const device::Uuid& uuid) {
   return text;
 }
 
+Document list_fallbacks(const transport::Place& place) {
+  Document fallbacks = Document::array();
+  for (const transport::FallbackText& fallback : place.fallbacks.list(true))
+    fallbacks.push_back({{"name", fallback.name}, {"text", fallback.text}});
+  return fallbacks;
+}
+
 Document list_gpus(const Settings& settings) {
   const device::Driver& cuda = device::require_driver(settings);
   int count = 0;
   device::check(cuda.device_get_count(&count), "count the GPUs");
   if (count == 0) fail(TUTTI_ERROR_DEVICE, "the CUDA driver sees no GPU");
   std::vector<transport::Place> places;
-  places.reserve(count);
+  std::vector<std::string> bus_ids;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
-    places.push_back(transport::Place::discover(device::Gpu::open(ordinal, settings).get(), settings));
+    const auto gpu = device::Gpu::open(ordinal, settings);
+    places.push_back(transport::Place::discover(gpu.get(), settings));
+    bus_ids.push_back(transport::pci_bus_id(*gpu));
   }
 
   Document gpus = Document::array();
@@ -57,24 +67,34 @@ Document list_gpus(const Settings& settings) {
       peers.push_back(
           {{"ordinal", other - places.begin()}, {"link_class", kLinkClasses.at(static_cast<std::size_t>(peer.link))}});
     }
-    gpus.push_back({{"ordinal", ordinal},
-                    {"name", name.data()},
-                    {"uuid", uuid_text(place.gpu)},
-                    {"multiprocessors", place.multiprocessors},
-                    {"under_mps", place.under_mps},
-                    {"numa_node", place.numa_node},
-                    {"nic", place.nic},
-                    {"peer_slots", place.peer_slots},
-                    {"nvswitch", place.nvswitch},
-                    {"peers", peers}});
+    const transport::GpuLinks links = transport::query_nvml(bus_ids.at(gpus.size()), settings);
+    gpus.push_back(
+        {{"ordinal", ordinal},
+         {"name", name.data()},
+         {"uuid", uuid_text(place.gpu)},
+         {"multiprocessors", place.multiprocessors},
+         {"under_mps", place.under_mps},
+         {"numa_node", place.numa_node},
+         {"nic", place.nic},
+         {"peer_slots", place.peer_slots},
+         {"pci_bus_id", bus_ids.at(gpus.size())},
+         {"nvml_error", links.error.empty() ? Document{} : Document(links.error)},
+         {"nvswitch", links.nvswitch},
+         {"nvlinks", links.nvlinks},
+         {"speeds", {{"nvlink", links.nvlink_speed}, {"pcie", links.pcie_speed}, {"network", place.speeds.network}}},
+         {"gpu_direct", place.gpu_direct},
+         {"fallbacks", list_fallbacks(place)},
+         {"peers", peers}});
   }
   return gpus;
 }
 
 Document list_nics() {
   Document nics = Document::array();
-  for (const transport::RdmaPort& port : transport::active_rdma_ports()) {
-    nics.push_back({{"name", port.name()}, {"gigabits", port.gigabits}});
+  for (const transport::RdmaPort& port : transport::rdma_ports().active) {
+    nics.push_back({{"name", port.name()},
+                    {"gigabits", port.gigabits},
+                    {"link_layer", port.ethernet ? "ethernet" : "infiniband"}});
   }
   return nics;
 }
@@ -132,9 +152,11 @@ bool is_loaded(const std::string& algorithm, const core::Modules& modules) {
 }
 
 Document system_document(const Settings& settings, const core::Registry& registry) {
+  const transport::Place host = transport::Place::discover(nullptr, settings);
   Document system{
       {"version", fmt::format("{}.{}.{}", TUTTI_VERSION / 10000, TUTTI_VERSION / 100 % 100, TUTTI_VERSION % 100)},
-      {"cores", transport::Place::discover(nullptr, settings).cores},
+      {"cores", host.cores},
+      {"fallbacks", list_fallbacks(host)},
       {"gpu_error", nullptr},
       {"nics", list_nics()},
       {"link_costs", list_link_costs()},

@@ -55,6 +55,10 @@ TEST_CASE("16 GPUs form two islands unasked, stay in budget over two communicato
       const Comm second{rank, {.max_channels = 1}};
       const std::string choice = choice_for(first, 64U << 20U);
       expect_words(choice, {"hierarchical"});
+      char* report = nullptr;
+      expect_ok(tutti_describe_comm(first, &report));
+      expect_words(report, {R"("fallbacks":[])", R"("nvswitch":false)", R"("nvlink":450.0,"pcie":64.0)"});
+      tutti_text_free(report);
       Checker{rank, first, 40'000}.check({.count = 10'000, .algorithm = choice});
       Checker{rank, second, 40'000}.check({.collective = Collective::kAllToAll, .count = 500, .mode = Mode::kStream});
       rank.barrier();

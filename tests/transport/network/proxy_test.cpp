@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/log.hpp"
 #include "tests/transport/control/loopback.hpp"
 
 namespace tutti::test {
@@ -33,10 +34,12 @@ class ManualQueue {
   std::vector<kit::Line> lines_;
 };
 
-void with_proxies(const std::function<void(ControlPlane&, const transport::RankContext&)>& body) {
+void with_proxies(const std::function<void(ControlPlane&, const transport::RankContext&)>& body,
+                  const std::string& nic = "") {
   with_control_planes(2, 2, [&](ControlPlane& control, Failure& failure) {
     const Settings settings = loopback_settings();
-    const std::vector<transport::Place> places{{.machine = 0, .process = 0}, {.machine = 1, .process = 1}};
+    const std::vector<transport::Place> places{{.machine = 0, .process = 0, .nic = nic},
+                                               {.machine = 1, .process = 1, .nic = nic}};
     body(control, {&control, &failure, &settings, std::make_shared<transport::Topology>(places, settings)});
     CHECK(std::string{failure.error().what()} == "");
   });
@@ -90,6 +93,27 @@ TEST_CASE("a flagged message crosses the network only once all of its lines are 
       }
     }
   });
+}
+
+TEST_CASE("a rank with an RDMA port warns when UCX takes TCP instead") {
+  for (const std::string nic : {"", "absent:1"}) {
+    std::atomic<int> warnings = 0;
+    const auto count = [](void* total, std::int32_t /*level*/, std::int32_t /*rank*/, const char* text) {
+      if (std::string_view{text}.find("only over TCP") != std::string_view::npos)
+        ++*static_cast<std::atomic<int>*>(total);
+    };
+    set_log_callback(TUTTI_LOG_WARN, count, &warnings);
+    const auto send_one = [](ControlPlane& control, const transport::RankContext& context) {
+      ManualQueue queue{1 - control.rank(), control.rank() == 0, 1, {1, 2, 1024, 0}};
+      transport::Proxy proxy{context};
+      proxy.carry(queue.end, queue.memory());
+      if (queue.end.writes) queue.post(0, 16);
+      CHECK(eventually([&] { return queue.has(0); }));
+    };
+    with_proxies(send_one, nic);
+    set_log_callback(TUTTI_LOG_OFF, nullptr, nullptr);
+    CHECK((warnings > 0) == !nic.empty());
+  }
 }
 
 }  // namespace
