@@ -24,11 +24,27 @@ if nvcc.found()
   nvcc_command = [nvcc, '-std=c++20', '--fmad=false', '-Xfatbin=-compress-all', '-I' + meson.project_source_root(),
                   '-I' + meson.project_source_root() / 'abi', '-I' + installed_paths, '-MD', '-MF', '@DEPFILE@',
                   '-o', '@OUTPUT@', '@INPUT@']
-  architectures = get_option('gpu_architectures')
-  foreach architecture : architectures
-    nvcc_command += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+  known_architectures = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+  gencode_flags = []
+  ptx_architecture = ''
+  foreach architecture : get_option('gpu_architectures')
+    capability = architecture.strip('af')
+    if 'sm_' + capability not in known_architectures
+      warning('This nvcc cannot build for compute capability @0@, so it is left out.'.format(architecture),
+              'Such GPUs will at best compile PTX at load, which is slow. Blackwell needs CUDA 12.8.')
+      continue
+    endif
+    gencode_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+    # PTX serves only GPUs with a higher number, and 110 lies between the Blackwells of data centres and workstations.
+    if ptx_architecture == '' or capability.to_int() <= 100
+      ptx_architecture = architecture
+    endif
   endforeach
-  nvcc_command += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+  if ptx_architecture == ''
+    error('This nvcc can build for none of gpu_architectures; choose from those of "nvcc --list-gpu-code"')
+  endif
+  gencode_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(ptx_architecture)
+  nvcc_command += gencode_flags
   if get_option('werror')
     nvcc_command += '-Werror=all-warnings'
   endif

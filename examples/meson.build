@@ -21,7 +21,7 @@ if nvcc.found()
                                      link_args: '-Wl,-z,nodelete')
   endforeach
   custom_target(input: 'fused_rmsnorm/timing.cu', output: 'fused_rmsnorm_timing', depfile: 'timing.d',
-                command: [nvcc, '-std=c++20', '-O2', '--fmad=false', '-arch=sm_' + architectures[-1], '-I' + installed_paths,
+                command: [nvcc, '-std=c++20', '-O2', '--fmad=false', gencode_flags, '-I' + installed_paths,
                           '-I' + meson.project_source_root() / 'abi', '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@',
                           '@INPUT@', '-L' + import('fs').parent(libtutti.full_path()), '-ltutti', '-Xlinker',
                           '-rpath=$ORIGIN/../bindings/c'],
