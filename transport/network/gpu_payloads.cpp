@@ -15,7 +15,14 @@ constexpr std::size_t kPayloadAlignment = 4096;
 GpuPayloads::GpuPayloads(const RankContext& context, NetworkBackend& backend) : rank_{context.control->rank()} {
   const std::int32_t machine = context.topology->place(rank_).machine;
   const auto is_direct_peer = [&](const Place& other) { return other.gpu_direct && other.machine != machine; };
-  if (!backend.takes_gpu_memory() || std::ranges::none_of(context.topology->places(), is_direct_peer)) return;
+  if (!context.topology->place(rank_).gpu_direct || std::ranges::none_of(context.topology->places(), is_direct_peer))
+    return;
+  if (!backend.takes_gpu_memory()) {
+    log(TUTTI_LOG_WARN, rank_,
+        "UCX reports no CUDA support, so network links go through host memory; name one that has it in "
+        "TUTTI_UCX_LIBRARY, and keep cuda_copy in UCX_TLS");
+    return;
+  }
   const std::size_t size = std::size_t{context.settings->gpu_direct_mib} << 20U;
   try {
     memory_ = context.gpu->allocate(size, "allocate the GPU memory of TUTTI_GPU_DIRECT_MIB");

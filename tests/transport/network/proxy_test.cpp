@@ -35,11 +35,11 @@ class ManualQueue {
 };
 
 void with_proxies(const std::function<void(ControlPlane&, const transport::RankContext&)>& body,
-                  const std::string& nic = "") {
+                  const transport::Place& place = {}) {
   with_control_planes(2, 2, [&](ControlPlane& control, Failure& failure) {
     const Settings settings = loopback_settings();
-    const std::vector<transport::Place> places{{.machine = 0, .process = 0, .nic = nic},
-                                               {.machine = 1, .process = 1, .nic = nic}};
+    std::vector<transport::Place> places(2, place);
+    places.back().machine = places.back().process = 1;
     body(control, {&control, &failure, &settings, std::make_shared<transport::Topology>(places, settings)});
     CHECK(std::string{failure.error().what()} == "");
   });
@@ -95,25 +95,37 @@ TEST_CASE("a flagged message crosses the network only once all of its lines are 
   });
 }
 
+/// Sends a message between two ranks that are like `place`. Returns whether a warning held `phrase`.
+bool link_warns(const transport::Place& place, std::string_view phrase) {
+  struct Watch {
+    std::string_view phrase;
+    std::atomic<bool> seen = false;
+  } watch{phrase};
+  const auto look = [](void* own, std::int32_t /*level*/, std::int32_t /*rank*/, const char* text) {
+    auto& watched = *static_cast<Watch*>(own);
+    if (std::string_view{text}.find(watched.phrase) != std::string_view::npos) watched.seen = true;
+  };
+  const auto send_one = [](ControlPlane& control, const transport::RankContext& context) {
+    ManualQueue queue{1 - control.rank(), control.rank() == 0, 1, {1, 2, 1024, 0}};
+    transport::Proxy proxy{context};
+    proxy.carry(queue.end, queue.memory());
+    if (queue.end.writes) queue.post(0, 16);
+    CHECK(eventually([&] { return queue.has(0); }));
+  };
+  set_log_callback(TUTTI_LOG_WARN, look, &watch);
+  with_proxies(send_one, place);
+  set_log_callback(TUTTI_LOG_OFF, nullptr, nullptr);
+  return watch.seen;
+}
+
 TEST_CASE("a rank with an RDMA port warns when UCX takes TCP instead") {
-  for (const std::string nic : {"", "absent:1"}) {
-    std::atomic<int> warnings = 0;
-    const auto count = [](void* total, std::int32_t /*level*/, std::int32_t /*rank*/, const char* text) {
-      if (std::string_view{text}.find("only over TCP") != std::string_view::npos)
-        ++*static_cast<std::atomic<int>*>(total);
-    };
-    set_log_callback(TUTTI_LOG_WARN, count, &warnings);
-    const auto send_one = [](ControlPlane& control, const transport::RankContext& context) {
-      ManualQueue queue{1 - control.rank(), control.rank() == 0, 1, {1, 2, 1024, 0}};
-      transport::Proxy proxy{context};
-      proxy.carry(queue.end, queue.memory());
-      if (queue.end.writes) queue.post(0, 16);
-      CHECK(eventually([&] { return queue.has(0); }));
-    };
-    with_proxies(send_one, nic);
-    set_log_callback(TUTTI_LOG_OFF, nullptr, nullptr);
-    CHECK((warnings > 0) == !nic.empty());
-  }
+  CHECK(link_warns({.nic = "absent:1"}, "only over TCP"));
+  CHECK_FALSE(link_warns({}, "only over TCP"));
+}
+
+TEST_CASE("a rank that wants GPU-direct warns when UCX takes no GPU memory") {
+  CHECK(link_warns({.gpu_direct = true}, "no CUDA support"));
+  CHECK_FALSE(link_warns({}, "no CUDA support"));
 }
 
 }  // namespace
