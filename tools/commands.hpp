@@ -105,6 +105,20 @@ struct VerifyOptions {
   Words job;           ///< Of such a rank: its job's kind, the file for its findings, and its subjects' indices.
 };
 
+struct DoctorOptions {
+  int ranks = 0;  ///< 0: the launcher's, or one for each GPU.
+  std::string home = "auto";
+  std::string network = "auto";
+  Words only{"links", "memory", "variants", "multicast"};
+  std::string algorithm;
+  std::string size;  ///< Empty: by the home.
+  int budget_s = 60;
+  int timeout_ms = 10000;
+  std::string report = "tutti-doctor.json";
+  std::string multicast = "off";  ///< The user's TUTTI_MULTICAST.
+  bool worker = false;            ///< This process is the child of a rank.
+};
+
 struct StatusOptions {
   std::string address;
   int timeout_ms = 3000;
@@ -128,6 +142,7 @@ int tune_command(const TuneOptions& options);
 int info_command(bool json);
 int explain_command(const ExplainOptions& options);
 int verify_command(const VerifyOptions& options);
+int doctor_command(const DoctorOptions& given);
 int status_command(const StatusOptions& options);
 int check_command(const CheckOptions& options);
 int plot_command(const PlotOptions& options);

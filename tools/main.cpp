@@ -139,6 +139,23 @@ void add_verify(CLI::App& app, VerifyOptions& verify) {
   app.add_option("--job", verify.job)->allow_extra_args(false)->group("");
 }
 
+void add_doctor(CLI::App& app, DoctorOptions& doctor) {
+  app.add_option("-n,--ranks", doctor.ranks, "Ranks to start; default: the launcher's, one for each GPU, or 4")
+      ->check(rank_count());
+  add_home(app, doctor.home);
+  app.add_option("--network", doctor.network, "What should join machines; auto expects RDMA if a port is active")
+      ->transform(one_of({"auto", "rdma", "tcp"}));
+  add_list(app, "--only", doctor.only, "What to try")->transform(one_of({"links", "memory", "variants", "multicast"}));
+  app.add_option("-a,--algorithm", doctor.algorithm, "Of the variants, only this module or module/variant");
+  app.add_option("-s,--size", doctor.size, "Bytes in a long transfer or call; default: 32M on GPUs, 4M on the host");
+  app.add_option("--budget-s", doctor.budget_s, "Time after which nothing more is started")
+      ->check(CLI::Range(1, 86400));
+  app.add_option("--timeout-ms", doctor.timeout_ms, "Time after which a link or a variant counts as hung")
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_option("-o,--report", doctor.report, "The JSON file that rank 0 writes");
+  app.add_flag("--worker", doctor.worker)->group("");
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app{"Starts, measures and inspects Tutti jobs.", "tutti"};
   app.option_defaults()->always_capture_default();
@@ -147,6 +164,8 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", fmt::format("tutti {}.{}.{}", version / 10000, version / 100 % 100, version % 100));
   int code = 0;
 
+  DoctorOptions doctor;
+  add_doctor(add_command(app, "doctor", "Check a new machine or cluster", doctor_command, doctor, code), doctor);
   RunOptions run;
   add_run(add_command(app, "run", "Start local ranks of a program", run_command, run, code), run);
   BenchOptions bench;

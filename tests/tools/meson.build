@@ -1,14 +1,24 @@
 subdir('faulty')
 late_rank = executable('late_rank', 'late_rank.c', dependencies: tutti_dep)
 
-test('tools', executable('test_tools', 'matrix_test.cpp', 'pattern_test.cpp', 'waits_test.cpp', link_with: tools_core,
-                         dependencies: [tools_dep, doctest_main_dep]), timeout: 120)
+test('tools', executable('test_tools', 'matrix_test.cpp', 'pairs_test.cpp', 'pattern_test.cpp', 'waits_test.cpp',
+                         link_with: tools_core, dependencies: [tools_dep, doctest_main_dep]), timeout: 120)
 
 foreach area : ['run', 'bench', 'inspect', 'traces']
   test('tools_' + area, find_program(area + '_test.sh'), args: meson.project_build_root(),
        env: sanitized,
        depends: [tutti_command, late_rank, faulty_sample, bundled_modules], timeout: 600)
 endforeach
+
+# Its handle must lead to the rest of the fake driver's functions.
+faulty_driver = shared_module('faulty_driver', 'faulty_driver.c', link_with: fake_driver, dependencies: dl)
+test('tools_doctor', find_program('doctor_test.sh'), args: meson.project_build_root(), env: sanitized,
+     depends: [tutti_command, faulty_sample, faulty_driver, fake_gpu_needs], timeout: 600)
+if have_ucx
+  test('tools_doctor_network', find_program('../transport/network/with-machines'),
+       args: [find_program('doctor_network_test.sh').full_path(), meson.project_build_root()],
+       depends: [tutti_command, bundled_modules], timeout: 600)
+endif
 
 # It runs no compiled code.
 if get_option('b_sanitize') == 'none'

@@ -130,6 +130,17 @@ double Team::maximum(double value) {
   return value;
 }
 
+Words Team::gather(std::string text) {
+  const auto longest = static_cast<std::size_t>(maximum(static_cast<double>(text.size())));
+  Words texts(rank() == 0 ? size() : 0);
+  if (longest == 0) return texts;
+  text.resize(longest + 1);
+  std::vector<char> all(text.size() * texts.size());
+  finish_step(tutti_gather(comm_.get(), text.data(), all.data(), text.size(), TUTTI_U8, 0, nullptr, nullptr));
+  for (std::size_t i = 0; i < texts.size(); ++i) texts[i] = &all[i * text.size()];
+  return texts;
+}
+
 void Team::abort() { tutti_comm_abort(comm_.get()); }
 
 void Team::report(const std::exception& error) const {

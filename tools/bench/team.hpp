@@ -29,6 +29,8 @@ class Team {
   /// Replaces each value with the largest of any rank.
   void maximum(std::span<double> values);
   [[nodiscard]] double maximum(double value);
+  /// Gives rank 0 all ranks' texts, which hold no null character, and the other ranks none.
+  [[nodiscard]] Words gather(std::string text);
   void abort();
 
   /// Runs `work` and prints its error, if any, before that unwinds further: cleaning up makes other ranks fail too.

@@ -119,20 +119,22 @@ tutti_status_t TuttiLibrary::dispatch(const Call& call, const tutti_options_t& o
                                         recv_counts, recv_counts + size_, dtype, &options, nullptr);
     }
     case Kind::kSendRecv:
-      return pass_to_next(call, options);
+      return transfer(call, options, (rank_ + 1) % size_, (rank_ + size_ - 1) % size_);
     case Kind::kBarrier:
       break;
   }
   return tutti_barrier(comm(), &options, nullptr);
 }
 
-tutti_status_t TuttiLibrary::pass_to_next(const Call& call, tutti_options_t options) {
+void TuttiLibrary::exchange(const Call& call, int peer) { require(transfer(call, options_, peer, peer)); }
+
+tutti_status_t TuttiLibrary::transfer(const Call& call, tutti_options_t options, int to, int from) {
   options.algorithm = nullptr;
   require(tutti_group_create(&options.group));
   std::unique_ptr<tutti_group_t, Destroyer<tutti_group_discard>> group{options.group};
   const Case& what = call.what;
-  require(tutti_send(comm(), call.send, what.count, what.dtype, (rank_ + 1) % size_, &options, nullptr));
-  require(tutti_recv(comm(), call.recv, what.count, what.dtype, (rank_ + size_ - 1) % size_, &options, nullptr));
+  require(tutti_send(comm(), call.send, what.count, what.dtype, to, &options, nullptr));
+  require(tutti_recv(comm(), call.recv, what.count, what.dtype, from, &options, nullptr));
   return tutti_group_submit(group.release(), nullptr);
 }
 

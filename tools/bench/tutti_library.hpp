@@ -27,6 +27,8 @@ class TuttiLibrary final : public Library {
   void require_health() override;
   void abort() override { tutti_comm_abort(comm_.get()); }
 
+  /// Sends the call's block to `peer`, and receives that rank's. It needs no third rank.
+  void exchange(const Call& call, int peer);
   /// Puts a dynamic all-to-all-v's counts where its home reads them.
   void prepare(const Case& what, const Layout& layout);
   /// The variants that may serve the case.
@@ -38,7 +40,7 @@ class TuttiLibrary final : public Library {
   using Window = std::unique_ptr<tutti_window_t, Destroyer<tutti_window_deregister>>;
 
   [[nodiscard]] tutti_status_t dispatch(const Call& call, const tutti_options_t& options);
-  [[nodiscard]] tutti_status_t pass_to_next(const Call& call, tutti_options_t options);
+  [[nodiscard]] tutti_status_t transfer(const Call& call, tutti_options_t options, int to, int from);
 
   Home& home_;
   int rank_;

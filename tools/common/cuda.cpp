@@ -21,6 +21,7 @@ Cuda load_cuda() {
   library.need(driver.context_push, "cuCtxPushCurrent_v2");
   library.need(driver.context_pop, "cuCtxPopCurrent_v2");
   library.need(driver.mem_alloc, "cuMemAlloc_v2");
+  library.need(driver.mem_alloc_managed, "cuMemAllocManaged");
   library.need(driver.mem_free, "cuMemFree_v2");
   library.need(driver.mem_host_alloc, "cuMemHostAlloc");
   library.need(driver.mem_free_host, "cuMemFreeHost");

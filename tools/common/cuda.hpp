@@ -25,6 +25,7 @@ struct Cuda {
   static constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
   static constexpr unsigned kEventWithTiming = 0;    // CU_EVENT_DEFAULT
   static constexpr int kCaptureModeThreadLocal = 1;  // CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+  static constexpr unsigned kAttachGlobal = 1;       // CU_MEM_ATTACH_GLOBAL
   static constexpr unsigned kNoFlags = 0;
   static constexpr int kDefaultPriority = 0;
 
@@ -36,6 +37,7 @@ struct Cuda {
   int (*context_push)(Context) = nullptr;
   int (*context_pop)(Context*) = nullptr;
   int (*mem_alloc)(std::uint64_t*, std::size_t) = nullptr;
+  int (*mem_alloc_managed)(std::uint64_t*, std::size_t, unsigned) = nullptr;
   int (*mem_free)(std::uint64_t) = nullptr;
   int (*mem_host_alloc)(void**, std::size_t, unsigned) = nullptr;
   int (*mem_free_host)(void*) = nullptr;

@@ -1,7 +1,9 @@
 /* A one-step all-reduce with the fault that the variable FAULT names, or none. */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <tutti/module.h>
+#include <unistd.h>
 
 enum { MOST_RANKS = 8 };
 
@@ -10,13 +12,15 @@ static int has_fault(const char* name) {
   return fault != NULL && strcmp(fault, name) == 0;
 }
 
+static int has_own_step(void) { return has_fault("step") || has_fault("crash") || has_fault("hang"); }
+
 static void estimate(void* user_data, uint32_t variant, const tutti_topology_t* topology,
                      const tutti_call_facts_t* call, tutti_estimate_t* bid) {
   (void)user_data;
   (void)variant;
   const int others = topology->rank_count - 1;
   if (topology->rank_count > MOST_RANKS) bid->declined = "too many ranks";
-  if (has_fault("step") && (call->dtype != TUTTI_F32 || call->op != TUTTI_SUM)) bid->declined = "only f32 sums";
+  if (has_own_step() && (call->dtype != TUTTI_F32 || call->op != TUTTI_SUM)) bid->declined = "only f32 sums";
   bid->shape.max_links = (uint32_t)others;
   bid->messages = others;
   bid->hops[topology->outer_class] = 1;
@@ -61,6 +65,8 @@ static const char* plan(void* user_data, uint32_t variant, const tutti_topology_
 /* Forgets all sources but the first, which no look at the plan can show. */
 static void host_step(void* user_data, const tutti_host_step_t* step) {
   (void)user_data;
+  if (has_fault("crash")) raise(SIGSEGV);
+  while (has_fault("hang")) pause();
   for (uint32_t i = 0; i < step->destination_count && step->count > 0; ++i) {
     memmove(step->destinations[i].data, step->sources[0].data, step->count * sizeof(float));
   }
@@ -78,6 +84,6 @@ const tutti_module_t* tutti_module_entry(uint32_t abi_version) {
                                   .plan = plan,
                                   .host_step = host_step};
   module.abi_version = has_fault("abi") ? abi_version + 1 : TUTTI_MODULE_ABI;
-  module.variants = &variants[has_fault("step") + 2 * has_fault("none, as a new collective")];
+  module.variants = &variants[has_own_step() + 2 * has_fault("none, as a new collective")];
   return &module;
 }

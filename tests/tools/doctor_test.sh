@@ -1,0 +1,56 @@
+#!/bin/bash
+# tutti doctor on one machine: healthy, and with planted faults.
+source "$(dirname "$0")/common.sh"
+
+report=$scratch/report.json
+# The limits are far away, so that a busy machine changes no verdict.
+doctor=(doctor --report "$report" --budget-s 200 --size 32K)
+patient=("${doctor[@]}" --timeout-ms 60000)
+export TUTTI_INTERFACE=lo TUTTI_CUDA_DRIVER=$scratch/no-driver
+
+# names NAME SEVERITY KIND TEXT: the report has such a finding, with a remedy, and no failure of another kind.
+names() {
+  holds "$1" "$report" "any(f['severity'] == '$2' and f['kind'] == '$3' and '$4' in f['text'] and f['remedy']
+    for f in d['findings']) and all(f['kind'] == '$3' for f in d['findings'] if f['severity'] == 'failure')"
+}
+others_ran='{c["algorithm"].split("/")[0] for c in d["memory"] if c["right"]} - {"sample"}'
+
+TUTTI_TOKEN=the-secret-token expect "doctor passes on a machine with no GPU, under a launcher" 0 \
+  "s\] links.*shared_memory +3 .*Multicast: not tried.*PASSED" run -n 3 "$tutti" "${patient[@]}"
+holds "it tries every link, kind of memory and variant" "$report" \
+  'd["version"] == 1 and d["passed"] and d["finished"] and not d["left_out"] and len(d["links"]) == 3 and len(d["memory"]) == 3
+   and 0 < d["variants"]["right"] == sum(len(m["variants"]) for m in d["systems"][0]["modules"] if m["name"] != "multicast")
+   - len(d["declined"])'
+holds "it sets measured beside predicted times" "$report" \
+  'all(c["right"] and c["microseconds"] > 0 and c["predicted_microseconds"] > 0 for c in d["calls"])'
+holds "its report has no token" "$report" '"the-secret-token" not in str(d)'
+expect "doctor refuses a report that it cannot write" 2 "cannot write.*--report" doctor -n 2 --report "$scratch/none/report"
+expect "doctor refuses a size of nothing" 2 "--size is 0" doctor --size 0
+expect "doctor names a missing GPU, and goes on" 1 "shared_memory.*There is no GPU for rank 0" \
+  "${patient[@]}" -n 2 --home gpu --only links
+
+faulty=(-n 2 --only "variants,memory" --algorithm sample)
+export TUTTI_MODULE_PATH=$build/tests/tools/faulty
+FAULT=step expect "doctor fails on wrong results" 1 "FAILED" "${patient[@]}" "${faulty[@]}"
+names "it names the module that gives them" failure wrong_result "sample/all gives wrong results"
+FAULT=twice expect "doctor names a wrong plan" 1 "sample/all cannot run all_reduce" "${patient[@]}" "${faulty[@]}"
+FAULT=crash expect "doctor survives a variant that crashes" 1 "sample/all did not finish.*(crashed|exited)" \
+  "${patient[@]}" "${faulty[@]}"
+holds "it goes on after the crash" "$report" "$others_ran"
+FAULT=hang expect "doctor ends a variant that hangs, and keeps to its budget" 1 "Left out:.*--budget-s" \
+  doctor --report "$report" --budget-s 4 --timeout-ms 3000 "${faulty[@]}"
+unset TUTTI_MODULE_PATH
+
+export TUTTI_CUDA_DRIVER=$build/tests/tools/libfaulty_driver.so
+FAKE_GPUS=2 FAKE_IPC=1 FAKE_LINK=nvswitch expect "doctor passes on two GPUs, with a rank for each" 0 \
+  "2 ranks on 1 machine \(Fake GPU\).*nvlink +1 .*PASSED" "${patient[@]}" --size 4K
+holds "it tries every kind of memory there" "$report" \
+  'len(d["memory"]) == 7 and all(c["right"] for c in d["memory"] + d["calls"]) and not d["left_out"]'
+links=("${patient[@]}" --only links)
+FAKE_GPUS=3 FAULT=peers expect "doctor fails on refused peer access" 1 "pcie +1 .*through_host +2 " "${links[@]}"
+names "it names the links that were refused" failure peer_access_refused "and rank 2"
+FAKE_GPUS=2 FAKE_LINK=none expect "doctor passes on GPUs that have no peer access" 0 PASSED "${links[@]}"
+names "it names their links through host memory" warning through_host "between rank 0 and rank 1"
+FAULT=ptx expect "doctor passes on one GPU without MPS or native code" 0 "nvidia-cuda-mps-control -d" "${links[@]}"
+names "it names the time slices" warning time_slices "take turns"
+names "it names the kernels that are compiled at load" warning compiled_at_load "no native code"
