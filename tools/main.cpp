@@ -147,7 +147,8 @@ void add_doctor(CLI::App& app, DoctorOptions& doctor) {
       ->transform(one_of({"auto", "rdma", "tcp"}));
   add_list(app, "--only", doctor.only, "What to try")->transform(one_of({"links", "memory", "variants", "multicast"}));
   app.add_option("-a,--algorithm", doctor.algorithm, "Of the variants, only this module or module/variant");
-  app.add_option("-s,--size", doctor.size, "Bytes in a long transfer or call; default: 32M on GPUs, 4M on the host");
+  app.add_option("-s,--size", doctor.size, "Bytes in a long transfer or call; default: 32M on GPUs, 4M on the host")
+      ->take_last();
   app.add_option("--budget-s", doctor.budget_s, "Time after which nothing more is started")
       ->check(CLI::Range(1, 86400));
   app.add_option("--timeout-ms", doctor.timeout_ms, "Time after which a link or a variant counts as hung")

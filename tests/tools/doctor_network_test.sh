@@ -25,8 +25,8 @@ expect "doctor passes over TCP, and says that it is slow" 0 "3 machines.*tcp +3 
   "${on_three[@]}" "${patient[@]}" --only links,memory
 expect "doctor fails on TCP where RDMA was expected" 1 FAILED "${on_two[@]}" "${patient[@]}" --network rdma
 failures_are "it names the link" tcp_instead_of_rdma "between rank 0"
-TUTTI_UCX_LIBRARY=$scratch/no-ucx expect "doctor fails without UCX" 1 FAILED "${on_two[@]}" "${patient[@]}"
-failures_are "it names UCX" cut_short "UCX"
+TUTTI_UCX_LIBRARY=$scratch/no-ucx expect "doctor fails without UCX, and names it" 1 "FAIL.*TUTTI_UCX_LIBRARY" \
+  "${on_two[@]}" "${patient[@]}"
 
 # From machine 1 to machine 2, 128 KiB now take a tenth of a second: several hundred times as long as on other links.
 if tc -n machine1 -batch - <<END; then

@@ -18,9 +18,9 @@ others_ran='{c["algorithm"].split("/")[0] for c in d["memory"] if c["right"]} - 
 TUTTI_TOKEN=the-secret-token expect "doctor passes on a machine with no GPU, under a launcher" 0 \
   "s\] links.*shared_memory +3 .*Multicast: not tried.*PASSED" run -n 3 "$tutti" "${patient[@]}"
 holds "it tries every link, kind of memory and variant" "$report" \
-  'd["version"] == 1 and d["passed"] and d["finished"] and not d["left_out"] and len(d["links"]) == 3 and len(d["memory"]) == 3
+  '(d["version"] == 1 and d["passed"] and d["finished"] and not d["left_out"] and len(d["links"]) == 3 and len(d["memory"]) == 3
    and 0 < d["variants"]["right"] == sum(len(m["variants"]) for m in d["systems"][0]["modules"] if m["name"] != "multicast")
-   - len(d["declined"])'
+   - len(d["declined"]))'
 holds "it sets measured beside predicted times" "$report" \
   'all(c["right"] and c["microseconds"] > 0 and c["predicted_microseconds"] > 0 for c in d["calls"])'
 holds "its report has no token" "$report" '"the-secret-token" not in str(d)'
@@ -37,8 +37,11 @@ FAULT=twice expect "doctor names a wrong plan" 1 "sample/all cannot run all_redu
 FAULT=crash expect "doctor survives a variant that crashes" 1 "sample/all did not finish.*(crashed|exited)" \
   "${patient[@]}" "${faulty[@]}"
 holds "it goes on after the crash" "$report" "$others_ran"
-FAULT=hang expect "doctor ends a variant that hangs, and keeps to its budget" 1 "Left out:.*--budget-s" \
-  doctor --report "$report" --budget-s 4 --timeout-ms 3000 "${faulty[@]}"
+FAULT=hang expect "doctor ends a variant that hangs" 1 "sample/all did not finish" "${doctor[@]}" --timeout-ms 2000 "${faulty[@]}"
+holds "it goes on after the hang" "$report" "$others_ran"
+FAULT=hang expect "doctor starts nothing once its budget is spent" 1 "Left out:.*--budget-s" \
+  doctor --report "$report" --budget-s 1 --timeout-ms 1000 "${faulty[@]}"
+holds "it tried no memory then" "$report" 'not d["memory"]'
 unset TUTTI_MODULE_PATH
 
 export TUTTI_CUDA_DRIVER=$build/tests/tools/libfaulty_driver.so

@@ -18,10 +18,13 @@ __attribute__((constructor)) static void hold_peer_slots(void) {
 }
 
 /* The kernels come only as PTX for this GPU. */
-__attribute__((visibility("default"))) int cuModuleLoadData(void* module, const void* image) {
-  if (has_fault("ptx") && getenv("CUDA_DISABLE_PTX_JIT") != NULL) return NO_BINARY_FOR_GPU;
-  int (*load)(void*, const void*) = NULL;
-  void* next = dlsym(dlopen("libfake_cuda.so", RTLD_NOW | RTLD_NOLOAD), "cuModuleLoadData");
-  memcpy((void*)&load, (const void*)&next, sizeof load);
-  return load(module, image);
+static int lacks_native_code(void) { return has_fault("ptx") && getenv("CUDA_DISABLE_PTX_JIT") != NULL; }
+
+/* A driver that loads lazily finds that out only here. */
+__attribute__((visibility("default"))) int cuModuleGetFunction(void* function, void* module, const char* entry) {
+  if (lacks_native_code()) return NO_BINARY_FOR_GPU;
+  int (*get)(void*, void*, const char*) = NULL;
+  void* next = dlsym(dlopen("libfake_cuda.so", RTLD_NOW | RTLD_NOLOAD), "cuModuleGetFunction");
+  memcpy((void*)&get, (const void*)&next, sizeof get);
+  return get(function, module, entry);
 }

@@ -277,7 +277,8 @@ class CallStages {
                  fmt::format("The automatic choice for {} took {:.1f} times as long as the fastest variant", collective,
                              chosen / best),
                  "Start tutti tune as you start your job, and use its table"});
-      exam_.recommend("tutti tune --launch processes -o tuning.json");
+      const std::string ranks = exam_.machines() == 1 ? fmt::format(" -n {} --launch processes", exam_.ranks()) : "";
+      exam_.recommend(fmt::format("tutti tune{} --home {} -o tuning.json", ranks, exam_.gpu ? "gpu" : "host"));
       exam_.recommend("export TUTTI_TUNING_FILE=$PWD/tuning.json");
       return;
     }

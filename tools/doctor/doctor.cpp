@@ -7,6 +7,7 @@
 #include "common/problem.hpp"
 #include "common/text.hpp"
 #include "doctor/stages.hpp"
+#include "inspect/printable.hpp"
 
 namespace tutti::tools {
 namespace doctor {
@@ -125,9 +126,14 @@ int doctor_command(const DoctorOptions& given) {
   std::signal(SIGCHLD, SIG_DFL);  // If it came ignored, the workers' exit codes would be lost.
   const Environment environment = doctor::take_environment(options);
   const int ranks = starts_ranks && options.ranks == 0 ? doctor::default_ranks(options) : 0;
-  return run_team(job, ranks, [&](Team& team) {
-    return team.rank() == 0 ? doctor::lead(team, options, environment) : doctor::follow(team, environment);
-  });
+  try {
+    return run_team(job, ranks, [&](Team& team) {
+      return team.rank() == 0 ? doctor::lead(team, options, environment) : doctor::follow(team, environment);
+    });
+  } catch (const Problem& problem) {
+    fmt::print(stderr, "FAILED, with no report: the ranks cannot meet: {}\n", printable(problem.what()));
+    return doctor::kFailed;
+  }
 }
 
 }  // namespace tutti::tools

@@ -1,5 +1,7 @@
 // Tries links in rounds of disjoint pairs. Predictions are rough, so a link is judged against the others of its class.
 #include <algorithm>
+#include <array>
+#include <limits>
 #include <map>
 
 #include "doctor/pairs.hpp"
@@ -37,7 +39,7 @@ class LinkStage {
 
   void run() {
     try_rounds();
-    exam_.begin("checking slow links again", 0.3);
+
     for (auto& [carrier, links] : classes_) {
       sort(links);
       confirm_slow(links);
@@ -160,6 +162,7 @@ class LinkStage {
     std::vector<Link*> suspects;
     for (auto link = links.rbegin(); link->microseconds > kSlowFactor * usual.microseconds; ++link)
       suspects.push_back(&*link);
+    if (!suspects.empty()) exam_.begin("links that seemed slow", 0.3);
     while (!suspects.empty() && exam_.has_time()) {
       std::vector<Link*> batch = take_batch(suspects);
       Link control = usual;
@@ -248,6 +251,10 @@ class LinkStage {
                  "GPUs of its machine"});
     }
     if (planned.empty()) return;
+    for (const Json& setting : exam_.report["systems"][0].at("settings")) {
+      if (setting.at("name") == "TUTTI_PEER_ACCESS" && setting.at("value") == "off")
+        exam_.recommend("unset TUTTI_PEER_ACCESS");
+    }
     exam_.add({Severity::kWarning, "through_host",
                "GPUs have no peer access, so data goes through host memory on " + such_as(planned),
                "Let every rank see all GPUs of its machine (CUDA_VISIBLE_DEVICES, Slurm's --gpu-bind=none), and leave "

@@ -7,6 +7,12 @@ namespace {
 constexpr std::uint64_t kBytesOnHost = std::uint64_t{4} << 20;
 constexpr std::uint64_t kBytesOnGpu = std::uint64_t{32} << 20;
 
+/// For an error whose text may not have a remedy of its own.
+std::string remedy_for(const std::string& error, const char* otherwise) {
+  const bool late = error.find("no answer") != std::string::npos || error.find("_TIMEOUT") != std::string::npos;
+  return late ? "If it was only slow, raise --budget-s and --timeout-ms" : otherwise;
+}
+
 void choose_home(Examination& exam, const Replies& survey) {
   const std::vector<int> without = ranks_with(survey, "gpu_error");
   exam.gpu = exam.options.home != "host" && without.empty();
@@ -28,8 +34,9 @@ bool examine_machines(Examination& exam) {
   const Replies survey = exam.survey();
   for (const Json& reply : survey.of) exam.hosts.push_back(reply.value("host", ""));
   if (survey.broken()) {
-    exam.add({Severity::kFailure, "no_survey", "While it described its machine, " + exam.explain(survey),
-              "Run tutti info there; check the driver, the settings and the modules in TUTTI_MODULE_PATH"});
+    exam.add(
+        {Severity::kFailure, "no_survey", "While it described its machine, " + exam.explain(survey),
+         remedy_for(survey.error(), "Run tutti info there; check the driver, the settings and TUTTI_MODULE_PATH")});
     return false;
   }
   for (const int rank : ranks_with(survey, "system")) {
@@ -44,7 +51,7 @@ bool examine_machines(Examination& exam) {
   const std::optional<std::string> error = exam.connect();
   if (error) {
     exam.add({Severity::kFailure, "no_communicator", "The ranks cannot make a communicator: " + *error,
-              "If they were only slow, raise --budget-s and --timeout-ms"});
+              remedy_for(*error, "")});
   }
   return !error;
 }
