@@ -2,7 +2,7 @@ module_exports = meson.current_source_dir() / 'module.map'
 
 install_subdir('common', install_dir: get_option('includedir') / 'tutti' / 'algos', strip_directory: true)
 
-foreach name : nvcc.found() ? ['mesh', 'packet'] : []
+foreach name : nvcc.found() ? ['mesh', 'multicast', 'packet'] : []
   fatbin = custom_target(input: name / 'kernels.cu', output: name + '.fatbin', depfile: name + '.d',
                          command: fatbin_command)
   kernel_images += {name: custom_target(input: fatbin, output: name + '_image.c', capture: true,
@@ -15,6 +15,7 @@ module_images = {
   'direct': ['bulk', 'flagged', 'zero_copy'],
   'hierarchical': ['bulk'],
   'mesh': ['mesh'],
+  'multicast': ['multicast'],
   'packet': ['packet'],
   'ring': ['bulk', 'flagged'],
   'tree': ['bulk', 'flagged'],

@@ -113,12 +113,19 @@ constexpr std::array<std::string_view, 3> kSharingWords{"auto", "separate", "pha
 constexpr std::array<std::string_view, 3> kAutoRegisterWords{"off", "vmm", "all"};
 
 constexpr std::array<std::string_view, 3> kGpuDirectWords{"auto", "on", "off"};
-constexpr SettingCodec kGpuDirectChoice = choice_codec<&Settings::gpu_direct, kGpuDirectWords>();
-constexpr SettingCodec kGpuDirectCodec{[](Settings& settings, std::string_view text) {
-                                         const std::optional<bool> on = parse_switch(text);
-                                         return kGpuDirectChoice.read(settings, on ? (*on ? "on" : "off") : text);
-                                       },
-                                       kGpuDirectChoice.show, kGpuDirectChoice.reset};
+
+constexpr std::array<std::string_view, 3> kMulticastWords{"off", "on", "emulate"};
+
+/// A choice that has "on" and "off" among its words, and takes any spelling of a switch for them.
+template <auto field, const auto& words>
+constexpr SettingCodec switch_or_choice_codec() {
+  SettingCodec codec = choice_codec<field, words>();
+  codec.read = [](Settings& settings, std::string_view text) {
+    const std::optional<bool> on = parse_switch(text);
+    return choice_codec<field, words>().read(settings, on ? (*on ? "on" : "off") : text);
+  };
+  return codec;
+}
 
 struct SettingEntry {
   std::string_view name;
@@ -133,6 +140,8 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_REPRODUCIBLE", switch_codec<&Settings::reproducible>(), "Fold in rank order and round once", true},
     {"TUTTI_SHARED_GPU", choice_codec<&Settings::shared_gpu, kSharingWords>(),
      "How ranks on one GPU take turns: auto, separate or phases", true},
+    {"TUTTI_MULTICAST", switch_or_choice_codec<&Settings::multicast, kMulticastWords>(),
+     "Algorithms may use NVSwitch multicast: off, on or emulate", true},
     {"TUTTI_COUNTER_START", number_codec<&Settings::counter_start, 0, std::uint64_t{1} << 62U>(),
      "First value of the links' counters, to test their wrap", true},
     {"TUTTI_MAX_CHANNELS", number_codec<&Settings::max_channels, 0, 1024>(),
@@ -153,7 +162,8 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_INTERFACE", text_codec<&Settings::interface>(),
      "Network interfaces to use, as prefixes split by commas; ^ excludes"},
     {"TUTTI_NIC", text_codec<&Settings::nic>(), "RDMA port to use, such as mlx5_0:1"},
-    {"TUTTI_GPU_DIRECT", kGpuDirectCodec, "Network links hand GPU memory to UCX: auto, on or off"},
+    {"TUTTI_GPU_DIRECT", switch_or_choice_codec<&Settings::gpu_direct, kGpuDirectWords>(),
+     "Network links hand GPU memory to UCX: auto, on or off"},
     {"TUTTI_GPU_DIRECT_MIB", number_codec<&Settings::gpu_direct_mib, 1, 65536>(),
      "GPU memory that a rank sets aside for those links, in MiB"},
     {"TUTTI_MACHINE", text_codec<&Settings::machine>(), "Ranks with different names act as different machines"},

@@ -14,6 +14,7 @@ namespace tutti {
 enum class SharedGpu : std::uint8_t { kAuto, kSeparate, kPhases };
 enum class GpuDirect : std::uint8_t { kAuto, kOn, kOff };
 enum class AutoRegister : std::uint8_t { kOff, kVmm, kAll };
+enum class Multicast : std::uint8_t { kOff, kOn, kEmulate };
 inline constexpr std::array<std::string_view, 5> kLogLevelNames{"off", "error", "warn", "info", "debug"};
 
 /// Each field is the setting TUTTI_<FIELD>. Empty text means "not set".
@@ -23,6 +24,7 @@ struct Settings {
   bool allow_lossy = false;
   bool reproducible = false;
   SharedGpu shared_gpu = SharedGpu::kAuto;
+  Multicast multicast = Multicast::kOff;
   std::uint64_t counter_start = 0;  ///< First value of the links' counters, to test their wrap.
 
   std::uint32_t max_channels = 0;     ///< 0: the default. The smallest of all ranks' wins.

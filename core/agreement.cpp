@@ -1,5 +1,7 @@
 #include "core/agreement.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 
 namespace tutti::core {
@@ -46,6 +48,12 @@ void compare_terms(Terms first, Terms other, std::size_t rank) {
            theirs, rank);
     }
   }
+}
+
+bool is_turned_off(const Module& module, const Settings& settings) {
+  return settings.multicast == Multicast::kOff && std::ranges::all_of(module.variants, [](const tutti_variant_t& row) {
+           return (row.flags & TUTTI_VARIANT_MULTICAST) != 0;
+         });
 }
 
 /// Returns why the module cannot run on this GPU, or nothing.
@@ -103,6 +111,7 @@ Agreement agree(transport::ControlPlane& control, const CommResources& resources
   Agreement agreement{.kernels = std::make_shared<exec::KernelSet>()};
   Terms refused;
   for (const auto& module : modules) {
+    if (is_turned_off(*module, settings)) continue;
     const std::string reason = gpu != nullptr ? load_kernels(*agreement.kernels, gpu, module) : std::string{};
     if (!reason.empty()) refused[module->table.name] = fmt::format("on rank {}, {}", control.rank(), reason);
   }
@@ -140,6 +149,12 @@ Agreement agree(transport::ControlPlane& control, const CommResources& resources
     log(TUTTI_LOG_WARN, control.rank(), "module {} is refused: {}", name, reason);
   agreement.model = std::make_shared<Model>(std::make_shared<transport::Topology>(std::move(places), settings),
                                             std::move(usable), settings, max_channels, tuning);
+  if (const tutti_topology_t& topology = agreement.model->topology()->view();
+      topology.multicast == TUTTI_MULTICAST_UNAVAILABLE && topology.gpu_rank_count > 1) {
+    log(TUTTI_LOG_WARN, control.rank(),
+        "TUTTI_MULTICAST is on, but this communicator runs without it: that takes a GPU for each rank, from Hopper on, "
+        "on one NVSwitch, and CUDA 12.1");
+  }
   return agreement;
 }
 

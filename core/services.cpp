@@ -79,6 +79,11 @@ void ModuleServices::fill_table() {
       required(memory, "memory") = self.memory().symmetric(self.owner_, key, bytes);
     });
   };
+  table_.multicast = [](Table table, std::uint32_t key, std::uint64_t bytes, tutti_symmetric_t* memory) {
+    return serve(table, [&](ModuleServices& self) {
+      required(memory, "memory") = self.memory().multicast(self.owner_, key, bytes);
+    });
+  };
   table_.mailbox = [](Table table, std::uint32_t key, std::uint32_t lanes, std::uint32_t packets,
                       tutti_mailbox_t* mailbox) {
     return serve(table, [&](ModuleServices& self) {

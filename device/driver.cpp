@@ -4,13 +4,15 @@
 
 #include <atomic>
 #include <mutex>
+#include <utility>
 
 #include "base/error.hpp"
 
 namespace tutti::device {
 namespace {
 
-static_assert(sizeof(AllocationProperties) == 32 && sizeof(AccessDescription) == 12);
+static_assert(sizeof(AllocationProperties) == 32 && sizeof(AccessDescription) == 12 &&
+              sizeof(MulticastProperties) == 32);
 static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56 && offsetof(LaunchConfig, stream) == 32);
 
 // All of this is trivially destructible, since handles may be freed while the process exits.
@@ -55,9 +57,12 @@ std::string load_driver(const std::string& path) {
     resolve(plain_edges.get, "cuGraphNodeGetDependencies");
     use_plain_edges();
   }
+  const char* const lacked = std::exchange(missing, nullptr);
+  TUTTI_MULTICAST_FUNCTIONS(TUTTI_DRIVER_RESOLVE)
+  driver_table.has_multicast = missing == nullptr;
 #undef TUTTI_DRIVER_RESOLVE
   driver_table.context_set_flags = reinterpret_cast<Result (*)(unsigned)>(dlsym(library, "cuCtxSetFlags"));
-  return missing == nullptr ? std::string{} : fmt::format("{} lacks {}", path, missing);
+  return lacked == nullptr ? std::string{} : fmt::format("{} lacks {}", path, lacked);
 }
 
 }  // namespace

@@ -46,6 +46,13 @@ struct AllocationProperties {
   std::array<std::uint8_t, 8> flags{};
 };
 
+struct MulticastProperties {
+  unsigned devices = 0;
+  std::size_t bytes = 0;
+  std::uint64_t handle_types = kDescriptorHandle;
+  std::uint64_t flags = 0;
+};
+
 struct AccessDescription {
   int location_type = kLocationIsDevice;
   int location = 0;
@@ -146,6 +153,14 @@ struct LaunchConfig {
   X(graph_remove_edges, cuGraphRemoveDependencies_v2,                                                               \
     (Graph, const GraphNode*, const GraphNode*, const EdgeData*, std::size_t))                                      \
   X(node_get_dependencies, cuGraphNodeGetDependencies_v2, (GraphNode, GraphNode*, EdgeData*, std::size_t*))
+
+// These came with CUDA 12.1, and are null in an older driver.
+#define TUTTI_MULTICAST_FUNCTIONS(X)                                                                                \
+  X(multicast_get_granularity, cuMulticastGetGranularity, (std::size_t*, const MulticastProperties*, int))          \
+  X(multicast_create, cuMulticastCreate, (Allocation*, const MulticastProperties*))                                 \
+  X(multicast_add_device, cuMulticastAddDevice, (Allocation, int))                                                  \
+  X(multicast_bind, cuMulticastBindMem, (Allocation, std::size_t, Allocation, std::size_t, std::size_t, std::uint64_t)) \
+  X(multicast_unbind, cuMulticastUnbind, (Allocation, int, std::size_t, std::size_t))
 // clang-format on
 
 struct Driver {
@@ -153,8 +168,10 @@ struct Driver {
 #define TUTTI_DRIVER_MEMBER(member, symbol, parameters) Result(*member) parameters = nullptr;
   TUTTI_DRIVER_FUNCTIONS(TUTTI_DRIVER_MEMBER)
   TUTTI_EDGE_FUNCTIONS(TUTTI_DRIVER_MEMBER)
+  TUTTI_MULTICAST_FUNCTIONS(TUTTI_DRIVER_MEMBER)
 #undef TUTTI_DRIVER_MEMBER
   Result (*context_set_flags)(unsigned) = nullptr;  ///< Null before CUDA 12.1.
+  bool has_multicast = false;                       ///< All of TUTTI_MULTICAST_FUNCTIONS are there.
 };
 
 /// Loads the library once, without initialising CUDA. Null if there is none.

@@ -17,6 +17,7 @@ inline constexpr int kExportsDescriptors = 103;   // CU_DEVICE_ATTRIBUTE_HANDLE_
 inline constexpr int kRdmaSupported = 116;        // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED
 inline constexpr int kRdmaWritesOrdering = 118;   // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING
 inline constexpr int kDmaBufSupported = 124;      // CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED
+inline constexpr int kMulticastSupported = 132;   // CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED
 inline constexpr int kMpsEnabled = 133;           // CU_DEVICE_ATTRIBUTE_MPS_ENABLED
 inline constexpr int kRdmaOrderedForOwner = 100;  // CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
 inline constexpr int kPeerNativeAtomics = 3;      // CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED
@@ -43,6 +44,7 @@ inline constexpr int kLocationIsDevice = 1;                // CU_MEM_LOCATION_TY
 inline constexpr int kAccessReadWrite = 3;                 // CU_MEM_ACCESS_FLAGS_PROT_READWRITE
 inline constexpr unsigned kIpcEnablesPeerAccess = 1;       // CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
 inline constexpr int kMinimumGranularity = 0;              // CU_MEM_ALLOC_GRANULARITY_MINIMUM
+inline constexpr int kMinimumMulticastGranularity = 0;     // CU_MULTICAST_GRANULARITY_MINIMUM
 
 inline constexpr unsigned kStreamNonBlocking = 1;  // CU_STREAM_NON_BLOCKING
 inline constexpr unsigned kWaitUntilEqual = 1;     // CU_STREAM_WAIT_VALUE_EQ

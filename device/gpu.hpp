@@ -86,6 +86,7 @@ class Gpu {
   [[nodiscard]] int attribute(int which) const;
   [[nodiscard]] int multiprocessors() const { return attribute(kMultiprocessorCount); }
   [[nodiscard]] bool under_mps() const { return attribute(kMpsEnabled) != 0; }
+  [[nodiscard]] bool has_multicast() const { return driver().has_multicast && attribute(kMulticastSupported) != 0; }
 
   /// It must not outlive this. `action` completes "cannot ...".
   [[nodiscard]] GpuMemory allocate(std::size_t bytes, const char* action) const;

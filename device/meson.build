@@ -1,13 +1,13 @@
 library_sources += files('driver.cpp', 'gpu.cpp')
 
 install_subdir('kit', install_dir: get_option('includedir') / 'tutti')
-install_headers('device.cuh', subdir: 'tutti')
+install_headers('device.cuh', 'multicast.cuh', subdir: 'tutti')
 
 # Modules and examples name those by their installed paths, such as <tutti/kit/...>.
 installed_paths = meson.current_build_dir() / 'installed'
 run_command('mkdir', '-p', installed_paths / 'tutti', check: true)
 run_command('ln', '-sf', '-t', installed_paths / 'tutti', meson.current_source_dir() / 'kit',
-            meson.current_source_dir() / 'device.cuh', check: true)
+            meson.current_source_dir() / 'device.cuh', meson.current_source_dir() / 'multicast.cuh', check: true)
 kit_dep = declare_dependency(compile_args: '-I' + installed_paths, include_directories: abi_include)
 
 # Sources that were written against release 0.1 may include these where they were then.

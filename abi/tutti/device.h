@@ -24,8 +24,9 @@ enum tutti_mailbox_limit {
 typedef struct tutti_symmetric {
   void* base;      /**< Rank r's part is at `base + r * stride`, for this rank's GPU. */
   uint64_t stride; /**< In bytes; a multiple of 4,096. */
-  void* multicast; /**< A store here reaches every part; NULL if the machine or this release has no such address. */
-  uint64_t bytes;  /**< Of a part, as asked for. */
+  void*
+      multicast;  /**< Stands for every part in <tutti/multicast.cuh>. NULL unless tutti_services::multicast gave it. */
+  uint64_t bytes; /**< Of a part, as asked for. */
 } tutti_symmetric_t;
 
 /** Symmetric memory for packets and barriers, with the counters that let graphs replay. It takes

@@ -48,6 +48,15 @@ enum tutti_link_class {
   TUTTI_LINK_TCP = 7            /**< Other machines. */
 };
 
+/** Whether tutti_services::multicast serves a communicator. It follows from TUTTI_MULTICAST and from all ranks' GPUs.
+ */
+enum tutti_multicast_mode {
+  TUTTI_MULTICAST_OFF = 0,         /**< It is not turned on. */
+  TUTTI_MULTICAST_UNAVAILABLE = 1, /**< It is, but the ranks are not separate GPUs of one switch that has it. */
+  TUTTI_MULTICAST_EMULATED = 2,    /**< The memory has no multicast address, so kernels loop over the ranks. */
+  TUTTI_MULTICAST_ON = 3           /**< The memory has one. */
+};
+
 /** Where the ranks are; the same on every rank. An *island* is a set of ranks with fast links among them: a
  *  peer-access group, or a machine. */
 typedef struct tutti_topology {
@@ -58,7 +67,7 @@ typedef struct tutti_topology {
   int32_t island_count;        /**< Islands; they may be uneven. */
   int32_t inner_class;         /**< The slowest #tutti_link_class inside any island. */
   int32_t outer_class;         /**< The slowest between any two ranks. */
-  uint32_t reserved;           /**< Zero. */
+  uint32_t multicast;          /**< One of #tutti_multicast_mode. @since 0.2 */
   const int32_t* order;        /**< All ranks, near ones side by side. Islands and machines are runs of it. */
   const int32_t* position;     /**< Each rank's index in `order`. */
   const int32_t* island_start; /**< Each island's first index in `order`, and then `rank_count`. */
@@ -204,7 +213,10 @@ enum tutti_variant_flag {
    *  still write its output, it must call `outwait_writer()`. Blocks that differ in length need this flag, if
    * peers are to reach them. */
   TUTTI_VARIANT_OWN_STAGING = 1024,
-  TUTTI_VARIANT_PRESCALES = 2048 /**< It is offered calls with a prescale factor too. */
+  TUTTI_VARIANT_PRESCALES = 2048, /**< It is offered calls with a prescale factor too. */
+  /** It needs tutti_services::multicast, and is offered calls only where that serves. If all of a module's variants
+   *  have this flag, its kernels are not loaded while TUTTI_MULTICAST is off. */
+  TUTTI_VARIANT_MULTICAST = 4096
 };
 
 /** One way to run one collective. Rows for different collectives may share a name. */
@@ -361,6 +373,10 @@ typedef struct tutti_services {
   const char* (*fault)(const struct tutti_services* self, const char* text);
   /** Puts a copy on the batch's stream. Between GPUs, it runs on a copy engine. */
   const char* (*copy)(const struct tutti_services* self, void* to, const void* from, uint64_t bytes);
+  /** As `symmetric`, with keys of its own, for <tutti/multicast.cuh>. The memory has a multicast address if
+   *  tutti_topology::multicast is #TUTTI_MULTICAST_ON, and none if that is #TUTTI_MULTICAST_EMULATED; otherwise this
+   *  fails. A switch has few such addresses, so keep to one. A refusal by the driver fails every rank. */
+  const char* (*multicast)(const struct tutti_services* self, uint32_t key, uint64_t bytes, tutti_symmetric_t* memory);
 } tutti_services_t;
 
 /** A module's table. It and all that it points to must live as long as any registry or communicator that uses it. */

@@ -25,6 +25,12 @@ const char* rule_on_flags(const Algorithm& algorithm, const tutti_call_facts_t& 
   return nullptr;
 }
 
+const char* rule_on_multicast(const tutti_topology_t& topology) {
+  if (topology.multicast == TUTTI_MULTICAST_OFF) return "it needs multicast, which is off without TUTTI_MULTICAST=on";
+  if (topology.multicast != TUTTI_MULTICAST_UNAVAILABLE) return nullptr;
+  return "it needs multicast, which takes a GPU for each rank, from Hopper on, on one NVSwitch, and CUDA 12.1";
+}
+
 const char* rule_on_native(const Algorithm& algorithm, const tutti_call_facts_t& call, const Bidder& bidder) {
   if (!is_native(algorithm.row())) return nullptr;
   if ((call.flags & TUTTI_FACT_PRESCALE) != 0 && (algorithm.row().flags & TUTTI_VARIANT_PRESCALES) == 0)
@@ -33,7 +39,8 @@ const char* rule_on_native(const Algorithm& algorithm, const tutti_call_facts_t&
   if (is_composite(algorithm.row())) return nullptr;
   if (bidder.geometry.native_lanes() == 0)
     return "it launches its own kernels, which needs GPU ranks of one island, each with its own GPU or under MPS";
-  return bidder.topology.rank_count == 1 ? "it launches its own kernels, which a single rank does not need" : nullptr;
+  if (bidder.topology.rank_count == 1) return "it launches its own kernels, which a single rank does not need";
+  return (algorithm.row().flags & TUTTI_VARIANT_MULTICAST) != 0 ? rule_on_multicast(bidder.topology) : nullptr;
 }
 
 const char* rule_on_figures(const tutti_estimate_t& estimate) {

@@ -40,7 +40,8 @@ std::vector<Row> read_rows(const Row* first, std::uint32_t count, const char* na
 void check_native_flags(const tutti_variant_t& variant) {
   constexpr std::uint32_t kPeerFlags = TUTTI_VARIANT_PEER_SEND | TUTTI_VARIANT_PEER_RECV;
   constexpr std::uint32_t kLaunchFlags = kPeerFlags | TUTTI_VARIANT_NARROWS | TUTTI_VARIANT_BATCHES |
-                                         TUTTI_VARIANT_IN_PLACE | TUTTI_VARIANT_OWN_STAGING | TUTTI_VARIANT_PRESCALES;
+                                         TUTTI_VARIANT_IN_PLACE | TUTTI_VARIANT_OWN_STAGING | TUTTI_VARIANT_PRESCALES |
+                                         TUTTI_VARIANT_MULTICAST;
   const auto has = [&](std::uint32_t flags) { return (variant.flags & flags) != 0; };
   const auto refuse_if = [&](bool wrong, const char* fault) {
     if (wrong) fail(TUTTI_ERROR_MODULE, "variant \"{}\" {}", variant.name, fault);
@@ -62,7 +63,7 @@ void check_native_flags(const tutti_variant_t& variant) {
 void check_variant(const tutti_variant_t& variant, std::span<const tutti_variant_t> earlier) {
   check_table_name(variant.name, fmt::format("the name of variant {}", earlier.size()));
   check_table_name(variant.collective, fmt::format("the collective of variant \"{}\"", variant.name));
-  constexpr std::uint32_t kKnownFlags = (2 * TUTTI_VARIANT_PRESCALES) - 1;
+  constexpr std::uint32_t kKnownFlags = (2 * TUTTI_VARIANT_MULTICAST) - 1;
   if ((variant.flags & ~kKnownFlags) != 0) {
     fail(TUTTI_ERROR_MODULE, "variant \"{}\" has flags that this release does not know; upgrade libtutti",
          variant.name);

@@ -13,6 +13,12 @@ constexpr std::uint64_t kMostSymmetricBytes = std::uint64_t{1} << 38U;
 /// Kernels count the packets of all ranks' parts in 32 bits. This leaves room to round each part up to whole pages.
 constexpr std::uint64_t kMostMailboxBytes = std::uint64_t{1} << 35U;
 
+void check_symmetric_bytes(std::uint64_t bytes) {
+  if (bytes > kMostSymmetricBytes)
+    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} bytes of symmetric memory are too many; ask for at most {}", bytes,
+         kMostSymmetricBytes);
+}
+
 }  // namespace
 
 NativeMemory::NativeMemory(const transport::RankContext& context, ProgramLoader& loader, Monitor& monitor,
@@ -21,6 +27,7 @@ NativeMemory::NativeMemory(const transport::RankContext& context, ProgramLoader&
       monitor_{monitor},
       rank_{context.control->rank()},
       symmetric_{context},
+      multicast_{context, symmetric_},
       registrations_{context, loader.memory(), monitor, order} {}
 
 const std::uint64_t* NativeMemory::no_addresses() {
@@ -39,10 +46,13 @@ void NativeMemory::close() noexcept {
 
 const tutti_symmetric_t& NativeMemory::symmetric(std::uint64_t owner, std::uint32_t key, std::uint64_t bytes) {
   if (const auto found = pieces_.find({owner, key, bytes}); found != pieces_.end()) return found->second;
-  if (bytes > kMostSymmetricBytes)
-    fail(TUTTI_ERROR_INVALID_ARGUMENT, "{} bytes of symmetric memory are too many; ask for at most {}", bytes,
-         kMostSymmetricBytes);
+  check_symmetric_bytes(bytes);
   return pieces_.emplace(std::tuple{owner, key, bytes}, symmetric_.get(mix_hash(owner, key), bytes)).first->second;
+}
+
+tutti_symmetric_t NativeMemory::multicast(std::uint64_t owner, std::uint32_t key, std::uint64_t bytes) {
+  check_symmetric_bytes(bytes);
+  return multicast_.get(mix_hash(mix_hash(owner, "with a multicast address"), key), bytes);
 }
 
 const tutti_mailbox_t& NativeMemory::mailbox(std::uint64_t owner, std::uint32_t key, std::uint32_t lanes,

@@ -10,6 +10,7 @@
 #include "exec/diagnose/monitor.hpp"
 #include "exec/gpu/registrations.hpp"
 #include "exec/program/loader.hpp"
+#include "transport/memory/multicast.hpp"
 #include "transport/memory/symmetric.hpp"
 
 namespace tutti::exec {
@@ -24,6 +25,7 @@ class NativeMemory {
                const StreamOrder& order);
 
   [[nodiscard]] const tutti_symmetric_t& symmetric(std::uint64_t owner, std::uint32_t key, std::uint64_t bytes);
+  [[nodiscard]] tutti_symmetric_t multicast(std::uint64_t owner, std::uint32_t key, std::uint64_t bytes);
   [[nodiscard]] const tutti_mailbox_t& mailbox(std::uint64_t owner, std::uint32_t key, std::uint32_t lanes,
                                                std::uint32_t packets);
   /// Of a task that has its place in the log.
@@ -49,6 +51,7 @@ class NativeMemory {
   Monitor& monitor_;
   std::int32_t rank_;
   transport::SymmetricMemory symmetric_;
+  transport::MulticastMemory multicast_;  // After the memory that it binds.
   Registrations registrations_;
   std::uint64_t no_addresses_ = 0;
   std::shared_ptr<const void> unseen_launches_;

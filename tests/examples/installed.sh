@@ -65,7 +65,7 @@ for module in json.load(sys.stdin)["modules"]:
 
 removal_is_local() {
   algorithms > all
-  for name in alltoallv direct hierarchical packet ring tree; do
+  for name in alltoallv direct hierarchical multicast packet ring tree; do
     grep -q "^$name " all
     mv "$modules/$name.so" removed
     algorithms | diff - <(grep -v "^$name " all)

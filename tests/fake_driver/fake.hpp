@@ -2,7 +2,7 @@
 ///
 ///   FAKE_GPUS             GPUs (1), of which CUDA_VISIBLE_DEVICES may list some by number
 ///   FAKE_MULTIPROCESSORS  in each (10)
-///   FAKE_LINK             pcie (the default), nvswitch, pairs (NVLink in pairs, else PCIe) or none
+///   FAKE_LINK             pcie (the default), nvswitch (with multicast), pairs (NVLink in pairs, else PCIe) or none
 ///   FAKE_IPC              1 to let other processes map a caller's memory, which takes a descriptor for each allocation
 ///   FAKE_MPS              1 to report MPS
 ///   FAKE_RDMA_ORDERING    0 for a GPU that does not order a network card's writes (100)
@@ -37,6 +37,7 @@ using device::kOutOfMemory;
 using device::kSuccess;
 using device::LaunchConfig;
 using device::Module;
+using device::MulticastProperties;
 using device::Result;
 using device::Stream;
 using device::UserObject;
@@ -47,6 +48,7 @@ extern "C" {
 TUTTI_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
 TEST_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
 TUTTI_EDGE_FUNCTIONS(TUTTI_FAKE_DECLARE)
+TUTTI_MULTICAST_FUNCTIONS(TUTTI_FAKE_DECLARE)
 #undef TUTTI_FAKE_DECLARE
 Result cuGraphAddDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count);
 Result cuGraphRemoveDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count);
@@ -67,6 +69,12 @@ std::size_t fake_bytes_in_use();
 int fake_launches(const char* entry);
 /// Blocks of this process that run a lane now.
 int fake_running_blocks();
+/// Makes this process's next call of that cuMulticast function fail, as it does without the Fabric Manager.
+void fake_refuse_multicast(const char* function);
+/// Loads and stores so far of this process's kernels at multicast addresses.
+std::size_t fake_multicast_accesses();
+/// The parts that this process has bound to multicast objects, and not unbound.
+int fake_multicast_bindings();
 }
 
 inline constexpr Result kInvalidValue = 1;
@@ -80,6 +88,8 @@ inline constexpr Result kIllegalState = 401;
 inline constexpr Result kTooManyPeers = 711;
 inline constexpr Result kAlreadyRegistered = 712;
 inline constexpr Result kNotRegistered = 713;
+inline constexpr Result kNotSupported = 801;
+inline constexpr Result kSystemNotReady = 802;
 inline constexpr Result kCaptureUnsupported = 900;
 inline constexpr Result kCaptureInvalidated = 901;
 inline constexpr Result kCaptureMerge = 902;

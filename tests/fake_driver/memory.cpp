@@ -13,6 +13,8 @@
 #include <set>
 
 #include "tests/fake_driver/fake.hpp"
+#include "tests/fake_driver/multicast.hpp"
+#include "tests/fake_driver/physical.hpp"
 #include "tests/fake_driver/queue.hpp"
 
 namespace tutti::fake {
@@ -21,7 +23,6 @@ namespace {
 using device::address_of;
 using device::pointer_to;
 
-constexpr std::size_t kGranularity = std::size_t{2} << 20U;
 constexpr std::size_t kGpuBytes = std::size_t{8} << 30U;
 constexpr std::size_t kJunkBytes = 2 * kGranularity;  // Filling all of a large allocation would take too long.
 constexpr int kJunk = 0xcd;
@@ -51,14 +52,6 @@ bool has_ipc() {
   static const bool has = std::getenv("FAKE_IPC") != nullptr;  // NOLINT(concurrency-mt-unsafe): tests set it early.
   return has;
 }
-
-/// A file that holds the memory and then the number of its GPU.
-struct Physical {
-  int file;
-  std::size_t bytes;
-  int gpu;
-  bool exports = false;
-};
 
 struct MemoryTable {
   std::mutex mutex;
@@ -93,8 +86,6 @@ struct MemoryTable {
     return bytes != 0 && next == address + bytes;
   }
 };
-
-Physical& physical(Allocation allocation) { return *reinterpret_cast<Physical*>(pointer_to(allocation)); }
 
 void* reserve_at(Address address, std::size_t bytes) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address != 0 ? MAP_FIXED : 0);
@@ -325,7 +316,7 @@ Result cuMemCreate(Allocation* allocation, std::size_t bytes, const AllocationPr
     close(file);
     return kOutOfMemory;
   }
-  *allocation = address_of(new Physical{file, bytes, gpu, has_ipc() && properties->handle_types != 0});
+  *allocation = address_of(new Physical{file, bytes, gpu, properties->handle_types != 0});
   return kSuccess;
 }
 
@@ -336,7 +327,8 @@ Result cuMemRelease(Allocation allocation) {
 }
 
 Result cuMemExportToShareableHandle(void* handle, Allocation allocation, int type, std::uint64_t /*flags*/) {
-  if (type != 1) return kInvalidValue;
+  if (type != 1 || (physical(allocation).gpu == kMulticastObject && !physical(allocation).exports))
+    return kInvalidValue;
   const int file = fcntl(physical(allocation).file, F_DUPFD_CLOEXEC, 0);
   store(handle, file);
   return file < 0 ? kOutOfMemory : kSuccess;
@@ -348,7 +340,8 @@ Result cuMemImportFromShareableHandle(Allocation* allocation, void* handle, int 
   int gpu = -1;
   if (type != 1 || fstat(file, &facts) != 0) return kInvalidValue;
   const off_t bytes = facts.st_size - static_cast<off_t>(sizeof gpu);
-  if (pread(file, &gpu, sizeof gpu, bytes) < 0 || ordinal_of(gpu) < 0) return kInvalidDevice;
+  if (pread(file, &gpu, sizeof gpu, bytes) < 0 || (gpu != kMulticastObject && ordinal_of(gpu) < 0))
+    return kInvalidDevice;
   *allocation = address_of(new Physical{fcntl(file, F_DUPFD_CLOEXEC, 0), static_cast<std::size_t>(bytes), gpu});
   return kSuccess;
 }
@@ -386,13 +379,16 @@ Result cuMemMap(Address address, std::size_t bytes, std::size_t offset, Allocati
     const auto& [start, length] = *std::prev(after);
     if ((address - start) % kGranularity != 0 || address + bytes > start + length) return kInvalidValue;
   }
-  const int file = memory.exports ? fcntl(memory.file, F_DUPFD_CLOEXEC, 0) : -1;
+  if (memory.gpu == kMulticastObject) return map_multicast(address, allocation);
+  const int file = has_ipc() && memory.exports ? fcntl(memory.file, F_DUPFD_CLOEXEC, 0) : -1;
   if (!table.add(address, {bytes, Kind::kMapped, ordinal_of(memory.gpu), {}, file})) return close(file), kInvalidValue;
   const void* mapped = mmap(pointer_to(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, memory.file, 0);
   return mapped == MAP_FAILED ? kOutOfMemory : kSuccess;
 }
 
 Result cuMemSetAccess(Address address, std::size_t bytes, const AccessDescription* accesses, std::size_t count) {
+  if (is_multicast(address))
+    return count == 1 ? allow_multicast(address, bytes, gpu_of(accesses->location)) : kInvalidValue;
   auto& table = the<MemoryTable>();
   const std::lock_guard lock{table.mutex};
   if (count != 1 || gpu_of(accesses->location) < 0 || !table.tiles(address, bytes)) return kInvalidValue;
@@ -408,6 +404,7 @@ Result cuMemSetAccess(Address address, std::size_t bytes, const AccessDescriptio
 }
 
 Result cuMemUnmap(Address address, std::size_t bytes) {
+  if (is_multicast(address)) return unmap_multicast(address, bytes);
   auto& table = the<MemoryTable>();
   const std::lock_guard lock{table.mutex};
   if (!table.tiles(address, bytes)) return kInvalidValue;

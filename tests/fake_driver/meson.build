@@ -3,8 +3,8 @@ fake_simt = static_library('fake_simt', 'native_kernels.cpp', 'simt.cpp', depend
                            cpp_args: ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-fno-sanitize=all'],
                            override_options: ['unity=off', 'optimization=1'])
 
-fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'kernels.cpp', 'machine.cpp', 'memory.cpp', 'queue.cpp',
-                             'streams.cpp', meson.project_source_root() / 'exec/host/worker.cpp',
+fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'kernels.cpp', 'machine.cpp', 'memory.cpp', 'multicast.cpp',
+                             'queue.cpp', 'streams.cpp', meson.project_source_root() / 'exec/host/worker.cpp',
                              meson.project_source_root() / 'exec/host/user_buffers.cpp',
                              link_with: [host_fold, fake_simt], dependencies: internal, link_depends: 'exports.map',
                              link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "tests/fake_driver/multicast.hpp"
 #include "tests/fake_driver/simt.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
@@ -77,7 +78,34 @@ std::uint64_t nanoseconds() {
 #define __noinline__
 // NOLINTEND(bugprone-reserved-identifier)
 
+#include <tutti/kit/packs.cuh>
+
+// The two instructions of <tutti/multicast.cuh>.
+#define TUTTI_HAS_MULTIMEM
+namespace tutti::kit::detail {
+
+/// A switch promises no order, so this one takes the reverse of the loop's.
+template <typename Type>
+Pack<4> multimem_load_sum(std::uint64_t address) {
+  const fake::MulticastTargets targets = fake::multicast_targets(address);
+  Elements<Type> sums;
+  for (float& sum : sums.values) sum = -0.0F;
+  for (std::size_t part = targets.parts.size(); part-- != 0;) {
+    const auto elements = Elements<Type>::of(*reinterpret_cast<const Pack<4>*>(targets.parts[part] + targets.offset));
+    for (int i = 0; i < Elements<Type>::kCount; ++i) sums.values[i] += elements.values[i];
+  }
+  return sums.packed();
+}
+
+inline void multimem_store(std::uint64_t address, const Pack<4>& vector) {
+  const fake::MulticastTargets targets = fake::multicast_targets(address);
+  for (std::byte* const part : targets.parts) *reinterpret_cast<Pack<4>*>(part + targets.offset) = vector;
+}
+
+}  // namespace tutti::kit::detail
+
 #include "algos/mesh/kernels.cu"
+#include "algos/multicast/kernels.cu"
 #include "algos/packet/kernels.cu"
 #include "tests/native/kernels.cu"
 
@@ -88,10 +116,12 @@ NativeKernel find_native_kernel(std::string_view entry) {
   using namespace test::native;
 #define TUTTI_FAKE_KERNEL(name, Parameter, ...) {#name, bind_parameter<Parameter, name>},
 #define TUTTI_FAKE_MESH_KERNEL(name, ...) {#name, bind_parameter<algos::mesh::Call, algos::mesh::name>},
+#define TUTTI_FAKE_MULTICAST_KERNEL(name, ...) {#name, bind_parameter<algos::multicast::Call, algos::multicast::name>},
   static const auto* const kernels = new std::map<std::string_view, NativeKernel>{
       TUTTI_MESH_KERNELS(TUTTI_FAKE_MESH_KERNEL){"tutti_mesh_open",
                                                  bind_parameter<algos::mesh::Opening, algos::mesh::tutti_mesh_open>},
-      TUTTI_PACKET_KERNELS(TUTTI_FAKE_KERNEL) TUTTI_TEST_KERNELS(TUTTI_FAKE_KERNEL)};
+      TUTTI_PACKET_KERNELS(TUTTI_FAKE_KERNEL) TUTTI_TEST_KERNELS(TUTTI_FAKE_KERNEL)
+          TUTTI_MULTICAST_KERNELS(TUTTI_FAKE_MULTICAST_KERNEL)};
   const auto found = kernels->find(entry);
   return found != kernels->end() ? found->second : nullptr;
 }

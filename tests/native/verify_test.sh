@@ -8,6 +8,8 @@ expect "verify passes the packet module's two-shot all-reduce" 0 \
 expect "verify passes a variant that reads its peers' buffers" 0 "ok +probe/pulled .* 1 mismatched" verify "$probe" -a probe/pulled -n 2
 FAKE_IPC=1 expect "verify passes the mesh module, with its all-to-all-v" 0 "ok +mesh/one_shot +all_to_all_v .* 1 dead +1 mismatched" \
   verify -a mesh/one_shot -n 2
+expect "verify passes the multicast module, which it emulates unless told otherwise" 0 \
+  "multicast is emulated.*ok +multicast/two_shot .* [1-9][0-9]* runs .* 1 dead +1 mismatched" verify -a multicast/two_shot -n 2
 
 # usage: finds FAULT WHAT PATTERN
 finds() { expect "verify finds $2" 1 "FAILED +probe/signalled.*$3" verify "$probe" -a probe/signalled -n 2 --param "fault=$1"; }

@@ -67,7 +67,7 @@ PIN(tutti_topology_t, machine_count, 12);
 PIN(tutti_topology_t, island_count, 16);
 PIN(tutti_topology_t, inner_class, 20);
 PIN(tutti_topology_t, outer_class, 24);
-PIN(tutti_topology_t, reserved, 28);
+PIN(tutti_topology_t, multicast, 28);
 PIN(tutti_topology_t, order, 32);
 PIN(tutti_topology_t, position, 40);
 PIN(tutti_topology_t, island_start, 48);
@@ -268,6 +268,7 @@ PIN(tutti_services_t, collective, 64);
 PIN(tutti_services_t, scratch, 72);
 PIN(tutti_services_t, fault, 80);
 PIN(tutti_services_t, copy, 88);
+PIN(tutti_services_t, multicast, 96);
 
 PIN(tutti_machine_description_t, rank_count, 4);
 PIN(tutti_machine_description_t, ranks_per_machine, 8);

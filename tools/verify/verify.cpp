@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cstdlib>
+
 #include "common/problem.hpp"
 #include "inspect/printable.hpp"
 #include "verify/subject.hpp"
@@ -39,6 +42,15 @@ std::vector<Subject> list_subjects(const tutti_registry_t* registry, const std::
   return subjects;
 }
 
+/// Variants that need multicast decline every call until the setting turns it on. The jobs inherit it.
+void emulate_multicast_by_default(const std::vector<Subject>& subjects) {
+  const auto needs_it = [](const Subject& subject) { return (subject.variant.flags & TUTTI_VARIANT_MULTICAST) != 0; };
+  if (std::getenv("TUTTI_MULTICAST") != nullptr || std::ranges::none_of(subjects, needs_it)) return;
+  setenv("TUTTI_MULTICAST", "emulate", 1);
+  fmt::print("multicast is emulated; set TUTTI_MULTICAST=on to check it on an NVSwitch\n");
+  std::fflush(stdout);
+}
+
 /// Estimates alone say nothing of a variant's results.
 bool was_checked(const Subject& subject) { return (subject.has_plans() ? subject.plans : subject.runs).checked > 0; }
 
@@ -78,6 +90,7 @@ int verify_command(const VerifyOptions& options) {
   if (subjects.empty())
     throw Problem{"there is no algorithm '{}' to verify; tutti info lists the modules", printable(options.algorithm)};
 
+  emulate_multicast_by_default(subjects);
   check_plans(subjects, registry.get(), options);
   if (!options.plans_only) check_launches(subjects, options);
   if (!options.plans_only) check_runs(subjects, registry.get(), options);

@@ -48,6 +48,7 @@ enum class Topic : std::uint8_t {
   kShrink,
   kSymmetric,
   kBuffers,
+  kMulticast,
   kCount
 };
 

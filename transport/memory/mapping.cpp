@@ -84,6 +84,12 @@ Backing::Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, device::Ad
   device::check(device::driver().mem_retain(&allocation_, device::pointer_to(address)), "look up mapped memory");
 }
 
+Backing::Backing(std::shared_ptr<device::Gpu> gpu, const device::MulticastProperties& properties)
+    : gpu_{std::move(gpu)}, bytes_{properties.bytes} {
+  const MemoryScope scope{*gpu_};
+  device::check(device::driver().multicast_create(&allocation_, &properties), "create a multicast object");
+}
+
 Backing::~Backing() {
   if (gpu_ == nullptr) return;
   const MemoryScope scope{*gpu_};

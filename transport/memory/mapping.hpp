@@ -31,6 +31,8 @@ class Backing {
   Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, FileDescriptor file);
   /// Takes another reference to the GPU memory that the caller has mapped at `address`.
   Backing(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, device::Address address);
+  /// Makes a multicast object, which is shared and mapped as memory is.
+  Backing(std::shared_ptr<device::Gpu> gpu, const device::MulticastProperties& properties);
   ~Backing();
 
   /// Reserves host pages now, so that a lack of them is an error here and not a SIGBUS in mid-call.
@@ -38,6 +40,7 @@ class Backing {
   [[nodiscard]] FileDescriptor share() const;
   [[nodiscard]] const std::shared_ptr<device::Gpu>& gpu() const { return gpu_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] device::Allocation allocation() const { return allocation_; }
 
  private:
   friend class AddressRange;

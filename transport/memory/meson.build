@@ -1,2 +1,2 @@
-library_sources += files('buffer_sharing.cpp', 'links.cpp', 'mapping.cpp', 'peer_access.cpp', 'region.cpp',
-                         'shareable.cpp', 'symmetric.cpp', 'window.cpp')
+library_sources += files('buffer_sharing.cpp', 'links.cpp', 'mapping.cpp', 'multicast.cpp', 'peer_access.cpp',
+                         'region.cpp', 'shareable.cpp', 'symmetric.cpp', 'window.cpp')

@@ -69,6 +69,11 @@ void SymmetricMemory::require_presence(const Piece& piece, std::int32_t peer, co
   }
 }
 
+const Backing* SymmetricMemory::own_part(std::uint64_t name, std::uint64_t bytes) {
+  const Piece& piece = piece_for({name, bytes});
+  return piece.on_host ? nullptr : piece.gpu.own_part.get();
+}
+
 std::uint64_t SymmetricMemory::own_bytes(bool on_gpu) const {
   const std::lock_guard lock{mutex_};
   return own_bytes_.at(on_gpu);
@@ -110,7 +115,8 @@ void SymmetricMemory::offer(const Key& key, Piece& piece) {
   constexpr std::size_t kPage = std::size_t{2} << 20U;
   view.stride = round_up(std::max<std::size_t>(key.second, 1), kPage);
   view.addresses = std::make_unique<AddressRange>(gpu, view.stride * ranks_);
-  const Backing part{gpu, view.stride};
+  auto made = std::make_unique<Backing>(gpu, view.stride);
+  const Backing& part = *made;
   std::byte* const own = view.addresses->base() + (rank_ * view.stride);
   view.addresses->map(rank_ * view.stride, part);
   if (gpu != nullptr) {
@@ -128,6 +134,7 @@ void SymmetricMemory::offer(const Key& key, Piece& piece) {
     const std::lock_guard lock{mutex_};
     own_bytes_[gpu != nullptr] += view.stride;
   }
+  if (gpu != nullptr) view.own_part = std::move(made);  // A host part would hold a descriptor.
   count_part(key, piece, rank_);
 }
 

@@ -23,6 +23,8 @@ class SymmetricMemory {
 
   /// The piece of this name and size. Throws on a failure, a timeout, or a peer that left first. Thread-safe.
   [[nodiscard]] tutti_symmetric_t get(std::uint64_t name, std::uint64_t bytes);
+  /// This rank's part of a piece that some rank has got, or null if that is in host memory. For the control thread.
+  [[nodiscard]] const Backing* own_part(std::uint64_t name, std::uint64_t bytes);
   /// Of this rank's own parts, on the GPU or on the host.
   [[nodiscard]] std::uint64_t own_bytes(bool on_gpu) const;
 
@@ -34,6 +36,7 @@ class SymmetricMemory {
   struct View {
     std::shared_ptr<device::Gpu> pinned_for;    // Set once host memory is pinned.
     std::vector<std::shared_ptr<void>> grants;  // Before the addresses, so that slots go back after the driver's do.
+    std::unique_ptr<Backing> own_part;
     std::unique_ptr<AddressRange> addresses;
     std::size_t stride = 0;
     ~View();

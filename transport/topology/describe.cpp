@@ -124,6 +124,7 @@ std::shared_ptr<const Topology> Topology::describe(const tutti_machine_descripti
         places.emplace_back(described_place(position % machine_ranks, machine_ranks, gpus, hardware.get(), machine));
     place.machine = position / machine_ranks;
     place.process = rank;
+    place.multicast = place.nvswitch;
     place.peer_access = settings.peer_access || !place.on_gpu;
     place.peer_slots = settings.peer_slots;
   }

@@ -114,6 +114,7 @@ bool suits_gpu_direct(const device::Gpu& gpu, GpuDirect setting, RdmaReach port)
 /// The fields of a place that travel, in their order on the wire. The list of peers follows them.
 template <typename MaybeConstPlace, typename Visit>
 void for_each_field(MaybeConstPlace& p, Visit visit) {
+  visit(p.multicast);
   [&](auto&... fields) { (visit(fields), ...); }(p.machine, p.process, p.on_gpu, p.gpu, p.context, p.under_mps,
                                                  p.multiprocessors, p.gpu_clients, p.gpu_blocks, p.numa_node, p.cores,
                                                  p.cpus, p.nic, p.nic_gigabits, p.gpu_direct, p.package, p.pci_switch,
@@ -138,6 +139,7 @@ Place Place::discover(const device::Gpu* gpu, const Settings& settings) {
   place.gpu = gpu->uuid();
   place.context = device::address_of(gpu->context());
   place.under_mps = gpu->under_mps();
+  place.multicast = gpu->has_multicast();
   place.multiprocessors = gpu->multiprocessors();
   place.gpu_blocks = settings.gpu_blocks;
   place.peer_access = settings.peer_access;

@@ -30,6 +30,7 @@ struct Place : Location {
   device::Uuid gpu{};
   std::uint64_t context = 0;  ///< Tells contexts apart within a process.
   bool under_mps = false;
+  bool multicast = false;  ///< The GPU and its driver have it.
   std::int32_t multiprocessors = 0;
   std::uint32_t gpu_clients = 1;  ///< As GpuCensus counts them.
   std::uint32_t gpu_blocks = 0;   ///< TUTTI_GPU_BLOCKS.

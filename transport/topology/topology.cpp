@@ -40,6 +40,14 @@ tutti_sharing_value Topology::choose_sharing(const Ranks& ranks, const Settings&
   return under_mps ? TUTTI_SHARING_SEPARATE : TUTTI_SHARING_PHASES;
 }
 
+tutti_multicast_mode Topology::choose_multicast(Multicast setting) const {
+  if (setting != Multicast::kOn) return setting == Multicast::kOff ? TUTTI_MULTICAST_OFF : TUTTI_MULTICAST_EMULATED;
+  // A GPU joins a multicast object once, with one part, so ranks cannot share one.
+  const bool available = gpus_.size() == places_.size() && view_.outer_class == TUTTI_LINK_NVLINK &&
+                         std::ranges::all_of(places_, &Place::multicast);
+  return available ? TUTTI_MULTICAST_ON : TUTTI_MULTICAST_UNAVAILABLE;
+}
+
 void Topology::add_machine(const Ranks& ranks, const Settings& settings) {
   const std::size_t first_gpu = gpus_.size();
   std::map<device::Uuid, std::size_t> by_uuid;
@@ -153,6 +161,7 @@ Topology::Topology(std::vector<Place> places, const Settings& settings) : places
 
   tables_.complete(view_);
   if (view_.machine_count > 1) view_.outer_class = all_have_nics ? TUTTI_LINK_RDMA : TUTTI_LINK_TCP;
+  view_.multicast = choose_multicast(settings.multicast);
   view_.context = this;
   view_.link_class = [](const tutti_topology_t* self, std::int32_t from, std::int32_t to) -> std::int32_t {
     return static_cast<const Topology*>(self->context)->link_class(from, to);

@@ -74,6 +74,7 @@ class Topology {
   void add_islands(const GpuLayout& layout, std::size_t first_gpu, Ranks hosts);
   void close_island(tutti_link_class inner);
   [[nodiscard]] tutti_sharing_value choose_sharing(const Ranks& ranks, const Settings& settings) const;
+  [[nodiscard]] tutti_multicast_mode choose_multicast(Multicast setting) const;
 
   std::vector<Place> places_;
   std::vector<Machine> machines_;

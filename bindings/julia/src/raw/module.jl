@@ -17,6 +17,10 @@ const TUTTI_LINK_THROUGH_HOST = Int32(4)
 const TUTTI_LINK_TIME_SLICED = Int32(5)
 const TUTTI_LINK_RDMA = Int32(6)
 const TUTTI_LINK_TCP = Int32(7)
+const TUTTI_MULTICAST_OFF = Int32(0)
+const TUTTI_MULTICAST_UNAVAILABLE = Int32(1)
+const TUTTI_MULTICAST_EMULATED = Int32(2)
+const TUTTI_MULTICAST_ON = Int32(3)
 const TUTTI_FACT_ZERO_COPY = Int32(1)
 const TUTTI_FACT_REPRODUCIBLE = Int32(2)
 const TUTTI_FACT_PRESCALE = Int32(4)
@@ -41,6 +45,7 @@ const TUTTI_VARIANT_BATCHES = Int32(256)
 const TUTTI_VARIANT_IN_PLACE = Int32(512)
 const TUTTI_VARIANT_OWN_STAGING = Int32(1024)
 const TUTTI_VARIANT_PRESCALES = Int32(2048)
+const TUTTI_VARIANT_MULTICAST = Int32(4096)
 const TUTTI_LAUNCH_EARLY = Int32(1)
 const TUTTI_REGISTRY_EMPTY = Int32(1)
 
@@ -53,7 +58,7 @@ Base.@kwdef struct tutti_topology_t
     island_count::Int32 = 0
     inner_class::Int32 = 0
     outer_class::Int32 = 0
-    reserved::UInt32 = 0
+    multicast::UInt32 = 0
     order::Ptr{Int32} = 0
     position::Ptr{Int32} = 0
     island_start::Ptr{Int32} = 0
@@ -243,6 +248,7 @@ Base.@kwdef struct tutti_services_t
     scratch::Ptr{Cvoid} = 0
     fault::Ptr{Cvoid} = 0
     copy::Ptr{Cvoid} = 0
+    multicast::Ptr{Cvoid} = 0
 end
 
 Base.@kwdef struct tutti_module_t

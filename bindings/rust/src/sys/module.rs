@@ -18,6 +18,10 @@ pub const TUTTI_LINK_THROUGH_HOST: i32 = 4;
 pub const TUTTI_LINK_TIME_SLICED: i32 = 5;
 pub const TUTTI_LINK_RDMA: i32 = 6;
 pub const TUTTI_LINK_TCP: i32 = 7;
+pub const TUTTI_MULTICAST_OFF: i32 = 0;
+pub const TUTTI_MULTICAST_UNAVAILABLE: i32 = 1;
+pub const TUTTI_MULTICAST_EMULATED: i32 = 2;
+pub const TUTTI_MULTICAST_ON: i32 = 3;
 pub const TUTTI_FACT_ZERO_COPY: i32 = 1;
 pub const TUTTI_FACT_REPRODUCIBLE: i32 = 2;
 pub const TUTTI_FACT_PRESCALE: i32 = 4;
@@ -42,6 +46,7 @@ pub const TUTTI_VARIANT_BATCHES: i32 = 256;
 pub const TUTTI_VARIANT_IN_PLACE: i32 = 512;
 pub const TUTTI_VARIANT_OWN_STAGING: i32 = 1024;
 pub const TUTTI_VARIANT_PRESCALES: i32 = 2048;
+pub const TUTTI_VARIANT_MULTICAST: i32 = 4096;
 pub const TUTTI_LAUNCH_EARLY: i32 = 1;
 pub const TUTTI_REGISTRY_EMPTY: i32 = 1;
 
@@ -56,7 +61,7 @@ pub struct tutti_topology_t {
     pub island_count: i32,
     pub inner_class: i32,
     pub outer_class: i32,
-    pub reserved: u32,
+    pub multicast: u32,
     pub order: *const i32,
     pub position: *const i32,
     pub island_start: *const i32,
@@ -294,6 +299,7 @@ pub struct tutti_services_t {
     pub scratch: Option<unsafe extern "C" fn(this: *const tutti_services_t, bytes: u64, data: *mut *mut c_void) -> *const c_char>,
     pub fault: Option<unsafe extern "C" fn(this: *const tutti_services_t, text: *const c_char) -> *const c_char>,
     pub copy: Option<unsafe extern "C" fn(this: *const tutti_services_t, to: *mut c_void, from: *const c_void, bytes: u64) -> *const c_char>,
+    pub multicast: Option<unsafe extern "C" fn(this: *const tutti_services_t, key: u32, bytes: u64, memory: *mut tutti_symmetric_t) -> *const c_char>,
 }
 zero_by_default!(tutti_services_t, struct_size);
 
