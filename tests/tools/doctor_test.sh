@@ -45,15 +45,24 @@ holds "it tried no memory then" "$report" 'not d["memory"]'
 unset TUTTI_MODULE_PATH
 
 export TUTTI_CUDA_DRIVER=$build/tests/tools/libfaulty_driver.so
-FAKE_GPUS=2 FAKE_IPC=1 FAKE_LINK=nvswitch expect "doctor passes on two GPUs, with a rank for each" 0 \
-  "2 ranks on 1 machine \(Fake GPU\).*nvlink +1 .*PASSED" "${patient[@]}" --size 4K
+export FAKE_GPUS=2 FAKE_LINK=nvswitch TUTTI_MAX_CHANNELS=1 # Each block of a native kernel is slow to emulate.
+FAKE_IPC=1 expect "doctor passes on two GPUs, with a rank for each, and tries multicast" 0 \
+  "2 ranks on 1 machine \(Fake GPU\).*nvlink +1 .*Multicast: [1-9][0-9]* variants right.*PASSED" "${patient[@]}" --size 256
 holds "it tries every kind of memory there" "$report" \
   'len(d["memory"]) == 7 and all(c["right"] for c in d["memory"] + d["calls"]) and not d["left_out"]'
+expect "doctor passes where peers cannot map registered buffers" 0 PASSED "${patient[@]}" --only memory -a mesh --size 256
+names "it names those as staged" warning staged_buffers "registered buffers"
+multicast=("${patient[@]}" --only multicast --size 256)
+FAULT=multicast expect "doctor survives a crash in multicast" 0 "export TUTTI_MULTICAST=off" "${multicast[@]}"
+names "it names that" warning multicast_failed "did not finish"
+FAULT=multicast TUTTI_MULTICAST=on expect "that is a failure if the user has multicast on" 1 FAILED "${multicast[@]}"
+FAKE_LINK=pcie
+expect "GPUs that lack multicast are no failure" 0 "Multicast: not available.*0 warnings" "${multicast[@]}"
 links=("${patient[@]}" --only links)
 FAKE_GPUS=3 FAULT=peers expect "doctor fails on refused peer access" 1 "pcie +1 .*through_host +2 " "${links[@]}"
 names "it names the links that were refused" failure peer_access_refused "and rank 2"
-FAKE_GPUS=2 FAKE_LINK=none expect "doctor passes on GPUs that have no peer access" 0 PASSED "${links[@]}"
+FAKE_LINK=none expect "doctor passes on GPUs that have no peer access" 0 PASSED "${links[@]}"
 names "it names their links through host memory" warning through_host "between rank 0 and rank 1"
-FAULT=ptx expect "doctor passes on one GPU without MPS or native code" 0 "nvidia-cuda-mps-control -d" "${links[@]}"
+FAKE_GPUS=1 FAULT=ptx expect "doctor passes on one GPU without MPS or native code" 0 "nvidia-cuda-mps-control -d" "${links[@]}"
 names "it names the time slices" warning time_slices "take turns"
 names "it names the kernels that are compiled at load" warning compiled_at_load "no native code"

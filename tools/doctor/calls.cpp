@@ -1,5 +1,6 @@
 // Tries the variants, the kinds of memory and multicast: one checked and timed collective for each step.
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "common/collective.hpp"
@@ -88,8 +89,11 @@ class CallStages {
 
   /// Names a module's variant once, and tries it for no other collective: a second hang would cost as much again.
   void condemn(const Variant& variant, const std::string& algorithm, const char* kind, const std::string& text) {
-    for (auto& [key, other] : variants_) other.failed = other.failed || key.second == algorithm;
-    if (variant.module == kMulticast) {
+    const bool multicast = variant.module == kMulticast;
+    for (auto& [key, other] : variants_) {
+      if (key.second == algorithm || (multicast && other.module == kMulticast)) other.failed = true;
+    }
+    if (multicast) {
       exam_.add({multicast_severity(), "multicast_failed", text, "Leave TUTTI_MULTICAST off, and send us the report"});
     } else {
       exam_.add({Severity::kFailure, kind, text,
@@ -226,7 +230,7 @@ class CallStages {
       exam_.leave_out(fmt::format("{}: {}", counted(count, "variant"), reason));
   }
 
-  /// Each kind gets an all-reduce by the cheapest variant that has not failed.
+  /// Each kind gets an all-reduce by the cheapest variant that has not failed; one of --algorithm if that can be.
   void try_memory() {
     exam_.begin("kinds of memory", 0.4);
     const Words kinds = exam_.gpu ? Words{"plain", "registered", "windows", "graph", "managed", "pinned", "pageable"}
@@ -234,9 +238,13 @@ class CallStages {
     Words untried;
     for (const std::string& memory : kinds) {
       Json entry;
-      for (const Json& candidate : exam_.has_time() ? candidates("all_reduce", exam_.bytes, memory) : Json::array()) {
-        const Variant& variant = variant_of("all_reduce", candidate);
-        if (!variant.lossy && entry.is_null()) entry = try_call("all_reduce", exam_.bytes, memory, candidate);
+      const Json list = exam_.has_time() ? candidates("all_reduce", exam_.bytes, memory) : Json::array();
+      for (const bool wanted : {true, false}) {
+        for (const Json& candidate : list) {
+          const Variant& variant = variant_of("all_reduce", candidate);
+          if (variant.wanted == wanted && !variant.lossy && variant.module != kMulticast && entry.is_null())
+            entry = try_call("all_reduce", exam_.bytes, memory, candidate);
+        }
       }
       if (entry.is_null()) {
         untried.push_back(memory);

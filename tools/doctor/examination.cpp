@@ -157,7 +157,6 @@ std::optional<std::string> Examination::connect() {
     if (replies.broken()) return explain(replies);
     connected_ = true;
     machine_of = replies.of[0].at("machine_of").get<std::vector<int>>();
-    islands = replies.of[0].at("islands");
     report["home"] = replies.of[0].at("home");
     const std::vector<int> sliced = ranks_with(replies, "time_sliced");
     if (sliced.empty()) continue;
@@ -212,7 +211,8 @@ void Examination::disconnect(const Environment& changes) {
 /// The library's warnings name their own remedies. Those that differ only in their numbers count as one.
 void Examination::note_warnings(const Replies& replies) {
   for (const int rank : ranks_with(replies, "warnings")) {
-    for (const std::string text : replies.of[rank].at("warnings")) {
+    for (const std::string& text : replies.of[rank].at("warnings").get<Words>()) {
+      if (text.starts_with("TUTTI_MULTICAST") && options.multicast == "off") continue;  // The doctor turned it on.
       std::string shape = text;
       std::erase_if(shape, [](char character) { return std::isxdigit(static_cast<unsigned char>(character)) != 0; });
       if (warnings_.size() < kMostLibraryWarnings && warnings_.insert(shape).second)

@@ -27,7 +27,6 @@ class Examination {
   std::uint64_t bytes = 0;  ///< Of a long transfer or call.
   std::vector<int> machine_of;
   Words hosts;  ///< Of each rank.
-  int islands = 0;
   bool link_is_broken = false;
 
   [[nodiscard]] int ranks() const { return team_.size(); }

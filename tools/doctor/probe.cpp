@@ -72,7 +72,10 @@ Probe::Probe(const Json& step)
     : team_{join_workers(step), false},
       home_{step.at("gpu") == true ? step.at("local_rank").get<int>() % cuda().device_count : Home::kHost},
       capacity_{std::max(step.at("bytes").get<std::size_t>(), sizeof(float) * team_.size()) + kGuardBytes},
-      library_{team_, home_, {.timeout_ms = step.at("timeout_ms")}} {}
+      library_{team_, home_, {.timeout_ms = step.at("timeout_ms")}} {
+  // The sums of thousands of ranks take seconds to work out, which must not count against the first call's time limit.
+  static_cast<void>(pattern_for(case_of({{"collective", "all_reduce"}, {"bytes", 0}}), false));
+}
 
 Json Probe::describe() const {
   Json reply = Json::object();
@@ -81,7 +84,6 @@ Json Probe::describe() const {
   const Model model = model_of(library_.comm());
   const tutti_topology_t& topology = *tutti_model_topology(model.get());
   reply["machine_of"] = std::vector<int>(topology.machine_of, topology.machine_of + team_.size());
-  reply["islands"] = topology.island_count;
   reply["home"] = home_.name();
   return reply;
 }

@@ -3,11 +3,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <filesystem>
 #include <iostream>
 #include <mutex>
+#include <utility>
 
 #include "common/shared_library.hpp"
 #include "doctor/probe.hpp"
@@ -82,7 +84,7 @@ Json open_rendezvous(const Json& step) {
 
 /// Loading UCX changes a process, so this is the last thing that a worker does.
 Json look_for_ucx() {
-  setenv("UCX_MEM_EVENTS", "no", 1);
+  setenv("UCX_MEM_MMAP_HOOK_MODE", "none", 1);
   const char* named = std::getenv("TUTTI_UCX_LIBRARY");
   try {
     const SharedLibrary ucx{named != nullptr && *named != '\0' ? named : "libucp.so.0"};
