@@ -1,5 +1,7 @@
 #include "doctor/workers.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
