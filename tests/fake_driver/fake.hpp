@@ -2,7 +2,8 @@
 ///
 ///   FAKE_GPUS             GPUs (1), of which CUDA_VISIBLE_DEVICES may list some by number
 ///   FAKE_MULTIPROCESSORS  in each (10)
-///   FAKE_LINK             pcie (the default), nvswitch, direct (NVLink, no switch), pairs (else PCIe) or none
+///   FAKE_LINK             pcie (the default), nvswitch (with multicast), direct (NVLink, no switch), pairs (else PCIe)
+///                         or none
 ///   FAKE_NVML             what NVML, which this also stands in for, reports: ampere, hopper (the default), blackwell;
 ///                         or none, for one that does not start
 ///   FAKE_NVLINKS_DOWN     links of the first GPU that are down (0)
@@ -42,6 +43,7 @@ using device::kOutOfMemory;
 using device::kSuccess;
 using device::LaunchConfig;
 using device::Module;
+using device::MulticastProperties;
 using device::Result;
 using device::Stream;
 using device::UserObject;
@@ -52,6 +54,7 @@ extern "C" {
 TUTTI_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
 TEST_DRIVER_FUNCTIONS(TUTTI_FAKE_DECLARE)
 TUTTI_EDGE_FUNCTIONS(TUTTI_FAKE_DECLARE)
+TUTTI_MULTICAST_FUNCTIONS(TUTTI_FAKE_DECLARE)
 #undef TUTTI_FAKE_DECLARE
 Result cuGraphAddDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count);
 Result cuGraphRemoveDependencies(Graph graph, const GraphNode* from, const GraphNode* to, std::size_t count);
@@ -74,6 +77,12 @@ std::size_t fake_bytes_in_use();
 int fake_launches(const char* entry);
 /// Blocks of this process that run a lane now.
 int fake_running_blocks();
+/// Makes this process's next call of that cuMulticast function fail, as it does without the Fabric Manager.
+void fake_refuse_multicast(const char* function);
+/// Loads and stores so far of this process's kernels at multicast addresses.
+std::size_t fake_multicast_accesses();
+/// The parts that this process has bound to multicast objects, and not unbound.
+int fake_multicast_bindings();
 }
 
 inline constexpr Result kInvalidValue = 1;
@@ -87,6 +96,8 @@ inline constexpr Result kIllegalState = 401;
 inline constexpr Result kTooManyPeers = 711;
 inline constexpr Result kAlreadyRegistered = 712;
 inline constexpr Result kNotRegistered = 713;
+inline constexpr Result kNotSupported = 801;
+inline constexpr Result kSystemNotReady = 802;
 inline constexpr Result kCaptureUnsupported = 900;
 inline constexpr Result kCaptureInvalidated = 901;
 inline constexpr Result kCaptureMerge = 902;

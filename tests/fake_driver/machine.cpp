@@ -204,6 +204,7 @@ Result cuDeviceGetAttribute(int* value, int attribute, int ordinal) {
                                  {116, machine.gpu_rdma},        // GPUDirect RDMA,
                                  {118, machine.rdma_ordering},   // how far its writes are ordered,
                                  {124, 1},                       // and dma-buf.
+                                 {132, machine.link == "nvswitch" ? 1 : 0},  // Multicast.
                                  {133, machine.mps ? 1 : 0}};
   return answer(ordinal, value, known.contains(attribute) ? known.at(attribute) : 0);
 }

@@ -122,6 +122,7 @@ void discover_gpu(Place& place, const device::Gpu& gpu, const Settings& settings
   place.gpu = gpu.uuid();
   place.context = device::address_of(gpu.context());
   place.under_mps = gpu.under_mps();
+  place.multicast = gpu.has_multicast();
   place.multiprocessors = gpu.multiprocessors();
   place.gpu_blocks = settings.gpu_blocks;
   place.peer_access = settings.peer_access;
@@ -144,7 +145,7 @@ void for_each_field(MaybeConstPlace& p, Visit visit) {
     (visit(fields), ...);
   }(p.machine, p.process, p.on_gpu, p.gpu, p.context, p.under_mps, p.multiprocessors, p.gpu_clients, p.gpu_blocks,
     p.numa_node, p.cores, p.cpus, p.nic, p.speeds, p.gpu_direct, p.package, p.pci_switch, p.pci_address, p.peer_access,
-    p.peer_slots, p.nvswitch, p.visible_gpus, p.fallbacks);
+    p.peer_slots, p.nvswitch, p.multicast, p.visible_gpus, p.fallbacks);
 }
 
 }  // namespace
