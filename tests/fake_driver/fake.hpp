@@ -67,6 +67,8 @@ int fake_peer_refusals();
 std::size_t fake_bytes_in_use();
 /// Launches so far of kernels with this entry name.
 int fake_launches(const char* entry);
+/// Times that a kernel with this entry name was loaded.
+int fake_loads(const char* entry);
 /// Blocks of this process that run a lane now.
 int fake_running_blocks();
 /// Makes this process's next call of that cuMulticast function fail, as it does without the Fabric Manager.

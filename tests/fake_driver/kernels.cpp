@@ -27,6 +27,7 @@ std::atomic<int> running_blocks = 0;
 struct LaunchCounts {
   std::mutex mutex;
   std::map<std::string, int> by_entry;
+  std::map<std::string, int> loads;
 };
 
 /// The kernel's one parameter, given in either of the driver's two ways.
@@ -62,6 +63,11 @@ int fake_launches(const char* entry) {
   return the<LaunchCounts>().by_entry[entry];
 }
 
+int fake_loads(const char* entry) {
+  const std::lock_guard lock{the<LaunchCounts>().mutex};
+  return the<LaunchCounts>().loads[entry];
+}
+
 Result cuModuleLoadData(Module* module, const void* image) {
   if (current_ordinal() < 0) return kInvalidContext;
   if (image == nullptr) return kInvalidValue;
@@ -82,6 +88,7 @@ Result cuModuleGetFunction(Function* function, Module module, const char* entry)
     loaded.is_v1 = true;
     return device::kNotFound;
   }
+  ++the<LaunchCounts>().loads[entry];
   *function = reinterpret_cast<Function>(&loaded.kernels.emplace_back(Kernel{loaded.ordinal, &loaded.is_v1, entry}));
   return kSuccess;
 }

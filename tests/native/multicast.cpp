@@ -184,6 +184,18 @@ TEST_CASE("multicast is off by default, and says how to turn it on") {
   });
 }
 
+TEST_CASE("multicast's kernels are loaded only if it is turned on") {
+  if (!fake_driver()) return skip("only the fake driver counts loads");
+  run_native(2, [](const Rank& rank) {
+    const auto loads = [] { return fake_function<int(const char*)>("fake_loads")("tutti_multicast_copy"); };
+    const int before = loads();
+    const Comm off{rank};
+    expect(loads() == before, "no load while it is off");
+    const Comm on{rank, with_multicast(rank)};
+    expect(loads() == before + 1, "one load");
+  });
+}
+
 TEST_CASE("where multicast is on but cannot be had, the log says so and other algorithms serve") {
   run_native(2, [](const Rank& rank) {
     if (takes_gpu_with_multicast(rank)) use_gpu(0);  // Ranks that share a GPU cannot have it either.
