@@ -188,22 +188,22 @@ Result cuDeviceGetPCIBusId(char* text, int capacity, int ordinal) {
 
 Result cuDeviceGetAttribute(int* value, int attribute, int ordinal) {
   const Machine& machine = the<Machine>();
-  const std::map<int, int> known{{1, 1024},                      // Threads in a block.
-                                 {16, machine.multiprocessors},  // Multiprocessors.
-                                 {38, 1 << 20},                  // Bytes of L2 cache.
-                                 {41, 1},                        // Unified addressing.
-                                 {75, 9},                        // Compute capability, major,
-                                 {76, 0},                        // and minor.
-                                 {86, machine.coherent_host},    // Atomics with the CPU.
-                                 {83, 1},                        // Managed memory,
-                                 {89, 1},                        // which the CPU may use meanwhile.
-                                 {91, 1},                        // Registered memory keeps its address.
-                                 {102, 1},                       // Virtual memory management,
-                                 {103, 1},                       // with descriptors.
-                                 {115, 1},                       // Memory pools.
-                                 {116, machine.gpu_rdma},        // GPUDirect RDMA,
-                                 {118, machine.rdma_ordering},   // how far its writes are ordered,
-                                 {124, 1},                       // and dma-buf.
+  const std::map<int, int> known{{1, 1024},                                  // Threads in a block.
+                                 {16, machine.multiprocessors},              // Multiprocessors.
+                                 {38, 1 << 20},                              // Bytes of L2 cache.
+                                 {41, 1},                                    // Unified addressing.
+                                 {75, 9},                                    // Compute capability, major,
+                                 {76, 0},                                    // and minor.
+                                 {86, machine.coherent_host},                // Atomics with the CPU.
+                                 {83, 1},                                    // Managed memory,
+                                 {89, 1},                                    // which the CPU may use meanwhile.
+                                 {91, 1},                                    // Registered memory keeps its address.
+                                 {102, 1},                                   // Virtual memory management,
+                                 {103, 1},                                   // with descriptors.
+                                 {115, 1},                                   // Memory pools.
+                                 {116, machine.gpu_rdma},                    // GPUDirect RDMA,
+                                 {118, machine.rdma_ordering},               // how far its writes are ordered,
+                                 {124, 1},                                   // and dma-buf.
                                  {132, machine.link == "nvswitch" ? 1 : 0},  // Multicast.
                                  {133, machine.mps ? 1 : 0}};
   return answer(ordinal, value, known.contains(attribute) ? known.at(attribute) : 0);
