@@ -151,8 +151,7 @@ Agreement agree(transport::ControlPlane& control, const CommResources& resources
   for (const transport::FallbackText& fallback : topology->fallbacks(control.rank()))
     log(TUTTI_LOG_WARN, control.rank(), "{}", fallback.text);
   agreement.model = std::make_shared<Model>(topology, std::move(usable), settings, max_channels, tuning);
-  if (const tutti_topology_t& topology = agreement.model->topology()->view();
-      topology.multicast == TUTTI_MULTICAST_UNAVAILABLE && topology.gpu_rank_count > 1) {
+  if (topology->view().multicast == TUTTI_MULTICAST_UNAVAILABLE && topology->view().gpu_rank_count > 1) {
     log(TUTTI_LOG_WARN, control.rank(),
         "TUTTI_MULTICAST is on, but this communicator runs without it: that takes a GPU for each rank, from Hopper on, "
         "on one NVSwitch, and CUDA 12.1");
