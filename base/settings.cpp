@@ -176,6 +176,7 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_LOG", choice_codec<&Settings::log, kLogLevelNames>(), "Log level: off, error, warn, info or debug"},
     {"TUTTI_LOG_FILE", text_codec<&Settings::log_file>(), "Log here, not to stderr; %r is the rank, %p the process"},
     {"TUTTI_TRACE", text_codec<&Settings::trace>(), "Where to write a timeline for Perfetto"},
+    {"TUTTI_RECORD", text_codec<&Settings::record>(), "Folder for the flight records that `tutti report` reads"},
 });
 
 /// A name without its prefix, in the form that is compared.

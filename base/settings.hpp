@@ -52,6 +52,7 @@ struct Settings {
   std::int32_t log = TUTTI_LOG_OFF;
   std::string log_file;
   std::string trace;
+  std::string record;
 
   // These are not settings; they record how the settings were read.
   bool rank_from_config = false;     ///< The program itself gave TUTTI_RANK, so no launcher's rank replaces it.
