@@ -27,7 +27,7 @@ exec::CallRecord record_of(const tutti_call_facts_t& facts, const Candidate& can
   for (const tutti_param_t& param : std::span{facts.params, facts.param_count}) {
     params += fmt::format("{}{}={}", params.empty() ? "" : " ", param.key, param.value);
   }
-  params.copy(record.params.data(), record.params.size() - 1);
+  if (!params.empty()) record.params = std::make_shared<const std::string>(std::move(params));
 
   std::uint64_t hash = mix_hash(mix_hash(0, record.collective), algorithm.name);
   for (const tutti_param_t& param : std::span{facts.params, facts.param_count})
@@ -124,6 +124,7 @@ std::vector<exec::Task> Dispatcher::expand(const exec::Task& composite, const tu
     prepare(call, own, true, task);
     // Ranks whose composites differ may yet make equal subcalls.
     add_to_stamp(task, composite.call.stamp);
+    task.record.params = composite.record.params;
   });
   if (tasks.empty()) {
     fail(TUTTI_ERROR_MODULE, "{} enqueued no collective, so nothing would check the call; have it enqueue a barrier",

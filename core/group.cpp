@@ -103,7 +103,10 @@ void Group::check() {
 }
 
 void Group::start() {
-  for (const auto& member : members_) member->choose_stream();
+  for (const auto& member : members_) {
+    member->executor.monitor().log().make_room(member->executor.engine()->pending() + size_);
+    member->choose_stream();
+  }
   for (const auto& member : members_) member->start();
   for (const auto& member : members_) {
     exec::ProgressEngine& engine = *member->executor.engine();

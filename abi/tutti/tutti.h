@@ -210,6 +210,16 @@ typedef struct tutti_call_info {
   char kernel[TUTTI_NAME_CAPACITY];    /**< The kernel's entry name; empty on the host. */
 } tutti_call_info_t;
 
+/** A rank that is always late. The caller sets `struct_size`; the library fills the rest. @since 0.2 */
+typedef struct tutti_straggler {
+  uint32_t struct_size;     /**< sizeof as the caller compiled it. */
+  int32_t rank;             /**< In the communicator that was asked. */
+  int32_t job_rank;         /**< In its first communicator, by which `tutti status` and errors name it. */
+  int32_t process_id;       /**< On its own machine. */
+  double late_milliseconds; /**< How long a rank typically waits for it, each time. */
+  double lost_share;        /**< The part of their time that the ranks behind it lose, from 0 to 1. */
+} tutti_straggler_t;
+
 /** Hears that a request ended. It runs on a thread of the library, and must not block or call Tutti. */
 typedef void (*tutti_notify_fn)(void* user_data, tutti_status_t status);
 
@@ -309,6 +319,19 @@ TUTTI_API tutti_status_t tutti_comm_destroy(tutti_comm_t* comm);
 
 /** Describes the communicator. */
 TUTTI_API tutti_status_t tutti_comm_info(tutti_comm_t* comm, tutti_comm_info_t* info);
+
+/** Names the ranks that are always late: others keep waiting for them, while they wait little themselves, on any of
+ *  their communicators. It goes by each rank's latest waits, and needs 24 of about a millisecond or more. It asks the
+ *  other ranks' libraries, so it is no collective. A straggler that is no rank of `comm` is not named, and neither
+ *  are the ranks that it holds up.
+ *  @par Threads  Any thread may call it, also while another is in a call. `comm` may have failed.
+ *  @param timeout_ms  How long to wait for the ranks' answers; 0 for 5 seconds.
+ *  @param stragglers  Gets the first `capacity`, the worst first. Its first `struct_size` is the stride.
+ *  @param count       Gets their whole number; 0 if no rank is always late.
+ *  @retval TUTTI_ERROR_TIMEOUT  The rank that the text names did not answer. That does not fail `comm`.
+ *  @since 0.2 */
+TUTTI_API tutti_status_t tutti_comm_stragglers(tutti_comm_t* comm, int32_t timeout_ms, tutti_straggler_t* stragglers,
+                                               int32_t capacity, int32_t* count);
 
 /** Describes this rank's latest collective; the names are empty if there was none. */
 TUTTI_API tutti_status_t tutti_comm_last_call(tutti_comm_t* comm, tutti_call_info_t* info);

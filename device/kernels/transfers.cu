@@ -27,7 +27,7 @@ __device__ __noinline__ void store_odd(std::uint64_t address, std::uint64_t word
 struct Wait {
   std::uint64_t since = 0;
   std::uint64_t abort_due = 0;
-  std::uint32_t notes = 0;
+  std::uint32_t quiet_until = 0;  ///< As in kit::WaitState.
   std::uint32_t lasts = 1;
 };
 
@@ -36,12 +36,13 @@ __device__ __noinline__ Wait look_up(Wait wait, const Call& call, std::uint64_t 
   const std::uint64_t now = nanoseconds();
   if (wait.since == 0) return {now, now + kAbortNanoseconds};
   const std::uint64_t idle = now - wait.since;
-  if (now < wait.abort_due) return wait;
-  wait.abort_due = now + kAbortNanoseconds;
-  if (idle >= (wait.notes + 1) * kNoteNanoseconds) {
-    ++wait.notes;
+  if (const auto units = static_cast<std::uint32_t>(idle / kNoteNanoseconds);
+      static_cast<std::int32_t>(units - wait.quiet_until) > 0) {
+    wait.quiet_until = units + note_interval(units) - 1;
     write_note(wait_note_of(call), {now, kWaitNote, call.id, 0, peer, sends, bytes, 0, 0, idle});
   }
+  if (now < wait.abort_due) return wait;
+  wait.abort_due = now + kAbortNanoseconds;
   wait.lasts = aborted(call) ? 0 : 1;
   return wait;
 }

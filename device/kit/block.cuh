@@ -82,7 +82,11 @@ namespace detail {
 /// in host memory, so it is read only here, when there is time to spare.
 template <std::uint32_t kWires>
 __device__ __noinline__ bool keep_waiting(Workspace workspace, BlockState& block, std::uint32_t round) {
-  if (block.long_wait_round != round - 1) block.idle_since = nanoseconds(), block.wait = {0, blockIdx.x};
+  if (block.long_wait_round != round - 1) {
+    block.idle_since = nanoseconds();
+    // Notes go round the blocked links. Waits of equal length would otherwise all end on the same one.
+    block.wait = {0, blockIdx.x + static_cast<std::uint32_t>(block.idle_since >> 10U)};
+  }
   block.long_wait_round = round;
   return workspace.lane<kWires>(block.sequence)
       .keep_waiting(workspace.operand_states(), block.column_count, nanoseconds() - block.idle_since, block.wait);

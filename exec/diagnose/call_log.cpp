@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <map>
 
@@ -41,12 +42,12 @@ std::string CallRecord::describe() const {
   if (root >= 0) text += fmt::format("root {}, ", root);
   if (prescaled) text += "prescaled, ";
   if (windows[0] != 0) text += fmt::format("windows {} and {}, ", windows[0], windows[1]);
-  if (params[0] != 0) text += fmt::format("parameters {}, ", params.data());
+  if (params != nullptr) text += fmt::format("parameters {}, ", *params);
   return text + fmt::format("{} on {} channel{})", algorithm, lanes, lanes == 1 ? "" : "s");
 }
 
 CallLog::CallLog(const Settings& settings, std::int32_t rank) : rank_{rank} {
-  ring_.reserve(kCapacity);
+  ring_.reserve(capacity_);
   if (settings.trace.empty()) return;
   const std::string path = trace_path(settings.trace, rank);
   trace_ = FileDescriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
@@ -71,11 +72,20 @@ void CallLog::add(CallRecord& record, bool is_collective) {
   const std::lock_guard lock{mutex_};
   record.id = ++calls_;
   record.sequence = is_collective ? ++collectives_ : 0;
-  if (ring_.size() < kCapacity) {
+  if (ring_.size() < capacity_) {
     ring_.push_back(record);
   } else {
-    ring_[(record.id - 1) % kCapacity] = record;
+    ring_[place_of(record.id)] = record;
   }
+}
+
+void CallLog::grow(std::size_t calls) {
+  const std::lock_guard lock{mutex_};
+  ring_.reserve(std::bit_ceil(calls));
+  const std::uint64_t oldest = calls_ + 1 - ring_.size();
+  std::ranges::rotate(ring_, ring_.begin() + static_cast<std::ptrdiff_t>(place_of(oldest)));
+  first_id_ = oldest;
+  capacity_ = std::bit_ceil(calls);
 }
 
 void CallLog::add_lasting(CallRecord& record) {
@@ -115,7 +125,7 @@ template <typename Matches>
 std::optional<CallRecord> CallLog::find(Matches matches) const {
   const std::lock_guard lock{mutex_};
   for (std::size_t age = 1; age <= ring_.size(); ++age) {
-    const CallRecord& record = ring_[(calls_ - age) % kCapacity];
+    const CallRecord& record = ring_[place_of(calls_ + 1 - age)];
     if (matches(record)) return record;
   }
   for (const auto& entry : kept_) {
@@ -141,7 +151,7 @@ std::vector<CallRecord> CallLog::recent(std::size_t most) const {
   const std::lock_guard lock{mutex_};
   std::vector<CallRecord> records;
   for (std::size_t age = std::min(most, ring_.size()); age != 0; --age)
-    records.push_back(ring_[(calls_ - age) % kCapacity]);
+    records.push_back(ring_[place_of(calls_ + 1 - age)]);
   return records;
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -30,8 +31,8 @@ struct CallRecord {
   std::int8_t dtype = -1;
   std::int8_t op = -1;
   bool prescaled = false;
-  std::array<std::uint16_t, 2> windows{};  ///< Their numbers, if peers work in them.
-  std::array<char, 36> params{};
+  std::array<std::uint16_t, 2> windows{};     ///< Their numbers, if peers work in them.
+  std::shared_ptr<const std::string> params;  ///< Null if there are none.
 
   /// Such as "all_reduce #3 (count 8, f32, sum, ring/bulk)".
   [[nodiscard]] std::string describe() const;
@@ -49,6 +50,10 @@ class CallLog {
   /// Keeps a call that a graph may replay at any time, until forget().
   void keep(const CallRecord& record);
   void forget(std::uint64_t id);
+  /// Makes room for this many calls that have not ended, beyond those that CUDA queues. Only the caller's thread may.
+  void make_room(std::size_t calls) {
+    if (calls + kQueuedLaunches > capacity_) grow(calls + kQueuedLaunches);
+  }
   void count_transfers(std::int32_t peer, bool sends, std::uint64_t count);
 
   [[nodiscard]] std::optional<CallRecord> by_id(std::uint64_t id) const;
@@ -65,15 +70,19 @@ class CallLog {
 
  private:
   void extend_trace(std::string text);
+  void grow(std::size_t calls);
+  [[nodiscard]] std::size_t place_of(std::uint64_t id) const { return (id - first_id_) & (capacity_ - 1); }
   template <typename Matches>
   [[nodiscard]] std::optional<CallRecord> find(Matches matches) const;
 
-  /// As many as CUDA queues launches, so that the running call is among them.
-  static constexpr std::size_t kCapacity = 1024;
+  /// The running call must be in the ring, also behind as many launches as CUDA queues.
+  static constexpr std::size_t kQueuedLaunches = 1024;
 
   std::int32_t rank_;
   mutable std::mutex mutex_;
   std::vector<CallRecord> ring_;
+  std::size_t capacity_ = 2 * kQueuedLaunches;  // A power of two.
+  std::uint64_t first_id_ = 1;                  // Of the first call that had place 0.
   std::unordered_map<std::uint64_t, CallRecord> kept_;
   std::unordered_map<std::int32_t, std::array<std::uint64_t, 2>> transfers_;
   std::uint64_t calls_ = 0;

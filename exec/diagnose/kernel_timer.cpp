@@ -1,6 +1,8 @@
 #include "exec/diagnose/kernel_timer.hpp"
 
 #include <algorithm>
+#include <new>
+#include <utility>
 
 #include "base/thread.hpp"
 #include "device/kit/detail/notes.hpp"
@@ -9,15 +11,15 @@
 namespace tutti::exec {
 namespace {
 
-constexpr std::chrono::milliseconds kTimerPeriod{50};
 /// A wait that has left no note for this long is over.
 constexpr std::chrono::seconds kNoteLasts{1};
 
 }  // namespace
 
-KernelTimer::KernelTimer(kit::Status& status, std::uint64_t timeout_nanoseconds)
+KernelTimer::KernelTimer(kit::Status& status, std::uint64_t timeout_nanoseconds, NoteSampler sampler)
     : status_{status},
       timeout_nanoseconds_{timeout_nanoseconds},
+      sampler_{std::move(sampler)},
       thread_{start_thread("tutti-timer", [this] { serve(); })} {}
 
 KernelTimer::~KernelTimer() {
@@ -32,7 +34,8 @@ KernelTimer::~KernelTimer() {
 void KernelTimer::serve() {
   std::array<Watch, std::extent_v<decltype(kit::Status::waits)>> watches;
   Clock::duration skipped = Clock::skipped();
-  for (std::unique_lock lock{mutex_}; !wake_.wait_for(lock, kTimerPeriod, [this] { return stopping_; });) {
+  for (std::unique_lock lock{mutex_};
+       !wake_.wait_for(lock, sampler_.period(Clock::now()), [this] { return stopping_; });) {
     for (std::size_t i = 0; i < watches.size(); ++i) {
       // The note first: if it tells of time for which the process was stopped, so does the clock.
       const kit::Note note = read_note(status_.waits[i]);
@@ -41,9 +44,17 @@ void KernelTimer::serve() {
       if (skipped != before) {
         for (Watch& watch : watches) watch.excused += skipped - before, watch.reviewed_at = now;
       }
-      look(watches[i], note, now);
+      sample(i, note, now);
+      if (timeout_nanoseconds_ != kit::kNoTimeout) look(watches[i], note, now);
     }
   }
+}
+
+void KernelTimer::sample(std::size_t place, const kit::Note& note, Clock::time_point now) noexcept try {
+  sampler_.look(place, note, now);
+  // The waits that a fault has cut short are what explains it.
+  if (kit::load_acquire(device::address_of(&status_.abort)) == 0) sampler_.expire(now);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a sample is lost, and timeouts still work.
 }
 
 void KernelTimer::look(Watch& watch, const kit::Note& note, Clock::time_point now) {

@@ -7,15 +7,16 @@
 
 #include "base/deadline.hpp"
 #include "device/kit/abi/layout.hpp"
+#include "exec/diagnose/note_sampler.hpp"
 
 namespace tutti::exec {
 
-/// Times out a GPU rank's kernels, from their notes. A kernel cannot do that by itself: it runs on while the job is
-/// stopped, and would take that for a stall. This has its own thread, since the control thread calls the driver, and so
-/// may be held up by the very kernel that is stuck.
+/// Times a GPU rank's waits from their notes, and ends those that reach the timeout. A kernel cannot do that by itself:
+/// it runs on while the job is stopped, and would take that for a stall. This has its own thread, since the control
+/// thread calls the driver, and so may be held up by the very kernel that is stuck.
 class KernelTimer {
  public:
-  KernelTimer(kit::Status& status, std::uint64_t timeout_nanoseconds);
+  KernelTimer(kit::Status& status, std::uint64_t timeout_nanoseconds, NoteSampler sampler);
   ~KernelTimer();
 
  private:
@@ -30,10 +31,12 @@ class KernelTimer {
   };
 
   void serve();
+  void sample(std::size_t place, const kit::Note& note, Clock::time_point now) noexcept;
   void look(Watch& watch, const kit::Note& note, Clock::time_point now);
 
   kit::Status& status_;
   std::uint64_t timeout_nanoseconds_;
+  NoteSampler sampler_;
   std::mutex mutex_;
   std::condition_variable wake_;
   bool stopping_ = false;

@@ -7,6 +7,7 @@
 
 #include "device/kit/detail/ordering.hpp"
 #include "exec/diagnose/call_log.hpp"
+#include "exec/diagnose/wait_times.hpp"
 #include "exec/diagnose/watchdog.hpp"
 
 namespace tutti::exec {
@@ -16,7 +17,10 @@ namespace tutti::exec {
 class Monitor {
  public:
   Monitor(const transport::RankContext& context, std::shared_ptr<kit::Status> status)
-      : context_{context}, status_{std::move(status)}, log_{*context.settings, context.control->rank()} {}
+      : context_{context},
+        status_{std::move(status)},
+        log_{*context.settings, context.control->rank()},
+        wait_times_{context.control->size()} {}
 
   /// `next_in_lanes` is the watchdog's. `wake` makes lanes that sleep see the abort flag; it must not block.
   void start(std::function<std::uint64_t()> next_in_lanes, std::function<void()> wake);
@@ -61,6 +65,7 @@ class Monitor {
 
   [[nodiscard]] kit::Status& status() const { return *status_; }
   [[nodiscard]] CallLog& log() { return log_; }
+  [[nodiscard]] WaitTimes& wait_times() { return wait_times_; }
   [[nodiscard]] const Watchdog& watchdog() const { return *watchdog_; }
 
  private:
@@ -70,6 +75,7 @@ class Monitor {
   const transport::RankContext& context_;
   std::shared_ptr<kit::Status> status_;
   CallLog log_;
+  WaitTimes wait_times_;
   std::function<void()> wake_;
   std::unique_ptr<Watchdog> watchdog_;
   std::optional<Failure::Subscription> on_failure_;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "device/kit/detail/notes.hpp"
+#include "exec/diagnose/wait_times.hpp"
 
 namespace tutti::exec {
 namespace {
@@ -183,7 +184,7 @@ void Watchdog::tick() {
     const Clock::time_point now = Clock::now();
     if (fresh) noted_at_[i] = now;
     notes_[i] = note;
-    if (note.serial == 0 || now - noted_at_[i] > 200ms) continue;
+    if (Clock::duration{note.idle_nanoseconds} < kOpenWait || now - noted_at_[i] > 200ms) continue;
     const Wait& wait = current.emplace_back(wait_of(note));
     if (!fresh || context_.failure->raised() || wait.peer == rank_) continue;
     if (context_.control->state_of(wait.peer) == transport::PeerState::kLeft) {

@@ -66,8 +66,8 @@ void GpuExecutor::prepare_home() {
   policy_ = make_policy_(*this);
   if (loader().geometry().native_lanes() != 0)
     native_memory_ = std::make_unique<NativeMemory>(context(), loader(), monitor(), launcher_->order());
-  if (const std::uint64_t timeout = loader().blank_call().timeout_nanoseconds; timeout != kit::kNoTimeout)
-    kernel_timer_.emplace(monitor().status(), timeout);
+  kernel_timer_.emplace(monitor().status(), loader().blank_call().timeout_nanoseconds,
+                        NoteSampler{monitor().wait_times(), context().topology->size()});
   context().control->on_tick([this, due = Deadline{0}]() mutable {
     // A peer that makes another call, or none, wakes nobody. This lets the call go on and notice.
     policy_->wake();
@@ -109,6 +109,8 @@ Task GpuExecutor::transfer_task(std::span<const Transfer> transfers, bool polled
 }
 
 EventRef GpuExecutor::enqueue_batch(std::span<Task> tasks, const StreamState& stream) try {
+  // Each of the launches that CUDA queues may be such a batch.
+  monitor().log().make_room(std::min<std::size_t>(tasks.size(), 63) * 1024);
   return launcher_->launch_native(tasks, stream, *native_memory_, true);
 } catch (...) {
   monitor().fail_with_current();

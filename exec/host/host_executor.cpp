@@ -75,7 +75,8 @@ class HostRun {
 
 class QueuedTask final : public AsyncOp {
  public:
-  QueuedTask(HostExecutor& executor, Task task) : task_{std::move(task)}, run_{executor, task_, worker_} {}
+  QueuedTask(HostExecutor& executor, Task task)
+      : task_{std::move(task)}, worker_{&executor.monitor().wait_times(), true}, run_{executor, task_, worker_} {}
   State poll() override { return run_.poll(); }
 
  private:

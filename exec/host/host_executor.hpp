@@ -12,7 +12,8 @@ namespace tutti::exec {
 /// Runs a host rank's tasks on the calling thread, or on whichever thread drives its progress engine.
 class HostExecutor final : public Executor {
  public:
-  explicit HostExecutor(const transport::RankContext& context) : Executor{context, std::make_shared<kit::Status>()} {}
+  explicit HostExecutor(const transport::RankContext& context)
+      : Executor{context, std::make_shared<kit::Status>()}, worker_{&monitor().wait_times()} {}
 
   void admit(Task& task, std::uint32_t wires, std::uint64_t bytes) const override;
   [[nodiscard]] bool runs_alone(GivenStream stream) const override { return !stream; }

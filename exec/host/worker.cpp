@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <utility>
 
+#include "base/bytes.hpp"
 #include "exec/host/fold.hpp"
 
 namespace tutti::exec {
@@ -26,7 +29,6 @@ void HostWorker::start(const kit::Call& call, const kit::Extent* extents, const 
   sequence_ = (call.flags & kit::kTransfer) != 0 ? 0 : static_cast<std::uint32_t>(first.collectives) + 1;
   ok_ = kit::load_acquire(call.status + offsetof(kit::Status, stopped)) == 0;
   idle_.reset();
-  wait_ = {};
   if ((call.flags & kit::kDynamic) != 0 && ok_) {
     dynamic_extents_.resize(std::size_t{2} * call.rank_count);
     for (std::uint32_t i = 0; i < dynamic_extents_.size(); ++i) dynamic_extents_[i] = kit::read_dynamic_extent(call, i);
@@ -108,24 +110,62 @@ Outcome HostWorker::poll() {
   if (open_lane == call.lanes && user_buffers_.awaited() == nullptr) {
     if (sequence_ != 0) kit::at<kit::LaneState>(call.lane_states)->collectives = sequence_;
     running_ = false;
+    if (idle_.is_long()) end_wait();
     return Outcome::kDone;
   }
   if (progressed) {
+    if (idle_.is_long()) end_wait();
     idle_.reset();
-    wait_ = {};
     return Outcome::kProgressed;
   }
   return keep_waiting(open_lane) ? Outcome::kBlocked : give_up();
 }
 
 bool HostWorker::keep_waiting(std::uint32_t open_lane) {
+  if (!idle_.has_ticked() && (times_ == nullptr || times_->times_from_start(lane_.call->id))) idle_.skip_short();
   const std::uint64_t idle = idle_.tick();
   if (idle == 0) return true;
   // A loan that stays out means a stalled network or peer, which explains any other wait too.
   const kit::OperandState* loan = user_buffers_.awaited();
   enter_lane(loan != nullptr ? 0 : open_lane);
-  return loan != nullptr ? lane_.keep_waiting(loan, 1, idle, wait_)
-                         : lane_.keep_waiting(lane_operands_, lane_.call->column_count, idle, wait_);
+  const std::span<const kit::OperandState> operand_states{loan != nullptr ? loan : lane_operands_,
+                                                          loan != nullptr ? 1 : lane_.call->column_count};
+  if (idle >= look_due_) look_at_wait(operand_states, idle);
+  return lane_.keep_waiting(operand_states.data(), static_cast<std::uint32_t>(operand_states.size()), idle, wait_);
+}
+
+/// Most of the peers that a wait is for are only held up themselves. Each look starts at a random link, so that over
+/// many waits the one that is not gets its share.
+void HostWorker::look_at_wait(std::span<const kit::OperandState> operand_states, std::uint64_t idle) {
+  const auto first = static_cast<std::uint32_t>(mix_hash(lane_.call->id, idle));
+  if (look_due_ == 0) wait_.next_column = first;
+  const auto units = static_cast<std::uint32_t>(idle / kit::kNoteNanoseconds);
+  look_due_ = idle + (kit::note_interval(units) * kit::kNoteNanoseconds);
+  if (times_ == nullptr) return;
+
+  std::optional<OpenWait> open;
+  if (Clock::duration{idle} >= kOpenWait) open = OpenWait{lane_.call->id, lane_.sequence, idle_.since(), queued_};
+  bool for_data = false;
+  for (std::size_t i = 0; i < operand_states.size() && (open || !for_data); ++i) {
+    const kit::OperandState& pending = operand_states[(first + i) % operand_states.size()];
+    if (pending.watched == 0) continue;
+    const Awaited link{static_cast<std::int32_t>(lane_.peer_of(pending.signal)), lane_.sends(pending.signal) != 0,
+                       kit::header_part_bytes(pending.signal.line.value)};
+    if (!for_data) awaited_ = link.peer;
+    for_data = for_data || !link.sends;
+    if (open && open->link_count < open->links.size()) open->links[open->link_count++] = link;
+  }
+  if (open && awaited_ >= 0) times_->open(*open);
+}
+
+void HostWorker::end_wait() {
+  wait_ = {};
+  look_due_ = 0;
+  const std::int32_t peer = std::exchange(awaited_, -1);
+  if (peer < 0) return;
+  const Clock::time_point now = Clock::now();
+  if (now - idle_.since() >= Clock::duration{kit::kNoteNanoseconds})
+    times_->end({lane_.call->id, peer, idle_.since(), now});
 }
 
 void HostWorker::end() {
@@ -135,6 +175,7 @@ void HostWorker::end() {
 
 Outcome HostWorker::give_up() {
   kit::report_stop(*lane_.call);
+  wait_ = {}, look_due_ = 0, awaited_ = -1;
   // A peer in this process cannot have died or stopped alone, so it is only slow, and will return its loan.
   const bool same_process = lane_.call->buffers[0].stride == 0;
   const std::uint64_t limit = std::max(kit::kRevokeNanoseconds, same_process ? lane_.call->timeout_nanoseconds : 0);

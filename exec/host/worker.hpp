@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "device/kit/detail/lane.hpp"
+#include "exec/diagnose/wait_times.hpp"
 #include "exec/host/user_buffers.hpp"
 #include "exec/progress/backoff.hpp"
 
@@ -17,6 +18,9 @@ namespace tutti::exec {
 /// its memory from call to call.
 class HostWorker {
  public:
+  /// With no `times`, only the lanes' notes tell of waits. `queued` is that of OpenWait.
+  explicit HostWorker(WaitTimes* times = nullptr, bool queued = false) : times_{times}, queued_{queued} {}
+
   /// The arguments must stay in place until the call ends. `module` runs the steps of an own-steps variant.
   /// With a `network`, long tiles go round the queues of the links that it carries.
   void start(const kit::Call& call, const kit::Extent* extents, const std::uint64_t* program,
@@ -37,8 +41,14 @@ class HostWorker {
   void move_run(const kit::TileSpan& span, const kit::Step& step);
   void run_own_step(const kit::TileSpan& span, const kit::Step& step);
   [[nodiscard]] bool keep_waiting(std::uint32_t open_lane);
+  void look_at_wait(std::span<const kit::OperandState> operand_states, std::uint64_t idle);
+  void end_wait();
   kit::Outcome give_up();
 
+  WaitTimes* times_;
+  bool queued_;
+  std::int32_t awaited_ = -1;   ///< The peer that a long wait is counted for.
+  std::uint64_t look_due_ = 0;  ///< The idle time at which to choose that again.
   UserBuffers::Lane lane_{};
   const tutti_module_t* module_ = nullptr;
   std::uint32_t sequence_ = 0;

@@ -15,6 +15,12 @@ namespace tutti::exec {
 class IdleTimer {
  public:
   void reset() { ticks_ = 0; }
+  [[nodiscard]] bool has_ticked() const { return ticks_ != 0; }
+  /// Takes a wait that has not ticked for long from its first tick on.
+  void skip_short() { ticks_ = kShort - 1; }
+  [[nodiscard]] bool is_long() const { return ticks_ >= kShort; }
+  /// When it became long.
+  [[nodiscard]] Clock::time_point since() const { return since_; }
   /// Nanoseconds since the wait became long; 0 while it is short.
   [[nodiscard]] std::uint64_t tick() {
     if (++ticks_ < kShort) return 0;

@@ -86,12 +86,12 @@ void ProgressEngine::serve() {
     wanted_ = false;
     lock.unlock();
     // This thread has no core of its own: the caller is computing.
-    for (Backoff backoff{true}; !idle();) backoff.after(advance());
+    for (Backoff backoff{true}; !idle();) backoff.after(poll_queues());
     lock.lock();
   }
 }
 
-bool ProgressEngine::advance() {
+bool ProgressEngine::poll_queues() {
   const std::unique_lock running{run_mutex_, std::try_to_lock};
   if (!running) return false;
   {

@@ -71,13 +71,19 @@ class ProgressEngine {
   void run_in_background();
   /// Polls the head of each queue, unless another thread is at it. Returns whether any got on. It allocates
   /// nothing itself, so it cannot lose an operation.
-  bool advance();
+  bool advance() {
+    attended_.store(true, std::memory_order_relaxed);
+    return poll_queues();
+  }
   void drain(std::uint64_t queue);
   void drain_all();
   /// Drains the operations, and ends the thread.
   void stop();
 
   [[nodiscard]] bool idle() const { return op_count_.load(std::memory_order_acquire) == 0; }
+  [[nodiscard]] std::size_t pending() const { return op_count_.load(std::memory_order_relaxed); }
+  /// Whether a caller has waited for an operation since this was last asked.
+  [[nodiscard]] bool was_attended() { return attended_.exchange(false, std::memory_order_relaxed); }
   [[nodiscard]] bool crowded() const { return crowded_; }
 
  private:
@@ -86,12 +92,14 @@ class ProgressEngine {
     std::shared_ptr<Completion> completion;
   };
   void serve();
+  bool poll_queues();
 
   bool crowded_;
   std::function<void()> prepare_thread_;
   std::function<Error(const Error&)> on_error_;
   std::atomic<std::uint64_t> queue_count_ = 0;
   std::atomic<std::size_t> op_count_ = 0;
+  std::atomic<bool> attended_ = false;
 
   std::mutex run_mutex_;  // Held while polling, so that adding never waits for an operation.
   std::map<std::uint64_t, std::list<Entry>> queues_;

@@ -2,6 +2,7 @@
 #include <deque>
 #include <tuple>
 
+#include "device/kit/detail/notes.hpp"
 #include "exec/gpu/gpu_ops.hpp"
 #include "exec/shared_gpu/policies.hpp"
 
@@ -153,7 +154,7 @@ void CallMatcher::withdraw(std::int32_t rank) {
 
 EventRef PendingCall::poll(std::uint64_t idle_nanoseconds) {
   if (launched.load(std::memory_order_acquire)) return done;
-  if (idle_nanoseconds < 1'000'000 || matcher.keeps_waiting(*this, idle_nanoseconds)) return nullptr;
+  if (idle_nanoseconds < kit::kNoteNanoseconds || matcher.keeps_waiting(*this, idle_nanoseconds)) return nullptr;
   matcher.withdraw(executor.rank());
   if (launched.load(std::memory_order_acquire)) return done;
   throw executor.monitor().stop_reason();

@@ -7,6 +7,7 @@ fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'kernels.cpp', 'machine.
                              'nvml.cpp', 'queue.cpp', 'streams.cpp',
                              meson.project_source_root() / 'exec/host/worker.cpp',
                              meson.project_source_root() / 'exec/host/user_buffers.cpp',
+                             meson.project_source_root() / 'exec/diagnose/wait_times.cpp',
                              link_with: [host_fold, fake_simt], dependencies: internal, link_depends: 'exports.map',
                              link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
                                          '-Wl,-z,nodelete'])

@@ -61,6 +61,12 @@ PIN(tutti_call_info_t, channels, 4);
 PIN(tutti_call_info_t, algorithm, 8);
 PIN(tutti_call_info_t, kernel, 136);
 
+PIN(tutti_straggler_t, rank, 4);
+PIN(tutti_straggler_t, job_rank, 8);
+PIN(tutti_straggler_t, process_id, 12);
+PIN(tutti_straggler_t, late_milliseconds, 16);
+PIN(tutti_straggler_t, lost_share, 24);
+
 PIN(tutti_topology_t, rank_count, 4);
 PIN(tutti_topology_t, gpu_rank_count, 8);
 PIN(tutti_topology_t, machine_count, 12);

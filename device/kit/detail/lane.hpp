@@ -27,7 +27,7 @@ struct TileSpan {
 
 /// The notes of one wait.
 struct WaitState {
-  std::uint32_t notes;
+  std::uint32_t quiet_until;  ///< The last idle time that needs no note, in units of kNoteNanoseconds.
   std::uint32_t next_column;
   std::uint64_t abort_due;  ///< The idle time at which to read the abort flag again.
 };
@@ -254,7 +254,8 @@ struct Lane {
       wait.abort_due = idle + kAbortNanoseconds;
     }
     const bool late = idle >= call->timeout_nanoseconds;
-    if (!late && idle < (wait.notes + 1) * kNoteNanoseconds) return true;
+    const auto units = static_cast<std::uint32_t>(idle / kNoteNanoseconds);
+    if (!late && static_cast<std::int32_t>(units - wait.quiet_until) <= 0) return true;
     // Each note is of another link. A timeout names one that waits for data, if there is one.
     const Signal* blocked = nullptr;
     for (std::uint32_t i = 0; i < count; ++i) {
@@ -269,7 +270,7 @@ struct Lane {
       report_fault(call->status, call->id, kTimeoutNote, sequence, peer_of(*blocked), sends(*blocked), bytes, 0, 0);
       return false;
     }
-    ++wait.notes;
+    wait.quiet_until = units + note_interval(units) - 1;
     write_note(wait_note_of(*call),
                {idle + call->id, kWaitNote, call->id, sequence, peer_of(*blocked), sends(*blocked), bytes, 0, 0, idle});
     return true;
@@ -306,6 +307,15 @@ struct Lane {
     }
   }
 
+  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t peer_of(const Signal& signal) const {
+    return static_cast<std::uint64_t>(ports[signal.port].peer);
+  }
+  /// 1 if the data goes to the peer.
+  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t sends(const Signal& signal) const {
+    const Port& port = ports[signal.port];
+    return (port.writes != 0) != (port.wire == TUTTI_WIRE_PUSH) ? 1 : 0;
+  }
+
  private:
   static constexpr std::uint64_t kMismatched = 1;
   static constexpr std::uint64_t kRevoked = std::uint64_t{1} << 63U;
@@ -324,14 +334,6 @@ struct Lane {
 
   [[nodiscard]] TUTTI_HOST_DEVICE PortState& state(std::uint32_t port) const {
     return kOnGpu ? states[port] : at<PortState>(ports[port].states)[index];
-  }
-  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t peer_of(const Signal& signal) const {
-    return static_cast<std::uint64_t>(ports[signal.port].peer);
-  }
-  /// 1 if the data goes to the peer.
-  [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t sends(const Signal& signal) const {
-    const Port& port = ports[signal.port];
-    return (port.writes != 0) != (port.wire == TUTTI_WIRE_PUSH) ? 1 : 0;
   }
   [[nodiscard]] TUTTI_HOST_DEVICE std::uint64_t queue(const Port& port) const {
     return port.queues + (std::uint64_t{index} * port.lane_bytes);

@@ -17,12 +17,16 @@
 
 namespace tutti::kit {
 
-/// A wait this long is noted, and again after each such time.
-inline constexpr std::uint64_t kNoteNanoseconds = 20'000'000;
+/// A wait this long is noted: about a quarter of a millisecond.
+inline constexpr std::uint64_t kNoteNanoseconds = 1U << 18U;
 /// How often a waiting lane reads the abort flag. A GPU's reads of host memory queue up behind each other.
 inline constexpr std::uint64_t kAbortNanoseconds = 1'000'000;
 /// How long a failed lane waits for a peer to finish with a loan. Only a dead or stopped one takes this long.
 inline constexpr std::uint64_t kRevokeNanoseconds = 500'000'000;
+
+/// From the note of a wait of `idle` to its next, both in units of kNoteNanoseconds. So its last note gives a wait's
+/// length to an eighth, and a long one leaves a note every 17 ms.
+TUTTI_HOST_DEVICE constexpr std::uint32_t note_interval(std::uint32_t idle) { return idle < 512 ? (idle / 8) + 1 : 64; }
 
 #ifdef __CUDACC__
 __device__ __forceinline__ std::uint64_t nanoseconds() {

@@ -78,13 +78,14 @@ class Patience {
   [[nodiscard]] __device__ bool lasts() {
     const std::uint64_t now = nanoseconds();
     const std::uint64_t idle = now - since_;
-    if (idle < kAbortNanoseconds) return true;
+    if (idle < kNoteNanoseconds) return true;
     __nanosleep(500);
     if (takes_turn(watch_.abort_due, now, kAbortNanoseconds) &&
         load_acquire(watch_.status + offsetof(Status, abort)) != 0)
       store_alone(address_of(watch_.aborted), 1);
     if (load_acquire(address_of(watch_.aborted)) != 0) return false;
-    if (idle >= kNoteNanoseconds && takes_turn(watch_.note_due, now, kNoteNanoseconds))
+    const std::uint32_t interval = note_interval(static_cast<std::uint32_t>(idle / kNoteNanoseconds));
+    if (takes_turn(watch_.note_due, now, interval * kNoteNanoseconds))
       write_note(watch_.note, {now, kWaitNote, call_.id, sequence(), peer_, 0, call_.bytes, 0, 0, idle});
     return true;
   }
