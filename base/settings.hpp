@@ -46,6 +46,9 @@ struct Settings {
   std::string machine;  ///< Ranks with different names act as if on different machines.
   std::string root;     ///< host:port of the rendezvous server.
   std::string token;
+  std::string lobby;  ///< host:port, for some of the job's machines, where newcomers wait.
+  bool newcomer = false;
+  std::string supervisor;
   std::int32_t rank = -1;
   std::int32_t size = -1;
   std::int32_t local_rank = -1;

@@ -39,17 +39,6 @@ Terms read_terms(std::span<const std::byte> bytes) {
   return terms;
 }
 
-void compare_terms(Terms first, Terms other, std::size_t rank) {
-  for (const auto& entry : other) first.try_emplace(entry.first, "absent");
-  for (const auto& [name, value] : first) {
-    const std::string& theirs = other.try_emplace(name, "absent").first->second;
-    if (theirs != value) {
-      fail(TUTTI_ERROR_MISMATCH, "{} is {} on rank 0, but {} on rank {}; make it the same on all ranks", name, value,
-           theirs, rank);
-    }
-  }
-}
-
 bool is_turned_off(const Module& module, const Settings& settings) {
   return settings.multicast == Multicast::kOff && std::ranges::all_of(module.variants, [](const tutti_variant_t& row) {
            return (row.flags & TUTTI_VARIANT_MULTICAST) != 0;
@@ -71,6 +60,24 @@ std::string load_kernels(exec::KernelSet& kernels, const std::shared_ptr<device:
 }
 
 }  // namespace
+
+Bytes terms_of(const CommResources& resources) {
+  return write_terms(terms_of(resources.settings, resources.modules, resources.tuning));
+}
+
+void compare_terms(std::span<const std::byte> first, std::string_view first_holder, std::span<const std::byte> other,
+                   std::string_view other_holder) {
+  Terms ours = read_terms(first);
+  Terms theirs = read_terms(other);
+  for (const auto& entry : theirs) ours.try_emplace(entry.first, "absent");
+  for (const auto& [name, value] : ours) {
+    const std::string& their_value = theirs.try_emplace(name, "absent").first->second;
+    if (their_value != value) {
+      fail(TUTTI_ERROR_MISMATCH, "{} is {} on {}, but {} on {}; make it the same on all ranks", name, value,
+           first_holder, their_value, other_holder);
+    }
+  }
+}
 
 Settings settings_of(const tutti_comm_config_t& config) {
   if (config.setting_count != 0 && config.settings == nullptr)
@@ -106,7 +113,7 @@ CommResources CommResources::of(const tutti_comm_config_t& config, const CommRes
   return resources;
 }
 
-Agreement agree(transport::ControlPlane& control, const CommResources& resources) {
+Agreement agree(transport::ControlPlane& control, const CommResources& resources, std::int32_t newcomers) {
   const auto& [settings, modules, gpu, budget, tuning] = resources;
   Agreement agreement{.kernels = std::make_shared<exec::KernelSet>()};
   Terms refused;
@@ -119,9 +126,8 @@ Agreement agree(transport::ControlPlane& control, const CommResources& resources
   transport::Place own = transport::Place::discover(gpu.get(), settings);
   if (gpu != nullptr) own.gpu_clients = budget->recount();
   own.write(profile);
-  profile.put(settings.max_channels)
-      .put_bytes(write_terms(terms_of(settings, modules, tuning)))
-      .put_bytes(write_terms(refused));
+  profile.put(settings.max_channels).put_bytes(terms_of(resources)).put_bytes(write_terms(refused));
+  if (control.rank() == 0) profile.put(newcomers);
 
   const std::vector<Bytes> profiles = control.all_gather(profile.take());
   std::vector<transport::Place> places;
@@ -138,9 +144,10 @@ Agreement agree(transport::ControlPlane& control, const CommResources& resources
     const auto terms = reader.get_bytes();
     if (rank == 0) first_terms = terms;
     if (!std::equal(terms.begin(), terms.end(), first_terms.begin(), first_terms.end())) {
-      compare_terms(read_terms(first_terms), read_terms(terms), places.size() - 1);
+      compare_terms(first_terms, "rank 0", terms, fmt::format("rank {}", rank));
     }
     agreement.refusals.merge(read_terms(reader.get_bytes()));
+    if (rank == 0) agreement.newcomers = reader.get<std::int32_t>();
   }
 
   Modules usable = modules;

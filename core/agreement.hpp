@@ -37,9 +37,16 @@ struct Agreement {
   std::shared_ptr<const Model> model;
   std::shared_ptr<exec::KernelSet> kernels;     ///< The modules', on this rank's GPU.
   std::map<std::string, std::string> refusals;  ///< Modules that some rank's GPU cannot run, and why.
+  std::int32_t newcomers = 0;                   ///< The highest ranks, if a growth has brought them.
 };
 
-/// Collective. Throws MISMATCH, on every rank, if ranks differ in a setting, a module or the tuning table.
-[[nodiscard]] Agreement agree(transport::ControlPlane& control, const CommResources& resources);
+/// What must be equal on all ranks: the release, some settings, the modules and the tuning table.
+[[nodiscard]] Bytes terms_of(const CommResources& resources);
+/// Throws MISMATCH, with both values and both holders, unless the terms are equal.
+void compare_terms(std::span<const std::byte> first, std::string_view first_holder, std::span<const std::byte> other,
+                   std::string_view other_holder);
+
+/// Collective. Throws MISMATCH, on every rank, if ranks differ in their terms. Rank 0's `newcomers` counts.
+[[nodiscard]] Agreement agree(transport::ControlPlane& control, const CommResources& resources, std::int32_t newcomers);
 
 }  // namespace tutti::core

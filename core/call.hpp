@@ -42,6 +42,7 @@ struct CallArguments {
   tutti_op_t op = TUTTI_NO_OP;
   std::int32_t root = 0;
   const DynamicBlocks* dynamic = nullptr;
+  const char* purpose = nullptr;  ///< Names a call of the library's own, which matches none of the caller's.
 };
 
 [[nodiscard]] inline exec::GivenStream stream_of(const tutti_options_t& options) {

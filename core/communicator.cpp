@@ -8,11 +8,15 @@
 #include "exec/gpu/deferred_free.hpp"
 #include "exec/host/host_executor.hpp"
 #include "exec/shared_gpu/policies.hpp"
+#include "transport/control/lobby_client.hpp"
+#include "transport/control/supervisor.hpp"
 
 namespace tutti::core {
 
 Communicator::Communicator(Entry entry, CommResources resources)
-    : entry_{std::move(entry)}, resources_{std::move(resources)} {}
+    : entry_{std::move(entry)},
+      resources_{std::move(resources)},
+      failure_{entry_.failure != nullptr ? entry_.failure : std::make_shared<Failure>()} {}
 
 void Communicator::start(bool in_background) {
   exec::free_deferred();
@@ -24,8 +28,7 @@ void Communicator::start(bool in_background) {
   });
 }
 
-transport::ControlPlane& Communicator::join_ranks() {
-  const std::shared_ptr<Failure> obstacle = std::move(entry_.obstacle);
+transport::ControlPlane& Communicator::join_ranks(Failure* obstacle) {
   std::optional<Failure::Subscription> on_obstacle;
   std::optional<Failure::Subscription> on_parent_failure;
   if (obstacle != nullptr) on_obstacle.emplace(*obstacle, [this](const Error& error) { failure_->raise(error); });
@@ -55,10 +58,14 @@ void Communicator::start_executor(transport::ControlPlane& control) {
 
 void Communicator::create() noexcept {
   try {
-    transport::ControlPlane& control = join_ranks();
+    std::optional<transport::LobbyClient> lobby;
+    if (entry_.from_lobby)
+      entry_.ticket = lobby.emplace(resources_.settings, terms_of(resources_), *failure_).await_ticket();
+    transport::ControlPlane& control =
+        join_ranks(lobby ? &lobby->obstacle() : std::exchange(entry_.obstacle, nullptr).get());
     membership_ = std::make_unique<Membership>(*this, control, failure_);
     membership_->start();
-    agreement_ = agree(control, resources_);
+    agreement_ = agree(control, resources_, entry_.newcomers);
     start_executor(control);
     dispatcher_ = std::make_unique<Dispatcher>(agreement_, resources_.settings, *executor_);
     control.on_report([this] { return report(); });
@@ -66,7 +73,9 @@ void Communicator::create() noexcept {
         agreement_.model->topology()->view().machine_count,
         resources_.gpu != nullptr ? fmt::format("GPU {}", resources_.gpu->ordinal()) : "the host",
         agreement_.model->geometry().lanes());
+    if (rank() >= size() - agreement_.newcomers) await_confirmation(control, resources_.settings);
     failure_->end_creation();
+    transport::tell_supervisor(resources_.settings, transport::SupervisorEvent::kJoined, control.identity());
     created_.store(true, std::memory_order_release);
   } catch (...) {
     failure_->raise(current_error());
@@ -125,6 +134,9 @@ void Communicator::raise_abort() noexcept {
     // A fault that came first is the better explanation.
     if (created_.load(std::memory_order_acquire) && executor_->monitor().watchdog().suspicion())
       static_cast<void>(executor_->monitor().stop_reason());
+    if (entry_.from_lobby && !created_)  // It may have no rank yet.
+      failure_->raise({TUTTI_ERROR_ABORTED, "a newcomer aborted the communicator before it had joined"});
+    if (failure_->raised()) return;
     failure_->raise({TUTTI_ERROR_ABORTED,
                      fmt::format("rank {} aborted the communicator; destroy it, or shrink it to go on", rank())});
   } catch (...) {

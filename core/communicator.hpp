@@ -32,6 +32,9 @@ struct Entry {
   /// In a split, the parent's failure: a rank that fails before it can tell the child's ranks tells the parent's.
   std::shared_ptr<Failure> parent_failure;
   std::shared_ptr<Failure> obstacle;  ///< The parent, if any, raises it once a member cannot be expected to join.
+  std::shared_ptr<Failure> failure;   ///< In a growth, the new communicator's own, which the parent raises too.
+  std::int32_t newcomers = 0;         ///< In a growth, for those that were members before.
+  bool from_lobby = false;            ///< The ticket is yet to be got there.
 };
 
 /// One rank's end of a communicator.
@@ -105,7 +108,7 @@ class Communicator {
 
  private:
   void create() noexcept;
-  [[nodiscard]] transport::ControlPlane& join_ranks();
+  [[nodiscard]] transport::ControlPlane& join_ranks(Failure* obstacle);
   void await_creation_slowly();
   void raise_abort() noexcept;
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
@@ -114,7 +117,7 @@ class Communicator {
   Entry entry_;
   CommResources resources_;
   Origin origin_;
-  std::shared_ptr<Failure> failure_ = std::make_shared<Failure>();  // A child in creation may outlive this.
+  std::shared_ptr<Failure> failure_;  // A child in creation may outlive this.
   // In place, since only a control plane can tell the others that memory ran out.
   std::optional<transport::ControlPlane> control_;
   std::unique_ptr<Membership> membership_;

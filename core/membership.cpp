@@ -56,6 +56,7 @@ OwnedComm join(const tutti_comm_config_t& config, const CommResources* parent, E
 
 OwnedComm create_comm(const tutti_comm_config_t& config, const std::optional<transport::Ticket>& ticket) {
   return join(config, nullptr, EarlyErrors::kAlwaysTold, [&](const Settings& settings) {
+    if (!ticket && settings.newcomer) return Entry{.from_lobby = true};
     return Entry{ticket ? *ticket : transport::ticket_from_environment(settings)};
   });
 }
@@ -68,6 +69,12 @@ OwnedComm Membership::split(const tutti_comm_config_t& config, std::int32_t colo
 OwnedComm Membership::shrink(const tutti_comm_config_t& config, std::span<const std::int32_t> lost) {
   return join(config, &parent_.resources(), EarlyErrors::kToldIfNoRefusal,
               [&](const Settings& settings) { return entry_by_shrink(lost, settings); });
+}
+
+OwnedComm Membership::grow(const tutti_comm_config_t& config, const std::optional<tutti_id_t>& id, std::int32_t count) {
+  return growth_.grow(id, count, [&](const Growth::FindEntry& find_entry) {
+    return join(config, &parent_.resources(), EarlyErrors::kLeftToParent, find_entry);
+  });
 }
 
 void Membership::start() {

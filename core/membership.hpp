@@ -1,6 +1,6 @@
 /// @file
-/// How communicators come to be. Create, split and shrink differ only in how a rank learns its place and the address of
-/// the new rendezvous. From there one function joins the others, or tells them why this rank cannot.
+/// How communicators come to be. Create, split, shrink and grow differ only in how a rank learns its place and the
+/// address of the new rendezvous. From there one function joins the others, or tells them why this rank cannot.
 #pragma once
 
 #include <memory>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/communicator.hpp"
+#include "core/growth.hpp"
 #include "core/shrink.hpp"
 
 namespace tutti::core {
@@ -30,6 +31,10 @@ class Membership {
   [[nodiscard]] OwnedComm split(const tutti_comm_config_t& config, std::int32_t color, std::int32_t key);
   [[nodiscard]] OwnedComm shrink(const tutti_comm_config_t& config, std::span<const std::int32_t> lost);
   [[nodiscard]] std::vector<std::int32_t> lost_ranks() const;
+  /// Collective. Unless some rank has an `id`, the `count` newcomers come from the lobby.
+  [[nodiscard]] OwnedComm grow(const tutti_comm_config_t& config, const std::optional<tutti_id_t>& id,
+                               std::int32_t count);
+  [[nodiscard]] Growth& growth() { return growth_; }
 
  private:
   /// The ranks of a child cannot see each other until all have joined it. Their parent can, and looks out for them.
@@ -52,6 +57,7 @@ class Membership {
   transport::ControlPlane& control_;
   std::shared_ptr<Failure> failure_;
   Shrinker shrinker_{control_, *failure_};
+  Growth growth_{parent_, control_, *failure_};
   std::mutex mutex_;
   std::vector<Joining> joining_;
 };

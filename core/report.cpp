@@ -22,7 +22,8 @@ tutti_comm_info_t Communicator::info() const {
           .network_bytes_sent = usage.network_bytes_sent,
           .network_bytes_received = usage.network_bytes_received,
           .buffers_in_place = native != nullptr ? native->buffers_in_place : 0,
-          .buffers_staged = native != nullptr ? native->buffers_staged : 0};
+          .buffers_staged = native != nullptr ? native->buffers_staged : 0,
+          .newcomers = agreement_.newcomers};
 }
 
 std::string Communicator::report() const {

@@ -133,7 +133,7 @@ enum tutti_comm_flag {
 typedef struct tutti_comm_config {
   uint32_t struct_size;          /**< sizeof as the caller compiled it. */
   uint32_t flags;                /**< Bits of #tutti_comm_flag. */
-  tutti_home_t home;             /**< Ranks may differ. After a split or shrink, the default is the parent's. */
+  tutti_home_t home;             /**< Ranks may differ. In a child communicator, the default is the parent's. */
   int32_t device;                /**< CUDA ordinal, with #TUTTI_HOME_DEVICE. */
   int32_t timeout_ms;            /**< Longest time without progress. Default: TUTTI_TIMEOUT_MS, or 30 minutes. */
   uint32_t max_channels;         /**< Most parallel channels (GPU blocks) a call may use. The smallest given wins. */
@@ -200,6 +200,8 @@ typedef struct tutti_comm_facts {
   uint64_t network_bytes_received; /**< Bytes that it has received from them. */
   uint64_t buffers_in_place;       /**< Buffers of native calls that peers could reach where they lay. */
   uint64_t buffers_staged;         /**< Those that they could not. A captured call counts once. */
+  int32_t newcomers;               /**< How many ranks, the highest, came in by the growth that made it; else 0. */
+  uint32_t reserved;               /**< Zero. */
 } tutti_comm_info_t;
 
 /** How a call was run. The caller sets `struct_size`; the library fills the rest. */
@@ -279,7 +281,8 @@ TUTTI_API tutti_status_t tutti_comm_create(const tutti_id_t* id, int32_t rank, i
                                            const tutti_comm_config_t* config, tutti_comm_t** comm);
 
 /** As tutti_comm_create(), for a process started by `tutti run`, mpirun, srun or torchrun. Without a launcher it
- *  makes a communicator of one rank. */
+ *  makes a communicator of one rank. With the setting TUTTI_NEWCOMER it waits in the lobby of a running job instead,
+ *  until tutti_comm_grow() takes it in. If that growth fails, the process may call it again. */
 TUTTI_API tutti_status_t tutti_comm_create_from_env(const tutti_comm_config_t* config, tutti_comm_t** comm);
 
 /** Collective: ranks with one `color` form a new communicator, ordered by `key` and then by rank. With
@@ -298,6 +301,27 @@ TUTTI_API tutti_status_t tutti_comm_shrink(tutti_comm_t* comm, const int32_t* lo
 /** Lists the ranks that this rank knows to be dead or unreachable, in rising order: the first `capacity` go to
  *  `lost`, and their whole number to `*count`. */
 TUTTI_API tutti_status_t tutti_comm_lost_ranks(tutti_comm_t* comm, int32_t* lost, int32_t capacity, int32_t* count);
+
+/** Collective: tells every rank alike how many newcomers wait in the job's lobby. It never waits for a newcomer, and
+ *  costs an all-reduce of one number. With a `request` it returns at once, and `*count`, in host memory, is the
+ *  library's until that ends. The first call opens the lobby at TUTTI_LOBBY, so ask now and then, on one communicator
+ *  of the job. Without that setting the count is 0. The statuses are those of the collectives.
+ *  @since 0.2 */
+TUTTI_API tutti_status_t tutti_comm_newcomers(tutti_comm_t* comm, int32_t* count, tutti_request_t** request);
+
+/** Collective: makes a communicator of `comm`'s ranks, which keep their numbers, and `count` newcomers after them. It
+ *  has its place in the order of `comm`'s collectives. Either every rank that lives gets the child, or none does. What
+ *  `config` leaves at zero is inherited, and #TUTTI_NONBLOCKING is refused. `comm` stays usable, and must be destroyed.
+ *  @param id  What the newcomers pass to tutti_comm_create(), with their ranks and the new size; they are waited for.
+ *             One rank may give it for all. If none does, the newcomers are taken from those in the lobby now, machine
+ *             by machine and in the order of their TUTTI_RANK.
+ *  @retval TUTTI_ERROR_INVALID_ARGUMENT  Nothing was sent. After any error but this and #TUTTI_ERROR_UNSUPPORTED,
+ *                                        `comm` has failed and `id` is spent; tutti_comm_recover() goes on from there.
+ *  @retval TUTTI_ERROR_PEER_LOST  A rank or a newcomer is gone, or fewer than `count` are in the lobby.
+ *  @retval TUTTI_ERROR_MISMATCH   Ranks differ in `count` or `id`, or a newcomer in a setting or a module.
+ *  @since 0.2 */
+TUTTI_API tutti_status_t tutti_comm_grow(tutti_comm_t* comm, const tutti_id_t* id, int32_t count,
+                                         const tutti_comm_config_t* config, tutti_comm_t** child);
 
 /** Returns the communicator's first failure, #TUTTI_IN_PROGRESS during creation, or #TUTTI_OK. It never blocks, and
  *  any thread may call it. `text` may be NULL; it is cut to `capacity` and always terminated. The text of a failure

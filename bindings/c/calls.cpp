@@ -2,6 +2,7 @@
 
 #include "base/abi_struct.hpp"
 #include "bindings/c/handles.hpp"
+#include "core/membership.hpp"
 
 namespace tutti::api {
 namespace {
@@ -104,6 +105,15 @@ tutti_status_t transfer(const char* function, tutti_comm_t* comm, const void* da
 
 using namespace tutti;
 using namespace tutti::api;
+
+tutti_status_t tutti_comm_newcomers(tutti_comm_t* comm, int32_t* count, tutti_request_t** request) {
+  return guard_call(__func__, comm, request, [&] {
+    require(count, "count") = comm->membership().growth().count_waiting();
+    CallArguments sum{&kAllReduce, nullptr, {count}, {count}, 1, TUTTI_I32, TUTTI_SUM};
+    sum.purpose = "comm_newcomers";
+    start_calls(*comm, {&sum, 1}, nullptr, request);
+  });
+}
 
 tutti_status_t tutti_all_reduce(tutti_comm_t* comm, const void* send, void* recv, size_t count, tutti_dtype_t dtype,
                                 tutti_op_t op, const tutti_options_t* options, tutti_request_t** request) {

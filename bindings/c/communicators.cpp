@@ -95,6 +95,24 @@ tutti_status_t tutti_comm_shrink(tutti_comm_t* comm, const int32_t* lost, int32_
   });
 }
 
+tutti_status_t tutti_comm_grow(tutti_comm_t* comm, const tutti_id_t* id, int32_t count,
+                               const tutti_comm_config_t* config, tutti_comm_t** child) {
+  return guard(__func__, [&] {
+    require(child, "child") = nullptr;
+    const tutti_comm_config_t checked = checked_config(config);
+    if (const std::int32_t room = TUTTI_MAX_RANKS - created(comm).size(); count < 1 || count > room)
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "count is {}; grow by 1 to {} ranks", count, room);
+    if ((checked.flags & TUTTI_NONBLOCKING) != 0)
+      fail(TUTTI_ERROR_UNSUPPORTED, "growth blocks; drop TUTTI_NONBLOCKING, and abort `comm` to cancel it");
+    try {
+      *child = comm->membership().grow(checked, id != nullptr ? std::optional{*id} : std::nullopt, count).release();
+    } catch (...) {
+      if (is_refusal(current_error().status())) throw;
+      comm->executor().monitor().fail_with_current();
+    }
+  });
+}
+
 tutti_status_t tutti_comm_lost_ranks(tutti_comm_t* comm, int32_t* lost, int32_t capacity, int32_t* count) {
   return guard(__func__, [&] {
     if (capacity > 0) require(lost, "lost");

@@ -18,3 +18,9 @@ if nvcc.found()
   test('collectives on fake kernels of ABI 1', test_collectives, depends: fake_gpu_needs, timeout: 600,
        env: on_fake_gpu + 'FAKE_KERNEL_V1=1', args: ['--test-suite=smoke,modules'])
 endif
+
+test_growth = executable('test_growth', 'growth.cpp', 'lobby.cpp', dependencies: harness_dep,
+                         override_options: suite_options)
+test('growth', test_growth, depends: bundled_modules, timeout: 600)
+test('growth on a fake GPU', test_growth, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
+     args: ['--test-case=newcomers that hold*,a count with*'])

@@ -56,6 +56,8 @@ PIN(tutti_comm_info_t, network_bytes_sent, 48);
 PIN(tutti_comm_info_t, network_bytes_received, 56);
 PIN(tutti_comm_info_t, buffers_in_place, 64);
 PIN(tutti_comm_info_t, buffers_staged, 72);
+PIN(tutti_comm_info_t, newcomers, 80);
+PIN(tutti_comm_info_t, reserved, 84);
 
 PIN(tutti_call_info_t, channels, 4);
 PIN(tutti_call_info_t, algorithm, 8);

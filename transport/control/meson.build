@@ -2,3 +2,4 @@ library_sources += files('address.cpp', 'ask_job.cpp', 'connections.cpp', 'contr
                          'dialer.cpp', 'environment.cpp', 'host_identity.cpp', 'join.cpp', 'launcher.cpp',
                          'launcher_variables.cpp', 'peer_table.cpp', 'rendezvous.cpp', 'rendezvous_host.cpp',
                          'rendezvous_server.cpp', 'socket.cpp', 'wire.cpp')
+library_sources += files('lobby.cpp', 'lobby_address.cpp', 'lobby_client.cpp', 'supervisor.cpp')

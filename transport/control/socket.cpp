@@ -45,9 +45,7 @@ bool use_local_name(BindOrConnect use, const FileDescriptor& socket, std::uint64
              static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)) == 0;
 }
 
-}  // namespace
-
-FileDescriptor listen_at(const Address& address, bool only_if_free) {
+Dialled try_listening(const Address& address, bool shares_port) {
   const bool everywhere = address.family == AF_UNSPEC;
   Address bound = address;
   if (everywhere) bound.family = AF_INET6;
@@ -59,11 +57,27 @@ FileDescriptor listen_at(const Address& address, bool only_if_free) {
   if (socket) {
     if (everywhere && bound.family == AF_INET6) set_socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (bound.port != 0) set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (shares_port) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
     // Ranks speak first, so the kernel may keep silent clients to itself.
     set_socket_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, 10);
-    if (use_address(::bind, socket, bound) && ::listen(socket.get(), kListenBacklog) == 0) return socket;
+    if (use_address(::bind, socket, bound) && ::listen(socket.get(), kListenBacklog) == 0) return {std::move(socket)};
   }
-  const int error = socket ? errno : EAFNOSUPPORT;
+  return {.error = socket ? errno : EAFNOSUPPORT};
+}
+
+}  // namespace
+
+FileDescriptor listen_beside_others(const Address& address) {
+  Dialled result = try_listening(address, true);
+  if (result.socket) return std::move(result.socket);
+  fail(TUTTI_ERROR_SYSTEM, "cannot listen at port {} ({}); give TUTTI_LOBBY one that is free on all machines",
+       address.port, describe_errno(result.error));
+}
+
+FileDescriptor listen_at(const Address& address, bool only_if_free) {
+  Dialled result = try_listening(address, false);
+  if (result.socket) return std::move(result.socket);
+  const int error = result.error;
   if (only_if_free && (error == EADDRINUSE || error == EADDRNOTAVAIL)) return {};
   fail(TUTTI_ERROR_SYSTEM, "cannot listen at {} ({}); {}", address.text(), describe_errno(error),
        error == EADDRINUSE ? "another program or a second rank 0 has the port, so give TUTTI_ROOT a free one"

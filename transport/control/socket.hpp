@@ -19,6 +19,8 @@ struct Dialled {
 /// Port 0 takes any free port. An address of no family stands for all of this machine's, IPv4 and IPv6.
 /// With `only_if_free`, a port that is taken or an address that is not usable yet gives no socket, and no error.
 [[nodiscard]] FileDescriptor listen_at(const Address& address, bool only_if_free = false);
+/// Shares the port with the user's other processes that listen there in this way. Each caller reaches one of them.
+[[nodiscard]] FileDescriptor listen_beside_others(const Address& address);
 [[nodiscard]] FileDescriptor listen_locally(std::uint64_t name);
 [[nodiscard]] Dialled dial(const Address& address);
 [[nodiscard]] Dialled dial_locally(std::uint64_t name);
