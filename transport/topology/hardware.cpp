@@ -17,6 +17,9 @@ using HwlocTree = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destr
 HwlocTree start_hwloc(bool with_devices) {
   hwloc_topology_t tree = nullptr;
   if (hwloc_topology_init(&tree) != 0) throw std::bad_alloc{};
+  // A batch system gives each rank a cgroup of its own. Ranks must still number the packages alike, and see the same
+  // distances, or two would take one card.
+  hwloc_topology_set_flags(tree, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   if (with_devices) hwloc_topology_set_io_types_filter(tree, HWLOC_TYPE_FILTER_KEEP_ALL);
   hwloc_topology_set_cache_types_filter(tree, HWLOC_TYPE_FILTER_KEEP_NONE);
   return {tree, hwloc_topology_destroy};

@@ -4,7 +4,8 @@ foreach name : ['flat_pci.xml', 'gpu_numa_nodes.xml', 'two_gpus_a_switch.xml']
 endforeach
 test('memory',
      executable('test_memory', 'fixture.cpp', 'links.cpp', 'peer_budget.cpp', 'windows.cpp',
-                '../topology/hwloc_xml.cpp', '../topology/nodes.cpp', '../topology/topology.cpp',
+                '../topology/hwloc_xml.cpp', '../topology/nodes.cpp', '../topology/rdma_ports.cpp',
+                '../topology/topology.cpp',
                 override_options: suite_options, dependencies: [layers_dep, harness_dep]),
      depends: node_files + fake_driver, timeout: 300)
 test('sixteen GPUs',

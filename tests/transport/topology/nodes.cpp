@@ -81,6 +81,18 @@ TEST_CASE("GPU memory is no NUMA node for ranks, whether hwloc marks it or not")
   }
 }
 
+TEST_CASE("a rank whose cgroup allows one socket sees the same machine as all others") {
+  std::ifstream file{node_file("flat_pci")};
+  std::string xml;
+  std::getline(file, xml, '\0');
+  constexpr std::string_view kBoth = R"(allowed_cpuset="0x3" allowed_nodeset="0x3")";
+  xml.replace(xml.find(kBoth), kBoth.size(), R"(allowed_cpuset="0x2" allowed_nodeset="0x2")");
+  const auto hardware = Hardware::from_xml(ScratchFile{xml}.path(), "the test's file");
+  CHECK(hardware->nodes.size() == 2);
+  CHECK(hardware->gpus.front().location.numa_node == 0);
+  CHECK(hardware->gpus.back().location.package == 1);
+}
+
 TEST_CASE("GPUs take distinct cards in any order of the ports, and share the nearest when one is down") {
   auto ports = equal_ports(8);
   std::ranges::reverse(ports);
