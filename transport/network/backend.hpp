@@ -61,6 +61,8 @@ class NetworkBackend {
   [[nodiscard]] virtual bool caches_registrations() const = 0;
   /// Nothing if the memory is refused. A registration ends with the backend at the latest.
   [[nodiscard]] virtual std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory, bool on_gpu) = 0;
+  /// False if the RDMA card cannot map that memory. The backend then copies it, which is slow on a GPU.
+  [[nodiscard]] virtual bool card_reaches(MemoryRegistration registration) const = 0;
   virtual void deregister_memory(MemoryRegistration registration) = 0;
 
   virtual void connect(std::int32_t peer, std::span<const std::byte> address) = 0;

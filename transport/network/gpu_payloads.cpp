@@ -1,6 +1,7 @@
 #include "transport/network/gpu_payloads.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/log.hpp"
@@ -31,7 +32,16 @@ GpuPayloads::GpuPayloads(const RankContext& context, NetworkBackend& backend) : 
     return;
   }
   const std::span memory{memory_.get(), size};
-  if (const std::optional<MemoryRegistration> registration = backend.register_memory(memory, true)) {
+  std::optional<MemoryRegistration> registration = backend.register_memory(memory, true);
+  if (registration && !backend.card_reaches(*registration)) {
+    const bool demanded = context.settings->gpu_direct == GpuDirect::kOn;
+    log(TUTTI_LOG_WARN, rank_,
+        "the RDMA card cannot map GPU memory through UCX, so {}; load the module nvidia_peermem, or for dma-buf use "
+        "Linux 5.12 and UCX 1.14 or later",
+        demanded ? "UCX copies it" : "network links go through host memory");
+    if (!demanded) backend.deregister_memory(*std::exchange(registration, std::nullopt));
+  }
+  if (registration) {
     all_ = {memory, *registration, true};
   } else {
     memory_.reset();

@@ -1,4 +1,5 @@
-library_sources += files('exit_hook.cpp', 'gpu_payloads.cpp', 'proxy.cpp', 'queue_mirror.cpp', 'protocol.cpp')
+library_sources += files('exit_hook.cpp', 'gpu_payloads.cpp', 'proxy.cpp', 'queue_mirror.cpp', 'protocol.cpp',
+                         'ucx_reports.cpp')
 # UCX is loaded at run time, so only its headers are needed here.
 have_ucx = cpp.has_header('ucp/api/ucp.h')
 if have_ucx

@@ -12,10 +12,10 @@
 #include "base/deadline.hpp"
 #include "base/file_descriptor.hpp"
 #include "base/log.hpp"
-#include "base/text.hpp"
 #include "base/thread.hpp"
 #include "transport/network/backend.hpp"
 #include "transport/network/ucx_context.hpp"
+#include "transport/network/ucx_reports.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -84,6 +84,9 @@ class UcxBackend final : public NetworkBackend {
   std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory, bool on_gpu) override {
     return ucx_.register_memory(memory, on_gpu);
   }
+  [[nodiscard]] bool card_reaches(MemoryRegistration registration) const override {
+    return ucx_.card_reaches(registration);
+  }
   void deregister_memory(MemoryRegistration registration) override { ucx_.deregister_memory(registration); }
 
   void connect(std::int32_t peer, std::span<const std::byte> address) override {
@@ -105,9 +108,7 @@ class UcxBackend final : public NetworkBackend {
       endpoint.handle = nullptr;
       return report(peer, status);
     }
-    if (log_enabled(TUTTI_LOG_INFO))
-      log(TUTTI_LOG_INFO, rank_, "reaches rank {} by {}", peer, transports_of(endpoint.handle));
-    if (has_rdma_port_ && log_enabled(TUTTI_LOG_WARN)) warn_if_over_tcp(peer, endpoint.handle);
+    if (log_enabled(has_rdma_port_ ? TUTTI_LOG_WARN : TUTTI_LOG_INFO)) log_route(peer, endpoint.handle);
     // A peer's first message makes UCX answer on this connection. If the answer has to queue, and the connection then
     // ends, UCX 1.13 aborts. So the peer is told to send only once the connection is open, which is when a flush ends.
     const ucp_request_param_t plain{};
@@ -295,30 +296,19 @@ class UcxBackend final : public NetworkBackend {
     return requests_.size() != before;
   }
 
-  /// Such as "rc_verbs/mlx5_0:1", from the lines "lane[0]:  2:rc_verbs/mlx5_0:1.0 md[1] ..." that all releases print.
-  [[nodiscard]] std::string transports_of(ucp_ep_h handle) const {
-    std::string text(8192, '\0');
-    if (std::FILE* stream = ::fmemopen(text.data(), text.size(), "w")) {
-      ucx_->ucp_ep_print_info(handle, stream);
-      (void)std::fclose(stream);
+  void log_route(std::int32_t peer, ucp_ep_h handle) const {
+    const UcxRoute route =
+        UcxRoute::read(printed_by([&](std::FILE* stream) { ucx_->ucp_ep_print_info(handle, stream); }));
+    log(TUTTI_LOG_INFO, rank_, "reaches rank {} by {}", peer, route.lanes);
+    if (!has_rdma_port_ || route.lanes.empty() || route.card_moves_payloads) return;
+    if (route.uses_card) {
+      // Where it handles lost peers, UCX lets a card move payloads only over connections, or if it can revoke a key.
+      log(TUTTI_LOG_WARN, rank_,
+          "UCX copies long payloads for rank {} into short messages, since it allows no RDMA reads on {}; keep rc in "
+          "UCX_TLS, or on a card without it, such as EFA, set TUTTI_GPU_DIRECT=off",
+          peer, route.lanes);
+      return;
     }
-    std::string lanes;
-    for (const std::string_view line : split_at(text, '\n')) {
-      const auto words = split_at(line, ' ');
-      if (words.size() < 3 || !words[1].starts_with("lane[")) continue;
-      const std::string_view lane = words[2].substr(0, words[2].rfind('.'));
-      append_item(lanes, lane.substr(lane.find(':') + 1));
-    }
-    return lanes;
-  }
-
-  /// UCX takes TCP without a word where two RDMA ports do not reach each other.
-  void warn_if_over_tcp(std::int32_t peer, ucp_ep_h handle) const {
-    const std::string lanes = transports_of(handle);
-    const auto is_rdma = [](std::string_view lane) {
-      return lane.find("tcp/") == std::string_view::npos && lane.find("cuda") == std::string_view::npos;
-    };
-    if (lanes.empty() || std::ranges::any_of(split_at(lanes, ','), is_rdma)) return;
     log(TUTTI_LOG_WARN, rank_,
         "UCX reaches rank {} only over TCP, though this rank has an RDMA port; name ports of one network in both "
         "ranks' TUTTI_NIC, and check UCX_TLS and, with RoCE, UCX_IB_GID_INDEX",

@@ -1,8 +1,11 @@
 #include "transport/network/ucx_context.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/log.hpp"
+#include "transport/network/ucx_reports.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -34,7 +37,7 @@ UcxContext::Scope::Scope(const UcxContext& context) : caller_{context.caller_} {
 }
 
 UcxContext::UcxContext(const NetworkBackend::Options& options)
-    : library_{UcxLibrary::load(options.library)}, gpu_{options.gpu}, caller_{options.rank} {
+    : library_{UcxLibrary::load(options.library)}, gpu_{options.gpu}, caller_{options.rank}, nic_{options.nic} {
   // For a peer on loopback, UCX dials the usual address whichever it was given.
   if (!options.interface.address.is_loopback() && !user_sets_ucx("TCP_AF_PRIO")) caller_.only = options.interface;
   caller_.trusts_routes = !user_sets_ucx("NET_DEVICES");  // Among several devices, UCX must still pair them.
@@ -63,6 +66,9 @@ UcxContext::UcxContext(const NetworkBackend::Options& options)
   prefer("TCP_RX_SEG_SIZE", kTcpSegment);
   // For its own staging buffers UCX frees GPU or pinned memory, which waits for the kernel that waits for UCX.
   if (gpu_ != nullptr) prefer("RNDV_FRAG_MEM_TYPES", "");
+  // From ConnectX-8 on, a card may write a GPU over a PCIe path of its own. The news of such a write, which takes the
+  // CPU, can overtake it, and a running kernel cannot flush.
+  if (gpu_ != nullptr) prefer("IB_DIRECT_NIC", "n");
   if (!rdma) prefer("ZCOPY_THRESH", "16K");
   // Credit has already made room for a bulk message, and UCX's RNDV handshake over TCP costs more than the copy that it
   // saves.
@@ -126,6 +132,24 @@ std::optional<MemoryRegistration> UcxContext::register_memory(std::span<std::byt
   return *registrations_.insert(reinterpret_cast<MemoryRegistration>(handle));
 }
 
+// ucp_mem_map() succeeds even if no card can map the memory. A packed key, whose format all releases share, starts with
+// a bit for each memory domain that did.
+bool UcxContext::card_reaches(MemoryRegistration registration) const {
+  const Scope scope{*this};
+  const std::optional<unsigned> domain = memory_domain_of(
+      nic_, printed_by([&](std::FILE* stream) { library_.ucp_context_print_info(context_.get(), stream); }));
+  // UCX_NET_DEVICES then names other cards, or UCX uses TCP, which is reported for each peer.
+  if (!domain) return true;
+  void* key = nullptr;
+  std::size_t bytes = 0;
+  check(library_.ucp_rkey_pack(context_.get(), reinterpret_cast<ucp_mem_h>(registration), &key, &bytes),
+        "make a key for registered memory");
+  std::uint64_t domains = 0;
+  std::memcpy(&domains, key, std::min(bytes, sizeof domains));
+  library_.ucp_rkey_buffer_release(key);
+  return *domain < 64 && (domains >> *domain & 1U) != 0;
+}
+
 void UcxContext::deregister_memory(MemoryRegistration registration) {
   const Scope scope{*this};
   if (registrations_.extract(registration))
@@ -134,8 +158,8 @@ void UcxContext::deregister_memory(MemoryRegistration registration) {
 
 void UcxContext::check(ucs_status_t status, const char* action) const {
   if (status == UCS_OK) return;
-  fail(TUTTI_ERROR_SYSTEM, "UCX could not {} ({}); check TUTTI_INTERFACE, TUTTI_NIC and any UCX_ variables", action,
-       describe(status));
+  fail(TUTTI_ERROR_SYSTEM, "UCX could not {} ({}); check TUTTI_INTERFACE, TUTTI_NIC and any UCX_ variables{}", action,
+       describe(status), nic_.empty() ? "" : ", and raise 'ulimit -l', which limits the memory that a card may map");
 }
 
 std::string UcxContext::describe(ucs_status_t status) const {

@@ -45,6 +45,7 @@ class UcxContext {
   [[nodiscard]] static ucp_request_param_t parameters_for(const NetworkBuffer& buffer);
 
   [[nodiscard]] std::optional<MemoryRegistration> register_memory(std::span<std::byte> memory, bool on_gpu);
+  [[nodiscard]] bool card_reaches(MemoryRegistration registration) const;
   void deregister_memory(MemoryRegistration registration);
 
   /// `action` completes "UCX could not ...".
@@ -55,6 +56,7 @@ class UcxContext {
   UcxLibrary library_;
   std::shared_ptr<device::Gpu> gpu_;
   UcxCaller caller_;
+  std::string nic_;
   bool takes_gpu_memory_ = false;
   bool avoids_rndv_ = false;
   UcxOwner<ucp_context_h> context_{nullptr, library_.ucp_cleanup};

@@ -13,6 +13,7 @@ namespace tutti::transport {
   X(ucp_config_modify)              \
   X(ucp_config_read)                \
   X(ucp_config_release)             \
+  X(ucp_context_print_info)         \
   X(ucp_context_query)              \
   X(ucp_ep_close_nbx)               \
   X(ucp_ep_create)                  \
@@ -24,6 +25,8 @@ namespace tutti::transport {
   X(ucp_mem_unmap)                  \
   X(ucp_request_check_status)       \
   X(ucp_request_free)               \
+  X(ucp_rkey_buffer_release)        \
+  X(ucp_rkey_pack)                  \
   X(ucp_worker_create)              \
   X(ucp_worker_destroy)             \
   X(ucp_worker_get_address)         \

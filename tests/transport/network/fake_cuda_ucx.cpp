@@ -4,6 +4,9 @@
 #include <ucp/api/ucp.h>
 
 #include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
 #include <utility>
 
 #include "tests/fake_driver/fake.hpp"
@@ -13,6 +16,8 @@ namespace {
 constexpr unsigned kSyncMemops = 0x80;  // It replaces the context's flags where UCX 1.22 does.
 std::atomic<bool> refuses_gpu_memory{false};
 std::atomic<bool> keeps_no_record{false};
+std::atomic<bool> card_lacks_gpu_memory{false};
+std::atomic<bool> has_direct_path{true};
 
 template <typename Function>
 Function* real(Function* /*own*/, const char* name) {
@@ -39,6 +44,21 @@ extern "C" {
 
 void fake_ucx_refuse_gpu_memory(bool refuses) { refuses_gpu_memory = refuses; }
 void fake_ucx_keep_no_record(bool keeps_none) { keeps_no_record = keeps_none; }
+void fake_ucx_card_lacks_gpu_memory(bool lacks) { card_lacks_gpu_memory = lacks; }
+/// Whether a card would write GPU memory over a path of its own, as it does by default from UCX 1.20 on.
+bool fake_ucx_has_direct_path() { return has_direct_path; }
+
+ucs_status_t ucp_config_modify(ucp_config_t* config, const char* name, const char* value) {
+  if (std::string_view{name} == "IB_DIRECT_NIC") has_direct_path = std::string_view{value} != "n";
+  return real(ucp_config_modify, __func__)(config, name, value);
+}
+
+// Without dma-buf or a module for it, the memory is registered all the same, but with no card's memory domain.
+ucs_status_t ucp_rkey_pack(ucp_context_h context, ucp_mem_h memh, void** rkey_buffer_p, size_t* size_p) {
+  const ucs_status_t status = real(ucp_rkey_pack, __func__)(context, memh, rkey_buffer_p, size_p);
+  if (status == UCS_OK && card_lacks_gpu_memory) std::memset(*rkey_buffer_p, 0, sizeof(std::uint64_t));
+  return status;
+}
 
 ucs_status_t ucs_memtype_cache_lookup(const void* /*address*/, size_t /*bytes*/, void* /*facts*/) {
   return keeps_no_record ? UCS_ERR_UNSUPPORTED : UCS_OK;

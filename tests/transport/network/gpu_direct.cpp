@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "tests/support/exchange.hpp"
+#include "tests/support/log_lines.hpp"
 #include "tests/transport/network/traffic.hpp"
 
 using namespace tutti::test;
@@ -34,6 +35,11 @@ void expect_direct(const Traffic& traffic, bool direct, Where where = Where::cur
   const std::uint64_t most = direct ? 4 * kFloats : 0;
   for (const std::uint64_t bytes : {traffic.sent_uncopied, traffic.received_uncopied})
     expect(bytes >= least && bytes <= most, fmt::format("{} to {} direct bytes, not {}", least, most, bytes), where);
+}
+
+template <typename Function>
+Function* of_fake_ucx(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(dlopen(std::getenv("TUTTI_UCX_LIBRARY"), RTLD_NOW), name));
 }
 
 void expect_refusal(const Rank& rank, const CommOptions& options, std::initializer_list<std::string_view> words) {
@@ -89,13 +95,20 @@ TEST_CASE("GPU memory that UCX refuses, or keeps no record of, leaves a link in 
   if (!fake_driver()) return skip("only the fake UCX can be told to refuse");
   for (const char* fault : {"fake_ucx_refuse_gpu_memory", "fake_ucx_keep_no_record"}) {
     run_ranks(gpus_apart(2), [fault](const Rank& rank) {
-      void* ucx = dlopen(std::getenv("TUTTI_UCX_LIBRARY"), RTLD_NOW);
-      const auto set_fault = reinterpret_cast<void (*)(bool)>(dlsym(ucx, fault));
+      const auto set_fault = of_fake_ucx<void(bool)>(fault);
       set_fault(rank.index == 0);
       expect_direct(traffic_of_a_long_call(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}), rank.index != 0);
       set_fault(false);
     });
   }
+}
+
+TEST_CASE("a card may not write GPU memory over a path on which the news of the write could overtake it") {
+  if (!fake_driver()) return skip("only the fake UCX tells of its settings");
+  run_ranks(gpus_apart(2), [](const Rank& rank) {
+    const Comm comm{rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}};
+    expect(!of_fake_ucx<bool()>("fake_ucx_has_direct_path")(), "UCX_IB_DIRECT_NIC off");
+  });
 }
 
 TEST_CASE("a demand for GPU memory is refused by name where UCX has no CUDA support") {
@@ -120,6 +133,20 @@ TEST_CASE("over RDMA, payloads stay in GPU memory if the GPU orders the card's w
     expect_cuda(cuda().device_get_attribute(&ordering, tutti::device::kRdmaWritesOrdering, current_gpu()));
     expect_direct(traffic_of_a_long_call(rank, {}), ordering != 0);
     if (ordering == 0) expect_refusal(rank, {.settings = {{"TUTTI_GPU_DIRECT", "on"}}}, {"TUTTI_GPU_DIRECT", "RDMA"});
+  });
+}
+
+TEST_CASE("GPU memory that UCX takes but its card cannot map leaves a link in host memory, with a warning" *
+          doctest::test_suite("gpu-direct-rdma")) {
+  if (!fake_driver()) return skip("only the fake UCX can be told that");
+  run_ranks(gpus_apart(2), [](const Rank& rank) {
+    const auto set_fault = of_fake_ucx<void(bool)>("fake_ucx_card_lacks_gpu_memory");
+    set_fault(rank.index == 0);
+    const LogLines warnings;
+    expect_direct(traffic_of_a_long_call(rank, {}), rank.index != 0);
+    set_fault(false);
+    expect(warnings.count({"cannot map GPU memory", "nvidia_peermem"}) == (rank.index == 0 ? 1 : 0), warnings.text());
+    expect(warnings.count({"UCX", "rank"}) == 0, "that the card moves payloads: " + warnings.text());
   });
 }
 

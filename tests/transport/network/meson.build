@@ -1,5 +1,6 @@
 test_network = executable('test_network', 'copies.cpp', 'early_failures.cpp', 'exits.cpp', 'gpu_direct.cpp',
-                          'namespaces.cpp', 'ucx.cpp', dependencies: [harness_dep, layers_dep],
+                          'namespaces.cpp', 'ucx.cpp', 'ucx_reports.cpp',
+                          dependencies: [harness_dep, layers_dep],
                           override_options: suite_options)
 crowd = executable('crowd', 'crowd.cpp', dependencies: [tutti_dep, fmt], override_options: suite_options)
 
