@@ -4,6 +4,7 @@
 ///   FAKE_MULTIPROCESSORS  in each (10)
 ///   FAKE_LINK             pcie (the default), nvswitch (with multicast), direct (NVLink, no switch), pairs (else PCIe)
 ///                         or none
+///   FAKE_MULTICAST_MIB    the least granularity of multicast (2)
 ///   FAKE_NVML             what NVML, which this also stands in for, reports: ampere, hopper (the default), blackwell;
 ///                         or none, for one that does not start
 ///   FAKE_NVLINKS_DOWN     links of the first GPU that are down (0)

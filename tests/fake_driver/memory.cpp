@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <tuple>
 
 #include "tests/fake_driver/fake.hpp"
 #include "tests/fake_driver/multicast.hpp"
@@ -46,6 +47,13 @@ struct Export {
   int file;
   std::size_t bytes;
   int gpu;
+  std::uint64_t block;
+};
+
+/// A context that opens an allocation again gets the same address, which stays until it has closed it as often.
+struct Opening {
+  Address address;
+  int count;
 };
 
 bool has_ipc() {
@@ -57,6 +65,8 @@ struct MemoryTable {
   std::mutex mutex;
   std::map<Address, Block> blocks;
   std::map<Address, std::size_t> reservations;
+  std::mutex opening_mutex;
+  std::map<std::tuple<int, int, std::uint64_t>, Opening> openings;  // By ordinal, owner and its block.
 
   auto find(Address address) {
     auto found = blocks.upper_bound(address);
@@ -221,15 +231,25 @@ Result cuIpcGetMemHandle(IpcHandle* handle, Address address) {
   const auto found = table.blocks.find(address);
   if (found == table.blocks.end() || found->second.kind != Kind::kDevice || found->second.file < 0)
     return kInvalidValue;
-  store(handle, Export{getpid(), found->second.file, found->second.bytes, gpu_of(found->second.ordinal)});
+  store(handle,
+        Export{getpid(), found->second.file, found->second.bytes, gpu_of(found->second.ordinal), found->second.id});
   return kSuccess;
 }
 
-Result cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned /*flags*/) {
+Result cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned flags) {
+  if (flags != device::kIpcEnablesPeerAccess) return kInvalidValue;
   Export given{};
   std::memcpy(&given, handle.data(), sizeof given);
   if (current_ordinal() < 0 || given.process == getpid()) return kInvalidContext;
   if (ordinal_of(given.gpu) < 0) return kInvalidDevice;
+  auto& table = the<MemoryTable>();
+  const std::lock_guard lock{table.opening_mutex};
+  const std::tuple key{current_ordinal(), given.process, given.block};
+  if (const auto opened = table.openings.find(key); opened != table.openings.end()) {
+    ++opened->second.count;
+    *address = opened->second.address;
+    return kSuccess;
+  }
   const std::string path = "/proc/" + std::to_string(given.process) + "/fd/" + std::to_string(given.file);
   Block block{given.bytes, Kind::kOpened, ordinal_of(given.gpu), {}, open(path.c_str(), O_RDWR | O_CLOEXEC)};
   if (block.file < 0) return kInvalidHandle;
@@ -238,11 +258,23 @@ Result cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned /*flag
     block.peers.insert(user);
   }
   *address = address_of(mmap(nullptr, given.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, block.file, 0));
-  the<MemoryTable>().add(*address, block);
+  table.add(*address, block);
+  table.openings[key] = {*address, 1};
   return kSuccess;
 }
 
-Result cuIpcCloseMemHandle(Address address) { return free_block(address, {Kind::kOpened}); }
+Result cuIpcCloseMemHandle(Address address) {
+  auto& table = the<MemoryTable>();
+  {
+    const std::lock_guard lock{table.opening_mutex};
+    const auto opened =
+        std::ranges::find_if(table.openings, [&](const auto& entry) { return entry.second.address == address; });
+    if (opened == table.openings.end()) return kInvalidValue;
+    if (--opened->second.count != 0) return kSuccess;
+    table.openings.erase(opened);
+  }
+  return free_block(address, {Kind::kOpened});
+}
 
 Result cuMemRetainAllocationHandle(Allocation* allocation, void* address) {
   auto& table = the<MemoryTable>();
@@ -251,7 +283,8 @@ Result cuMemRetainAllocationHandle(Allocation* allocation, void* address) {
   if (found == table.blocks.end() || found->second.kind != Kind::kMapped || found->second.file < 0)
     return kInvalidValue;
   const Block& block = found->second;
-  *allocation = address_of(new Physical{fcntl(block.file, F_DUPFD_CLOEXEC, 0), block.bytes, gpu_of(block.ordinal)});
+  *allocation =
+      address_of(new Physical{fcntl(block.file, F_DUPFD_CLOEXEC, 0), block.bytes, gpu_of(block.ordinal), true});
   return kSuccess;
 }
 
@@ -327,8 +360,7 @@ Result cuMemRelease(Allocation allocation) {
 }
 
 Result cuMemExportToShareableHandle(void* handle, Allocation allocation, int type, std::uint64_t /*flags*/) {
-  if (type != 1 || (physical(allocation).gpu == kMulticastObject && !physical(allocation).exports))
-    return kInvalidValue;
+  if (type != 1 || !physical(allocation).exports) return kInvalidValue;
   const int file = fcntl(physical(allocation).file, F_DUPFD_CLOEXEC, 0);
   store(handle, file);
   return file < 0 ? kOutOfMemory : kSuccess;
@@ -346,12 +378,16 @@ Result cuMemImportFromShareableHandle(Allocation* allocation, void* handle, int 
   return kSuccess;
 }
 
-Result cuMemAddressReserve(Address* address, std::size_t bytes, std::size_t /*alignment*/, Address /*hint*/,
+Result cuMemAddressReserve(Address* address, std::size_t bytes, std::size_t alignment, Address /*hint*/,
                            std::uint64_t /*flags*/) {
-  if (bytes == 0 || bytes % kGranularity != 0) return kInvalidValue;
-  void* base = reserve_at(0, bytes);
-  if (base == MAP_FAILED) return kOutOfMemory;
-  *address = address_of(base);
+  if (bytes == 0 || bytes % kGranularity != 0 || (alignment & (alignment - 1)) != 0) return kInvalidValue;
+  // An odd multiple of the alignment, so that nothing works because an address was rounder than was asked.
+  alignment = std::max(alignment, kGranularity);
+  void* room = reserve_at(0, bytes + (3 * alignment));
+  if (room == MAP_FAILED) return kOutOfMemory;
+  *address = ((address_of(room) / alignment + 1) | 1U) * alignment;
+  munmap(room, *address - address_of(room));
+  munmap(pointer_to(*address + bytes), address_of(room) + (3 * alignment) - *address);
   const std::lock_guard lock{the<MemoryTable>().mutex};
   the<MemoryTable>().reservations[*address] = bytes;
   return kSuccess;
@@ -377,7 +413,7 @@ Result cuMemMap(Address address, std::size_t bytes, std::size_t offset, Allocati
     const auto after = table.reservations.upper_bound(address);
     if (offset != 0 || bytes != memory.bytes || after == table.reservations.begin()) return kInvalidValue;
     const auto& [start, length] = *std::prev(after);
-    if ((address - start) % kGranularity != 0 || address + bytes > start + length) return kInvalidValue;
+    if (address % kGranularity != 0 || address + bytes > start + length) return kInvalidValue;
   }
   if (memory.gpu == kMulticastObject) return map_multicast(address, allocation);
   const int file = has_ipc() && memory.exports ? fcntl(memory.file, F_DUPFD_CLOEXEC, 0) : -1;

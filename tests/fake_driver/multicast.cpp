@@ -16,6 +16,11 @@
 namespace tutti::fake {
 namespace {
 
+std::size_t multicast_unit() {
+  const char* mib = std::getenv("FAKE_MULTICAST_MIB");  // NOLINT(concurrency-mt-unsafe): tests set it early.
+  return mib != nullptr ? std::stoul(mib) << 20U : kGranularity;
+}
+
 /// The start of an object's file, through which its processes share it.
 struct Team {
   struct Member {
@@ -113,7 +118,7 @@ int fake_multicast_bindings() {
 
 Result cuMulticastGetGranularity(std::size_t* bytes, const MulticastProperties* /*properties*/, int option) {
   return multicast_call(__func__, [&](MulticastTable& /*table*/) {
-    *bytes = option == device::kMinimumMulticastGranularity ? kGranularity : 256 * kGranularity;
+    *bytes = option == device::kMinimumMulticastGranularity ? multicast_unit() : 256 * kGranularity;
     return kSuccess;
   });
 }
@@ -121,7 +126,7 @@ Result cuMulticastGetGranularity(std::size_t* bytes, const MulticastProperties* 
 Result cuMulticastCreate(Allocation* object, const MulticastProperties* properties) {
   return multicast_call(__func__, [&](MulticastTable& /*table*/) {
     const std::size_t bytes = properties->bytes;
-    if (properties->devices == 0 || bytes == 0 || bytes % kGranularity != 0 || properties->flags != 0)
+    if (properties->devices == 0 || bytes == 0 || bytes % multicast_unit() != 0 || properties->flags != 0)
       return kInvalidValue;
     const Team team{properties->devices, properties->handle_types != 0};
     const int file = memfd_create("fake multicast object", MFD_CLOEXEC);
@@ -154,7 +159,7 @@ Result cuMulticastBindMem(Allocation object, std::size_t object_offset, Allocati
     return with_team(physical(object), [&](Team& team) {
       const Physical& memory = physical(allocation);
       if (!team.is_complete()) return kIllegalState;
-      if (flags != 0 || bytes == 0 || (object_offset | offset | bytes) % kGranularity != 0 ||
+      if (flags != 0 || bytes == 0 || (object_offset | offset | bytes) % multicast_unit() != 0 ||
           object_offset + bytes > physical(object).bytes || offset + bytes > memory.bytes || memory.gpu < 0 ||
           (team.is_shareable && !memory.exports))
         return kInvalidValue;
@@ -190,7 +195,7 @@ bool is_multicast(Address address) {
 Result map_multicast(Address address, Allocation object) {
   auto& table = the<MulticastTable>();
   const std::lock_guard lock{table.mutex};
-  if (table.mappings.contains(address)) return kInvalidValue;
+  if (table.mappings.contains(address) || address % multicast_unit() != 0) return kInvalidValue;
   Physical own = physical(object);
   const Result result = with_team(own, [](const Team& team) { return team.is_complete() ? kSuccess : kIllegalState; });
   if (result != kSuccess) return result;

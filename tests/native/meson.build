@@ -17,7 +17,7 @@ test('registered buffers on fake GPUs', test_native, args: '--test-suite=registe
      timeout: 300, env: on_fake_gpu + ['TEST_LAUNCH=processes', 'FAKE_GPUS=3', 'FAKE_IPC=1'])
 on_fake_switch = ['TEST_LAUNCH=processes', 'FAKE_GPUS=8', 'FAKE_LINK=nvswitch']
 test('multicast on a fake NVSwitch', test_native, args: '--test-suite=multicast*', depends: fake_gpu_needs, timeout: 300,
-     env: on_fake_gpu + on_fake_switch)
+     env: on_fake_gpu + on_fake_switch + 'FAKE_MULTICAST_MIB=4')
 test('multicast on a fake driver that lacks it', test_native, args: '--test-suite=multicast-setting', timeout: 300,
      depends: bundled_modules + old_fake_driver,
      env: ['TEST_HOME=gpu', 'TUTTI_CUDA_DRIVER=' + old_fake_driver.full_path()] + on_fake_switch)

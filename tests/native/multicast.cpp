@@ -270,38 +270,40 @@ TEST_CASE("the fake driver refuses what the rules of multicast forbid") {
   run_native(2, [](const Rank& rank) {
     require_fake_switch(rank);
     using namespace tutti::device;
-    constexpr std::size_t kPage = std::size_t{2} << 20U;
+    std::size_t unit = 0;
+    const MulticastProperties pair{.devices = 2};
+    expect_cuda(fake_function<Result(std::size_t*, const MulticastProperties*, int)>("cuMulticastGetGranularity")(
+        &unit, &pair, kMinimumMulticastGranularity));
     const auto create = fake_function<Result(Allocation*, const MulticastProperties*)>("cuMulticastCreate");
     const auto add = fake_function<Result(Allocation, int)>("cuMulticastAddDevice");
     const auto unbind = fake_function<Result(Allocation, int, std::size_t, std::size_t)>("cuMulticastUnbind");
     Allocation object = 0;
     const auto binds = [&](const AllocationProperties& properties, std::size_t bytes) {
       Allocation memory = 0;
-      expect_cuda(cuda().mem_create(&memory, 2 * kPage, &properties, 0));
+      expect_cuda(cuda().mem_create(&memory, 2 * unit, &properties, 0));
       const Result result = fake_function<std::remove_pointer_t<decltype(Driver::multicast_bind)>>(
           "cuMulticastBindMem")(object, 0, memory, 0, bytes, 0);
       expect_cuda(cuda().mem_release(memory));
       return result == kSuccess;
     };
-    const MulticastProperties odd{.devices = 2, .bytes = kPage / 2};
-    const MulticastProperties whole{.devices = 2, .bytes = kPage};
+    const MulticastProperties odd{.devices = 2, .bytes = unit / 2};
+    const MulticastProperties whole{.devices = 2, .bytes = unit};
     expect(create(&object, &odd) != kSuccess, "no object below the granularity");
     expect_cuda(create(&object, &whole));
     expect_cuda(add(object, 0));
     expect(add(object, 0) != kSuccess, "no GPU added twice");
     Address address = 0;
-    expect_cuda(cuda().mem_address_reserve(&address, kPage, 0, 0, 0));
-    expect(!binds({}, kPage) && cuda().mem_map(address, kPage, 0, object, 0) != kSuccess,
-           "no use before all are added");
+    expect_cuda(cuda().mem_address_reserve(&address, unit, unit, 0, 0));
+    expect(!binds({}, unit) && cuda().mem_map(address, unit, 0, object, 0) != kSuccess, "no use before all are added");
     expect_cuda(add(object, 1));
     expect(add(object, 2) != kSuccess, "no more GPUs than were announced");
-    expect(!binds({.location = 2}, kPage), "no memory of another GPU");
-    expect(!binds({.handle_types = 0}, kPage), "no private memory in a shared object");
-    expect(!binds({}, kPage / 2) && !binds({}, 2 * kPage), "whole pages within the object");
-    expect(binds({}, kPage), "a binding by the rules");
-    expect(unbind(object, 0, 0, 2 * kPage) != kSuccess, "no unbinding of another size");
-    expect_cuda(unbind(object, 0, 0, kPage));
-    expect_cuda(cuda().mem_address_free(address, kPage));
+    expect(!binds({.location = 2}, unit), "no memory of another GPU");
+    expect(!binds({.handle_types = 0}, unit), "no private memory in a shared object");
+    expect(!binds({}, unit / 2) && !binds({}, 2 * unit), "whole pages within the object");
+    expect(binds({}, unit), "a binding by the rules");
+    expect(unbind(object, 0, 0, 2 * unit) != kSuccess, "no unbinding of another size");
+    expect_cuda(unbind(object, 0, 0, unit));
+    expect_cuda(cuda().mem_address_free(address, unit));
     expect_cuda(cuda().mem_release(object));
   });
 }

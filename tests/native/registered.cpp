@@ -1,6 +1,7 @@
 // Registered buffers, from their registration until their memory has come back.
 #include <future>
 #include <list>
+#include <optional>
 
 #include "tests/native/native.hpp"
 #include "tests/support/log_lines.hpp"
@@ -359,6 +360,27 @@ TEST_CASE("legacy IPC between GPUs shares the island's peer slots, and gives the
     rank.barrier();
     expect(slots_used(rank.index) == 0, "the slots back");
     rank.barrier();
+  });
+}
+
+// The driver gives a peer one address for both registrations.
+TEST_CASE("a buffer that two communicators have registered stays mapped for one when the other ends") {
+  if (!fake_driver()) return skip("it needs the fake driver's several GPUs");
+  run_native(2, [](const Rank& rank) {
+    if (gpu_count() < rank.size) skip_world("it needs FAKE_GPUS=2");
+    use_gpu(rank.index);
+    const Comm comm{rank};
+    Checker checker{rank, comm, 1 << 20};
+    std::optional<Registration> kept;
+    {
+      const Comm other{rank};
+      const Registration first{other, checker.recv()};
+      kept.emplace(comm, checker.recv());
+      rank.barrier();
+    }
+    rank.barrier();
+    checker.check(long_call());
+    expect(comm.info().buffers_in_place == 1, "the buffer used in place");
   });
 }
 

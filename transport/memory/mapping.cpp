@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <mutex>
@@ -122,7 +123,8 @@ FileDescriptor Backing::share() const {
   return FileDescriptor{descriptor};
 }
 
-AddressRange::AddressRange(std::shared_ptr<device::Gpu> gpu, std::size_t bytes) : gpu_{std::move(gpu)}, bytes_{bytes} {
+AddressRange::AddressRange(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, std::size_t alignment)
+    : gpu_{std::move(gpu)}, bytes_{bytes} {
   if (gpu_ == nullptr) {
     void* base = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (base == MAP_FAILED) lack_shared_memory(bytes, describe_errno(errno));
@@ -131,7 +133,7 @@ AddressRange::AddressRange(std::shared_ptr<device::Gpu> gpu, std::size_t bytes) 
   }
   const MemoryScope scope{*gpu_};
   device::Address base = 0;
-  device::check(device::driver().mem_address_reserve(&base, bytes, mapping_unit(gpu_.get()), 0, 0),
+  device::check(device::driver().mem_address_reserve(&base, bytes, std::max(alignment, mapping_unit(gpu_.get())), 0, 0),
                 "reserve GPU addresses");
   base_ = device::pointer_to(base);
 }

@@ -53,7 +53,8 @@ class Backing {
 /// Reserved addresses, and what is mapped at them. Not thread-safe.
 class AddressRange {
  public:
-  AddressRange(std::shared_ptr<device::Gpu> gpu, std::size_t bytes);
+  /// On a GPU they start at a multiple of `alignment`, a power of two, if that is more than mapping_unit().
+  AddressRange(std::shared_ptr<device::Gpu> gpu, std::size_t bytes, std::size_t alignment = 0);
   AddressRange(AddressRange&&) = delete;
   ~AddressRange();
 

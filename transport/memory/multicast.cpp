@@ -4,6 +4,7 @@
 #include "transport/memory/multicast.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <string_view>
 
 namespace tutti::transport {
@@ -148,7 +149,9 @@ void MulticastMemory::bind(Group& group, const Backing& part) const {
   device::check(device::driver().multicast_bind(group.object->allocation(), 0, part.allocation(), 0, part.bytes(), 0),
                 "bind its memory to a multicast object");
   group.is_bound = true;
-  group.addresses = std::make_unique<AddressRange>(context_.gpu, part.bytes());
+  // The address must be a multiple of multicast's granularity too, which divides the size.
+  const std::size_t alignment = std::size_t{1} << std::countr_zero(part.bytes());
+  group.addresses = std::make_unique<AddressRange>(context_.gpu, part.bytes(), alignment);
   group.addresses->map(0, *group.object);
   group.addresses->allow(0, part.bytes(), *context_.gpu);
 }
