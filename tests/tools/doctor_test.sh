@@ -62,7 +62,12 @@ links=("${patient[@]}" --only links)
 FAKE_GPUS=3 FAULT=peers expect "doctor fails on refused peer access" 1 "pcie +1 .*through_host +2 " "${links[@]}"
 names "it names the links that were refused" failure peer_access_refused "and rank 2"
 FAKE_LINK=none expect "doctor passes on GPUs that have no peer access" 0 PASSED "${links[@]}"
-names "it names their links through host memory" warning through_host "between rank 0 and rank 1"
+names "it names the library's fallback" warning no_peer_access "On rank 0 and 1 other, the driver offers"
+holds "it names that once" "$report" 'len(d["findings"]) - sum(f["severity"] == "note" for f in d["findings"]) == 1'
+FAKE_NVML=none TUTTI_PEER_ACCESS=off expect "doctor passes without NVML, and with peer access turned off" 0 \
+  "unset TUTTI_PEER_ACCESS" "${links[@]}"
+names "it names the missing NVML" warning no_nvml "NVML did not answer"
+names "it names the links through host memory" warning through_host "between rank 0 and rank 1"
 FAKE_GPUS=1 FAULT=ptx expect "doctor passes on one GPU without MPS or native code" 0 "nvidia-cuda-mps-control -d" "${links[@]}"
 names "it names the time slices" warning time_slices "take turns"
 names "it names the kernels that are compiled at load" warning compiled_at_load "no native code"

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <map>
 
 #include "inspect/printable.hpp"
 
@@ -158,6 +160,7 @@ std::optional<std::string> Examination::connect() {
     connected_ = true;
     machine_of = replies.of[0].at("machine_of").get<std::vector<int>>();
     report["home"] = replies.of[0].at("home");
+    note_fallbacks(replies);
     const std::vector<int> sliced = ranks_with(replies, "time_sliced");
     if (sliced.empty()) continue;
     add({Severity::kWarning, "time_slices",
@@ -198,13 +201,21 @@ void Examination::disconnect(const Environment& changes) {
     add({Severity::kNote, "no_ucx", "Jobs on several machines need UCX: " + plain_text(finished.of[0].at("ucx_error")),
          "Install UCX 1.13 or later (libucx0), or set TUTTI_UCX_LIBRARY to its libucp.so.0"});
   }
-  const Json& classes = report["link_classes"];
-  const bool rdma = std::any_of(classes.begin(), classes.end(), [](const Json& row) { return row["class"] == "rdma"; });
-  if (const std::vector<int> copying = ranks_with(finished, "copied"); gpu && rdma && !copying.empty()) {
-    add({Severity::kWarning, "no_gpu_direct",
-         fmt::format("RDMA copies the GPU's data through host memory on {}", name_of(copying)),
-         "GPU-direct needs a UCX with CUDA support (TUTTI_UCX_LIBRARY), dma-buf or nvidia_peermem, and a card on the "
-         "GPU's NUMA node"});
+}
+
+/// The library's text for each is its cause, a semicolon and its remedy.
+void Examination::note_fallbacks(const Replies& replies) {
+  std::map<std::pair<std::string, std::string>, std::vector<int>> ranks_by_fallback;
+  for (const int rank : ranks_with(replies, "fallbacks")) {
+    for (const Json& fallback : replies.of[rank].at("fallbacks"))
+      ranks_by_fallback[{fallback.at("name"), fallback.at("text")}].push_back(rank);
+  }
+  for (const auto& [fallback, some] : ranks_by_fallback) {
+    const auto& [name, text] = fallback;
+    const std::size_t end = text.find("; ");
+    std::string remedy = text.substr(end + 2);
+    remedy.front() = static_cast<char>(std::toupper(static_cast<unsigned char>(remedy.front())));
+    add({Severity::kWarning, name, fmt::format("On {}, {}", name_of(some), text.substr(0, end)), remedy});
   }
 }
 
@@ -233,6 +244,12 @@ void Examination::add(const Finding& finding) {
 bool Examination::has_found(const char* kind) const {
   const Json& findings = report.at("findings");
   return std::any_of(findings.begin(), findings.end(), [&](const Json& each) { return each.at("kind") == kind; });
+}
+
+bool Examination::is_off(const char* setting) const {
+  const Json& settings = report.at("systems").at(0).at("settings");
+  return std::any_of(settings.begin(), settings.end(),
+                     [&](const Json& each) { return each.at("name") == setting && each.at("value") == "off"; });
 }
 
 void Examination::recommend(const std::string& line) {

@@ -13,7 +13,7 @@ enum class Severity : std::uint8_t { kFailure, kWarning, kNote };
 
 struct Finding {
   Severity severity;
-  const char* kind;  ///< A fixed word, for programs that read the report.
+  std::string kind;  ///< A fixed word, for programs that read the report.
   std::string text;
   std::string remedy;
 };
@@ -64,6 +64,8 @@ class Examination {
 
   void add(const Finding& finding);
   [[nodiscard]] bool has_found(const char* kind) const;
+  /// Whether rank 0 has the setting at `off`.
+  [[nodiscard]] bool is_off(const char* setting) const;
   void leave_out(const std::string& text) { report["left_out"].push_back(text); }
   /// A line for a shell.
   void recommend(const std::string& line);
@@ -74,6 +76,7 @@ class Examination {
   [[nodiscard]] Replies ask(const Json& step, std::chrono::milliseconds limit);
   void start_workers();
   [[nodiscard]] bool allow_compilation(const Replies& replies);
+  void note_fallbacks(const Replies& replies);
   void note_warnings(const Replies& replies);
   void draw(bool new_stage);
 

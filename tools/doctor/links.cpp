@@ -250,15 +250,15 @@ class LinkStage {
                  "End other programs that hold the GPUs' peer connections or their memory, and let every rank see all "
                  "GPUs of its machine"});
     }
-    if (planned.empty()) return;
-    for (const Json& setting : exam_.report["systems"][0].at("settings")) {
-      if (setting.at("name") == "TUTTI_PEER_ACCESS" && setting.at("value") == "off")
-        exam_.recommend("unset TUTTI_PEER_ACCESS");
-    }
-    exam_.add({Severity::kWarning, "through_host",
-               "GPUs have no peer access, so data goes through host memory on " + such_as(planned),
-               "Let every rank see all GPUs of its machine (CUDA_VISIBLE_DEVICES, Slurm's --gpu-bind=none), and leave "
-               "TUTTI_PEER_ACCESS on. nvidia-smi topo -p2p r shows what the hardware allows"});
+    // The library has named the causes that lie in the machine.
+    if (planned.empty() || exam_.has_found("hidden_gpus") || exam_.has_found("no_peer_access")) return;
+    const bool turned_off = exam_.is_off("TUTTI_PEER_ACCESS");
+    if (turned_off) exam_.recommend("unset TUTTI_PEER_ACCESS");
+    exam_.add({Severity::kWarning, "through_host", "Data goes through host memory on " + such_as(planned),
+               turned_off
+                   ? "Leave TUTTI_PEER_ACCESS on"
+                   : "Without NVSwitch, a GPU has only TUTTI_PEER_SLOTS peers. Keep ranks that exchange much data "
+                     "in one island"});
   }
 
   /// Why a link uses TCP, as the remedy.
@@ -268,18 +268,18 @@ class LinkStage {
       const int machine = exam_.machine_of[rank];
       const bool is_an_end = machine == exam_.machine_of[link.low] || machine == exam_.machine_of[link.high];
       if (!is_an_end || !system.at("nics").empty()) continue;
-      return fmt::format("The machine of {} {}", exam_.name_of(rank),
-                         system.at("rdma_cards").empty()
-                             ? "shows no RDMA card. Load its driver, and give a container /dev/infiniband"
-                             : "has an RDMA card, but no active port. Check ibstat, and install libibverbs with the "
-                               "card's provider");
+      return fmt::format("The machine of {} has no active RDMA port. {}", exam_.name_of(rank),
+                         exam_.has_found("no_rdma_port") ? "See the warning about its card"
+                                                         : "If it has a card, load that card's driver");
     }
-    return "Both machines have an active port that UCX does not use. Check that ucx_info -d lists it, and unset "
-           "UCX_TLS "
-           "and UCX_NET_DEVICES";
+    return "Both machines have an active port that UCX does not use; see its warning, and ucx_info -d";
   }
 
   void judge_network() {
+    if (exam_.gpu && !classes_["rdma"].empty() && exam_.is_off("TUTTI_GPU_DIRECT")) {
+      exam_.add({Severity::kWarning, "no_gpu_direct", "RDMA copies the GPUs' data through host memory",
+                 "Leave TUTTI_GPU_DIRECT at auto, unless that has failed here"});
+    }
     const Links& tcp = classes_["tcp"];
     const std::string& stated = exam_.options.network;
     if (tcp.empty() || stated == "tcp") return;

@@ -55,11 +55,15 @@ class BlockingLibrary final : public Library {
 
 std::byte* bytes_of(const Owned& buffer) { return static_cast<std::byte*>(buffer.get()); }
 
-/// What really carries the data, which the topology only predicts.
-std::string carrier_to(tutti_comm_t* comm, int peer, const std::string& predicted) {
+Json description_of(tutti_comm_t* comm) {
   char* text = nullptr;
   require(tutti_describe_comm(comm, &text));
-  const Json description = Json::parse(Text{text}.get());
+  return Json::parse(Text{text}.get());
+}
+
+/// What really carries the data, which the topology only predicts.
+std::string carrier_to(tutti_comm_t* comm, int peer, const std::string& predicted) {
+  const Json description = description_of(comm);
   for (const Json& link : description.at("links")) {
     if (link.at("peer") == peer && link.at("carrier") != predicted) return link.at("carrier");
   }
@@ -79,6 +83,8 @@ Probe::Probe(const Json& step)
 
 Json Probe::describe() const {
   Json reply = Json::object();
+  if (const Json fallbacks = description_of(library_.comm()).at("fallbacks"); !fallbacks.empty())
+    reply["fallbacks"] = fallbacks;
   if (info_of(library_.comm()).sharing == TUTTI_SHARING_PHASES) reply["time_sliced"] = true;
   if (team_.rank() != 0) return reply;
   const Model model = model_of(library_.comm());

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <filesystem>
 #include <iostream>
 #include <mutex>
 #include <utility>
@@ -18,40 +17,42 @@
 namespace tutti::tools::doctor {
 namespace {
 
-/// Listens to the library's log, which alone tells of some fallbacks.
+/// Keeps the library's warnings, which alone tell of what goes wrong after a communicator is created.
 class LogReader {
  public:
-  LogReader() { require(tutti_log_set_callback(TUTTI_LOG_INFO, hear, this)); }
+  LogReader() { require(tutti_log_set_callback(TUTTI_LOG_WARN, hear, this)); }
   LogReader(const LogReader&) = delete;
   LogReader& operator=(const LogReader&) = delete;
   ~LogReader() { tutti_log_set_callback(TUTTI_LOG_OFF, nullptr, nullptr); }
 
-  /// Adds the warnings since the last call to a reply.
+  /// Adds the warnings since the last call to a reply, but for the fallbacks that it lists already.
   void pass_on(Json& reply) {
     const std::lock_guard lock{mutex_};
+    for (const Json& fallback : reply.value("fallbacks", Json::array()))
+      std::erase(warnings_, fallback.at("text").get<std::string>());
+    if (warnings_.size() > kMostWarnings) warnings_.resize(kMostWarnings);
     if (!warnings_.empty()) reply["warnings"] = std::exchange(warnings_, {});
   }
 
-  /// The rest of the first line that starts with `start`, or nothing.
-  [[nodiscard]] std::string after(const std::string& start) {
+  [[nodiscard]] bool has_heard(const std::string& start) {
     const std::lock_guard lock{mutex_};
-    const auto line = std::ranges::find_if(lines_, [&](const std::string& each) { return each.starts_with(start); });
-    return line == lines_.end() ? "" : line->substr(start.size());
+    return std::ranges::any_of(lines_, [&](const std::string& each) { return each.starts_with(start); });
   }
 
  private:
   static constexpr std::size_t kMostWarnings = 4;
 
   static void hear(void* self, std::int32_t level, std::int32_t /*rank*/, const char* text) {
+    if (level != TUTTI_LOG_WARN) return;
     auto& reader = *static_cast<LogReader*>(self);
     const std::lock_guard lock{reader.mutex_};
-    if (level == TUTTI_LOG_INFO) reader.lines_.emplace_back(text);
-    if (level == TUTTI_LOG_WARN && reader.warnings_.size() < kMostWarnings) reader.warnings_.emplace_back(text);
+    reader.lines_.emplace_back(text);
+    reader.warnings_.emplace_back(text);
   }
 
   std::mutex mutex_;
   Words lines_;
-  Words warnings_;
+  Words warnings_;  // Not yet passed on.
 };
 
 Json survey(const Json& step) {
@@ -65,11 +66,6 @@ Json survey(const Json& step) {
   }
   if (step.at("local_rank") != 0) return reply;
   Json& system = reply["system"] = describe_system();
-  // The kernel lists a card even if its ports are down, or libibverbs is missing.
-  system["rdma_cards"] = Json::array();
-  std::error_code absent;
-  for (const auto& card : std::filesystem::directory_iterator{"/sys/class/infiniband", absent})
-    system["rdma_cards"].push_back(card.path().filename().string());
   if (step.at("rank") == 0) return reply;
   for (const char* same_everywhere : {"modules", "settings", "link_costs"}) system.erase(same_everywhere);
   return reply;
@@ -132,25 +128,16 @@ class Worker {
 
   Json exchange(const Json& step) {
     Json reply = probe_->exchange(step);
-    if (reply.value("carrier", "") != "rdma") return reply;
-    // Both ranks have a card, but UCX falls back to TCP if it cannot use them. It lists its transports as
-    // "rc_mlx5/...".
+    // Both ranks may have a card, and UCX still fall back to TCP.
     const int peer = step.at("partners").at(step.at("rank").get<int>());
-    const std::string transports = log_.after(fmt::format("reaches rank {} by ", peer));
-    const auto uses = [&](const char* name) { return transports.find(name) != std::string::npos; };
-    if (uses("tcp/") && !uses("rc_") && !uses("dc_") && !uses("ud_") && !uses("srd/")) reply["carrier"] = "tcp";
+    if (log_.has_heard(fmt::format("UCX reaches rank {} only over TCP", peer))) reply["carrier"] = "tcp";
     return reply;
   }
 
   Json finish(const Json& step) {
     probe_->finish();
     probe_.reset();
-    // A communicator logs "network: sent 9 bytes, 8 without a copy in host memory; ..." as it ends. The measured
-    // one ends first.
-    const bool copied = log_.after("network: sent ").find("bytes, 0 without") != std::string::npos;
-    Json reply = step.at("machines") == 1 && step.at("rank") == 0 ? look_for_ucx() : Json::object();
-    if (copied) reply["copied"] = true;
-    return reply;
+    return step.at("machines") == 1 && step.at("rank") == 0 ? look_for_ucx() : Json::object();
   }
 
   LogReader log_;
