@@ -39,7 +39,10 @@ GpuPayloads::GpuPayloads(const RankContext& context, NetworkBackend& backend) : 
         "the RDMA card cannot map GPU memory through UCX, so {}; load the module nvidia_peermem, or for dma-buf use "
         "Linux 5.12 and UCX 1.14 or later",
         demanded ? "UCX copies it" : "network links go through host memory");
-    if (!demanded) backend.deregister_memory(*std::exchange(registration, std::nullopt));
+    if (!demanded) {
+      backend.deregister_memory(*registration);
+      registration.reset();
+    }
   }
   if (registration) {
     all_ = {memory, *registration, true};

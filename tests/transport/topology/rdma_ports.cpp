@@ -77,7 +77,7 @@ class FakeVerbs {
  private:
   struct Entry {
     FakeCard card;
-    ibv_device device{};
+    ibv_device device{.node_type = IBV_NODE_CA};
     ibv_context context{};
   };
 
