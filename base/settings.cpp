@@ -147,6 +147,8 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_MAX_CHANNELS", number_codec<&Settings::max_channels, 0, 1024>(),
      "Most parallel channels in a call; 0 for the default"},
     {"TUTTI_TIMEOUT_MS", kTimeoutCodec, "Longest time without progress, or never"},
+    {"TUTTI_SILENCE_MS", number_codec<&Settings::silence_ms, 0, std::numeric_limits<std::int32_t>::max()>(),
+     "After a failure, how long a rank that does not answer is awaited; 0 for the default"},
     {"TUTTI_GRAPH_ORDER", switch_codec<&Settings::graph_order>(), "Graph replays keep call order across streams"},
     {"TUTTI_PEER_ACCESS", switch_codec<&Settings::peer_access>(), "Off sends every GPU link through host memory"},
     {"TUTTI_AUTO_REGISTER", choice_codec<&Settings::auto_register, kAutoRegisterWords>(),
@@ -291,6 +293,13 @@ Settings Settings::load_the_good(std::span<const tutti_param_t> overrides) { ret
 
 void Settings::apply(std::span<const tutti_param_t> overrides) {
   for (const tutti_param_t& setting : overrides) read_override(*this, setting);
+}
+
+std::int64_t Settings::silence_limit_ms() const {
+  constexpr std::int64_t kShortest = 200;  // A few of the control thread's ticks.
+  constexpr std::int64_t kUsual = 10000;
+  const std::int64_t by_default = timeout_ms < 0 ? kUsual : std::min(timeout_ms, kUsual);
+  return std::max(silence_ms != 0 ? silence_ms : by_default, kShortest);
 }
 
 std::vector<Settings::Row> Settings::rows() const {

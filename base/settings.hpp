@@ -29,6 +29,7 @@ struct Settings {
 
   std::uint32_t max_channels = 0;     ///< 0: the default. The smallest of all ranks' wins.
   std::int64_t timeout_ms = 1800000;  ///< -1: never.
+  std::uint32_t silence_ms = 0;       ///< 0: the default; see silence_limit_ms().
   bool graph_order = true;            ///< Graph replays keep call order across streams.
   bool peer_access = true;            ///< Off: every GPU link goes through host memory, as if refused.
   std::uint32_t peer_slots = 8;       ///< Peer connections a GPU has without NVSwitch.
@@ -75,6 +76,8 @@ struct Settings {
   /// Applies `overrides` on top of these. Any unknown name is refused.
   void apply(std::span<const tutti_param_t> overrides);
   [[nodiscard]] std::vector<Row> rows() const;
+  /// How long a rank that does not answer is awaited after a failure.
+  [[nodiscard]] std::int64_t silence_limit_ms() const;
 };
 
 }  // namespace tutti

@@ -3,6 +3,7 @@
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "core/membership.hpp"
+#include "core/parent_ranks.hpp"
 #include "core/peer_budget.hpp"
 #include "exec/diagnose/profiler_range.hpp"
 #include "exec/gpu/deferred_free.hpp"
@@ -34,7 +35,8 @@ transport::ControlPlane& Communicator::join_ranks(Failure* obstacle) {
   if (obstacle != nullptr) on_obstacle.emplace(*obstacle, [this](const Error& error) { failure_->raise(error); });
   if (entry_.parent_failure != nullptr) {
     on_parent_failure.emplace(*entry_.parent_failure, [this](const Error& error) {
-      if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(error);  // An abort has kSplitGraceMs.
+      // An abort has kSplitGraceMs.
+      if (error.status() != TUTTI_ERROR_ABORTED) failure_->raise(in_parent_ranks(error, {}));
     });
   }
   return control_.emplace(entry_.ticket, resources_.settings, *failure_);
@@ -81,7 +83,7 @@ void Communicator::create() noexcept {
     failure_->raise(current_error());
     const tutti_status_t status = failure_->status();
     if (entry_.parent_failure != nullptr && !is_refusal(status) && status != TUTTI_ERROR_ABORTED)
-      entry_.parent_failure->raise(failure_->error());
+      entry_.parent_failure->raise(creation_error());
     if (executor_ != nullptr) executor_->close();
     exec::defer_free(std::exchange(executor_, nullptr));
   }
@@ -89,7 +91,11 @@ void Communicator::create() noexcept {
 
 void Communicator::await_creation_slowly() {
   if (creator_.joinable()) creator_.join();
-  if (!created_) throw failure_->error();
+  if (!created_) throw creation_error();
+}
+
+Error Communicator::creation_error() const {
+  return entry_.parent_ranks.empty() ? failure_->error() : in_parent_ranks(failure_->error(), entry_.parent_ranks);
 }
 
 std::optional<Error> Communicator::close() noexcept {
@@ -117,7 +123,7 @@ Communicator::~Communicator() {
 Error Communicator::status() const {
   origin_.require_own("communicator");
   const bool creating = creating_;
-  if (failure_->raised()) return created_ ? executor_->monitor().with_open_loans(failure_->error()) : failure_->error();
+  if (failure_->raised()) return created_ ? executor_->monitor().with_open_loans(failure_->error()) : creation_error();
   if (creating) return {TUTTI_IN_PROGRESS, "the communicator is being created"};
   if (std::optional<Error> suspicion = executor_->monitor().watchdog().suspicion())
     return executor_->monitor().with_open_loans(*suspicion);
@@ -138,7 +144,7 @@ void Communicator::raise_abort() noexcept {
       failure_->raise({TUTTI_ERROR_ABORTED, "a newcomer aborted the communicator before it had joined"});
     if (failure_->raised()) return;
     failure_->raise({TUTTI_ERROR_ABORTED,
-                     fmt::format("rank {} aborted the communicator; destroy it, or shrink it to go on", rank())});
+                     fmt::format("rank {} aborted the communicator; destroy it, or recover it to go on", rank())});
   } catch (...) {
     failure_->raise(current_error());  // That ends its waits just as well.
   }
@@ -223,7 +229,7 @@ tutti_registration* Communicator::register_buffer(tutti_comm_t* handle, void* da
   origin_.require_own("communicator");
   static_cast<void>(checked_bytes(bytes, 1, "`bytes`"));
   while (creating_) std::this_thread::sleep_for(std::chrono::milliseconds{1});
-  if (!created_) throw failure_->error();
+  if (!created_) throw creation_error();
   auto made = std::make_unique<tutti_registration>(tutti_registration{handle});
   tutti_registration* const registration = made.get();
   std::unique_lock lock{registration_mutex_};

@@ -25,16 +25,18 @@ struct tutti_registration {
 namespace tutti::core {
 
 class Membership;
+using OwnedComm = std::unique_ptr<tutti_comm_t>;
 
 /// How a rank comes into a communicator.
 struct Entry {
   transport::Ticket ticket;
   /// In a split, the parent's failure: a rank that fails before it can tell the child's ranks tells the parent's.
   std::shared_ptr<Failure> parent_failure;
-  std::shared_ptr<Failure> obstacle;  ///< The parent, if any, raises it once a member cannot be expected to join.
-  std::shared_ptr<Failure> failure;   ///< In a growth, the new communicator's own, which the parent raises too.
-  std::int32_t newcomers = 0;         ///< In a growth, for those that were members before.
-  bool from_lobby = false;            ///< The ticket is yet to be got there.
+  std::shared_ptr<Failure> obstacle;       ///< The parent, if any, raises it once a member cannot be expected to join.
+  std::shared_ptr<Failure> failure;        ///< In a growth, the new communicator's own, which the parent raises too.
+  std::int32_t newcomers = 0;              ///< In a growth, for those that were members before.
+  bool from_lobby = false;                 ///< The ticket is yet to be got there.
+  std::vector<std::int32_t> parent_ranks;  ///< Of each rank, if the parent has them all. Errors of creation use these.
 };
 
 /// One rank's end of a communicator.
@@ -110,6 +112,7 @@ class Communicator {
   void create() noexcept;
   [[nodiscard]] transport::ControlPlane& join_ranks(Failure* obstacle);
   void await_creation_slowly();
+  [[nodiscard]] Error creation_error() const;
   void raise_abort() noexcept;
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
   void start_executor(transport::ControlPlane& control);

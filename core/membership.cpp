@@ -77,8 +77,13 @@ OwnedComm Membership::grow(const tutti_comm_config_t& config, const std::optiona
   });
 }
 
+OwnedComm Membership::recover(const tutti_comm_config_t& config) {
+  return recovery_.run(config, [this](const Settings& settings) { return open_child_rendezvous(settings); });
+}
+
 void Membership::start() {
   shrinker_.start();
+  recovery_.start();
   control_.on_tick([this] {
     const std::lock_guard lock{mutex_};
     std::erase_if(joining_, [](const Joining& child) { return child.obstacle.expired(); });
@@ -91,9 +96,10 @@ void Membership::start() {
 
 Entry Membership::entry_among(const std::vector<std::int32_t>& members, bool of_split) {
   const auto place = static_cast<std::int32_t>(std::ranges::find(members, control_.rank()) - members.begin());
-  Entry entry{{.rank = place, .size = static_cast<std::int32_t>(members.size())},
-              of_split ? failure_ : nullptr,
-              std::make_shared<Failure>()};
+  Entry entry{.ticket = {.rank = place, .size = static_cast<std::int32_t>(members.size())},
+              .parent_failure = of_split ? failure_ : nullptr,
+              .obstacle = std::make_shared<Failure>(),
+              .parent_ranks = members};
   const std::lock_guard lock{mutex_};
   joining_.push_back({entry.obstacle, members, of_split});
   return entry;
@@ -102,9 +108,12 @@ Entry Membership::entry_among(const std::vector<std::int32_t>& members, bool of_
 std::optional<Error> Membership::obstacle_to(Joining& child) const {
   if (!failure_->raised()) return std::nullopt;
   for (const std::int32_t member : child.members) {
-    if (control_.state_of(member) != transport::PeerState::kLost) continue;
+    const bool is_lost = control_.state_of(member) == transport::PeerState::kLost;
+    if (!is_lost && !control_.is_silent(member)) continue;
     return Error{TUTTI_ERROR_PEER_LOST,
-                 fmt::format("rank {} of the parent is gone, so it cannot join; shrink the parent without it", member)};
+                 fmt::format("rank {} of the parent {}, so it cannot join; recover the parent, or shrink it without "
+                             "that rank",
+                             member, is_lost ? "is gone" : "does not answer")};
   }
   if (!child.of_split) return std::nullopt;
   if (!child.grace) child.grace.emplace(kSplitGraceMs);
@@ -182,16 +191,19 @@ Entry Membership::entry_by_shrink(std::span<const std::int32_t> lost, const Sett
 }
 
 std::vector<std::int32_t> Membership::lost_ranks() const {
-  // A peer that finds a link dead may report that before the dead rank's own connections are seen to close.
-  constexpr std::int64_t kNewsMilliseconds = 1000;
-  const bool expects_one = failure_->status() == TUTTI_ERROR_PEER_LOST;
-  for (const Deadline deadline{kNewsMilliseconds};; std::this_thread::sleep_for(std::chrono::milliseconds{1})) {
-    std::vector<std::int32_t> lost;
-    for (std::int32_t rank = 0; rank < control_.size(); ++rank) {
-      if (control_.state_of(rank) == transport::PeerState::kLost) lost.push_back(rank);
-    }
-    if (!lost.empty() || !expects_one || deadline.passed()) return lost;
+  if (std::optional<std::vector<std::int32_t>> agreed = recovery_.lost_ranks()) return std::move(*agreed);
+  // A peer that finds a link dead may report that before the dead rank's own connections are seen to close. And a
+  // stopped rank shows only by not answering, after which those that it hid from the others are asked.
+  constexpr std::int64_t kNewsMilliseconds = transport::kSilenceAfterTimeoutMs + 500;
+  const tutti_status_t status = failure_->status();
+  std::vector<std::int32_t> lost = control_.missing_ranks();
+  for (Deadline quiet{kNewsMilliseconds};
+       (status == TUTTI_ERROR_TIMEOUT || (status == TUTTI_ERROR_PEER_LOST && lost.empty())) && !quiet.passed();) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    const std::vector<std::int32_t> before = std::exchange(lost, control_.missing_ranks());
+    if (lost != before) quiet = Deadline{kNewsMilliseconds};
   }
+  return lost;
 }
 
 }  // namespace tutti::core

@@ -11,11 +11,10 @@
 
 #include "core/communicator.hpp"
 #include "core/growth.hpp"
+#include "core/recovery.hpp"
 #include "core/shrink.hpp"
 
 namespace tutti::core {
-
-using OwnedComm = std::unique_ptr<tutti_comm_t>;
 
 /// A communicator with no parent. With no `ticket`, the launcher's variables give it. Configs have been checked.
 [[nodiscard]] OwnedComm create_comm(const tutti_comm_config_t& config, const std::optional<transport::Ticket>& ticket);
@@ -30,11 +29,13 @@ class Membership {
   /// Collective. Null if this rank joins no child.
   [[nodiscard]] OwnedComm split(const tutti_comm_config_t& config, std::int32_t color, std::int32_t key);
   [[nodiscard]] OwnedComm shrink(const tutti_comm_config_t& config, std::span<const std::int32_t> lost);
+  [[nodiscard]] OwnedComm recover(const tutti_comm_config_t& config);
   [[nodiscard]] std::vector<std::int32_t> lost_ranks() const;
   /// Collective. Unless some rank has an `id`, the `count` newcomers come from the lobby.
   [[nodiscard]] OwnedComm grow(const tutti_comm_config_t& config, const std::optional<tutti_id_t>& id,
                                std::int32_t count);
   [[nodiscard]] Growth& growth() { return growth_; }
+  [[nodiscard]] Recovery& recovery() { return recovery_; }
 
  private:
   /// The ranks of a child cannot see each other until all have joined it. Their parent can, and looks out for them.
@@ -58,6 +59,7 @@ class Membership {
   std::shared_ptr<Failure> failure_;
   Shrinker shrinker_{control_, *failure_};
   Growth growth_{parent_, control_, *failure_};
+  Recovery recovery_{parent_, control_, *failure_};
   std::mutex mutex_;
   std::vector<Joining> joining_;
 };

@@ -4,15 +4,21 @@
 
 #include <algorithm>
 
+#include "core/ballot.hpp"
 #include "transport/control/wire.hpp"
 
 namespace tutti::core {
 namespace {
 
-std::string describe_lost(const Shrinker::Ranks& lost) {
-  constexpr std::size_t kMostShown = 32;
-  const std::span shown{lost.data(), std::min(lost.size(), kMostShown)};
-  return fmt::format("[{}{}]", fmt::join(shown, ", "), shown.size() < lost.size() ? ", ..." : "");
+void require_present(const transport::ControlPlane& control, std::int32_t peer) {
+  if (control.state_of(peer) != transport::PeerState::kPresent) {
+    fail(TUTTI_ERROR_PEER_LOST, "rank {} is gone too, so it cannot join the shrink; shrink again without it", peer);
+  }
+  if (control.is_silent(peer)) {
+    fail(TUTTI_ERROR_PEER_LOST,
+         "rank {} does not answer, so it is stopped or cut off; shrink again without it, or call tutti_comm_recover",
+         peer);
+  }
 }
 
 }  // namespace
@@ -79,7 +85,7 @@ bool Shrinker::answer(std::int32_t peer, const Proposal& theirs) {
   const Error error{TUTTI_ERROR_MISMATCH,
                     fmt::format("rank {} shrinks without the ranks {}, but rank {} without {}; give every survivor the "
                                 "same list",
-                                control_.rank(), describe_lost(own_.lost), peer, describe_lost(theirs.lost))};
+                                control_.rank(), describe_ranks(own_.lost), peer, describe_ranks(theirs.lost))};
   send(peer, Kind::kFailure, theirs, transport::encode_error(error));
   // The survivors can do without a rank that they have left out, whatever it thinks.
   if (leads && is_open && !is_left_out && theirs.attempt == own_.attempt) error_ = error;
@@ -94,9 +100,7 @@ void Shrinker::await(std::unique_lock<std::mutex>& lock, std::int32_t peer, cons
                      const std::function<bool()>& has_answered) {
   while (error_ || !has_answered()) {
     if (error_) throw Error{*error_};
-    if (control_.state_of(peer) != transport::PeerState::kPresent) {
-      fail(TUTTI_ERROR_PEER_LOST, "rank {} is gone too, so it cannot join the shrink; shrink again without it", peer);
-    }
+    require_present(control_, peer);
     if (deadline.passed()) {
       fail(TUTTI_ERROR_TIMEOUT,
            "rank {} did not join the shrink in time; call it on every survivor, or name that rank as lost too", peer);
@@ -117,6 +121,7 @@ tutti_id_t Shrinker::agree(const Ranks& lost, const Ranks& survivors, const Dead
   error_.reset();
   waiting_ = true;
   try {
+    for (const std::int32_t survivor : survivors) require_present(control_, survivor);
     for (const std::int32_t partner : partners) send(partner, Kind::kProposal, own_);
     answer_waiting_proposals();
     for (const std::int32_t partner : partners)

@@ -15,6 +15,7 @@ subdir('transport/network')  # It runs test_devices too.
 subdir('exec/diagnose')
 subdir('core/select')
 subdir('core')
+subdir('core/recovery')
 subdir('algos')
 subdir('native')
 subdir('examples')

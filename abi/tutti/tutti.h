@@ -294,12 +294,27 @@ TUTTI_API tutti_status_t tutti_comm_split(tutti_comm_t* comm, int32_t color, int
 /** Makes a communicator of all ranks but `lost`, in their old order. Every survivor calls it with the same list.
  *  `comm` may have failed, and must still be destroyed.
  *  @retval TUTTI_ERROR_MISMATCH   Two survivors gave different lists. They may try again.
- *  @retval TUTTI_ERROR_PEER_LOST  One of the survivors is gone too. */
+ *  @retval TUTTI_ERROR_PEER_LOST  One of the survivors is gone too, or does not answer. */
 TUTTI_API tutti_status_t tutti_comm_shrink(tutti_comm_t* comm, const int32_t* lost, int32_t lost_count,
                                            const tutti_comm_config_t* config, tutti_comm_t** child);
 
-/** Lists the ranks that this rank knows to be dead or unreachable, in rising order: the first `capacity` go to
- *  `lost`, and their whole number to `*count`. */
+/** Makes a communicator of the ranks that are still there, in their old order. Every rank that can calls it, and they
+ *  agree on who is lost, which tutti_comm_lost_ranks() on `comm` then lists. All that succeed get the same child. That
+ *  takes a majority of the ranks that are not proven dead, or half of them with the lowest.
+ *
+ *  A rank that does not answer is awaited for TUTTI_SILENCE_MS, and one that runs but has not called for `timeout_ms`.
+ *  If a rank is lost as the call ends, the child fails, and is recovered in its turn. What `config` leaves at zero is
+ *  inherited. The call blocks even with #TUTTI_NONBLOCKING.
+ *  @par Ownership  `comm` fails on every rank if it has not yet, and must still be destroyed. It recovers only once.
+ *  @retval TUTTI_ERROR_PEER_LOST  The others went on without this rank, which is then among the lost ranks. Or there is
+ *                                 no majority, and the call may be made again.
+ *  @since 0.2 */
+TUTTI_API tutti_status_t tutti_comm_recover(tutti_comm_t* comm, const tutti_comm_config_t* config,
+                                            tutti_comm_t** child);
+
+/** Lists the ranks that this rank knows to be dead, stopped or unreachable, in rising order: the first `capacity` go to
+ *  `lost`, and their whole number to `*count`. Ranks may know of different ones, until tutti_comm_recover() has made
+ *  them agree. */
 TUTTI_API tutti_status_t tutti_comm_lost_ranks(tutti_comm_t* comm, int32_t* lost, int32_t capacity, int32_t* count);
 
 /** Collective: tells every rank alike how many newcomers wait in the job's lobby. It never waits for a newcomer, and

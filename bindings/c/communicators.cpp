@@ -113,6 +113,14 @@ tutti_status_t tutti_comm_grow(tutti_comm_t* comm, const tutti_id_t* id, int32_t
   });
 }
 
+tutti_status_t tutti_comm_recover(tutti_comm_t* comm, const tutti_comm_config_t* config, tutti_comm_t** child) {
+  return guard(__func__, [&] {
+    require(child, "child") = nullptr;
+    const tutti_comm_config_t checked = checked_config(config);
+    *child = created(comm).membership().recover(checked).release();
+  });
+}
+
 tutti_status_t tutti_comm_lost_ranks(tutti_comm_t* comm, int32_t* lost, int32_t capacity, int32_t* count) {
   return guard(__func__, [&] {
     if (capacity > 0) require(lost, "lost");

@@ -140,12 +140,37 @@ void Connections::end(ConnectionId id, int error) {
   close(id);
 }
 
+void Connections::reset(ConnectionId id) {
+  const auto found = connections_.find(id);
+  if (found == connections_.end()) return;
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  if (::connect(found->second.socket.get(), &nowhere, sizeof nowhere) != 0) {
+    fail(TUTTI_ERROR_SYSTEM, "cannot reset a connection ({}); allow connect in this sandbox", describe_errno(errno));
+  }
+  end(id, ECONNABORTED);
+  wake();
+}
+
+void Connections::set_awaited(ConnectionId id, bool is_awaited) {
+  if (const auto found = connections_.find(id); found != connections_.end()) found->second.is_awaited = is_awaited;
+}
+
+bool Connections::has_written(ConnectionId id) const {
+  const auto found = connections_.find(id);
+  return found != connections_.end() && found->second.outbox.empty() && found->second.write_error == 0;
+}
+
+bool Connections::is_drained() const {
+  epoll_event event{};
+  return events_.empty() && ::epoll_wait(epoll_.get(), &event, 1, 0) == 0;
+}
+
 bool Connections::delivered() const {
   return std::ranges::all_of(connections_, [](const auto& entry) {
     const Connection& connection = entry.second;
     int unacknowledged = 0;
     if (connection.is_tcp && !connection.is_listener) ::ioctl(connection.socket.get(), SIOCOUTQ, &unacknowledged);
-    return connection.outbox.empty() && unacknowledged == 0;
+    return !connection.is_awaited || (connection.outbox.empty() && unacknowledged == 0);
   });
 }
 

@@ -40,8 +40,16 @@ class Connections {
   void send(ConnectionId id, Frame frame);
   /// A connection or a listener.
   void close(ConnectionId id);
+  /// Ends a connection so that the other side sees an error, and no orderly end. That becomes an event here too.
+  void reset(ConnectionId id);
   /// Whether all that was sent has reached the other kernels.
   [[nodiscard]] bool delivered() const;
+  /// Whether a connection counts for delivered(), as a new one does.
+  void set_awaited(ConnectionId id, bool is_awaited);
+  /// Whether a connection is open, and this kernel has taken all that was sent on it.
+  [[nodiscard]] bool has_written(ConnectionId id) const;
+  /// Whether everything that this kernel has received, new calls included, has come out of next_event().
+  [[nodiscard]] bool is_drained() const;
 
   /// Sleeps until there is work for poll(), wake() is called or the time is up.
   void wait(int milliseconds) const;
@@ -67,6 +75,7 @@ class Connections {
     bool is_listener = false;
     bool is_tcp = false;
     bool awaits_room = false;
+    bool is_awaited = true;
     int write_error = 0;
   };
 

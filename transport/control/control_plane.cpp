@@ -188,6 +188,12 @@ Message ControlPlane::receive(std::int32_t peer, Topic topic, Deadline deadline,
 std::uint64_t ControlPlane::identity() const { return thread_->identity(); }
 Address ControlPlane::address() const { return thread_->address().at_port(0); }
 PeerState ControlPlane::state_of(std::int32_t rank) const { return thread_->state_of(rank); }
+bool ControlPlane::is_silent(std::int32_t rank) const { return thread_->is_silent(rank); }
+std::vector<std::int32_t> ControlPlane::missing_ranks() const { return thread_->missing_ranks(); }
+void ControlPlane::start_recovery() { thread_->start_recovery(); }
+void ControlPlane::probe(std::int32_t peer) { thread_->probe(peer); }
+bool ControlPlane::renounce(const std::vector<std::int32_t>& peers) { return thread_->renounce(peers); }
+void ControlPlane::stop_awaiting(const std::vector<std::int32_t>& peers) { thread_->stop_awaiting(peers); }
 void ControlPlane::handle(Topic topic, MessageHandler handler) { thread_->handle(topic, std::move(handler)); }
 void ControlPlane::post(std::function<void()> task) { thread_->post(std::move(task)); }
 void ControlPlane::on_tick(std::function<void()> task) { thread_->on_tick(std::move(task)); }

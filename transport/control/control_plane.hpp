@@ -49,6 +49,8 @@ enum class Topic : std::uint8_t {
   kSymmetric,
   kBuffers,
   kMulticast,
+  kRecovery,  ///< On connections of its own. Its messages may be lost, and are sent to ranks that seem lost too.
+  kClosed,  ///< From the control plane itself, during a recovery: the sender's sockets are closed. See proves_death().
   kCount
 };
 
@@ -59,6 +61,9 @@ struct Message {
 };
 using MessageHandler = std::function<void(Message)>;
 
+/// For a message of Topic::kClosed: whether the sender is certain to be gone, and has not renounced this rank.
+[[nodiscard]] inline bool proves_death(const Message& closed) { return !closed.body.empty(); }
+
 /// What a rank is doing when it gathers.
 struct GatherLabel {
   std::string name = "create";
@@ -67,6 +72,9 @@ struct GatherLabel {
 
 [[nodiscard]] Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer,
                                     const std::string& peer_call);
+
+/// After a timeout, a rank has had its time, so it counts as silent sooner than after another failure.
+inline constexpr std::int64_t kSilenceAfterTimeoutMs = 700;
 
 enum class PeerState : std::uint8_t { kPresent, kLeft, kLost };
 
@@ -95,6 +103,19 @@ class ControlPlane {
   [[nodiscard]] Address address() const;
   /// A rank has left only once its last message has been handled.
   [[nodiscard]] PeerState state_of(std::int32_t rank) const;
+  /// Whether a rank has not answered the news of the failure, as a stopped one cannot. It may still do so.
+  [[nodiscard]] bool is_silent(std::int32_t rank) const;
+  /// Those that are lost or silent, in rising order.
+  [[nodiscard]] std::vector<std::int32_t> missing_ranks() const;
+
+  /// From here on, Topic::kClosed tells of peers that have ended, earlier ones too.
+  void start_recovery();
+  /// Looks for proof of a peer's death, if this rank is placed to get any.
+  void probe(std::int32_t peer);
+  /// Keeps `peers` from taking this rank's end for proof of its death. Call it again until it returns true.
+  [[nodiscard]] bool renounce(const std::vector<std::int32_t>& peers);
+  /// This rank will leave without waiting for `peers` to hear anything. They replace those of an earlier call.
+  void stop_awaiting(const std::vector<std::int32_t>& peers);
 
   /// Never blocks or throws for the peer's sake. Ordered per peer; `peer` may be this rank.
   void send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file = {});

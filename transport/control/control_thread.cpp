@@ -10,7 +10,7 @@
 namespace tutti::transport {
 namespace {
 
-constexpr auto kTickPeriod = std::chrono::milliseconds{50};
+constexpr std::chrono::milliseconds kTickPeriod{kTickMs};
 constexpr int kLeaveStepMs = 1000;
 
 using RunningThreads = ProcessList<ControlThread>;
@@ -57,7 +57,7 @@ ControlThread::ControlThread(const Ticket& ticket, const Settings& settings, Fai
     : rank_{ticket.rank},
       failure_{failure},
       connections_{partition_timeout_ms(settings.timeout_ms), kLargestFrame},
-      peers_{connections_, ticket.rank, ticket.size} {
+      peers_{connections_, ticket.rank, ticket.size, settings.silence_limit_ms()} {
   const bool has_id = std::ranges::any_of(ticket.id.bytes, [](auto byte) { return byte != 0; });
   if (ticket.size != 1 || has_id) info_ = RendezvousInfo::decode(ticket.id);
 }
@@ -137,12 +137,46 @@ PeerState ControlThread::state_of(std::int32_t rank) const {
   return state == PeerState::kLeft && unhandled_.contains(rank) ? PeerState::kPresent : state;
 }
 
+bool ControlThread::is_silent(std::int32_t rank) const {
+  const Lock lock{mutex_};
+  return peers_.is_silent(rank);
+}
+
+std::vector<std::int32_t> ControlThread::missing_ranks() const {
+  const Lock lock{mutex_};
+  return peers_.missing_ranks();
+}
+
+void ControlThread::start_recovery() {
+  const Lock lock{mutex_};
+  recovery_.start();
+  connections_.wake();
+}
+
+void ControlThread::probe(std::int32_t peer) {
+  const Lock lock{mutex_};
+  recovery_.probe(peer);
+}
+
+bool ControlThread::renounce(const std::vector<std::int32_t>& peers) {
+  const Lock lock{mutex_};
+  return recovery_.renounce(peers);
+}
+
+void ControlThread::stop_awaiting(const std::vector<std::int32_t>& peers) {
+  const Lock lock{mutex_};
+  peers_.stop_awaiting(peers);
+  recovery_.stop_awaiting();
+}
+
 void ControlThread::send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file) {
   const Lock lock{mutex_};
   if (peer == rank_) {
     deliver(topic, {rank_, std::move(body), std::move(file)});
     changed_.notify_all();
     connections_.wake();
+  } else if (topic == Topic::kRecovery) {
+    recovery_.send(peer, std::move(body));
   } else {
     peers_.send(peer, {FrameKind::kMessage, static_cast<std::uint8_t>(topic), std::move(body), std::move(file)});
   }
@@ -248,6 +282,8 @@ void ControlThread::poll_once(Lock& lock, int nap_ms) {
   try {
     connections_.poll();
     while (auto event = connections_.next_event()) take(std::move(*event));
+    for (const auto& [rank, is_proven] : recovery_.take_closed())
+      deliver(Topic::kClosed, {rank, Bytes(is_proven ? 1 : 0)});
     if (Clock::now() >= next_tick_) {
       next_tick_ = Clock::now() + kTickPeriod;
       peers_.tick();
@@ -299,6 +335,9 @@ void ControlThread::take(Connections::Event event) {
     take_from_rendezvous(std::move(event));
   } else if (event.frame && event.frame->kind == FrameKind::kAsk) {
     answer_question(event.connection);
+  } else if (recovery_.wants(event)) {
+    if (const auto sender = recovery_.take(event); sender && event.frame)
+      deliver(Topic::kRecovery, {*sender, std::move(event.frame->body)});
   } else if (const auto from = peers_.take(event); from && event.frame && event.frame->topic < kAllTopics) {
     deliver(static_cast<Topic>(event.frame->topic),
             {*from, std::move(event.frame->body), std::move(event.frame->file)});

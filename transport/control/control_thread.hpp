@@ -10,6 +10,7 @@
 
 #include "transport/control/join.hpp"
 #include "transport/control/peer_table.hpp"
+#include "transport/control/recovery_connections.hpp"
 #include "transport/control/rendezvous_host.hpp"
 
 namespace tutti::transport {
@@ -35,6 +36,12 @@ class ControlThread {
   [[nodiscard]] const Address& address() const { return address_; }
 
   [[nodiscard]] PeerState state_of(std::int32_t rank) const;
+  [[nodiscard]] bool is_silent(std::int32_t rank) const;
+  [[nodiscard]] std::vector<std::int32_t> missing_ranks() const;
+  void start_recovery();
+  void probe(std::int32_t peer);
+  [[nodiscard]] bool renounce(const std::vector<std::int32_t>& peers);
+  void stop_awaiting(const std::vector<std::int32_t>& peers);
   void send(std::int32_t peer, Topic topic, Bytes body, FileDescriptor file = {});
   void handle(Topic topic, MessageHandler handler);
   /// Nothing if time is up.
@@ -85,6 +92,7 @@ class ControlThread {
   std::condition_variable changed_;
   Connections connections_;
   PeerTable peers_;
+  RecoveryConnections recovery_{connections_, peers_, rank_};
   ConnectionId rendezvous_ = 0;
   std::optional<std::int32_t> host_rank_;
   ConnectionId tcp_listener_ = 0;

@@ -16,7 +16,7 @@ constexpr int kSuspectTicksWhileConnected = 200;  // A rank that is gone cannot 
 std::string death_text(std::int32_t rank) {
   return fmt::format(
       "rank {} died or exited without destroying the communicator; see its output, then restart the job "
-      "or call tutti_comm_shrink",
+      "or call tutti_comm_recover",
       rank);
 }
 
@@ -30,8 +30,8 @@ std::string unreachable_text(std::int32_t rank, const Contact& contact) {
 
 }  // namespace
 
-PeerTable::PeerTable(Connections& connections, std::int32_t rank, std::int32_t size)
-    : connections_{connections}, rank_{rank}, peers_(static_cast<std::size_t>(size)) {
+PeerTable::PeerTable(Connections& connections, std::int32_t rank, std::int32_t size, std::int64_t silence_ms)
+    : connections_{connections}, rank_{rank}, silence_ms_{silence_ms}, peers_(static_cast<std::size_t>(size)) {
   for (const std::int32_t neighbour : tree_neighbours(rank, size)) watched_.emplace(neighbour, 0);
 }
 
@@ -59,6 +59,8 @@ void PeerTable::connect(std::int32_t rank) {
 void PeerTable::introduce(ConnectionId connection, std::int32_t rank) {
   by_connection_.emplace(connection, PeerConnection{rank});
   if (peer(rank).outbound == 0) peer(rank).outbound = connection;
+  connections_.set_awaited(connection, is_awaited(rank));
+  if (peer(rank).renounced) connections_.send(connection, frame_of(FrameKind::kRenounce, rank_));
   connections_.send(connection, frame_of(FrameKind::kGreeting, rank_));
   for (const auto& [kind, body] : broadcasts_) connections_.send(connection, {.kind = kind, .body = body});
 }
@@ -107,8 +109,12 @@ void PeerTable::take_status(ConnectionId connection, std::int32_t from, const Fr
     mark_lost(rank, reader.get_text());
   } else if (frame.kind == FrameKind::kLeft) {
     mark_left(read_rank(reader));
+  } else if (frame.kind == FrameKind::kSilent || frame.kind == FrameKind::kAwake) {
+    const std::int32_t rank = read_rank(reader);
+    note_voice(rank, frame.kind == FrameKind::kSilent && rank != rank_ ? Voice::kSilent : Voice::kAwake);
   } else if (frame.kind == FrameKind::kGoodbye) {
     drop_connection(connection);
+    hang_ups_.push_back({from, true});
     const bool had_the_messages = reader.get<std::uint8_t>() != 0;
     reader.get<std::uint8_t>() != 0 ? mark_exited(from) : mark_left(from);
     if (had_the_messages && peer(from).state == PeerState::kPresent) peer(from).state = PeerState::kLeft;
@@ -119,6 +125,7 @@ void PeerTable::take_end(ConnectionId connection, int error) {
   const PeerConnection entry = by_connection_.at(connection);
   drop_connection(connection);
   const bool hung_up = error == 0 || error == ECONNRESET || error == EPIPE || error == ECONNREFUSED;
+  if (hung_up) hang_ups_.push_back({entry.rank, entry.greeted && error == 0});
   if (!hung_up) {
     const std::string where =
         has_contacts() ? " at " + contacts_.at(static_cast<std::size_t>(entry.rank)).address.text() : "";
@@ -166,6 +173,21 @@ void PeerTable::mark_lost(std::int32_t rank, const std::string& text) {
   }
 }
 
+void PeerTable::note_voice(std::int32_t rank, Voice voice) {
+  if (voice <= peer(rank).voice || has_left_) return;
+  peer(rank).voice = voice;
+  if (voice == Voice::kSilent) log(TUTTI_LOG_WARN, rank_, "rank {} does not answer; it is stopped or cut off", rank);
+  broadcast(voice == Voice::kSilent ? FrameKind::kSilent : FrameKind::kAwake, Writer{}.put(rank).take());
+}
+
+std::vector<std::int32_t> PeerTable::missing_ranks() const {
+  std::vector<std::int32_t> missing;
+  for (std::int32_t rank = 0; rank < size(); ++rank) {
+    if (peer(rank).state == PeerState::kLost || is_silent(rank)) missing.push_back(rank);
+  }
+  return missing;
+}
+
 /// A rank that leaves tells its neighbours, who pass it on. If they were lost, nobody saw whether it went with them.
 bool PeerTable::probably_died(std::int32_t rank) const {
   if (peer(rank).said_goodbye || peer(rank).exited) return false;
@@ -187,6 +209,12 @@ void PeerTable::tick() {
       suspect.state = PeerState::kLeft;
     }
   }
+  // Every rank passes the news of a failure on, back to its source too.
+  for (const auto& [rank, told] : watched_) {
+    Peer& watched = peer(rank);
+    if (!failed_ || !confirmed_ || watched.knows_failure || watched.gone) continue;
+    if (++watched.unanswered_ticks * kTickMs >= silence_ms_) note_voice(rank, Voice::kSilent);
+  }
   update_watches();
 }
 
@@ -201,6 +229,7 @@ void PeerTable::broadcast(FrameKind kind, const Bytes& body) {
 
 void PeerTable::spread_failure(const Error& failure) {
   if (std::exchange(failed_, true) || has_left_) return;
+  if (failure.status() == TUTTI_ERROR_TIMEOUT) silence_ms_ = std::min(silence_ms_, kSilenceAfterTimeoutMs);
   broadcast(FrameKind::kFailure, encode_error(failure));
   for (std::int32_t rank = 0; rank < size(); ++rank) {
     if (peer(rank).exited) mark_lost(rank, death_text(rank));
@@ -216,7 +245,7 @@ void PeerTable::update_watches() {
   while (!unvisited.empty()) {
     const std::int32_t rank = unvisited.back();
     unvisited.pop_back();
-    if (!peer(rank).gone) {
+    if (!peer(rank).gone && !is_silent(rank)) {
       if (failed_) connect(rank);
       for (std::size_t& told = watched_.at(rank); peer(rank).outbound != 0 && told < leavers_.size(); ++told) {
         connections_.send(peer(rank).outbound, frame_of(FrameKind::kLeft, leavers_[told]));
@@ -232,8 +261,24 @@ void PeerTable::update_watches() {
 }
 
 bool PeerTable::failure_is_known() const {
-  return !failed_ || !has_contacts() ||
-         std::ranges::all_of(watched_, [&](const auto& entry) { return peer(entry.first).knows_failure; });
+  return !failed_ || !has_contacts() || std::ranges::all_of(watched_, [&](const auto& entry) {
+    return peer(entry.first).knows_failure || !is_awaited(entry.first);
+  });
+}
+
+std::vector<std::pair<ConnectionId, std::int32_t>> PeerTable::renounce(const std::vector<std::int32_t>& ranks) {
+  for (const std::int32_t rank : ranks) peer(rank).renounced = true;
+  std::vector<std::pair<ConnectionId, std::int32_t>> existing;
+  for (const auto& [connection, entry] : by_connection_) {
+    if (has_renounced(entry.rank)) existing.emplace_back(connection, entry.rank);
+  }
+  return existing;
+}
+
+void PeerTable::stop_awaiting(const std::vector<std::int32_t>& ranks) {
+  for (Peer& one : peers_) one.awaited = true;
+  for (const std::int32_t rank : ranks) peer(rank).awaited = false;
+  for (const auto& [connection, entry] : by_connection_) connections_.set_awaited(connection, is_awaited(entry.rank));
 }
 
 void PeerTable::say_goodbye(bool exits) {

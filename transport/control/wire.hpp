@@ -111,6 +111,10 @@ enum class FrameKind : std::uint8_t {
   kOtherJob,   ///< The rendezvous server is not the caller's.
   kListenAt,   ///< An Address for a hello that had none; the rank then says hello again. No family: any will do.
   kGiveUp,     ///< In place of a hello: the size, and the error that keeps the rank away.
+  kSilent,     ///< A rank that has not answered the news of a failure.
+  kAwake,      ///< Such a rank, which has answered after all.
+  kRecovery,   ///< The sender's rank; in place of a greeting, on a connection for recovery.
+  kRenounce,   ///< The sender's rank. It may vote to go on without the receiver. It needs no greeting before it.
   kCount
 };
 

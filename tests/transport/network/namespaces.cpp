@@ -1,34 +1,17 @@
 // These run under the script with-machines.
 #include <doctest/doctest.h>
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sched.h>
-#include <sys/mount.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <cstdlib>
 #include <fstream>
 #include <utility>
 
 #include "tests/support/exchange.hpp"
+#include "tests/support/machines.hpp"
 
 using namespace tutti::test;
 
 namespace {
-
-/// As `ip netns exec` does. UCX finds its devices in /sys.
-void enter_machine(int machine) {
-  const int file = open(fmt::format("/run/netns/machine{}", machine).c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) skip_world("it needs the script with-machines");
-  const bool entered = setns(file, CLONE_NEWNET) == 0;
-  close(file);
-  expect(entered, "to enter the machine's namespace");
-  // EBUSY: an earlier test left this process on the same machine.
-  if (unshare(CLONE_NEWNS) != 0 || (mount("sysfs", "/sys", "sysfs", MS_RDONLY, nullptr) != 0 && errno != EBUSY)) {
-    skip_world("this machine does not let the test mount sysfs");
-  }
-}
 
 World real_machines(int ranks) { return {.ranks = ranks, .processes = true, .machines = 1}; }
 
@@ -36,11 +19,6 @@ std::uint64_t bytes_through_eth0() {
   std::uint64_t bytes = 0;
   std::ifstream{"/sys/class/net/eth0/statistics/tx_bytes"} >> bytes;
   return bytes;
-}
-
-void run_ip(const std::string& arguments) {
-  const std::string command = "ip " + arguments;
-  expect(std::system(command.c_str()) == 0, command);  // NOLINT(bugprone-command-processor): the test's own.
 }
 
 void switch_port(int machine, const char* change) {

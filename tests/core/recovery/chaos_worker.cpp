@@ -1,0 +1,198 @@
+// The program that the chaos run tries to break.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "tests/core/recovery/chaos.hpp"
+#include "tests/core/recovery/ranks.hpp"
+
+namespace tutti::test::chaos {
+namespace {
+
+constexpr std::size_t kMostElements = 2000;
+
+template <typename Condition>
+void wait_until(Condition condition) {
+  while (!condition()) sleep_ms(2);
+}
+
+std::vector<int> list_of(Workers workers) {
+  std::vector<int> list;
+  for (; workers != 0; workers &= workers - 1) list.push_back(std::countr_zero(workers));
+  return list;
+}
+
+/// One worker's part in one round.
+class Player {
+ public:
+  Player(const Rank& worker, Buffer& buffer)
+      : self_{worker.index},
+        buffer_{buffer},
+        silence_{std::to_string(plan_.silence_ms)},
+        setting_{"TUTTI_SILENCE_MS", silence_.c_str()},
+        config_{.struct_size = sizeof config_,
+                .home = worker.world.gpu ? TUTTI_HOME_AUTO : TUTTI_HOME_HOST,
+                .timeout_ms = plan_.timeout_ms,
+                .max_channels = 2,
+                .settings = &setting_,
+                .setting_count = 1} {}
+
+  void play() {
+    for (bool goes_on = join(); goes_on;) {
+      const std::optional<Votes> votes = call();
+      if (!votes) {
+        goes_on = recover();
+      } else if (votes->for_end) {
+        // Another rank's last call may have failed.
+        slot_.phase = Phase::kSettled;
+        wait_until([&] { return stage().is_over || tutti_comm_status(*comm_, nullptr, 0) != TUTTI_OK; });
+        goes_on = !stage().is_over;
+      }
+    }
+    if (!stage().is_over) slot_.phase = Phase::kOut;
+  }
+
+ private:
+  /// Whether all ranks had seen that on the stage.
+  struct Votes {
+    bool for_end;
+    bool for_growth;
+  };
+
+  bool join() {
+    slot_.phase = Phase::kJoining;
+    members_ = list_of(plan_.founders);
+    if (self_ == members_.front()) {
+      expect_ok(tutti_id_create(stage().ids.data()));
+      ++stage().id_count;
+    }
+    wait_until([] { return stage().id_count > 0; });
+    tutti_comm_t* handle = nullptr;
+    expect_ok(tutti_comm_create(stage().ids.data(), own_rank(), size(), &config_, &handle));
+    adopt(handle, 0);
+    return true;
+  }
+
+  /// An all-reduce whose every element depends on who the members are. Gives nothing if it fails.
+  std::optional<Votes> call() {
+    slot_.phase = Phase::kCalling;
+    Random random{(std::uint64_t{1000} * generation_) + ++calls_};
+    const auto factor = static_cast<std::uint32_t>(random.bits());
+    const auto input = [&](std::size_t i, Workers workers) {
+      return workers * (factor + static_cast<std::uint32_t>(i));
+    };
+    std::vector<std::uint32_t> values{stage().is_calm ? 1U : 0U, stage().wants_growth ? 1U : 0U};
+    for (const std::size_t count = 3 + random.size(kMostElements - 3); values.size() < count;)
+      values.push_back(input(values.size(), only(self_)));
+
+    for (slot_.is_in_call = true; slot_.is_held; slot_.is_in_call = true) {
+      slot_.is_in_call = false;
+      wait_until([&] { return !slot_.is_held; });
+    }
+    buffer_.store(values);
+    const tutti_status_t status = all_reduce(values.size());
+    if (status == TUTTI_OK) values = buffer_.load<std::uint32_t>(values.size());
+    slot_.is_in_call = false;
+    if (status != TUTTI_OK) {
+      expect(status == TUTTI_ERROR_PEER_LOST || status == TUTTI_ERROR_TIMEOUT || status == TUTTI_ERROR_ABORTED,
+             tutti_last_error());
+      return std::nullopt;
+    }
+    bool is_right = values[0] <= members_.size() && values[1] <= members_.size();
+    for (std::size_t i = 2; i < values.size(); ++i) is_right = is_right && values[i] == input(i, slot_.members);
+    expect(is_right, "the sum over the agreed members");
+    ++stage().checked_calls;
+    if (calls_ == 1) slot_.working_since = now_ms();
+    if (values[0] == 0) sleep_ms(1);  // Leaves the processors to those that recover.
+    return Votes{values[0] == members_.size(), values[1] == members_.size()};
+  }
+
+  tutti_status_t all_reduce(std::size_t count) {
+    tutti_request_t* request = nullptr;
+    const tutti_status_t status = tutti_all_reduce(*comm_, buffer_.data(), buffer_.data(), count, TUTTI_U32, TUTTI_SUM,
+                                                   nullptr, plan_.has_alarm ? &request : nullptr);
+    if (status != TUTTI_OK || request == nullptr) return status;
+    while (tutti_request_test(request) == TUTTI_IN_PROGRESS) {
+      if (stage().alarm && !std::exchange(has_heard_alarm_, true)) expect_ok(tutti_comm_abort(*comm_));
+      sleep_ms(1);
+    }
+    return tutti_request_wait(request);
+  }
+
+  /// Returns whether this rank goes on.
+  bool recover() {
+    for (bool may_retry = plan_.retries;; may_retry = false) {
+      slot_.phase = Phase::kRecovering;
+      slot_.has_recovered = true;
+      tutti_comm_t* handle = nullptr;
+      const tutti_status_t status = tutti_comm_recover(*comm_, &config_, &handle);
+      if (status == TUTTI_OK) {
+        const std::vector<std::int32_t> lost = lost_ranks_of(*comm_);
+        for (auto rank = lost.rbegin(); rank != lost.rend(); ++rank) members_.erase(members_.begin() + *rank);
+        adopt(handle, generation_ + 1);
+        return true;
+      }
+      set_activity(tutti_last_error());
+      expect_error(status, TUTTI_ERROR_PEER_LOST, {});
+      if (!may_retry) return false;
+      slot_.phase = Phase::kBiding;
+      wait_until([] { return stage().is_healed.load(); });
+    }
+  }
+
+  void adopt(tutti_comm_t* handle, int generation) {
+    comm_.emplace(handle);
+    generation_ = generation;
+    calls_ = 0;
+    Workers members = 0;
+    for (const int member : members_) members |= only(member);
+    slot_.members = members;
+    Workers earlier = 0;
+    stage().lineage.at(generation).compare_exchange_strong(earlier, members);
+    expect(earlier == 0 || earlier == members,
+           fmt::format("one communicator of generation {}, not {:04x} and {:04x}", generation, earlier, members));
+    expect(comm_->info().size == size() && comm_->info().rank == own_rank(), "the ranks in their old order");
+  }
+
+  [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }
+  [[nodiscard]] int own_rank() const { return static_cast<int>(std::ranges::find(members_, self_) - members_.begin()); }
+
+  Plan plan_ = stage().plan;
+  int self_;
+  Slot& slot_ = stage().slots.at(self_);
+  Buffer& buffer_;
+  std::string silence_;
+  tutti_param_t setting_;
+  tutti_comm_config_t config_;
+  std::optional<Comm> comm_;
+  std::vector<int> members_;  // The worker of each rank.
+  int generation_ = 0;
+  std::uint64_t calls_ = 0;
+  bool has_heard_alarm_ = false;
+};
+
+}  // namespace
+
+void work(const Rank& worker) {
+  if (has_namespaces()) {
+    enter_machine(machine_of(worker.index));
+  } else {
+    setenv("TUTTI_MACHINE", std::to_string(machine_of(worker.index)).c_str(), 1);
+  }
+  Buffer buffer{home_memory(worker.world), kMostElements * sizeof(std::uint32_t)};
+  Slot& slot = stage().slots.at(worker.index);
+  while (true) {
+    wait_until([&] { return slot.round != 0; });
+    if (slot.round < 0) return;
+    Player{worker, buffer}.play();
+    wait_until([] { return stage().is_over.load(); });
+    slot.round = 0;
+  }
+}
+
+}  // namespace tutti::test::chaos
