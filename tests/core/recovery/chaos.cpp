@@ -75,6 +75,7 @@ class Director {
     begin(plan);
     await("the first calls",
           [&] { return holds_for_all(plan.founders, [](const Slot& slot) { return slot.working_since != 0; }); });
+    stage().wants_growth = plan.newcomers != 0;
     for (const Fault& fault : std::span{plan.faults}.first(plan.fault_count)) inflict(fault);
     if (plan.outage_ms >= 0) {
       sleep_ms(plan.outage_ms);
@@ -139,7 +140,7 @@ class Director {
     Stage& shared = stage();
     shared.plan = plan_ = plan;
     shared.id_count = 0;
-    shared.wants_growth = shared.alarm = shared.is_calm = shared.is_healed = shared.is_over = false;
+    shared.wants_growth = shared.is_calm = shared.is_healed = shared.is_over = false;
     for (std::atomic<Workers>& members : shared.lineage) members = 0;
     for (int worker = 0; worker < kWorkers; ++worker) {
       Slot& slot = shared.slots[worker];
@@ -156,6 +157,8 @@ class Director {
   void inflict(const Fault& fault) {
     Slot& slot = stage().slots[fault.victim];
     if (fault.moment == Fault::Moment::kRecovery) await("a recovery", [&] { return slot.has_recovered.load(); });
+    if (fault.moment == Fault::Moment::kGrowth)
+      await("the growth", [&] { return slot.has_grown || slot.has_recovered; });
     sleep_ms(fault.delay_ms);
     if (gpu_by_default()) {
       // A client that dies while its kernel runs spoils MPS for all others.
@@ -173,10 +176,10 @@ class Director {
       waitpid(processes_.at(fault.victim), nullptr, WUNTRACED);
       stopped_ |= only(fault.victim);
     } else {
-      move_machines(cut_off_ = fault.cut_off, 1);
+      move_machines(fault.cut_off, 1);
+      cut_off_ = fault.cut_off;
     }
     slot.is_held = false;
-    stage().alarm = plan_.has_alarm;
   }
 
   static void move_machines(Workers workers, int bridge) {
@@ -186,8 +189,9 @@ class Director {
   }
 
   void heal() {
-    for_each_of(std::exchange(stopped_, 0), [&](int worker) { kill(processes_.at(worker), SIGCONT); });
-    move_machines(std::exchange(cut_off_, 0), 0);
+    for_each_of(stopped_.exchange(0), [&](int worker) { kill(processes_.at(worker), SIGCONT); });
+    move_machines(cut_off_, 0);
+    cut_off_ = 0;
     stage().is_healed = true;
   }
 
@@ -258,8 +262,8 @@ class Director {
   Plan plan_;
   std::array<pid_t, kWorkers> processes_{};
   Workers running_ = 0;
-  Workers stopped_ = 0;
-  Workers cut_off_ = 0;
+  std::atomic<Workers>& stopped_ = stage().stopped;
+  std::atomic<Workers>& cut_off_ = stage().cut_off;
   Workers settled_ = 0;
   std::int64_t last_fault_ms_ = 0;
   int surprises_ = 0;
@@ -275,7 +279,7 @@ TEST_CASE("survivors of kills and stops and partitions agree and get right resul
   const std::int64_t start = now_ms();
   for (int round = first; round < first + rounds; ++round) {
     director.play(Plan::of(seed, round, has_namespaces()));
-    if (round % 100 == 99) fmt::print("round {} after {} s\n", round + 1, (now_ms() - start) / 1000);
+    if (round % 50 == 49) fmt::print("round {} after {} s\n", round + 1, (now_ms() - start) / 1000);
   }
   director.dismiss();
   fmt::print("{} rounds of seed {} in {} s, {}\n", rounds, seed, (now_ms() - start) / 1000,

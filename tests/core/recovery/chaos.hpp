@@ -41,7 +41,7 @@ struct Plan {
   std::array<Fault, 4> faults;
   int fault_count = 0;
   int outage_ms = -1;      ///< How long stops and partitions last. Negative: until the others have gone on.
-  bool has_alarm = false;  ///< The program aborts when those begin, and does not wait for the timeout.
+  bool has_alarm = false;  ///< The program is told of those, and aborts a call that they keep from ending.
   bool retries = false;    ///< Ranks without a majority call again after the outage.
   int timeout_ms = 0;
   int silence_ms = 0;
@@ -74,8 +74,9 @@ struct Stage {
   /// The members of the round's first communicator, of its child, and so on. There must be only one line of them.
   std::array<std::atomic<Workers>, 64> lineage;
   std::atomic<bool> wants_growth;
-  std::atomic<bool> alarm;
-  std::atomic<bool> is_calm;  ///< All faults have begun.
+  std::atomic<Workers> stopped;
+  std::atomic<Workers> cut_off;  ///< From the others, by a partition.
+  std::atomic<bool> is_calm;     ///< All faults have begun.
   std::atomic<bool> is_healed;
   std::atomic<bool> is_over;
   std::atomic<std::int64_t> checked_calls;

@@ -52,11 +52,18 @@ Plan Plan::of(std::uint64_t seed, int round, bool with_partitions) {
   };
 
   // Rounds take their kinds in turn, so that a short run has them all.
-  constexpr std::string_view kTurns = "rspgkrkgrk";
+  constexpr std::string_view kTurns = "rgpskrkgrk";
   const char turn = kTurns[static_cast<std::size_t>(round) % kTurns.size()];
   if (turn == 'k') {
     add_kills(1 + random.below(3), Moment::kCalls);
-  } else if (turn == 'r' || turn == 'g') {
+  } else if (turn == 'g') {
+    plan.newcomers = pick_some(plan.founders, 1 + random.below(3), random);
+    plan.founders &= ~plan.newcomers;
+    plan.timeout_ms = 5000;  // Only that tells a newcomer that has died on its way from a late one.
+    add_kills(1, Moment::kGrowth);
+    unharmed &= plan.founders;
+    if (random.one_in(3)) add_kills(1, Moment::kRecovery);
+  } else if (turn == 'r') {
     add_kills(1, Moment::kCalls);
     add_kills(1 + random.below(2), Moment::kRecovery);
   } else {

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstdlib>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "tests/core/recovery/chaos.hpp"
@@ -18,7 +17,7 @@ constexpr std::size_t kMostElements = 2000;
 
 template <typename Condition>
 void wait_until(Condition condition) {
-  while (!condition()) sleep_ms(2);
+  while (!condition()) sleep_ms(5);
 }
 
 std::vector<int> list_of(Workers workers) {
@@ -47,6 +46,8 @@ class Player {
       const std::optional<Votes> votes = call();
       if (!votes) {
         goes_on = recover();
+      } else if (votes->for_growth) {
+        goes_on = grow() || recover();
       } else if (votes->for_end) {
         // Another rank's last call may have failed.
         slot_.phase = Phase::kSettled;
@@ -67,6 +68,7 @@ class Player {
   bool join() {
     slot_.phase = Phase::kJoining;
     members_ = list_of(plan_.founders);
+    if ((plan_.newcomers & only(self_)) != 0) return come_in();
     if (self_ == members_.front()) {
       expect_ok(tutti_id_create(stage().ids.data()));
       ++stage().id_count;
@@ -78,6 +80,44 @@ class Player {
     return true;
   }
 
+  /// Rank 0 makes the id, and a round grows only its first communicator.
+  bool grow() {
+    const bool has_id = own_rank() == 0;
+    if (has_id) {
+      expect_ok(tutti_id_create(&stage().ids[1]));
+      ++stage().id_count;
+    }
+    slot_.phase = Phase::kGrowing;
+    slot_.has_grown = true;
+    tutti_comm_t* handle = nullptr;
+    const tutti_status_t status =
+        tutti_comm_grow(*comm_, has_id ? &stage().ids[1] : nullptr, std::popcount(plan_.newcomers), &config_, &handle);
+    return end_growth(status, handle);
+  }
+
+  bool come_in() {
+    wait_until([] { return stage().id_count > 1 || stage().is_calm; });
+    slot_.phase = Phase::kGrowing;
+    slot_.has_grown = true;
+    if (stage().id_count < 2) return false;
+    const int rank = size() + std::popcount(plan_.newcomers & (only(self_) - 1));
+    tutti_comm_t* handle = nullptr;
+    const tutti_status_t status =
+        tutti_comm_create(&stage().ids[1], rank, size() + std::popcount(plan_.newcomers), &config_, &handle);
+    return end_growth(status, handle);
+  }
+
+  bool end_growth(tutti_status_t status, tutti_comm_t* handle) {
+    if (status != TUTTI_OK) {
+      set_activity(tutti_last_error());
+      expect(status != TUTTI_ERROR_INTERNAL && status != TUTTI_ERROR_INVALID_ARGUMENT, tutti_last_error());
+      return false;
+    }
+    for (const int newcomer : list_of(plan_.newcomers)) members_.push_back(newcomer);
+    adopt(handle, 1);
+    return true;
+  }
+
   /// An all-reduce whose every element depends on who the members are. Gives nothing if it fails.
   std::optional<Votes> call() {
     slot_.phase = Phase::kCalling;
@@ -86,7 +126,7 @@ class Player {
     const auto input = [&](std::size_t i, Workers workers) {
       return workers * (factor + static_cast<std::uint32_t>(i));
     };
-    std::vector<std::uint32_t> values{stage().is_calm ? 1U : 0U, stage().wants_growth ? 1U : 0U};
+    std::vector<std::uint32_t> values{stage().is_calm ? 1U : 0U, stage().wants_growth && generation_ == 0 ? 1U : 0U};
     for (const std::size_t count = 3 + random.size(kMostElements - 3); values.size() < count;)
       values.push_back(input(values.size(), only(self_)));
 
@@ -118,8 +158,9 @@ class Player {
                                                    nullptr, plan_.has_alarm ? &request : nullptr);
     if (status != TUTTI_OK || request == nullptr) return status;
     while (tutti_request_test(request) == TUTTI_IN_PROGRESS) {
-      if (stage().alarm && !std::exchange(has_heard_alarm_, true)) expect_ok(tutti_comm_abort(*comm_));
-      sleep_ms(1);
+      const Workers far_side = (stage().cut_off & only(self_)) != 0 ? ~stage().cut_off : stage().cut_off.load();
+      if ((slot_.members & (stage().stopped | far_side)) != 0) expect_ok(tutti_comm_abort(*comm_));
+      sleep_ms(2);
     }
     return tutti_request_wait(request);
   }
@@ -173,7 +214,6 @@ class Player {
   std::vector<int> members_;  // The worker of each rank.
   int generation_ = 0;
   std::uint64_t calls_ = 0;
-  bool has_heard_alarm_ = false;
 };
 
 }  // namespace
