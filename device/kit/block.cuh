@@ -47,9 +47,7 @@ struct Tile {
   }
 
  private:
-  [[nodiscard]] __device__ const Step* steps() const {
-    return reinterpret_cast<const Step*>(static_cast<const Channel*>(program) + call.channel_count);
-  }
+  [[nodiscard]] __device__ const Step* steps() const { return steps_of(call, program); }
 };
 
 /// Deals a tile's units to teams of whole warps: a team runs units `first_unit()`, that plus kTeams, and so on. Each

@@ -15,12 +15,23 @@ std::uint64_t* put(std::uint64_t* words, const T* items, std::size_t count = 1) 
   return words + (sizeof(T) / 8 * count);
 }
 
+/// The call as a kernel of today's ABI gets it. A long program's steps stay where they are, if that lets the rest fit
+/// shared memory.
+kit::Call fitted(kit::Call call) {
+  if (call.program == 0 || kit::workspace_bytes(call) <= kit::kSharedWorkspaceBytes) return call;
+  kit::Call shorter = call;
+  shorter.flags |= kit::kStepsInPlace;
+  shorter.program_words = static_cast<std::uint32_t>(
+      ((call.channel_count * sizeof(kit::Channel)) + (call.port_count * sizeof(kit::Port))) / 8);
+  return kit::workspace_bytes(shorter) <= kit::kSharedWorkspaceBytes ? shorter : call;
+}
+
 /// Writes the index and the calls, as kit::Launch describes them.
 void write_calls(std::span<const RankTask> tasks, bool is_v1, std::uint64_t* words) {
   std::uint64_t* next = words + tasks.size();
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     const Task& task = *tasks[i].task;
-    kit::Call call = task.call;
+    kit::Call call = is_v1 ? task.call : fitted(task.call);
     call.timeout_nanoseconds = kit::kNoTimeout;  // KernelTimer ends a kernel's wait.
     const std::uint64_t* start = next;
     if (is_v1) {
@@ -30,7 +41,12 @@ void write_calls(std::span<const RankTask> tasks, bool is_v1, std::uint64_t* wor
       next = put(next, &call);
     }
     next = put(next, task.extents.data(), task.extents.size());
-    if (call.program == 0) next = put(next, task.program->words.data(), call.program_words);
+    if (call.program == 0) {
+      next = put(next, task.program->words.data(), call.program_words);
+    } else if ((call.flags & kit::kStepsInPlace) != 0) {
+      next = put(next, reinterpret_cast<const kit::Channel*>(task.program->words.data()), call.channel_count);
+      next = put(next, task.program->ports().data(), call.port_count);
+    }
     words[i] = static_cast<std::uint64_t>(start - words) | static_cast<std::uint64_t>(next - start) << 32U;
   }
 }
@@ -50,7 +66,8 @@ void launch_kernel(const Kernel& kernel, device::LaunchConfig config, std::span<
 }
 
 std::size_t workspace_bytes(const Task& task) {
-  return task.kernel.is_v1 ? task.kernel.v1_tables->translate(task.call).layout.end : kit::workspace_bytes(task.call);
+  return task.kernel.is_v1 ? task.kernel.v1_tables->translate(task.call).layout.end
+                           : kit::workspace_bytes(fitted(task.call));
 }
 
 void KernelLaunch::run(std::uint32_t lanes, std::uint32_t phase) {
@@ -70,13 +87,13 @@ void KernelLaunch::encode() {
   std::size_t words = tasks_.size();
   shared_bytes_ = 0;
   for (const auto& [launcher, task] : tasks_) {
-    kit::Call& call = task->call;
-    words += kit::words_with_extents(call) + (call.program == 0 ? call.program_words : 0);
+    const kit::Call call = kernel_->is_v1 ? task->call : fitted(task->call);
+    words += kit::words_with_extents(call) + (kit::has_inline_program(call) ? call.program_words : 0);
     const std::size_t bytes = kernel_->is_v1 ? workspace_bytes(*task) : kit::workspace_bytes(call);
     if (bytes <= kit::kSharedWorkspaceBytes) {
       shared_bytes_ = std::max(shared_bytes_, bytes);
     } else {
-      device::check(device::driver().mem_alloc_async(&call.workspace, bytes * call.lanes, stream_),
+      device::check(device::driver().mem_alloc_async(&task->call.workspace, bytes * call.lanes, stream_),
                     "allocate working memory for a large plan");
     }
   }

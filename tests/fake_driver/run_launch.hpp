@@ -31,7 +31,7 @@ inline void run_launch(const std::uint64_t* words, std::uint32_t phase, std::uin
     rank.call = reinterpret_cast<const kit::Call*>(first);
     const std::uint64_t* inline_program = first + (words[y] >> 32U) - rank.call->program_words;
     const std::uint64_t* program =
-        rank.call->program != 0 ? kit::at<std::uint64_t>(rank.call->program) : inline_program;
+        kit::has_inline_program(*rank.call) ? inline_program : kit::at<std::uint64_t>(rank.call->program);
     rank.worker.start(*rank.call, reinterpret_cast<const kit::Extent*>(first + kit::kCallWords), program);
     if ((rank.call->flags & kit::kTransfer) == 0) rank.collectives = rank.first_lane().collectives;
     const bool resumes = (phase & kit::kResumes) != 0;

@@ -149,6 +149,9 @@ enum CallFlag : std::uint32_t {
   kOwnSteps = 128,
   kFlaggedTransfers = 512,  ///< Some are; see kLongestFlaggedTransfer. Kernel ABI 1 has a use for bit 256.
   kHasRuns = 1024,          ///< Steps may have runs. Only the generic kernel gets such a call.
+  /// The program is too long for shared memory. Its channels and ports come inline, and `program_words` counts those
+  /// alone. Lanes read its steps and operands from `program`, as they need them.
+  kStepsInPlace = 2048,
 };
 
 struct Buffer {
@@ -162,7 +165,7 @@ inline constexpr std::uint64_t kNoTimeout = ~std::uint64_t{0};
 
 /// One rank's part of a launch. The input's extents follow it, then the output's, then the program if that is inline.
 struct Call {
-  std::uint64_t program;    ///< 0 if inline.
+  std::uint64_t program;    ///< 0 if inline; but see kStepsInPlace.
   std::uint64_t workspace;  ///< Of all lanes, if one's exceeds kSharedWorkspaceBytes; else 0, for shared memory.
   std::uint64_t lane_states;
   std::uint32_t program_words;
@@ -218,6 +221,10 @@ TUTTI_HOST_DEVICE constexpr std::uint32_t words_with_extents(const Call& call) {
   return kCallWords + (2 * (call.extent_counts[0] + call.extent_counts[1]));
 }
 
+TUTTI_HOST_DEVICE constexpr bool has_inline_program(const Call& call) {
+  return call.program == 0 || (call.flags & kStepsInPlace) != 0;
+}
+
 /// A small call's workspace has room for more columns than it has, so that its kernel can trade memory for speed.
 TUTTI_HOST_DEVICE constexpr bool is_small(const Call& call) {
   return call.operand_count <= kSchedulerThreads && words_with_extents(call) <= 2048;
@@ -252,6 +259,13 @@ struct Launch {
 template <typename T>
 TUTTI_HOST_DEVICE T* at(std::uint64_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// The steps of a call, whose operands follow them. `program` is the lane's copy.
+TUTTI_HOST_DEVICE const Step* steps_of(const Call& call, const void* program) {
+  const auto* channels =
+      (call.flags & kStepsInPlace) != 0 ? at<const Channel>(call.program) : static_cast<const Channel*>(program);
+  return reinterpret_cast<const Step*>(channels + call.channel_count);
 }
 
 }  // namespace tutti::kit

@@ -65,7 +65,7 @@ struct Lane {
   static TUTTI_HOST_DEVICE Lane of(const Call& call, const std::uint64_t* program, const Extent* extents,
                                    PortState* states = nullptr, std::uint32_t index = 0, std::uint32_t sequence = 0) {
     const auto* channels = reinterpret_cast<const Channel*>(program);
-    const auto* steps = reinterpret_cast<const Step*>(channels + call.channel_count);
+    const Step* steps = steps_of(call, program);
     const auto* ports = reinterpret_cast<const Port*>(program + call.program_words) - call.port_count;
     return {&call, extents, channels, steps,   reinterpret_cast<const Operand*>(steps + call.step_count),
             ports, states,  index,    sequence};

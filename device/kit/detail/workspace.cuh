@@ -140,7 +140,7 @@ __device__ __forceinline__ void fill_workspace(const std::uint64_t* launched, Wo
     workspace.base = at<std::byte>(call.workspace) + (std::size_t{blockIdx.x} * workspace_bytes(call));
 
   if (threadIdx.x < 2 * kQuarter) {
-    const std::uint32_t count = call.program != 0 ? call.program_words : 0;
+    const std::uint32_t count = has_inline_program(call) ? 0 : call.program_words;
     auto* program = workspace.at<std::uint64_t>(Offsets::program_of(call));
 #pragma unroll 1
     for (std::uint32_t i = threadIdx.x; i < count; i += 2 * kQuarter) {
