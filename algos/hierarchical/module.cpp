@@ -1,6 +1,7 @@
 // Works inside each island first, so that the slow links between islands carry each byte as seldom as they can.
 #include "algos/common/module.hpp"
 #include "algos/hierarchical/block_rails.hpp"
+#include "algos/hierarchical/rail_tree.hpp"
 #include "algos/hierarchical/rails.hpp"
 #include "algos/hierarchical/relays.hpp"
 #include "algos/kernels.hpp"
@@ -27,6 +28,7 @@ constexpr auto kVariants = std::to_array<Variant>({
     {"all_gather_v", "pipelined", {block_ring_cost, all_gather_by_ring}, kBulk},
     {"reduce_scatter", "pipelined", {block_ring_cost, reduce_scatter_by_ring}, kBulk},
     {"reduce_scatter_v", "pipelined", {block_ring_cost, reduce_scatter_by_ring}, kBulk},
+    {"all_reduce", "tree", {tree_cost, all_reduce_by_tree}, kBulk},
 });
 
 }  // namespace

@@ -22,14 +22,14 @@ inline constexpr int kMostExchangingIslands = 8;
   return ranks;
 }
 
-/// The cost of an all-reduce's work inside islands: each share is `chunks` parts, and passes `joins` links to self.
+/// The cost of an all-reduce's work inside islands: each share is `chunks` parts, of which `joins` pass a link to self.
 [[nodiscard]] inline Cost inside_cost(const Setup& setup, double bytes, int chunks, int joins) {
   const int rails = rail_count(setup);
   const int links = (largest_island_size(setup.topology) - 1) + (rails - 1);
-  const PerClass self{link_class(setup.topology, setup.root, setup.root), static_cast<double>(joins)};
+  const PerClass self{link_class(setup.topology, setup.root, setup.root), static_cast<double>(joins) / chunks};
   return {.parts = rails * chunks,
           .links = links + joins,
-          .messages = (links + joins) * chunks,
+          .messages = (links * chunks) + joins,
           .hops = inner_hops(setup, 2),
           .bytes = (PerClass{setup.topology.inner_class, static_cast<double>(links)} + self) * (bytes / rails)};
 }
@@ -76,13 +76,15 @@ inline void all_reduce_by_exchange(const Setup& setup, int rank, const PlanWrite
 }
 
 [[nodiscard]] inline Cost ring_cost(const Setup& setup, double bytes) {
-  Cost cost = inside_cost(setup, bytes, setup.topology.island_count, 0);
+  Cost cost = inside_cost(setup, bytes, setup.topology.island_count, 1);
+  cost.hops.add(link_class(setup.topology, setup.root, setup.root), 1);
   RailRing::add_laps(cost, setup.topology, 2, bytes / cost.parts);
   return cost;
 }
 
 /// Each rail runs a ring all-reduce of its share, a chunk for each island. Every step of that ring also folds the
 /// island's inputs or hands it the result, so the links inside and between islands are busy together throughout.
+/// Each lap has its own channel, so that one tile is reduced while the tile before it spreads.
 inline void all_reduce_by_ring(const Setup& setup, int rank, const PlanWriter& plan) {
   const Island own = Island::of(setup, rank);
   const int islands = setup.topology.island_count;
@@ -100,11 +102,13 @@ inline void all_reduce_by_ring(const Setup& setup, int rank, const PlanWriter& p
     }
     const Operands inputs = own.inputs(rank, kFirstPhase);
     const Operands outputs = own.outputs(rank, kSecondPhase);
-    RailRing ring{setup, own, rail};
-    ring.reduce([&](const Island& target, const Operands& partial, const Operands& onward) {
+    RailRing{setup, own, rail}.reduce([&](const Island& target, const Operands& partial, const Operands& onward) {
       plan.add_step(chunk(target.index()), joined(inputs, partial),
-                    onward.empty() ? joined(ring.start_spreading(), outputs) : onward);
+                    onward.empty() ? Operands{kFirstPhase.to(rank)} : onward);
     });
+    plan.add_channel();
+    RailRing ring{setup, own, rail};
+    plan.add_step(chunk(own.index()), {kFirstPhase.from(rank)}, joined(ring.start_spreading(), outputs));
     ring.spread([&](const Island& origin, const Operands& source, const Operands& onward) {
       plan.add_step(chunk(origin.index()), source, joined(onward, outputs));
     });

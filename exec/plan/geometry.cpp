@@ -13,13 +13,13 @@ constexpr std::uint32_t kKibi = 1024;
 constexpr std::uint32_t kMebi = kKibi * kKibi;
 constexpr std::uint32_t kLongShare = 16 * kKibi;
 constexpr std::uint32_t kMostWideLinks = 4;
-/// A plan that works along rails has two links from each other rank of its island, and this many from other islands.
-constexpr std::uint32_t kMostLinksOnRail = 11;
+/// A plan that works along rails has two links from each other rank of its island, and this many besides.
+constexpr std::uint32_t kMostLinksOnRail = 17;
 
 // The memory budget of links between GPUs. docs/predictions.md states it to users.
 constexpr std::uint64_t kBudgetOfOneLink = std::uint64_t{16} * kMebi;
 constexpr std::uint64_t kBudgetOfAllPeers = std::uint64_t{64} * kMebi;  // For a link from each.
-constexpr std::uint64_t kBudgetOfRailPlan = std::uint64_t{200} * kMebi;
+constexpr std::uint64_t kBudgetOfRailPlan = std::uint64_t{256} * kMebi;
 
 /// Splits a link's memory among its lanes and slots. Slots round up, since a part that just misses its slots takes two
 /// passes, and parts are mostly powers of two.
@@ -103,7 +103,8 @@ Family Geometry::family(const tutti_shape_t& shape, tutti_wire wire) const {
   }
 }
 
-Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven) const {
+Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven,
+                  std::uint32_t longest_tile) const {
   if (shape.longest_run != 0) return cut_runs(shape, call);
   const bool bulk = (shape.wires & (1U << TUTTI_WIRE_BULK)) != 0;
   const bool flagged = (shape.wires & (1U << TUTTI_WIRE_FLAGGED)) != 0;
@@ -115,6 +116,7 @@ Cut Geometry::cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bo
     most = shape.wire_bytes == 0 ? slot : std::min(slot / shape.wire_bytes * granule, most);
   }
   if (flagged) most = std::min<std::uint64_t>(most, queue(Family::kFlagged).payload_bytes / 2);
+  if (longest_tile != 0) most = std::min<std::uint64_t>(most, longest_tile);
   // Parts and tiles start on cache lines where granules allow it.
   std::uint64_t unit = std::lcm(granule, std::uint64_t{128});
   if (shape.granule > 1 && unit > most / 4) unit = granule;

@@ -52,10 +52,14 @@ class Geometry {
   [[nodiscard]] std::uint32_t native_lanes() const { return facts_.native ? facts_.quick_lanes : 0; }
   /// Whether short transfers go as flagged lines. Elsewhere, a line's 16 bytes may not arrive at once.
   [[nodiscard]] bool flags_transfers() const { return facts_.native && facts_.near; }
+  /// In ranks, where RDMA joins islands of GPUs; otherwise 0.
+  [[nodiscard]] std::uint32_t largest_island() const { return facts_.largest_island; }
   [[nodiscard]] QueueSize queue(Family family) const;
   [[nodiscard]] Family family(const tutti_shape_t& shape, tutti_wire wire) const;
-  /// `shape` has its defaults filled in. `tile_bytes` is 0 if a granule does not fit a slot.
-  [[nodiscard]] Cut cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven) const;
+  /// `shape` has its defaults filled in. `tile_bytes` is 0 if a granule does not fit a slot, or
+  /// `longest_tile` where that is given.
+  [[nodiscard]] Cut cut(const tutti_shape_t& shape, const tutti_call_facts_t& call, bool uneven,
+                        std::uint32_t longest_tile = 0) const;
 
  private:
   /// The most links of a plan in Family::kRail; 0 if there is no such family.

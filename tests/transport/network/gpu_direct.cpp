@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include "tests/algos/cluster_plans.hpp"
 #include "tests/support/exchange.hpp"
 #include "tests/support/log_lines.hpp"
 #include "tests/transport/network/traffic.hpp"
@@ -147,6 +148,15 @@ TEST_CASE("GPU memory that UCX takes but its card cannot map leaves a link in ho
     set_fault(false);
     expect(warnings.count({"cannot map GPU memory", "nvidia_peermem"}) == (rank.index == 0 ? 1 : 0), warnings.text());
     expect(warnings.count({"UCX", "rank"}) == 0, "that the card moves payloads: " + warnings.text());
+  });
+}
+
+TEST_CASE("GPUs are exact on the queues and tiles of a cluster" * doctest::test_suite("gpu-direct-rdma")) {
+  if (!long_run()) return skip("it needs TEST_LONG=1");
+  run_ranks({.ranks = 4, .gpu = true, .processes = true, .machines = 2, .seconds = 400}, [](const Rank& rank) {
+    const Comm comm{rank, {.timeout_ms = 120'000}};
+    Checker checker{rank, comm, 2'000'000};
+    check_plans_for_clusters(checker, 100'001);
   });
 }
 

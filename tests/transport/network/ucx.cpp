@@ -5,6 +5,7 @@
 #include <csignal>
 #include <vector>
 
+#include "tests/algos/cluster_plans.hpp"
 #include "tests/support/exchange.hpp"
 
 using namespace tutti::test;
@@ -96,21 +97,12 @@ TEST_CASE("random calls are exact over the network while the counters wrap") {
   });
 }
 
-TEST_CASE("rings on rails are exact on enough machines that messages skip ahead") {
-  run_ranks({.ranks = 12, .processes = true, .machines = 6}, [](const Rank& rank) {
-    constexpr std::size_t kCount = 20'001;
+TEST_CASE("rounds, rings and trees on rails are exact on six machines" * doctest::test_suite("rdma")) {
+  run_ranks({.ranks = 6, .processes = true, .machines = 6, .seconds = 400}, [](const Rank& rank) {
     const Comm comm{rank, {.timeout_ms = 120'000}};
-    Checker checker{rank, comm, 4 * kCount * rank.size};
-    for (const Collective collective : {Collective::kAllReduce, Collective::kAllGather, Collective::kAllGatherV,
-                                        Collective::kReduceScatter, Collective::kReduceScatterV}) {
-      for (const tutti_op_t op : {TUTTI_SUM, TUTTI_AVG}) {
-        checker.check({.collective = collective,
-                       .count = kCount,
-                       .op = op,
-                       .algorithm = "hierarchical/pipelined",
-                       .in_place = op == TUTTI_AVG});
-      }
-    }
+    Checker checker{rank, comm, 1'000'000};
+    check_plans_for_clusters(checker, 9001);
+    checker.check({.count = 9001, .algorithm = "hierarchical/tree"});
   });
 }
 
@@ -129,10 +121,7 @@ TEST_CASE("two machines of two pass every collective over the RDMA device that l
         checker.check({.collective = static_cast<Collective>(collective), .count = count, .seed = count});
       }
     }
-    for (const Collective collective : {Collective::kAllGather, Collective::kReduceScatter, Collective::kAllToAll}) {
-      for (const std::size_t count : {3, 9001})
-        checker.check({.collective = collective, .count = count, .algorithm = "bruck", .seed = count});
-    }
+    for (const std::size_t count : {3, 9001}) check_plans_for_clusters(checker, count);
     rank.barrier();
     expect(Rank::shared(0) == 0 && Rank::shared(1) > 0, "every route over a reliable RDMA connection");
   });
