@@ -110,6 +110,20 @@ std::array<double, 2> staged_bytes(const Algorithm& algorithm, const tutti_call_
           bytes(TUTTI_VARIANT_PEER_RECV, algorithm.pattern->output)};
 }
 
+/// Each hop of a chain stores a whole tile before it passes it on, which takes long on a network. So tiles are halved
+/// for as long as that saves more than the further messages cost.
+void shorten_tiles(const Bidder& bidder, const tutti_call_facts_t& call, Candidate& candidate) {
+  constexpr std::uint32_t kShortestTile = 8192;  // A network link keeps up to half of this in host memory.
+  while (candidate.cut.tile_bytes / 2 >= kShortestTile) {
+    const exec::Cut cut = bidder.geometry.cut(candidate.estimate.shape, call, false, candidate.cut.tile_bytes / 2);
+    if (cut.tile_bytes == 0) return;
+    const double time = bidder.costs.microseconds(candidate.estimate, cut, candidate.algorithm->pattern->rooted);
+    if (time >= candidate.microseconds) return;
+    candidate.cut = cut;
+    candidate.microseconds = time;
+  }
+}
+
 }  // namespace
 
 Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call, bool may_be_lossy) const {
@@ -153,6 +167,7 @@ Candidate Bidder::bid(const Algorithm& algorithm, const tutti_call_facts_t& call
     candidate.microseconds = microseconds_with_runs(costs, estimate, candidate.cut, algorithm.pattern->rooted);
   } else {
     candidate.microseconds = costs.microseconds(estimate, candidate.cut, algorithm.pattern->rooted);
+    if (geometry.largest_island() != 0 && !algorithm.pattern->uneven) shorten_tiles(*this, call, candidate);
   }
   return candidate;
 }

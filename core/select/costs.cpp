@@ -37,6 +37,9 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
   double message_cost = 0;  // Summed over hops, to be averaged.
   double transfer = 0;      // Classes work side by side, so the slowest decides.
   double bytes = 0;
+  // Where another class sets the pace, it still waits for one tile to cross RDMA. The lanes' shares cross one after
+  // another, so on average it waits for half.
+  double drain = 0;
   for (std::size_t link = 0; link < wire_costs_.size(); ++link) {
     const WireCost& cost = wire_costs_.at(link).at(wire);
     double hop = cost.hop_microseconds;
@@ -68,6 +71,7 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
       load = rooted ? std::min(link_bytes, part * estimate.shape.parts) + (link_bytes * kShareOfRootsTraffic)
                     : link_bytes + (part / 2);
     }
+    if (link == TUTTI_LINK_RDMA && link_hops > 0 && load / rate < transfer) drain = tile_bytes / rate / 2;
     transfer = std::max(transfer, load / rate);
     bytes += link_bytes;
   }
@@ -75,11 +79,28 @@ double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut
 
   // The first tile takes the chain's time, or a tile's share of the transfer if that is longer. A loan's tile is stored
   // nowhere on its way, but even a single hop waits for the offer and for the return.
-  const double fill = wire == kCostOfZeroCopy ? 0 : std::max(0.0, chain - (transfer / tiles));
+  const double fill = wire == kCostOfZeroCopy ? 0 : std::max(drain, chain - (transfer / tiles));
   if (wire == kCostOfZeroCopy && hops == 1) latency *= 2;
   const double messages = hops > 0 ? estimate.messages * tiles * message_cost / hops : 0;
   const double upkeep = std::max(0.0, estimate.shape.max_links - kCheapHostLinks) * kMicrosecondsPerExtraHostLink;
-  return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds + upkeep) + latency + fill + transfer + messages;
+  return (on_gpu ? kGpuLaunchMicroseconds : kHostCallMicroseconds + upkeep) + latency + fill +
+         std::max(transfer + messages, credit_microseconds(estimate, cut));
+}
+
+/// A queue passes as many messages as it has slots, and then waits for a credit to come back.
+double CostModel::credit_microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut) const {
+  const CostedWire wire = costed_wire(estimate.shape);
+  const double peers = geometry_.largest_island() - 1.0;
+  if (peers < 1 || wire == kCostOfZeroCopy || estimate.shape.longest_run != 0 || cut.part_bytes == 0) return 0;
+  const double depth = geometry_.queue(geometry_.family(estimate.shape, kWireOfCost.at(wire))).depth;
+  double time = 0;
+  for (const std::size_t link : {TUTTI_LINK_NVLINK, TUTTI_LINK_PCIE}) {
+    const double parts = std::span{estimate.bytes}[link] / static_cast<double>(cut.part_bytes);
+    const double round_trips = (parts / peers * static_cast<double>(cut.tiles) / depth) - 1;
+    const WireCost& cost = wire_costs_.at(link).at(wire);
+    time = std::max(time, round_trips * ((2 * cost.hop_microseconds) + (depth * peers * cost.message_microseconds)));
+  }
+  return time;
 }
 
 double CostModel::native_microseconds(const tutti_estimate_t& estimate, double lanes,

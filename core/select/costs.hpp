@@ -33,6 +33,9 @@ inline constexpr LinkFit kNvlinkFit{0.66, 8.5};
 inline constexpr LinkFit kPcieFit{0.61, 4.5};
 /// Assumed, since too few times of networks are published for a fit.
 inline constexpr LinkFit kRdmaFit{0.88, 8.0};
+/// Assumed too: how much more of a GPU's link zero-copy gets than those rings, which pass through queues.
+inline constexpr double kZeroCopyGainOnNvlink = 1.17;
+inline constexpr double kZeroCopyGainOnPcie = 1.09;
 
 using WireCosts = std::array<std::array<WireCost, kCostedWires>, 8>;
 
@@ -45,8 +48,10 @@ using WireCosts = std::array<std::array<WireCost, kCostedWires>, 8>;
       // Bulk              Flagged             Zero-copy
       {{{0.25, 0.05, 8.0}, {0.30, 0.06, 2.00}, {0.25, 0.06, 22.0}}},  // Shared memory
       {{{2.70, 0.40, 1100}, {1.00, 0.20, 600}, {2.30, 0.25, 2400}}},  // Same GPU
-      {{{kNvlinkFit.hop_microseconds, 0.40, nvlink}, {2.00, 0.20, nvlink / 2}, {4.00, 0.15, nvlink}}},
-      {{{kPcieFit.hop_microseconds, 0.60, pcie}, {3.00, 0.30, pcie / 2}, {6.00, 0.30, pcie}}},
+      {{{kNvlinkFit.hop_microseconds, 0.40, nvlink},
+        {2.00, 0.20, nvlink / 2},
+        {4.00, 0.15, nvlink * kZeroCopyGainOnNvlink}}},
+      {{{kPcieFit.hop_microseconds, 0.60, pcie}, {3.00, 0.30, pcie / 2}, {6.00, 0.30, pcie * kZeroCopyGainOnPcie}}},
       {{{8.00, 0.80, 12.0}, {4.50, 0.50, 4.00}, {10.0, 0.80, 12.0}}},  // Through host
       {{{75.0, 0.30, 1200}, {76.0, 0.30, 500}, {80.0, 0.10, 2500}}},   // Time-sliced: a hop for each rank on the GPU
       {{{kRdmaFit.hop_microseconds, 1.00, rdma}, {7.00, 1.00, rdma / 2}, {16.0, 1.00, rdma}}},
@@ -100,6 +105,9 @@ class CostModel {
   [[nodiscard]] std::uint32_t ranks_per_gpu() const { return ranks_per_gpu_; }
 
  private:
+  /// The least time that a plan's messages inside an island of a cluster take, however short they are.
+  [[nodiscard]] double credit_microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut) const;
+
   const exec::Geometry& geometry_;
   WireCosts wire_costs_;
   double peers_;

@@ -22,10 +22,15 @@ simulated() {
 simulated "large collectives on 32 GPUs take within 25% of their estimates" \
   'all(abs(r["predicted_us"] / r["simulated_us"] - 1) < 0.25 for r in d)' \
   '-n 32 -s 256M' '-n 32 -s 256M -c all_gather' '-n 32 -s 256M -c reduce_scatter'
+simulated "so do short ones, and those that wait for credits" \
+  'all(abs(r["predicted_us"] / r["simulated_us"] - 1) < 0.25 for r in d)' \
+  '-n 64 -s 128K -c all_gather' '-n 128 -s 8M -c all_gather -a hierarchical/relayed'
+simulated "an all-reduce's laps overlap, so that NVLink is seldom idle" \
+  'd[0]["simulated_us"] < 1.12 * 2**30 * 2 * 7 / 8 / 297e3' '-n 64 -s 1G -a hierarchical/pipelined'
 simulated "a slow card's bytes set the time" \
   '1 <= d[0]["simulated_us"] / (64 * 2**20 * 3 / 4 / 880) < 1.05' \
   '-n 4 --gpus-per-machine 1 -c all_gather -s 64M -a ring/pipelined --network-speed 1'
-simulated "a short message's hops set the time" '1 <= d[0]["simulated_us"] / (3 * 8) < 1.05' \
+simulated "a short message's hops set the time" '1 <= d[0]["simulated_us"] / (2 + 3 * (8 + 1)) < 1.05' \
   '-n 4 --gpus-per-machine 1 -c all_gather -s 64 -a ring/pipelined'
 simulated "one machine can stand for all that do the same" \
   '[r["replayed_ranks"] for r in d] == [4, 24] and abs(d[0]["simulated_us"] / d[1]["simulated_us"] - 1) < 0.05' \

@@ -23,6 +23,8 @@ struct Options {
   std::string algorithm;
   std::uint32_t max_blocks = 0;
   double block_speed = 50;  // Measured on an H200.
+  double run_speed = 3.2;   // These two are what the cost model assumes.
+  double launch_microseconds = 2;
   std::size_t most_messages = 200'000;
   bool unfolded = false;
 };
@@ -32,8 +34,8 @@ Hardware hardware_of(const Json& link_costs, const std::string& wire) {
   for (const Json& cost : link_costs) {
     if (cost.at("wire") != wire) continue;
     hardware.at(static_cast<std::size_t>(parse_link_class(plain_text(cost.at("link_class"))))) = {
-        cost.at("hop_microseconds").get<double>(),
-        cost.at("gigabytes_per_second").get<double>() * kBytesPerMicrosecond};
+        cost.at("hop_microseconds").get<double>(), cost.at("gigabytes_per_second").get<double>() * kBytesPerMicrosecond,
+        cost.at("message_microseconds").get<double>()};
   }
   return hardware;
 }
@@ -90,11 +92,12 @@ Json simulate(Options options) {
   const auto tiles = plan.at("tiles").get<std::size_t>();
   const double tile_bytes = std::max(plan.at("part_bytes").get<double>() / static_cast<double>(lanes * tiles), 1.0);
   const Schedule schedule = read_schedule(model.get(), call, algorithm.c_str(), !options.unfolded);
-  const Load load = thinned({lanes, tiles, queues.front().at("depth").get<std::size_t>(), tile_bytes,
-                             options.block_speed * kBytesPerMicrosecond},
-                            schedule, options.most_messages);
+  const double speed = schedule.has_runs ? options.run_speed : options.block_speed;
+  const Load load =
+      thinned({lanes, tiles, queues.front().at("depth").get<std::size_t>(), tile_bytes, speed * kBytesPerMicrosecond},
+              schedule, options.most_messages);
   Cluster cluster{schedule, hardware_of(plan.at("link_costs"), queues.begin().key())};
-  const double simulated = microseconds_for(tiles, cluster, load);
+  const double simulated = options.launch_microseconds + microseconds_for(tiles, cluster, load);
 
   const tutti_options_t hints{.struct_size = sizeof hints, .algorithm = algorithm.c_str()};
   double predicted = 0;
@@ -123,6 +126,9 @@ int run(int count, char** words) {
   app.add_option("--gpu-link-speed", options.machine.nvlink_speed, "GB/s one way, of a GPU's NVLinks; 0 means 450");
   app.add_option("--network-speed", options.machine.network_speed, "GB/s one way, of one card; 0 means 50");
   app.add_option("--block-speed", options.block_speed, "GB/s that one GPU block copies")->check(CLI::Range(1e-3, 1e6));
+  app.add_option("--run-speed", options.run_speed, "The same, in a plan with runs")->check(CLI::Range(1e-3, 1e6));
+  app.add_option("--launch", options.launch_microseconds, "Microseconds until a kernel runs")
+      ->check(CLI::Range(0.0, 1e6));
   app.add_option("-c,--collective", options.collective);
   app.add_option("-s,--size", options.size, "Bytes in each rank's larger buffer");
   app.add_option("-a,--algorithm", options.algorithm, "A plan variant; by default the one that the call would run");

@@ -110,9 +110,10 @@ class Cluster::Replay {
 
   Queue& queue(std::size_t link, std::size_t lane) { return queues_[(link * load_.lanes) + lane]; }
   Alarm& alarm(std::size_t rank, std::size_t lane) { return alarms_[(rank * load_.lanes) + lane]; }
-  [[nodiscard]] double after_latency(const Schedule::Link& link) const {
-    return now() + platform_.hardware.at(static_cast<std::size_t>(link.link_class)).microseconds;
+  [[nodiscard]] const LinkFigures& figures_of(const Schedule::Link& link) const {
+    return platform_.hardware.at(static_cast<std::size_t>(link.link_class));
   }
+  [[nodiscard]] double after_latency(const Schedule::Link& link) const { return now() + figures_of(link).microseconds; }
 
   double ready_at(const Schedule::Step& step, std::size_t lane) {
     const auto first = [](const std::vector<double>& times) { return times.empty() ? kNever : times.front(); };
@@ -151,6 +152,7 @@ class Cluster::Replay {
     std::vector<Message> messages;
     std::vector<s4u::CommPtr> stores;
     double copied = 0;
+    double overhead = 0;
     for (const Schedule::Step* step : steps) {
       const double bytes = load_.tile_bytes * static_cast<double>(step->blocks);
       copied += bytes * static_cast<double>(step->operands) / 2;  // A copy has two operands.
@@ -159,6 +161,7 @@ class Cluster::Replay {
         std::vector<double>& credits = queue(number, lane).credits;
         credits.erase(credits.begin());
         messages.push_back({number, lane, static_cast<std::uint64_t>(std::ceil(bytes))});
+        overhead += figures_of(link).message_microseconds;
         if (link.link_class != TUTTI_LINK_NVLINK) continue;
         stores.push_back(s4u::Comm::sendto_async(platform_.nvlinks[link.writer].out, platform_.nvlinks[link.reader].in,
                                                  messages.back().bytes));
@@ -166,6 +169,7 @@ class Cluster::Replay {
     }
     s4u::this_actor::sleep_for(std::max(copied / load_.lane_bytes_per_microsecond, kInstant));
     for (const s4u::CommPtr& store : stores) store->wait();
+    if (overhead > 0) s4u::this_actor::sleep_for(overhead);
 
     for (const Schedule::Step* step : steps) {
       for (const std::size_t link : step->reads) free_slot(link, lane);

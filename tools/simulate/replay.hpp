@@ -13,6 +13,7 @@ namespace tutti::tools::simulation {
 struct LinkFigures {
   double microseconds = 0;  ///< From a message's last byte leaving until it can be read; likewise of a credit.
   double bytes_per_microsecond = 0;
+  double message_microseconds = 0;  ///< That each message costs the lane that sends it, on top of its bytes.
 };
 using Hardware = std::array<LinkFigures, TUTTI_LINK_CLASS_SLOTS>;
 

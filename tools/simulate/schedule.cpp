@@ -93,6 +93,7 @@ Schedule read_schedule(const tutti_model_t* model, const tutti_call_facts_t& cal
           step.reads.push_back(number_of((rank - link.first + ranks) % period, link));
         for (const RelativeLink& link : given.writes) step.writes.push_back(number_of(rank, link));
         for (const std::size_t link : step.writes) ++schedule.links[link].messages;
+        schedule.has_runs = schedule.has_runs || step.blocks > 1;
         schedule.messages += step.writes.size();
         channel.push_back(std::move(step));
       }

@@ -27,6 +27,7 @@ struct Schedule {
   std::vector<std::vector<Channel>> ranks;
   std::vector<Link> links;
   std::size_t connections = 0;
+  bool has_runs = false;
   std::size_t messages = 0;  ///< Of all links, for one tile.
 };
 

@@ -109,6 +109,7 @@ Document list_link_costs(const transport::LinkSpeeds& speeds) {
       costs.push_back({{"link_class", kLinkClasses.at(link)},
                        {"wire", exec::kWireNames.at(wire)},
                        {"hop_microseconds", cost.hop_microseconds},
+                       {"message_microseconds", cost.message_microseconds},
                        {"gigabytes_per_second", cost.gigabytes_per_second}});
     }
   }
