@@ -6,6 +6,7 @@
 #include "tests/algos/cluster_plans.hpp"
 #include "tests/support/exchange.hpp"
 #include "tests/support/log_lines.hpp"
+#include "tests/support/skip.hpp"
 #include "tests/transport/network/traffic.hpp"
 
 using namespace tutti::test;
