@@ -114,7 +114,7 @@ CommResources CommResources::of(const tutti_comm_config_t& config, const CommRes
 }
 
 Agreement agree(transport::ControlPlane& control, const CommResources& resources, std::int32_t newcomers) {
-  const auto& [settings, modules, gpu, budget, tuning] = resources;
+  const auto& [settings, modules, gpu, budget, tuning, lineage] = resources;
   Agreement agreement{.kernels = std::make_shared<exec::KernelSet>()};
   Terms refused;
   for (const auto& module : modules) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/select/model.hpp"
+#include "exec/diagnose/job_rank.hpp"
 #include "exec/gpu/block_budget.hpp"
 #include "exec/gpu/kernel_image.hpp"
 #include "transport/control/control_plane.hpp"
@@ -24,6 +25,7 @@ struct CommResources {
   /// Of that GPU. Holding it from before the ranks meet makes each of them count the others' processes.
   std::shared_ptr<exec::BlockBudget> budget;
   std::string tuning;
+  exec::Lineage lineage;
 };
 
 /// The environment's settings under the config's overrides. The log follows them.

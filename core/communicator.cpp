@@ -49,13 +49,15 @@ void Communicator::start_executor(transport::ControlPlane& control) {
                                        agreement_.model->topology(),
                                        resources_.gpu,
                                        &peer_budget(resources_.settings)};
+  auto names = exec::JobRank::introduce(resources_.lineage, control, entry_.ticket, resources_.settings);
   const device::ContextScope scope{resources_.gpu != nullptr ? resources_.gpu->context() : nullptr};
   if (resources_.gpu != nullptr) {
     executor_ = std::make_shared<exec::GpuExecutor>(context, agreement_.kernels, exec::make_policy);
   } else {
     executor_ = std::make_shared<exec::HostExecutor>(context);
   }
-  executor_->start(agreement_.model->geometry());
+  executor_->start(agreement_.model->geometry(),
+                   {resources_.lineage.job_rank, std::move(names), [this] { return report(); }});
 }
 
 void Communicator::create() noexcept {

@@ -40,7 +40,17 @@ std::string Communicator::report() const {
   for (const exec::CallRecord& record : executor_->monitor().log().recent(16))
     document["recent_calls"].push_back(record.describe());
   document["collectives"] = executor_->monitor().log().collectives();
-  for (const exec::Wait& wait : executor_->monitor().watchdog().waits()) {
+  const exec::Watchdog& watchdog = executor_->monitor().watchdog();
+  const exec::RankName& name = watchdog.name_of(rank());
+  document["communicator"] = exec::communicator_name(executor_->context().control->identity());
+  document["job_rank"] = name.job_rank;
+  document["status_address"] = name.status.port != 0 ? json(name.status.text()) : json{};
+  document["waited_for"] = json::array();
+  for (const exec::PeerWaits& total : executor_->monitor().wait_times().totals()) {
+    document["waited_for"].push_back(
+        {{"rank", total.peer}, {"waits", total.waits}, {"milliseconds", static_cast<double>(total.nanoseconds) / 1e6}});
+  }
+  for (const exec::Wait& wait : watchdog.waits()) {
     document["doing"] = wait.call;
     document["waiting_for"].push_back({{"rank", wait.peer},
                                        {"what", fmt::format("{}{} bytes", wait.sends ? "room for " : "", wait.bytes)},

@@ -38,11 +38,13 @@ Executor::Executor(const transport::RankContext& context, std::shared_ptr<kit::S
           [place = context.topology->place(rank_)] { transport::bind_thread_near(place); },
           [this](const Error& error) { return fail_work(error); })} {}
 
-void Executor::start(const Geometry& geometry) {
+void Executor::start(const Geometry& geometry, WatchdogHooks hooks) {
   loader_ = std::make_unique<ProgramLoader>(context_, geometry, monitor_.status());
   loader_->open(context_);
   prepare_home();
-  monitor_.start([this] { return engine_->idle() ? next_in_lanes() : 0; }, [this] { wake(); });
+  hooks.next_in_lanes = [this] { return engine_->idle() ? next_in_lanes() : 0; };
+  hooks.was_attended = [this] { return engine_->was_attended(); };
+  monitor_.start(std::move(hooks), [this] { wake(); });
 }
 
 AsyncOp::State Executor::poll_delivery(transport::Delivery& delivery) const {

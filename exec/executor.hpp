@@ -67,8 +67,9 @@ class Executor : public std::enable_shared_from_this<Executor> {
  public:
   virtual ~Executor() = default;
 
-  /// Collective. It gives the control plane handlers, so close() must follow, even if this throws.
-  void start(const Geometry& geometry);
+  /// Collective. It gives the control plane handlers, so close() must follow, even if this throws. It adds
+  /// the `hooks` that are its own.
+  void start(const Geometry& geometry, WatchdogHooks hooks);
   /// Cancels what is unfinished, and waits until nothing touches the caller's buffers.
   void close() noexcept;
 

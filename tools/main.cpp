@@ -187,7 +187,8 @@ int dispatch(int argc, char** argv) {
   verify.command_line = bench.job.command_line;
 
   StatusOptions status;
-  auto& status_app = add_command(app, "status", "Show whom a job's ranks wait for", status_command, status, code);
+  auto& status_app = add_command(app, "status", "Show whom a job's ranks wait for, and who is always late",
+                                 status_command, status, code);
   status_app.add_option("address", status.address, "The job's TUTTI_ROOT; its TUTTI_TOKEN must be in the environment")
       ->envname("TUTTI_ROOT")
       ->required();

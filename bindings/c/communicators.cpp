@@ -1,6 +1,7 @@
 #include <tutti/inspect.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/abi_struct.hpp"
 #include "base/text.hpp"
@@ -161,6 +162,27 @@ tutti_status_t tutti_comm_destroy(tutti_comm_t* comm) {
 
 tutti_status_t tutti_comm_info(tutti_comm_t* comm, tutti_comm_info_t* info) {
   return guard(__func__, [&] { write_struct(info, created(comm).info(), "info"); });
+}
+
+tutti_status_t tutti_comm_stragglers(tutti_comm_t* comm, int32_t timeout_ms, tutti_straggler_t* stragglers,
+                                     int32_t capacity, int32_t* count) {
+  return guard(__func__, [&] {
+    constexpr std::int32_t kDefaultMs = 5000;
+    require(count, "count") = 0;
+    if (timeout_ms < 0)
+      fail(TUTTI_ERROR_INVALID_ARGUMENT, "timeout_ms is {}; pass milliseconds, or 0 for the default", timeout_ms);
+    if (capacity < 0) fail(TUTTI_ERROR_INVALID_ARGUMENT, "capacity is {}; pass 0 or more", capacity);
+    const std::uint32_t stride =
+        capacity != 0 ? checked_struct_size(require(stragglers, "stragglers").struct_size, "stragglers") : 0;
+    const std::vector<tutti_straggler_t> found =
+        created(comm).executor().monitor().watchdog().stragglers(timeout_ms != 0 ? timeout_ms : kDefaultMs);
+    *count = static_cast<std::int32_t>(found.size());
+    for (std::size_t i = 0; std::cmp_less(i, std::min(capacity, *count)); ++i) {
+      auto* const entry = reinterpret_cast<tutti_straggler_t*>(reinterpret_cast<std::byte*>(stragglers) + (i * stride));
+      entry->struct_size = stride;
+      write_struct(entry, found[i], "stragglers");
+    }
+  });
 }
 
 tutti_status_t tutti_comm_last_call(tutti_comm_t* comm, tutti_call_info_t* info) {

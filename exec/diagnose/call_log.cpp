@@ -110,6 +110,11 @@ void CallLog::count_transfers(std::int32_t peer, bool sends, std::uint64_t count
   transfers_[peer][sends ? 1 : 0] += count;
 }
 
+std::uint64_t CallLog::calls() const {
+  const std::lock_guard lock{mutex_};
+  return calls_;
+}
+
 std::uint64_t CallLog::collectives() const {
   const std::lock_guard lock{mutex_};
   return collectives_;

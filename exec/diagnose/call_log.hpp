@@ -61,6 +61,8 @@ class CallLog {
   /// Nothing once a graph was captured, since replays are not counted here.
   [[nodiscard]] std::optional<CallRecord> by_sequence(std::uint64_t sequence) const;
   [[nodiscard]] std::vector<CallRecord> recent(std::size_t most) const;
+  /// Also the id of the latest.
+  [[nodiscard]] std::uint64_t calls() const;
   [[nodiscard]] std::uint64_t collectives() const;
   [[nodiscard]] std::uint64_t transfers(std::int32_t peer, bool sends) const;
 

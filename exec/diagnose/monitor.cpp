@@ -5,9 +5,9 @@
 
 namespace tutti::exec {
 
-void Monitor::start(std::function<std::uint64_t()> next_in_lanes, std::function<void()> wake) {
+void Monitor::start(WatchdogHooks hooks, std::function<void()> wake) {
   wake_ = std::move(wake);
-  watchdog_ = std::make_unique<Watchdog>(context_, *status_, log_, std::move(next_in_lanes));
+  watchdog_ = std::make_unique<Watchdog>(context_, *status_, log_, wait_times_, std::move(hooks));
   watchdog_->start();
   on_failure_.emplace(*context_.failure, [this, rank = context_.control->rank()](const Error& error) {
     tutti::log(TUTTI_LOG_ERROR, rank, "{}", error.what());
@@ -34,6 +34,7 @@ void Monitor::cancel() noexcept {
 
 void Monitor::stop() {
   context_.control->stop_handlers();
+  if (watchdog_ != nullptr) watchdog_->stop();
   watchdog_.reset();
 }
 

@@ -22,8 +22,8 @@ class Monitor {
         log_{*context.settings, context.control->rank()},
         wait_times_{context.control->size()} {}
 
-  /// `next_in_lanes` is the watchdog's. `wake` makes lanes that sleep see the abort flag; it must not block.
-  void start(std::function<std::uint64_t()> next_in_lanes, std::function<void()> wake);
+  /// `wake` makes lanes that sleep see the abort flag; it must not block.
+  void start(WatchdogHooks hooks, std::function<void()> wake);
   /// Stops the lanes, for a communicator that is being destroyed.
   void cancel() noexcept;
   /// Ends the control plane's handlers, and the watchdog with them.
@@ -66,7 +66,7 @@ class Monitor {
   [[nodiscard]] kit::Status& status() const { return *status_; }
   [[nodiscard]] CallLog& log() { return log_; }
   [[nodiscard]] WaitTimes& wait_times() { return wait_times_; }
-  [[nodiscard]] const Watchdog& watchdog() const { return *watchdog_; }
+  [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
 
  private:
   void stop_lanes();

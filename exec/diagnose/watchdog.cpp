@@ -2,42 +2,36 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "device/kit/detail/notes.hpp"
-#include "exec/diagnose/wait_times.hpp"
+#include "transport/control/tree.hpp"
 
 namespace tutti::exec {
 namespace {
 
 using namespace std::chrono_literals;
-using transport::different_calls;
 using transport::Topic;
 
 constexpr std::int64_t kDiagnosisMilliseconds = 500;
-constexpr std::size_t kLongestChain = 8;
+/// Ranks time out at about the same time, and one that does so a little later needs the waits of those before it.
+constexpr auto kWaitsOutliveTimeout = 3s;
 /// Questions of a diagnosis have this number; others, the id of the waiting call.
 constexpr std::uint64_t kDiagnosisQuestion = 0;
 
 auto& watchdogs() { return process_wide<ProcessList<const Watchdog>>(); }
 
-void write_wait(Writer& writer, const Wait& wait) {
-  writer.put(wait.peer).put<std::uint8_t>(wait.sends ? 1 : 0).put(wait.bytes).put(wait.milliseconds);
-  writer.put(wait.lane_sequence).put(wait.stamp).put<std::uint8_t>(wait.is_transfer ? 1 : 0).put_text(wait.call);
-}
-
-Wait read_wait(Reader& reader) {
-  return {reader.get<std::int32_t>(),      reader.get<std::uint8_t>() != 0,
-          reader.get<std::uint64_t>(),     reader.get<std::uint64_t>(),
-          reader.get<std::uint64_t>(),     reader.get<std::uint32_t>(),
-          reader.get<std::uint8_t>() != 0, reader.get_text()};
+/// Parameters may be longer than an error's text, so of a long call only its ends and the first difference are shown.
+Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer, const std::string& peer_call) {
+  const auto parameters = [](const std::string& text) { return std::min(text.find("parameters "), text.size()); };
+  const std::string_view own = std::string_view{call}.substr(parameters(call));
+  const auto same =
+      std::ranges::mismatch(own, std::string_view{peer_call}.substr(parameters(peer_call))).in1 - own.begin();
+  return transport::different_calls(rank, shorten_call(call, parameters(call) + same), peer,
+                                    shorten_call(peer_call, parameters(peer_call) + same));
 }
 
 }  // namespace
-
-std::string Wait::describe(std::int32_t rank) const {
-  if (sends) return fmt::format("in {}, rank {} waits to send {} bytes to rank {}", call, rank, bytes, peer);
-  return fmt::format("in {}, rank {} waits for {} bytes from rank {}", call, rank, bytes, peer);
-}
 
 kit::Note read_note(const kit::Note& shared) {
   const auto read = [](const std::uint64_t& field) { return kit::load_acquire(device::address_of(&field)); };
@@ -71,18 +65,35 @@ bool note_host_wait(const kit::Call& call, std::int32_t peer, bool sends, std::u
 }
 
 Watchdog::Watchdog(const transport::RankContext& context, const kit::Status& status, const CallLog& log,
-                   std::function<std::uint64_t()> next_in_lanes)
+                   const WaitTimes& times, WatchdogHooks hooks)
     : context_{context},
       rank_{context.control->rank()},
       identity_{context.control->identity()},
       status_{status},
       log_{log},
-      next_in_lanes_{std::move(next_in_lanes)} {
+      times_{times},
+      hooks_{std::move(hooks)},
+      member_{.control = context.control,
+              .names = hooks_.names,
+              .times = &times,
+              // Between phases it is a stream that waits, and that leaves no note.
+              .counts_all_waits = context.topology->sharing(rank_) != TUTTI_SHARING_PHASES,
+              .latest_call = [this] { return log_.calls(); },
+              .failed_at = [this] { return failed_at_.load(); },
+              .state = [this] { return state(); },
+              .report = hooks_.report},
+      inquiry_{*context.control, *hooks_.job_rank, log} {
   const std::lock_guard lock{watchdogs().mutex};
   watchdogs().all.insert(this);
 }
 
 void Watchdog::start() {
+  hooks_.job_rank->add(member_);
+  inquiry_.start([this](std::uint64_t question, RankState state, const Inquiry::Posted& posted) {
+    if (!diagnosis_ || !diagnosis_->search) return;
+    diagnosis_->search->hear(question, std::move(state), posted, Clock::now());
+    advance(*diagnosis_);
+  });
   context_.control->handle(Topic::kQuestion, [this](const transport::Message& message) { answer(message); });
   context_.control->handle(Topic::kAnswer, [this](const transport::Message& message) { read_answer(message); });
   context_.control->on_tick([this] { tick(); });
@@ -90,11 +101,13 @@ void Watchdog::start() {
 
 void Watchdog::set_in_control_call(bool inside) {
   const std::lock_guard lock{control_mutex_};
+  control_call_at_ = Clock::now();
   in_control_call_ = inside;
   if (inside) ++control_calls_;
 }
 
 Watchdog::~Watchdog() {
+  stop();
   const std::lock_guard lock{watchdogs().mutex};
   watchdogs().all.erase(this);
 }
@@ -102,7 +115,7 @@ Watchdog::~Watchdog() {
 Error Watchdog::settle() {
   if (context_.failure->raised()) return context_.failure->error();
   context_.control->post([this] { tick(); });
-  const Deadline deadline{2 * kDiagnosisMilliseconds};
+  const Deadline deadline{StallSearch::kLongestSearch.count() + kDiagnosisMilliseconds};
   while (!context_.failure->raised() && !deadline.passed()) std::this_thread::sleep_for(200us);
   context_.failure->raise(suspicion().value_or(Error{TUTTI_ERROR_ABORTED, "the call was cancelled"}));
   return context_.failure->error();
@@ -111,12 +124,57 @@ Error Watchdog::settle() {
 std::optional<Error> Watchdog::suspicion() const {
   const kit::Note fault = read_note(status_.fault);
   if (fault.serial == 0) return std::nullopt;
-  return error_of(fault, {});
+  return error_of(fault);
 }
 
-std::vector<Wait> Watchdog::waits() const {
-  const std::lock_guard lock{mutex_};
-  return waits_;
+std::vector<Wait> Watchdog::waits() const { return context_.failure->raised() ? std::vector<Wait>{} : open_waits(); }
+
+std::vector<Wait> Watchdog::open_waits() const {
+  std::vector<Wait> waits;
+  const Clock::time_point now = Clock::now();
+  const bool is_away = now - attended_at_.load() > 300ms;
+  for (const OpenWait& open : times_.open_waits()) {
+    const std::optional<CallRecord> record = log_.by_id(open.call);
+    for (const Awaited& link : open.awaited()) {
+      Wait& wait = waits.emplace_back(wait_in(record, link));
+      wait.milliseconds = static_cast<std::uint64_t>((now - open.began) / 1ms);
+      wait.lane_sequence = open.lane_sequence;
+      wait.in_background = open.queued && is_away;
+    }
+  }
+  // A split or a window registration gathers along the tree, so a way to each rank that it lacks leads through these.
+  if (const Clock::duration time = now - control_call_at_.load(); in_control_call_ && time >= kOpenWait) {
+    const std::optional<CallRecord> record = log_.by_id(log_.calls());
+    for (const std::int32_t peer : transport::tree_neighbours(rank_, context_.control->size()))
+      waits.emplace_back(wait_in(record, {peer})).milliseconds = static_cast<std::uint64_t>(time / 1ms);
+  }
+  return waits;
+}
+
+CommState Watchdog::state() const {
+  const std::optional<CallRecord> latest = log_.by_id(log_.calls());
+  const tutti_status_t failure = context_.failure->status();
+  CommState state{.identity = identity_,
+                  .rank = rank_,
+                  .collectives = log_.collectives(),
+                  .searches = failure == TUTTI_OK && read_note(status_.fault).kind == kit::kTimeoutNote,
+                  .latest = latest ? shorten_call(latest->describe()) : "",
+                  .timeout = failure == TUTTI_ERROR_TIMEOUT ? context_.failure->error().what() : ""};
+  if (failure == TUTTI_OK ||
+      (failure == TUTTI_ERROR_TIMEOUT && Clock::now() - kWaitsOutliveTimeout < failed_at_.load()))
+    state.waits = open_waits();
+  for (Wait& wait : state.waits) wait.call = shorten_call(wait.call);
+  return state;
+}
+
+std::vector<tutti_straggler_t> Watchdog::stragglers(std::int64_t timeout_ms) {
+  std::vector<tutti_straggler_t> found;
+  for (const Straggler& straggler : find_stragglers(inquiry_.collect_histories(timeout_ms))) {
+    const auto rank = static_cast<std::int32_t>(straggler.index);
+    found.push_back({sizeof(tutti_straggler_t), rank, name_of(rank).job_rank, name_of(rank).process_id,
+                     straggler.late_milliseconds, straggler.lost_share});
+  }
+  return found;
 }
 
 std::optional<std::uint64_t> Watchdog::collectives_of(std::int32_t rank) const {
@@ -127,25 +185,37 @@ std::optional<std::uint64_t> Watchdog::collectives_of(std::int32_t rank) const {
   return std::nullopt;
 }
 
-Wait Watchdog::wait_of(const kit::Note& note) const {
-  const std::optional<CallRecord> record = log_.by_id(note.call);
-  return {.peer = static_cast<std::int32_t>(note.peer),
-          .sends = note.sends != 0,
-          .bytes = note.own_bytes,
-          .milliseconds = note.idle_nanoseconds / 1'000'000,
-          .lane_sequence = note.sequence,
+Wait Watchdog::wait_in(const std::optional<CallRecord>& record, const Awaited& link) const {
+  // A program's own kernel may name any rank.
+  const bool exists = link.peer >= 0 && link.peer < context_.control->size();
+  return {.peer = link.peer,
+          .sends = link.sends,
+          .bytes = link.bytes,
           .stamp = record ? record->stamp : 0,
           .is_transfer = !record || record->sequence == 0,
-          .call = record ? record->describe() : "an earlier call"};
+          .call = record ? record->describe() : "an earlier call",
+          .call_id = record ? record->id : 0,
+          .sequence = record ? record->sequence : 0,
+          .peer_name = name_of(exists ? link.peer : rank_)};
 }
 
-Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const {
-  const Wait wait = wait_of(fault);
+Wait Watchdog::wait_of(const kit::Note& note) const {
+  Wait wait = wait_in(log_.by_id(note.call), {static_cast<std::int32_t>(note.peer), note.sends != 0, note.own_bytes});
+  wait.milliseconds = note.idle_nanoseconds / 1'000'000;
+  wait.lane_sequence = note.sequence;
+  return wait;
+}
+
+Error Watchdog::error_of(const kit::Note& fault, const StallSearch::Verdict& verdict) const {
+  Wait wait = wait_of(fault);
+  wait.call = shorten_call(wait.call);
   if (fault.kind == kit::kTimeoutNote) {
-    return {
-        TUTTI_ERROR_TIMEOUT,
-        fmt::format("no progress for {} ms: {}{}. Make the missing call, or raise timeout_ms if that rank is only slow",
-                    context_.settings->timeout_ms, wait.describe(rank_), story)};
+    const std::string remedy =
+        verdict.culprit ? fmt::format("Look at {}: make the missing call, or raise timeout_ms if it is only slow",
+                                      verdict.culprit->describe())
+                        : "Make the missing call, or raise timeout_ms if a rank is only slow";
+    return {TUTTI_ERROR_TIMEOUT, fmt::format("no progress for {} ms: {}{}. {}", context_.settings->timeout_ms,
+                                             wait.describe(rank_), verdict.story, remedy)};
   }
   if (fault.kind == kit::kMismatchNote) {
     if (fault.stamp_difference != 0) return different_calls(rank_, wait.call, wait.peer, "something else");
@@ -168,25 +238,22 @@ Error Watchdog::error_of(const kit::Note& fault, const std::string& story) const
 }
 
 void Watchdog::tick() {
-  if (const kit::Note fault = read_note(status_.fault); fault.serial != 0 && !context_.failure->raised()) {
-    if (!diagnosis_) {
-      start_diagnosis(fault);
-    } else if (diagnosis_->deadline.passed()) {
-      context_.failure->raise(error_of(fault, diagnosis_->story + ", which does not answer"));
-    }
+  const Clock::time_point now = Clock::now();
+  if (hooks_.was_attended()) attended_at_ = now;
+  if (context_.failure->raised()) {
+    failed_at_ = std::min(failed_at_.load(), now);
+    return;
   }
+  if (const kit::Note fault = read_note(status_.fault); fault.serial != 0)
+    diagnosis_ ? advance(*diagnosis_) : start_diagnosis(fault);
 
-  std::vector<Wait> current;
   const bool asks = next_question_.passed();
   for (std::size_t i = 0; i < notes_.size(); ++i) {
     const kit::Note note = read_note(status_.waits[i]);
-    const bool fresh = note.serial != notes_[i].serial;
-    const Clock::time_point now = Clock::now();
-    if (fresh) noted_at_[i] = now;
-    notes_[i] = note;
-    if (Clock::duration{note.idle_nanoseconds} < kOpenWait || now - noted_at_[i] > 200ms) continue;
-    const Wait& wait = current.emplace_back(wait_of(note));
-    if (!fresh || context_.failure->raised() || wait.peer == rank_) continue;
+    const bool fresh = std::exchange(notes_[i], note).serial != note.serial;
+    if (!fresh || Clock::duration{note.idle_nanoseconds} < kOpenWait || context_.failure->raised()) continue;
+    const Wait wait = wait_of(note);
+    if (wait.peer == rank_) continue;
     if (context_.control->state_of(wait.peer) == transport::PeerState::kLeft) {
       // What it sent last may still be on its way, so only a wait that goes on proves anything.
       if (now - left_.try_emplace(wait.peer, now).first->second < 300ms || wait.milliseconds < 300) continue;
@@ -195,42 +262,39 @@ void Watchdog::tick() {
            fmt::format("{}, which has destroyed its communicator or exited; every rank must make its calls first",
                        wait.describe(rank_))});
     } else if (asks && !wait.is_transfer && wait.milliseconds >= 100) {
-      const std::optional<CallRecord> record = log_.by_id(note.call);
-      ask(wait.peer, note.call, record ? record->sequence : 0, 0, rank_);
+      ask(wait.peer, note.call, wait.sequence, 0);
       next_question_ = Deadline{wait.milliseconds < 5000 ? 50 : 500};
     }
   }
-  const std::lock_guard lock{mutex_};
-  waits_ = std::move(current);
 }
 
 void Watchdog::start_diagnosis(const kit::Note& fault) {
   const Wait wait = wait_of(fault);
-  diagnosis_ = Diagnosis{fault, Deadline{kDiagnosisMilliseconds}, {}, {rank_}, wait};
-  if (fault.kind != kit::kTimeoutNote && (fault.kind != kit::kMismatchNote || fault.stamp_difference == 0)) {
-    context_.failure->raise(error_of(fault, {}));
-    return;
+  Diagnosis& diagnosis = diagnosis_.emplace(Diagnosis{fault, Deadline{StallSearch::kLongestSearch.count()}, wait});
+  if (fault.kind == kit::kTimeoutNote) {
+    diagnosis.search.emplace(hooks_.job_rank->state(), identity_, wait, log_.transfers(wait.peer, wait.sends),
+                             Clock::now());
+    advance(diagnosis);
+  } else if (fault.kind == kit::kMismatchNote && fault.stamp_difference != 0) {
+    ask(wait.peer, kDiagnosisQuestion, wait.sequence, wait.stamp + static_cast<std::uint32_t>(fault.stamp_difference));
+  } else {
+    context_.failure->raise(error_of(fault));
   }
-  const std::optional<CallRecord> record = log_.by_id(fault.call);
-  ask(wait.peer, kDiagnosisQuestion, record ? record->sequence : 0,
-      wait.stamp + static_cast<std::uint32_t>(fault.stamp_difference), rank_);
 }
 
-void Watchdog::ask(std::int32_t peer, std::uint64_t question, std::uint64_t sequence, std::uint32_t stamp,
-                   std::int32_t asker) {
-  context_.control->send(peer, Topic::kQuestion, Writer{}.put(question).put(sequence).put(stamp).put(asker).take());
+void Watchdog::advance(Diagnosis& diagnosis) {
+  if (context_.failure->raised()) return;
+  if (!diagnosis.search) {
+    if (diagnosis.deadline.passed()) context_.failure->raise(error_of(diagnosis.fault));
+  } else if (const std::optional<StallSearch::Verdict> verdict = diagnosis.search->verdict(Clock::now())) {
+    context_.failure->raise(error_of(diagnosis.fault, *verdict));
+  } else {
+    for (const auto& [number, route] : diagnosis.search->take_questions()) inquiry_.ask_state(number, route);
+  }
 }
 
-std::string Watchdog::waits_elsewhere() const {
-  std::string text;
-  const std::lock_guard lock{watchdogs().mutex};
-  for (const Watchdog* other : watchdogs().all) {
-    for (const Wait& wait : other->waits()) {
-      if (other->identity_ == identity_ || text.size() > 400) continue;
-      text += fmt::format("; on another communicator of that process, {}", wait.describe(other->rank_));
-    }
-  }
-  return text;
+void Watchdog::ask(std::int32_t peer, std::uint64_t question, std::uint64_t sequence, std::uint32_t stamp) {
+  context_.control->send(peer, Topic::kQuestion, Writer{}.put(question).put(sequence).put(stamp).take());
 }
 
 void Watchdog::answer(const transport::Message& message) {
@@ -238,10 +302,9 @@ void Watchdog::answer(const transport::Message& message) {
   const auto question = reader.get<std::uint64_t>();
   const std::optional<CallRecord> same_sequence = log_.by_sequence(reader.get<std::uint64_t>());
   const std::optional<CallRecord> same_stamp = log_.by_stamp(reader.get<std::uint32_t>());
-  const auto waiter = reader.get<std::int32_t>();
   std::unique_lock control_lock{control_mutex_};
   const std::vector<CallRecord> latest = log_.recent(1);
-  const std::uint64_t control_call_in_lanes = in_control_call_ ? next_in_lanes_() : 0;
+  const std::uint64_t control_call_in_lanes = in_control_call_ ? hooks_.next_in_lanes() : 0;
   const std::uint64_t control_calls = control_calls_;
   control_lock.unlock();
   std::vector<Wait> own = waits();
@@ -249,26 +312,24 @@ void Watchdog::answer(const transport::Message& message) {
     own.insert(own.begin(), wait_of(fault));
   }
   Writer writer;
-  writer.put(Answer::Numbers{question, same_sequence ? same_sequence->stamp : 0, log_.transfers(waiter, true),
-                             log_.transfers(waiter, false), control_call_in_lanes, control_calls});
+  writer.put(Answer::Numbers{question, same_sequence ? same_sequence->stamp : 0, control_call_in_lanes, control_calls});
   writer.put_text(same_sequence ? same_sequence->describe() : "").put_text(same_stamp ? same_stamp->describe() : "");
-  writer.put_text(latest.empty() ? "" : latest[0].describe()).put_text(waits_elsewhere());
-  for (const Wait& wait : own) write_wait(writer, wait);
+  writer.put_text(latest.empty() ? "" : latest[0].describe());
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    if (i == 0 || own[i].call_id != own[i - 1].call_id) own[i].write(writer);
+  }
   context_.control->send(message.from, Topic::kAnswer, writer.take());
 }
 
 void Watchdog::read_answer(const transport::Message& message) {
   Reader reader{message.body};
-  Answer heard{reader.get<Answer::Numbers>(), reader.get_text(), reader.get_text(), reader.get_text(),
-               reader.get_text()};
-  while (!reader.empty()) heard.waits.push_back(read_wait(reader));
+  Answer heard{reader.get<Answer::Numbers>(), reader.get_text(), reader.get_text(), reader.get_text()};
+  while (!reader.empty()) heard.waits.push_back(Wait::read(reader));
 
   if (heard.numbers.question != kDiagnosisQuestion) {
     compare_notes(message.from, heard);
   } else if (diagnosis_ && diagnosis_->fault.kind == kit::kMismatchNote) {
     explain_mismatch(message.from, heard, *diagnosis_);
-  } else if (diagnosis_) {
-    follow_chain(message.from, heard, *diagnosis_);
   }
 }
 
@@ -295,35 +356,10 @@ void Watchdog::compare_notes(std::int32_t peer, const Answer& answer) {
 
 void Watchdog::explain_mismatch(std::int32_t peer, const Answer& answer, const Diagnosis& diagnosis) {
   std::string theirs = answer.same_stamp;
-  if (!answer.same_sequence.empty() && answer.numbers.same_sequence_stamp != diagnosis.last_wait.stamp)
+  if (!answer.same_sequence.empty() && answer.numbers.same_sequence_stamp != diagnosis.wait.stamp)
     theirs = answer.same_sequence;
   if (theirs.empty()) theirs = "something else at this point; its latest call is " + answer.latest;
-  context_.failure->raise(different_calls(rank_, diagnosis.last_wait.call, peer, theirs));
-}
-
-/// Follows who waits for whom, to a rank that waits for nobody or to a cycle.
-void Watchdog::follow_chain(std::int32_t peer, const Answer& answer, Diagnosis& diagnosis) {
-  const Wait& wait = diagnosis.last_wait;
-  diagnosis.story += ", which";
-  if (diagnosis.chain.size() == 1 && wait.is_transfer &&
-      (wait.sends ? answer.numbers.receives_posted : answer.numbers.sends_posted) < log_.transfers(peer, wait.sends)) {
-    diagnosis.story += wait.sends ? " posted no receive and" : " posted no send and";
-  }
-  diagnosis.chain.push_back(peer);
-  if (answer.waits.empty()) {
-    diagnosis.story +=
-        answer.latest.empty() ? " has made no call yet" : " is not waiting here; its latest call is " + answer.latest;
-    context_.failure->raise(error_of(diagnosis.fault, diagnosis.story + answer.elsewhere));
-    return;
-  }
-  const Wait& next = answer.waits.front();
-  diagnosis.story += fmt::format(" is now in {} and waits for rank {}", next.call, next.peer);
-  const bool cycle = std::find(diagnosis.chain.begin(), diagnosis.chain.end(), next.peer) != diagnosis.chain.end();
-  if (cycle || diagnosis.chain.size() > kLongestChain || next.peer < 0 || next.peer >= context_.topology->size()) {
-    context_.failure->raise(error_of(diagnosis.fault, diagnosis.story + (cycle ? ": a cycle" : "")));
-    return;
-  }
-  ask(next.peer, kDiagnosisQuestion, 0, 0, peer);
+  context_.failure->raise(different_calls(rank_, diagnosis.wait.call, peer, theirs));
 }
 
 }  // namespace tutti::exec

@@ -11,6 +11,10 @@ namespace {
 
 using WaitEdges = std::vector<std::vector<int>>;
 
+int number_of(const std::vector<RankState>& ranks, int index) {
+  return ranks[index].number < 0 ? index : ranks[index].number;
+}
+
 /// The ranks that wait for `rank`, directly or through others.
 std::vector<int> held_up_by(const WaitEdges& waiters, int rank) {
   std::vector<bool> seen(waiters.size());
@@ -26,14 +30,14 @@ std::vector<int> held_up_by(const WaitEdges& waiters, int rank) {
 }
 
 /// Every rank that can be reached from `start` waits, so a walk must come round.
-std::string describe_cycle(const WaitEdges& awaited, int start) {
+std::string describe_cycle(const std::vector<RankState>& ranks, const WaitEdges& awaited, int start) {
   std::vector<bool> seen(awaited.size());
   for (; !seen[start]; start = awaited[start].front()) seen[start] = true;
-  std::string text = fmt::format("a cycle of waits: rank {}", start);
+  std::string text = fmt::format("a cycle of waits: rank {}", number_of(ranks, start));
   int rank = start;
   do {
     rank = awaited[rank].front();
-    text += fmt::format(" -> {}", rank);
+    text += fmt::format(" -> {}", number_of(ranks, rank));
   } while (rank != start);
   return text + "; if it stays, compare those ranks' calls";
 }
@@ -67,13 +71,16 @@ std::vector<std::string> diagnose_waits(const std::vector<RankState>& ranks) {
   std::vector<std::string> findings;
   for (int rank = 0; rank < size; ++rank) {
     if (!awaited[rank].empty() || waiters[rank].empty()) continue;
-    findings.push_back(
-        fmt::format("rank {} holds up {}: it {}", rank, name_ranks(held_up_by(waiters, rank)), ranks[rank].activity));
+    std::vector<int> held_up = held_up_by(waiters, rank);
+    for (int& other : held_up) other = number_of(ranks, other);
+    const RankState& state = ranks[rank];
+    findings.push_back(fmt::format("rank {} holds up {}: it {}{}", number_of(ranks, rank), name_ranks(held_up),
+                                   state.activity, state.place.empty() ? "" : ". Look at " + state.place));
   }
   if (!findings.empty()) return findings;
   const auto waiting = std::find_if(awaited.begin(), awaited.end(), [](auto& others) { return !others.empty(); });
   if (waiting == awaited.end()) return {"no rank waits for another"};
-  return {describe_cycle(awaited, static_cast<int>(waiting - awaited.begin()))};
+  return {describe_cycle(ranks, awaited, static_cast<int>(waiting - awaited.begin()))};
 }
 
 }  // namespace tutti::tools

@@ -6,8 +6,10 @@
 namespace tutti::tools {
 
 struct RankState {
-  std::string activity;  ///< Completes "rank N ...".
-  std::vector<int> awaited;
+  std::string activity;      ///< Completes "rank N ...".
+  std::vector<int> awaited;  ///< Places in the list of ranks.
+  int number = -1;           ///< By which the user knows it, if that is not its place.
+  std::string place;         ///< Its process and machine, if known.
 };
 
 /// "rank 3", or "ranks 0-2, 5".

@@ -34,9 +34,12 @@ struct Ticket {
 [[nodiscard]] tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven = {});
 /// Reads the launcher's variables.
 [[nodiscard]] Ticket ticket_from_environment(const Settings& settings);
-/// Asks every rank of a running job for its report. Ranks that do not answer in time have none.
-[[nodiscard]] std::vector<std::optional<std::string>> ask_job(const std::string& address, const std::string& token,
-                                                              std::int32_t timeout_ms);
+/// Asks every rank of a running job for its report. Ranks that do not answer in time have none. It returns as
+/// soon as a report `is_enough`. If a status server answers in place of the rendezvous server, there is only its
+/// report.
+[[nodiscard]] std::vector<std::optional<std::string>> ask_job(
+    const std::string& address, const std::string& token, std::int32_t timeout_ms,
+    const std::function<bool(const std::string&)>& is_enough = {});
 
 enum class Topic : std::uint8_t {
   kLinks,
@@ -51,6 +54,7 @@ enum class Topic : std::uint8_t {
   kMulticast,
   kRecovery,  ///< On connections of its own. Its messages may be lost, and are sent to ranks that seem lost too.
   kClosed,  ///< From the control plane itself, during a recovery: the sender's sockets are closed. See proves_death().
+  kInquiry,
   kCount
 };
 

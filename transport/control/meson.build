@@ -4,3 +4,4 @@ library_sources += files('address.cpp', 'ask_job.cpp', 'connections.cpp', 'contr
                          'rendezvous.cpp', 'rendezvous_host.cpp',
                          'rendezvous_server.cpp', 'socket.cpp', 'wire.cpp')
 library_sources += files('lobby.cpp', 'lobby_address.cpp', 'lobby_client.cpp', 'supervisor.cpp')
+library_sources += files('status_server.cpp')

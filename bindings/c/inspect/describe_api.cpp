@@ -8,12 +8,12 @@
 #include "bindings/c/guard.hpp"
 #include "bindings/c/inspect/plan_document.hpp"
 #include "core/agreement.hpp"
+#include "core/job_status.hpp"
 #include "core/select/costs.hpp"
 #include "core/select/registry.hpp"
 #include "core/select/tuning.hpp"
 #include "device/gpu.hpp"
 #include "exec/plan/builder.hpp"
-#include "transport/control/control_plane.hpp"
 #include "transport/topology/hardware.hpp"
 #include "transport/topology/nvml.hpp"
 #include "transport/topology/topology.hpp"
@@ -199,17 +199,6 @@ Document system_document(const Settings& settings, const core::Registry& registr
   return system;
 }
 
-Document job_document(const std::vector<std::optional<std::string>>& reports) {
-  Document ranks = Document::array();
-  for (const std::optional<std::string>& text : reports) {
-    const Document report = Document::parse(text.value_or(""), nullptr, false);
-    ranks.push_back({{"rank", ranks.size()},
-                     {"answered", text.has_value()},
-                     {"report", report.is_discarded() ? Document{} : report}});
-  }
-  return {{"size", reports.size()}, {"ranks", ranks}};
-}
-
 }  // namespace
 }  // namespace tutti::api
 
@@ -241,7 +230,7 @@ tutti_status_t tutti_describe_job(const char* address, const char* token, int32_
   namespace api = tutti::api;
   return api::guard(__func__, [&] {
     api::require(json, "json") = nullptr;
-    *json = api::export_document(api::job_document(
-        tutti::transport::ask_job(&api::require(address, "address"), token != nullptr ? token : "", timeout_ms)));
+    *json = api::export_text(
+        tutti::core::describe_job(&api::require(address, "address"), token != nullptr ? token : "", timeout_ms));
   });
 }

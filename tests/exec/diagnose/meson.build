@@ -9,3 +9,12 @@ test('failures on host processes', test_failures, depends: bundled_modules, time
 
 test('failures on a fake GPU', test_failures, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
      args: ['--test-suite=aborts,kills,sequence,stalls'])
+
+test_blame = executable('test_blame', 'blame.cpp', 'status.cpp', 'stragglers.cpp', dependencies: [harness_dep, json],
+                        cpp_args: '-DTUTTI_TEST_HAS_UCX=' + have_ucx.to_string(), override_options: suite_options)
+foreach suite : ['blame', 'stragglers', 'status']
+  test(suite, test_blame, args: '--test-suite=' + suite, depends: [bundled_modules, tutti_command], timeout: 600)
+endforeach
+test('stragglers under fake MPS', test_blame, depends: fake_gpu_needs, timeout: 600,
+     env: on_fake_gpu + ['TEST_LAUNCH=processes', 'FAKE_MPS=1', 'FAKE_IPC=1'], args: ['--test-suite=stragglers'])
+test('verdicts', executable('test_verdicts', 'verdicts.cpp', dependencies: [layers_dep, doctest_main_dep]), timeout: 120)
