@@ -132,6 +132,9 @@ int status_command(const StatusOptions& options) {
   print_communicators(job);
   const std::vector<RankState> ranks = read_states(job);
   for (const RankState& state : ranks) {
+    const bool is_replaced =
+        state.activity == "is gone" && &state != &ranks.back() && (&state + 1)->number == state.number;
+    if (is_replaced) continue;
     std::vector<int> awaited = state.awaited;
     for (int& other : awaited) other = ranks[other].number;
     fmt::print("rank {} {}{}\n", state.number, state.activity,

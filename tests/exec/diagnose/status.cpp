@@ -19,12 +19,14 @@ World launched_job() { return {.ranks = 4, .gpu = false, .processes = true, .mac
 
 std::string job_root() { return fmt::format("127.0.0.1:{}", Rank::shared(0).load()); }
 
-Comm launch(const Rank& rank) {
+/// The world's ranks from `ranks` on stay out.
+Comm launch(const Rank& rank, int ranks = 4) {
   if (rank.index == 0) Rank::shared(0) = LoopbackListener{}.port();
   rank.barrier();
+  if (rank.index >= ranks) return Comm{nullptr};
   const std::string root = job_root();
   const std::string index = std::to_string(rank.index);
-  const std::string size = std::to_string(rank.size);
+  const std::string size = std::to_string(ranks);
   const auto settings = std::to_array<tutti_param_t>({{"TUTTI_ROOT", root.c_str()},
                                                       {"TUTTI_TOKEN", kStatusToken},
                                                       {"TUTTI_RANK", index.c_str()},
@@ -115,6 +117,35 @@ TEST_CASE("status finds a job that has shrunk without rank 0, and names ranks as
     first.destroy();
     if (rank.index == 2) expect_words(await_status("rank 2 holds up ranks 1, 3"), {"rank 0 is gone"});
     expect_ok(tutti_barrier(survivors, nullptr, nullptr));
+    rank.barrier();
+  });
+}
+
+TEST_CASE("status follows a job through a recovery and a growth, and a replacement takes the lost rank's number") {
+  World world = launched_job();
+  world.ranks = 5;
+  world.mortal = 1;
+  run_ranks(world, [](const Rank& rank) {
+    const tutti_id_t id = Comm::share_id(rank);
+    Comm first = launch(rank);
+    rank.barrier();
+    if (rank.index == 1) expect(std::raise(SIGKILL) == 0, "a death");
+    tutti_comm_t* handle = nullptr;
+    if (first != nullptr) {
+      expect_error(tutti_barrier(first, nullptr, nullptr), TUTTI_ERROR_PEER_LOST, {"rank 1"});
+      expect_ok(tutti_comm_recover(first, nullptr, &handle));
+      const Comm survivors{handle};
+      expect_ok(tutti_comm_grow(survivors, &id, 1, nullptr, &handle));
+    } else {
+      expect_ok(Comm::create(id, {3, 4, rank.world}, {.settings = {{"TUTTI_TOKEN", kStatusToken}}}, &handle));
+    }
+    const Comm grown{handle};
+    if (rank.index == 4) {
+      const std::string output = await_status("rank 1 holds up ranks 0, 2-3");
+      expect_words(output, {"it has failed: rank 1", fmt::format("Look at process {} on", getpid())});
+      expect(output.find("is gone") == std::string::npos, output);
+    }
+    expect_ok(tutti_barrier(grown, nullptr, nullptr));
     rank.barrier();
   });
 }

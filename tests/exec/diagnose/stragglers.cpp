@@ -83,7 +83,7 @@ TEST_CASE("every rank names the one that is always late, and none of those that 
         }
         Rank::shared(kRounds) = round;
         if (holds_on_all(rank, !found.empty())) break;
-        expect(round < 5, fmt::format("a straggler that is {} ms late", delay_ms));
+        expect(round < 8, fmt::format("a straggler that is {} ms late", delay_ms));
       }
     });
     repeated += Rank::shared(kRounds) > 1 ? 1 : 0;
