@@ -170,6 +170,7 @@ void JobSurvey::describe(JobDocument& job) const {
   }
 
   std::vector<const Rank*> sorted;
+  sorted.reserve(ranks_.size());
   for (const auto& [key, rank] : ranks_) sorted.push_back(&rank);
   std::ranges::sort(sorted, {},
                     [](const Rank* rank) { return std::tuple{rank->name.job_rank, !rank->is_gone, rank->name.key}; });

@@ -92,7 +92,7 @@ class Workload {
       status = exchange(*second_, {rank_.index ^ 1});
     }
     for (const std::optional<RepeatedCall>& call : collectives_) {
-      if (call && status == TUTTI_OK) status = call->checker.run(*call->trial, call->mode);
+      if (call && status == TUTTI_OK) status = call->checker.run(required(call->trial), call->mode);
     }
     return status;
   }
