@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "device/kit/abi/layout.hpp"
 #include "exec/plan/builder.hpp"
 
 namespace tutti::core {
@@ -135,7 +136,14 @@ std::vector<Candidate> Model::collect_bids(const tutti_call_facts_t& call, const
   for (const Algorithm& algorithm : algorithms) {
     const bool named = answers_to(algorithm, hints.algorithm.empty() ? settings_.algorithm : hints.algorithm);
     candidates.push_back(bidder_.bid(algorithm, call, named || hints.allow_lossy || settings_.allow_lossy));
-    if (hints.is_subcall && is_composite(algorithm.row())) candidates.back().declined = "composites do not nest";
+    Candidate& bid = candidates.back();
+    if (hints.is_subcall && is_composite(algorithm.row())) bid.declined = "composites do not nest";
+    // A torn line would be wrong data. The flagged wire cannot change, since kernels of ABI 1 compile it in.
+    if (bid.declined == nullptr && !named && topology_->has_pcie_peers() && !is_native(algorithm.row()) &&
+        (bid.estimate.shape.wires & kit::kFlagged) != 0) {
+      bid.declined =
+          "it needs atomic 16-byte stores, which CUDA does not promise over PCIe, so it runs only when named";
+    }
   }
   if (call.max_blocks == 0) apply_tuning(bidder_, call, candidates);
   return candidates;

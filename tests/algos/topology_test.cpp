@@ -52,6 +52,18 @@ TEST_CASE("long calls over NVLink choose the variant that can use registered buf
   }
 }
 
+TEST_CASE("between GPUs on PCIe, plans on the flagged wire run only when named") {
+  const tutti_call_facts_t call = facts("reduce", 16);
+  for (const tutti_link_class link : {TUTTI_LINK_NVLINK, TUTTI_LINK_PCIE}) {
+    const DescribedMachine machine{{.rank_count = 4, .gpus_per_machine = 4, .gpu_link = link}};
+    const bool bids = std::ranges::any_of(machine.candidates(call), [](const tutti_candidate_t& candidate) {
+      return std::string{candidate.algorithm} == "direct/one_shot";
+    });
+    CHECK(bids == (link == TUTTI_LINK_NVLINK));
+    CHECK(machine.fault(call, "direct/one_shot").empty());
+  }
+}
+
 TEST_CASE("a chain or a tree enters each other island and machine once, whatever its root") {
   const DescribedMachine machine = shuffled_pairs();
   for (const auto& [algorithm, collective] : {std::pair{"ring", "broadcast"},

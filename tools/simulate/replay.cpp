@@ -21,6 +21,8 @@ constexpr double kInstant = 1e-4;
 
 double now() { return s4u::Engine::get_clock(); }
 
+}  // namespace
+
 /// Lets an actor sleep until a time, which others may bring forward.
 class Alarm {
  public:
@@ -49,8 +51,6 @@ struct Port {
   s4u::Host* out;
   s4u::Host* in;
 };
-
-}  // namespace
 
 struct Cluster::Platform {
   const Schedule& schedule;

@@ -66,6 +66,17 @@ tutti_link_class GpuLayout::link(std::size_t a, std::size_t b) const {
   return grouped ? static_cast<tutti_link_class>(place(a).group_link) : TUTTI_LINK_THROUGH_HOST;
 }
 
+bool GpuLayout::has_pcie_peers() const {
+  if (links_.empty())
+    return std::ranges::any_of(groups_, [this](const GpuList& group) { return slowest(group) == TUTTI_LINK_PCIE; });
+  for (std::size_t a = 0; a < gpus_.size(); ++a) {
+    for (std::size_t b = a + 1; b < gpus_.size(); ++b) {
+      if (link(a, b) == TUTTI_LINK_PCIE) return true;
+    }
+  }
+  return false;
+}
+
 tutti_link_class GpuLayout::slowest(const GpuList& group) const {
   tutti_link_class slowest = TUTTI_LINK_SAME_GPU;
   for (std::size_t i = 1; i < group.size(); ++i) {

@@ -15,6 +15,7 @@ class GpuLayout {
 
   /// NVLINK, PCIE or THROUGH_HOST, between two different GPUs.
   [[nodiscard]] tutti_link_class link(std::size_t a, std::size_t b) const;
+  [[nodiscard]] bool has_pcie_peers() const;
   /// In ring order. All GPUs of a group reach each other, within their budget.
   [[nodiscard]] const std::vector<std::vector<std::size_t>>& groups() const { return groups_; }
   /// The slowest link among the GPUs of `group`; SAME_GPU if it has only one.

@@ -109,6 +109,7 @@ void Topology::add_machine(const Ranks& ranks, const Settings& settings) {
   }
   for (const std::int32_t rank : ranks) note_missing_peers(places_[rank], by_uuid);
   machines_.push_back({GpuLayout{std::move(users)}, ranks.size() > std::max<std::size_t>(cores, cpus.count())});
+  has_pcie_peers_ = has_pcie_peers_ || machines_.back().layout.has_pcie_peers();
   add_islands(machines_.back().layout, first_gpu, std::move(hosts));
 }
 

@@ -53,6 +53,8 @@ class Topology {
   [[nodiscard]] tutti_sharing_value sharing(std::int32_t rank) const;
   /// Whether all ranks share a process and a home, and so may reach each other's plain buffers.
   [[nodiscard]] bool one_address_space() const { return one_address_space_; }
+  /// Whether any two of the GPUs can write each other's memory over PCIe.
+  [[nodiscard]] bool has_pcie_peers() const { return has_pcie_peers_; }
   /// Whether the machine of `rank` has more ranks than cores.
   [[nodiscard]] bool crowded(std::int32_t rank) const { return machines_[view_.machine_of[rank]].crowded; }
   /// Of each kind of link, the slowest that any rank knows of; kDefaultSpeeds' where none does.
@@ -89,6 +91,7 @@ class Topology {
   TopologyTables tables_;
   tutti_topology_t view_{};
   bool one_address_space_ = true;
+  bool has_pcie_peers_ = false;
   LinkSpeeds speeds_;
 };
 
