@@ -160,7 +160,7 @@ void ControlThread::probe(std::int32_t peer) {
 
 bool ControlThread::renounce(const std::vector<std::int32_t>& peers) {
   const Lock lock{mutex_};
-  return recovery_.renounce(peers);
+  return !leaving_ && recovery_.renounce(peers);  // Its goodbye may have been taken for proof already.
 }
 
 void ControlThread::stop_awaiting(const std::vector<std::int32_t>& peers) {

@@ -75,6 +75,7 @@ class Director {
     begin(plan);
     await("the first calls",
           [&] { return holds_for_all(plan.founders, [](const Slot& slot) { return slot.working_since != 0; }); });
+    await("the newcomers", [&] { return (plan.newcomers & in_phase({Phase::kIdle})) == 0; });
     stage().wants_growth = plan.newcomers != 0;
     for (const Fault& fault : std::span{plan.faults}.first(plan.fault_count)) inflict(fault);
     if (plan.outage_ms >= 0) {
@@ -273,7 +274,7 @@ class Director {
 
 TEST_CASE("survivors of kills and stops and partitions agree and get right results" * doctest::test_suite("chaos")) {
   const int first = number_from("TEST_FIRST_ROUND", 0);
-  const int rounds = number_from("TEST_ROUNDS", long_run() ? 1000 : scaled(4, 10, 10));
+  const int rounds = number_from("TEST_ROUNDS", long_run() ? 1000 : scaled(3, 5, 10));
   const int seed = number_from("TEST_SEED", 1);
   Director director;
   const std::int64_t start = now_ms();

@@ -74,8 +74,10 @@ class Player {
       ++stage().id_count;
     }
     wait_until([] { return stage().id_count > 0; });
+    tutti_comm_config_t config = config_;
+    if (plan_.newcomers != 0) config.timeout_ms = 0;  // The short one is only for the growth.
     tutti_comm_t* handle = nullptr;
-    expect_ok(tutti_comm_create(stage().ids.data(), own_rank(), size(), &config_, &handle));
+    expect_ok(tutti_comm_create(stage().ids.data(), own_rank(), size(), &config, &handle));
     adopt(handle, 0);
     return true;
   }

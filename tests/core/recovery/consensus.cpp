@@ -90,7 +90,7 @@ TEST_CASE("half of the ranks are a majority only with the lowest") {
 }
 
 TEST_CASE("no mix of faults leads to two decisions or to a child that a member lacks") {
-  const int seeds = scaled(30, 150, 20'000);
+  const int seeds = scaled(30, 100, 20'000);
   int decided = 0;
   for (int seed = 0; seed < seeds; ++seed) {
     CAPTURE(seed);

@@ -5,6 +5,8 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <mutex>
+#include <optional>
 
 #include "base/text.hpp"
 #include "tests/transport/control/loopback.hpp"
@@ -76,6 +78,32 @@ TEST_CASE("every survivor learns exactly which ranks were killed, the root and w
         CHECK(eventually([&] { return launched.control.state_of(peer) == expected; }));
       }
       checked.arrive_and_wait();
+    });
+  }
+}
+
+TEST_CASE("a rank's end proves its death to all but those that it has renounced") {
+  for (const int machines : {1, 3}) {
+    // Ranks 5 and 6 have had no connection with rank 0.
+    with_control_planes(7, machines, [](ControlPlane& control, Failure& /*failure*/) {
+      if (control.rank() == 0) {
+        CHECK(eventually([&] { return control.renounce({1, 5}); }));
+        return;
+      }
+      control.start_recovery();
+      std::optional<bool> is_proven;
+      std::mutex mutex;
+      control.handle(Topic::kClosed, [&](const transport::Message& closed) {
+        const std::lock_guard lock{mutex};
+        if (closed.from == 0) is_proven = is_proven.value_or(false) || transport::proves_death(closed);
+      });
+      CHECK(eventually([&] {
+        control.probe(0);
+        const std::lock_guard lock{mutex};
+        return is_proven.has_value();
+      }));
+      control.stop_handlers();
+      CHECK(is_proven == (control.rank() != 1 && control.rank() != 5));
     });
   }
 }
