@@ -22,7 +22,7 @@ enum class EarlyErrors : std::uint8_t {
 /// `find_entry` takes the new communicator's settings, and gives an Entry or nothing.
 template <typename FindEntry>
 OwnedComm join(const tutti_comm_config_t& config, const CommResources* parent, EarlyErrors early,
-               FindEntry find_entry) {
+               const FindEntry& find_entry) {
   const bool in_background = (config.flags & TUTTI_NONBLOCKING) != 0;
   bool has_searched = false;
   std::optional<Entry> entry;
