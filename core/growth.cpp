@@ -1,10 +1,14 @@
 #include "core/growth.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <map>
+#include <thread>
 #include <utility>
 
+#include "base/log.hpp"
 #include "core/membership.hpp"
+#include "core/rank_set.hpp"
 #include "transport/control/join.hpp"
 
 namespace tutti::core {
@@ -47,18 +51,20 @@ OwnedComm Growth::grow(const std::optional<tutti_id_t>& id, std::int32_t count, 
         const std::vector<transport::Lobby::Newcomer> here = id ? decltype(here){} : waiting_here();
         for (const auto& newcomer : here) attempt.waiting.push_back({newcomer, control_.rank()});
         attempt.label = call.emplace(parent_.executor().monitor(), "grow").label();
+        commit_.begin();
         compare_calls(attempt);
         if (!attempt.id) call_from_lobby(attempt, settings);
         return Entry{.ticket = ticket_of(attempt, control_.rank()), .failure = child_failure, .newcomers = count};
       });
     }
     if (lobby_ != nullptr) lobby_->close();
-    static_cast<void>(control_.all_gather({}, attempt.label));
-    child->membership().growth().confirm(count);
+    child_failure->throw_if_raised();
+    settle(attempt, child->membership().growth());
     return child;
   } catch (...) {
     const Error error = current_error();
     if (!call && is_refusal(error.status())) throw;
+    if (call) commit_.refuse();
     failure_.raise(error);
     child_failure->raise(failure_.error());
     // Newcomers may wait at the rendezvous, where this rank has not been.
@@ -128,7 +134,31 @@ void Growth::call_from_lobby(Attempt& attempt, const Settings& settings) {
   }
 }
 
-void Growth::confirm(std::int32_t newcomers) {
+void Growth::settle(const Attempt& attempt, Growth& child) {
+  const Commit::Outcome outcome = commit_.vote(attempt.label, parent_.resources().settings.silence_limit_ms());
+  if (outcome == Commit::Outcome::kCertain) return child.confirm(attempt.count);
+  // A member that did not answer may have gone the other way. It must not count this rank as dead there, or it could
+  // find a majority of its own. Newcomers stay out, since they would add to the child's.
+  if (outcome == Commit::Outcome::kCommitted) {
+    renounce(control_.size());
+    if (control_.rank() == 0) child.failure_.raise(failure_.error());
+    return;
+  }
+  child.renounce(control_.size());
+  throw failure_.error();
+}
+
+void Growth::renounce(std::int32_t members) noexcept try {
+  constexpr std::int64_t kRenounceMs = 1000;
+  std::vector<std::int32_t> others = RankSet::all(members).ranks();
+  std::erase(others, control_.rank());
+  for (const Deadline deadline{kRenounceMs}; !control_.renounce(others) && !deadline.passed();)
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+} catch (...) {
+  log(TUTTI_LOG_WARN, control_.rank(), "cannot renounce the other ranks: {}", current_error().what());
+}
+
+void Growth::confirm(std::int32_t newcomers) noexcept {
   try {
     for (std::int32_t rank = control_.size() - newcomers; control_.rank() == 0 && rank < control_.size(); ++rank)
       control_.send(rank, transport::Topic::kMembership, {});

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/commit.hpp"
 #include "core/communicator.hpp"
 #include "transport/control/lobby.hpp"
 
@@ -18,17 +19,17 @@ class Growth {
  public:
   using FindEntry = std::function<Entry(const Settings&)>;
   /// Creates the child, at the entry that it finds with the child's settings.
-  using Join = std::function<std::unique_ptr<tutti_comm_t>(const FindEntry&)>;
+  using Join = std::function<OwnedComm(const FindEntry&)>;
 
   /// It must live until the control plane's handlers are stopped.
   Growth(Communicator& parent, transport::ControlPlane& control, Failure& failure)
       : parent_{parent}, control_{control}, failure_{failure} {}
+  void start() { commit_.start(); }
 
   /// The newcomers that wait at this rank.
   [[nodiscard]] std::int32_t count_waiting();
   /// Collective. Unless some member has an `id`, the newcomers come from the lobby.
-  [[nodiscard]] std::unique_ptr<tutti_comm_t> grow(const std::optional<tutti_id_t>& id, std::int32_t count,
-                                                   const Join& join);
+  [[nodiscard]] OwnedComm grow(const std::optional<tutti_id_t>& id, std::int32_t count, const Join& join);
 
  private:
   struct Waiting {
@@ -47,12 +48,17 @@ class Growth {
   void compare_calls(Attempt& attempt);
   void call_from_lobby(Attempt& attempt, const Settings& settings);
   [[nodiscard]] transport::Ticket ticket_of(const Attempt& attempt, std::int32_t rank) const;
+  /// Returns if the members go on with `child`.
+  void settle(const Attempt& attempt, Growth& child);
   /// On the child's side: lets its newcomers end their creation.
-  void confirm(std::int32_t newcomers);
+  void confirm(std::int32_t newcomers) noexcept;
+  /// Keeps the first `members` ranks from taking this one for dead when it leaves.
+  void renounce(std::int32_t members) noexcept;
 
   Communicator& parent_;
   transport::ControlPlane& control_;
   Failure& failure_;
+  Commit commit_{control_};
   std::unique_ptr<transport::Lobby> lobby_;  // From the first question on, so that other communicators pay nothing.
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "transport/control/join.hpp"
+#include "transport/control/supervisor.hpp"
 
 namespace tutti::core {
 
@@ -67,8 +68,10 @@ OwnedComm Membership::split(const tutti_comm_config_t& config, std::int32_t colo
 }
 
 OwnedComm Membership::shrink(const tutti_comm_config_t& config, std::span<const std::int32_t> lost) {
-  return join(config, &parent_.resources(), EarlyErrors::kToldIfNoRefusal,
-              [&](const Settings& settings) { return entry_by_shrink(lost, settings); });
+  return supervised(failure_->raised(), [&] {
+    return join(config, &parent_.resources(), EarlyErrors::kToldIfNoRefusal,
+                [&](const Settings& settings) { return entry_by_shrink(lost, settings); });
+  });
 }
 
 OwnedComm Membership::grow(const tutti_comm_config_t& config, const std::optional<tutti_id_t>& id, std::int32_t count) {
@@ -78,12 +81,23 @@ OwnedComm Membership::grow(const tutti_comm_config_t& config, const std::optiona
 }
 
 OwnedComm Membership::recover(const tutti_comm_config_t& config) {
-  return recovery_.run(config, [this](const Settings& settings) { return open_child_rendezvous(settings); });
+  return supervised(true, [&] {
+    return recovery_.run(config, [this](const Settings& settings) { return open_child_rendezvous(settings); });
+  });
+}
+
+OwnedComm Membership::supervised(bool leaves_parent, const std::function<OwnedComm()>& make_child) const {
+  const Settings& settings = parent_.resources().settings;
+  transport::tell_supervisor(settings, transport::SupervisorEvent::kRecovering, control_.identity());
+  OwnedComm child = make_child();
+  if (leaves_parent) transport::tell_supervisor(settings, transport::SupervisorEvent::kRecovered, control_.identity());
+  return child;
 }
 
 void Membership::start() {
   shrinker_.start();
   recovery_.start();
+  growth_.start();
   control_.on_tick([this] {
     const std::lock_guard lock{mutex_};
     std::erase_if(joining_, [](const Joining& child) { return child.obstacle.expired(); });

@@ -46,6 +46,8 @@ class Membership {
     std::optional<Deadline> grace;
   };
 
+  /// Lets `tutti run` know that this process outlives failures. Ranks that a healthy parent drops are not left behind.
+  [[nodiscard]] OwnedComm supervised(bool leaves_parent, const std::function<OwnedComm()>& make_child) const;
   /// Starts to watch `members`, until the entry's `obstacle` is dropped.
   [[nodiscard]] Entry entry_among(const std::vector<std::int32_t>& members, bool of_split);
   [[nodiscard]] std::optional<Error> obstacle_to(Joining& child) const;

@@ -82,10 +82,7 @@ inline void await_newcomers(const Comm& comm, std::int32_t count, Where where = 
 
 [[nodiscard]] inline Comm recovered(const Comm& comm, Where where = Where::current()) {
   tutti_comm_t* child = nullptr;
-  std::int32_t lost = 0;
-  std::int32_t count = 0;
-  expect_ok(tutti_comm_lost_ranks(comm, &lost, 1, &count), where);
-  expect_ok(tutti_comm_shrink(comm, &lost, count, nullptr, &child), where);
+  expect_ok(tutti_comm_recover(comm, nullptr, &child), where);
   return Comm{child};
 }
 

@@ -1,14 +1,12 @@
-// Growth by an id, its place among the collectives, and deaths in the middle of it.
+// Growth by an id, and its place among the collectives.
 #include <doctest/doctest.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <optional>
 #include <thread>
-#include <utility>
 
 #include "tests/core/growing_job.hpp"
-#include "tests/support/reserved_port.hpp"
 
 using namespace tutti::test;
 
@@ -20,57 +18,6 @@ tutti_status_t try_growth(const Comm& comm, const tutti_id_t* id, std::int32_t c
   const tutti_status_t status = tutti_comm_grow(comm, id, count, config, &child);
   expect(status != TUTTI_OK && child == nullptr, "no child");
   return status;
-}
-
-constexpr int kMortalMembers = 3;
-std::atomic<std::int64_t>& victim_death_ms() { return Rank::shared(0); }
-std::atomic<std::int64_t>& members_with_child() { return Rank::shared(1); }
-std::atomic<std::int64_t>& members_ready() { return Rank::shared(2); }
-
-/// Kills the victim this long after the members have begun to grow.
-std::jthread die_in_growth(double milliseconds) {
-  return std::jthread{[milliseconds] {
-    for (const std::int64_t start = now_ms(); members_ready() < kMortalMembers && now_ms() - start < 20'000;)
-      sleep_ms(0.1);
-    sleep_ms(milliseconds);
-    victim_death_ms() = now_ms();
-    kill(getpid(), SIGKILL);
-  }};
-}
-
-void run_growth_with_a_death(const Rank& rank, int port, double delay_ms) {
-  const GrowingJob job{rank, kMortalMembers, port};
-  const bool is_victim = rank.index == rank.world.mortal;
-  std::jthread killer = is_victim ? die_in_growth(delay_ms) : std::jthread{};
-  std::optional<Comm> parent;
-  tutti_comm_t* handle = nullptr;
-  tutti_status_t status = TUTTI_OK;
-  if (job.is_newcomer()) {
-    status = job.join(&handle, {.flags = TUTTI_NONBLOCKING});
-    // One that was never admitted goes on waiting, as it should.
-    while ((status = tutti_comm_status(handle, nullptr, 0)) == TUTTI_IN_PROGRESS && members_ready() >= 0) sleep_ms(1);
-    if (status != TUTTI_OK) expect_ok(tutti_comm_destroy(std::exchange(handle, nullptr)));
-  } else {
-    await_newcomers(parent.emplace(job.start()), 2);
-    ++members_ready();
-    status = tutti_comm_grow(*parent, nullptr, 2, nullptr, &handle);
-    if (status != TUTTI_OK) expect_error(status, TUTTI_ERROR_PEER_LOST, {});
-    expect(victim_death_ms() == 0 || now_ms() - victim_death_ms() <= 2 * kPromptMs, "a prompt return");
-    if (status == TUTTI_OK && !is_victim) ++members_with_child();
-    if (status != TUTTI_OK) members_ready() = -kMortalMembers;
-  }
-  const Comm child{handle};
-  if (is_victim) return killer.join();
-  rank.barrier();
-
-  const int living_members = kMortalMembers - (rank.world.mortal < kMortalMembers ? 1 : 0);
-  expect(members_with_child() == 0 || members_with_child() == living_members, "a child for all members, or for none");
-  expect(members_with_child() != 0 || status != TUTTI_OK, "no newcomer in a child that the members have given up");
-  if (job.is_newcomer() && status != TUTTI_OK) return;
-  if (status == TUTTI_OK) expect_error(tutti_barrier(child, nullptr, nullptr), TUTTI_ERROR_PEER_LOST, {});
-  const Comm survivors = recovered(status == TUTTI_OK ? child : required(parent));
-  expect(survivors.info().size >= living_members, "all members that live");
-  Checker{rank, survivors, 4096}.check({.count = 1000});
 }
 
 }  // namespace
@@ -203,17 +150,6 @@ TEST_CASE("a member that is dead before a growth is named to the newcomer that h
                  {"rank 1"});
     rank.barrier();
   });
-}
-
-TEST_CASE("whoever dies during a growth, the members all get the child or all do not, and recover") {
-  const int trials = long_run() ? 500 : scaled(3, 5, 10);
-  for (int seed = 0; seed < trials; ++seed) {
-    CAPTURE(seed);
-    const ReservedPort lobby;
-    const double delay_ms = static_cast<double>(Random{71U + seed}.size(1000)) / 10;
-    run_ranks({.ranks = kMortalMembers + 2, .processes = true, .mortal = 2 * seed % (kMortalMembers + 2)},
-              [port = lobby.port(), delay_ms](const Rank& rank) { run_growth_with_a_death(rank, port, delay_ms); });
-  }
 }
 
 TEST_SUITE_END();

@@ -188,7 +188,7 @@ TEST_CASE("a newcomer that is stopped holds up no growth, and comes back when it
     const tutti_status_t status = tutti_comm_grow(comm, nullptr, 1, &patient, &handle);
     kill(newcomer, SIGCONT);
     expect_error(status, TUTTI_ERROR_PEER_LOST, {std::to_string(newcomer), "stopped", "rank 1"});
-    expect_ok(tutti_comm_shrink(comm, nullptr, 0, &patient, &handle));
+    expect_ok(tutti_comm_recover(comm, &patient, &handle));
     const Comm survivor{handle};
     await_newcomers(survivor, 1);
     expect_working(rank, grown(survivor, nullptr, 1), 0, 2, 1);

@@ -25,3 +25,6 @@ test_growth = executable('test_growth', 'growth.cpp', 'lobby.cpp', dependencies:
 test('growth', test_growth, depends: bundled_modules, timeout: 600)
 test('growth on a fake GPU', test_growth, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
      args: ['--test-case=newcomers that hold*,a count with*'])
+# A program of its own, since it stands in for sendmsg().
+test('deaths during growth', executable('test_growth_deaths', 'growth_deaths.cpp', dependencies: [harness_dep, dl],
+                                        override_options: suite_options), depends: bundled_modules, timeout: 900)

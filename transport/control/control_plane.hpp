@@ -52,6 +52,7 @@ enum class Topic : std::uint8_t {
   kSymmetric,
   kBuffers,
   kMulticast,
+  kCommit,
   kRecovery,  ///< On connections of its own. Its messages may be lost, and are sent to ranks that seem lost too.
   kClosed,  ///< From the control plane itself, during a recovery: the sender's sockets are closed. See proves_death().
   kInquiry,
