@@ -1,5 +1,7 @@
 # The Makefile is how a user builds these. They are also built here, for the tests and the linters.
 example_sum = executable('sum', 'all_reduce/all_reduce.c', dependencies: tutti_dep)
+training_source = files('elastic_training/train.c')
+example_training = executable('train', training_source, dependencies: tutti_dep)
 example_modules = [shared_module('halving_doubling', 'halving_doubling/halving_doubling.c', name_prefix: '',
                                  include_directories: abi_include, gnu_symbol_visibility: 'hidden')]
 foreach name : ['int8_all_reduce', 'fused_rmsnorm']

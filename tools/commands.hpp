@@ -13,6 +13,8 @@ struct RunOptions {
   int ranks = 1;
   int port = 0;  ///< 0: any free one.
   int grace_ms = 3000;
+  int max_replacements = -1;  ///< Negative: as many as there are ranks.
+  bool elastic = false;
   bool nccl = false;
   bool verbose = false;
   Words command;

@@ -62,6 +62,11 @@ void add_run(CLI::App& app, RunOptions& run) {
   app.add_flag("--nccl", run.nccl, "Put Tutti in the place of libnccl.so.2");
   app.add_option("--port", run.port, "The meeting point's port; 0 takes a free one")->check(CLI::Range(0, 65535));
   app.add_option("--grace-ms", run.grace_ms, "Time for ranks to end by themselves")->check(CLI::Range(0, 1 << 30));
+  CLI::Option* elastic = app.add_flag("--elastic", run.elastic, "Keep survivors, and replace the ranks that they lose");
+  app.add_option("--max-replacements", run.max_replacements, "Most replacements in all; by default, as many as ranks")
+      ->check(CLI::Range(0, 1 << 30))
+      ->default_str("")
+      ->needs(elastic);
   app.add_flag("-v,--verbose", run.verbose, "Print the job's address and each rank's process id");
   app.add_option("command", run.command, "The program and its arguments")->required();
   app.positionals_at_end();

@@ -7,7 +7,7 @@ tools_core = static_library('tutti_tools',
   'common/api.cpp', 'common/collective.cpp', 'common/cuda.cpp', 'common/text.cpp',
   'doctor/pairs.cpp', 'doctor/worker_process.cpp',
   'inspect/plan_view.cpp', 'inspect/waits.cpp',
-  'launch/processes.cpp', 'launch/run.cpp',
+  'launch/children.cpp', 'launch/processes.cpp', 'launch/recoveries.cpp', 'launch/run.cpp',
   'matrix/check.cpp', 'matrix/matrix.cpp', 'matrix/table.cpp',
   'verify/launch_job.cpp', 'verify/launches.cpp', 'verify/plans.cpp', 'verify/runs.cpp', 'verify/verify.cpp',
   dependencies: tools_dep)

@@ -10,6 +10,15 @@ foreach area : ['run', 'bench', 'inspect', 'traces']
        depends: [tutti_command, late_rank, faulty_sample, fake_driver, bundled_modules], timeout: 600)
 endforeach
 
+# Its pretend machines talk through UCX.
+if have_ucx
+  faulty_training = executable('faulty_training', training_source, 'training_faults.c', dependencies: tutti_dep,
+                               link_args: '-Wl,--wrap=tutti_all_reduce,--wrap=tutti_comm_newcomers',
+                               override_options: ['unity=off'])
+  test('tools_elastic', find_program('elastic_test.sh'), args: meson.project_build_root(),
+       depends: [tutti_command, example_training, faulty_training, bundled_modules], timeout: 600)
+endif
+
 test('tools_simulate', find_program('simulate_test.sh'), args: meson.project_build_root(),
      depends: [simulator, bundled_modules], timeout: 300)
 

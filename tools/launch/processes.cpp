@@ -1,161 +1,188 @@
 #include "launch/processes.hpp"
 
-#include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <csignal>
-#include <cstring>
+#include <cstdio>
 #include <optional>
+#include <utility>
 
-#include "common/problem.hpp"
-#include "common/text.hpp"
+#include "launch/recoveries.hpp"
 
 namespace tutti::tools {
 namespace {
 
+using namespace std::chrono_literals;
+
 class Supervisor {
  public:
-  explicit Supervisor(std::chrono::milliseconds grace) : grace_{grace} {
-    std::signal(SIGCHLD, SIG_DFL);  // If it came ignored, exit codes would be lost.
-    sigemptyset(&watched_);
-    for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}) {
-      struct sigaction action{};
-      sigaction(signal, nullptr, &action);
-      if (signal != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&watched_, signal);  // Honours nohup.
-    }
-    pthread_sigmask(SIG_BLOCK, &watched_, &original_);
-  }
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor() { send(SIGKILL); }
-
-  pid_t start(std::vector<std::string> command, const Environment& environment) {
-    // A group of its own lets signals reach a rank's children, but only the terminal's group may read the terminal.
-    const bool own_group = !children_.empty() || isatty(STDIN_FILENO) == 0;
-    const pid_t parent = getpid();
-    const pid_t pid = fork();
-    if (pid < 0) throw Problem{"cannot start rank {}: {}", children_.size(), describe_errno(errno)};
-    if (own_group) setpgid(pid, pid);  // In both processes, so that neither runs ahead of it.
-    if (pid == 0) become_rank(command, environment, parent);
-    children_.push_back({pid, own_group, true});
-    return pid;
+  Supervisor(const std::vector<std::string>& command, const std::vector<Environment>& ranks, const Supervision& rules)
+      : ranks_{ranks}, rules_{rules}, children_{command} {
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) start(rank, false);
   }
 
   int wait() {
-    while (reap()) {
-      siginfo_t info{};
-      const int signal = next_signal(info);
-      if (signal > 0 && signal != SIGCHLD) pass_on(signal, info.si_code == SI_KERNEL);
+    while (true) {
+      // Signals first: a rank that the terminal's signal has killed must not be replaced.
+      while (const auto signal = children_.next_signal()) pass_on(*signal);
+      reap();
+      recoveries_.read_news();
+      if (!any_runs([](std::size_t) { return true; })) return exit_code();
+      if (rules_.elastic) {
+        keep_job_whole();
+      } else {
+        end_failed_job();
+      }
       if (deadline_ && Clock::now() >= *deadline_) escalate();
+      children_.wait(recoveries_.descriptor(), time_to_next_deadline());
     }
-    return code_;
   }
 
  private:
   using Clock = std::chrono::steady_clock;
-  struct Child {
-    pid_t pid;
-    bool own_group;
-    bool running;
+  struct Process {
+    std::size_t rank = 0;
+    bool is_replacement = false;
+    bool is_dealt_with = false;  ///< It has failed, and has been replaced if the limit allowed.
+    int code = 0;
+    std::optional<Clock::time_point> kill_at;
   };
 
-  [[noreturn]] void become_rank(std::vector<std::string>& command, const Environment& environment, pid_t parent) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) _exit(1);
-    if (!children_.empty()) {
-      const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-      if (nothing >= 0) dup2(nothing, STDIN_FILENO);
+  void start(std::size_t rank, bool is_replacement) {
+    Environment environment = ranks_[rank];
+    environment["TUTTI_SUPERVISOR"] = recoveries_.add_process();
+    if (is_replacement) environment["TUTTI_NEWCOMER"] = "on";
+    const pid_t pid = children_.start(environment);
+    processes_.push_back({rank, is_replacement});
+    if (rules_.verbose) fmt::print(stderr, "tutti: rank {} is process {}\n", rank, pid);
+  }
+
+  template <typename Condition>
+  [[nodiscard]] bool any_runs(Condition condition) const {
+    for (std::size_t index = 0; index < processes_.size(); ++index) {
+      if (children_.runs(index) && condition(index)) return true;
     }
-    for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
-    std::vector<char*> arguments(command.size() + 1);
-    std::transform(command.begin(), command.end(), arguments.begin(), [](std::string& word) { return word.data(); });
-    pthread_sigmask(SIG_SETMASK, &original_, nullptr);
-    execvp(arguments.front(), arguments.data());
-    const int error = errno;
-    if (children_.empty()) fmt::print(stderr, "tutti: cannot run {}: {}\n", command.front(), describe_errno(error));
-    _exit(error == ENOENT ? 127 : 126);
+    return false;
   }
 
-  int next_signal(siginfo_t& info) const {
-    if (!deadline_) return sigwaitinfo(&watched_, &info);
-    const std::chrono::nanoseconds left = std::max(*deadline_ - Clock::now(), Clock::duration{});
-    const timespec timeout{left.count() / 1'000'000'000, left.count() % 1'000'000'000};
-    return sigtimedwait(&watched_, &info, &timeout);
+  [[nodiscard]] bool is_in_lobby(std::size_t index) const {
+    return processes_[index].is_replacement && !recoveries_.has_joined(index);
   }
 
-  /// Returns whether any rank still runs.
-  bool reap() {
-    bool any = false;
-    for (std::size_t rank = 0; rank < children_.size(); ++rank) {
-      Child& child = children_[rank];
-      if (!child.running) continue;
-      siginfo_t info{};
-      if (waitid(P_PID, child.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid == 0) {
-        any = true;
-        continue;
-      }
-      if (info.si_code != CLD_EXITED || info.si_status != 0) note_failure(rank, info);
-      // Until the rank is reaped, its id cannot name another group.
-      if (deadline_ && child.own_group) kill(-child.pid, SIGKILL);
-      waitpid(child.pid, nullptr, 0);
-      child.running = false;
+  /// Whether the job goes on without this process. One may die before it can say that it has joined.
+  [[nodiscard]] bool is_spared(std::size_t index) const {
+    return recoveries_.has_joined(index) ? recoveries_.is_left_behind(index) : recoveries_.any_recovery();
+  }
+
+  void reap() {
+    for (std::size_t index = 0; index < processes_.size(); ++index) {
+      const std::optional<Children::End> end = children_.reap(index, deadline_.has_value());
+      if (!end || end->code == 0) continue;
+      Process& process = processes_[index];
+      process.code = end->code;
+      failures_.push_back(index);
+      const bool is_news = !must_end_ && (rules_.elastic || failures_.size() == 1 || !deadline_);
+      if (is_news) fmt::print(stderr, "tutti: rank {} {}\n", process.rank, end->text);
     }
-    return any;
   }
 
-  void note_failure(std::size_t rank, const siginfo_t& info) {
-    const bool exited = info.si_code == CLD_EXITED;
-    if (code_ == 0) code_ = exited ? info.si_status : 128 + info.si_status;
-    if (deadline_) return;
-    fmt::print(stderr, "tutti: rank {} {}\n", rank,
-               exited ? fmt::format("exited with code {}", info.si_status)
-                      : fmt::format("was killed by signal {} ({})", info.si_status, strsignal(info.si_status)));
-    deadline_ = Clock::now() + grace_;
+  /// Ranks that recover are left to go on, and the others with them.
+  void end_failed_job() {
+    if (must_end_ || failures_.empty()) return;
+    if (any_runs([&](std::size_t index) { return recoveries_.recovers(index); })) {
+      deadline_.reset();
+    } else if (!deadline_) {
+      deadline_ = Clock::now() + rules_.grace;
+    }
   }
 
-  void pass_on(int signal, bool from_terminal) {
-    send(signal, from_terminal);
-    if (signal == SIGTSTP) raise(SIGSTOP);
-    const bool ends_job = signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
-    if (ends_job && !deadline_) deadline_ = Clock::now() + grace_;
+  void keep_job_whole() {
+    if (must_end_) return;
+    if (!any_runs([&](std::size_t index) { return !is_in_lobby(index); })) {
+      fmt::print(stderr, "tutti: the job has ended before its replacements could join\n");
+      must_end_ = true;
+      deadline_ = Clock::now();
+      return;
+    }
+    for (std::size_t index = 0; index < processes_.size(); ++index) end_if_left_behind(index);
+    // A program that does not recover would never take a replacement in.
+    for (const std::size_t index : failures_) {
+      if (is_spared(index) && !std::exchange(processes_[index].is_dealt_with, true)) replace(processes_[index].rank);
+    }
+  }
+
+  /// A rank that was voted out may be stopped or stuck, and holds its GPU.
+  void end_if_left_behind(std::size_t index) {
+    Process& process = processes_[index];
+    if (!children_.runs(index) || !recoveries_.is_left_behind(index)) return process.kill_at.reset();
+    // It may merely be the last to say that it has recovered.
+    if (!process.kill_at) process.kill_at = Clock::now() + std::max<Clock::duration>(rules_.grace, 2s);
+    if (Clock::now() < *process.kill_at) return;
+    fmt::print(stderr, "tutti: killing rank {}, which the others have left behind\n", process.rank);
+    children_.send(index, {SIGKILL});
+    process.kill_at = Clock::time_point::max();
+  }
+
+  void replace(std::size_t rank) {
+    const std::size_t used = processes_.size() - ranks_.size();
+    if (std::cmp_greater_equal(used, rules_.most_replacements)) {
+      return fmt::print(stderr, "tutti: going on without rank {}, since --max-replacements is {}\n", rank, used);
+    }
+    fmt::print(stderr, "tutti: starting replacement {} of at most {}, for rank {}\n", used + 1,
+               rules_.most_replacements, rank);
+    start(rank, true);
+  }
+
+  [[nodiscard]] int exit_code() const {
+    for (const std::size_t index : failures_) {
+      if (!rules_.elastic || !is_spared(index)) return processes_[index].code;
+    }
+    return 0;
+  }
+
+  void pass_on(Children::Signal signal) {
+    children_.send_all(signal);
+    if (signal.number == SIGTSTP) raise(SIGSTOP);
+    if (signal.number != SIGINT && signal.number != SIGTERM && signal.number != SIGHUP && signal.number != SIGQUIT)
+      return;
+    must_end_ = true;
+    if (!deadline_) deadline_ = Clock::now() + rules_.grace;
   }
 
   void escalate() {
     if (!terminated_) fmt::print(stderr, "tutti: stopping the remaining ranks\n");
-    send(terminated_ ? SIGKILL : SIGTERM);
-    terminated_ = true;
-    deadline_ = Clock::now() + std::max(grace_, std::chrono::milliseconds{100});
+    children_.send_all({terminated_ ? SIGKILL : SIGTERM});
+    terminated_ = must_end_ = true;
+    deadline_ = Clock::now() + std::max(rules_.grace, 100ms);
   }
 
-  void send(int signal, bool from_terminal = false) const {
-    for (const Child& child : children_) {
-      if (child.running && (child.own_group || !from_terminal)) kill(child.own_group ? -child.pid : child.pid, signal);
+  [[nodiscard]] std::optional<std::chrono::milliseconds> time_to_next_deadline() const {
+    Clock::time_point next = deadline_.value_or(Clock::time_point::max());
+    for (const Process& process : processes_) {
+      if (!must_end_) next = std::min(next, process.kill_at.value_or(next));
     }
+    if (next == Clock::time_point::max()) return std::nullopt;
+    return std::chrono::ceil<std::chrono::milliseconds>(next - Clock::now());
   }
 
-  std::chrono::milliseconds grace_;
-  sigset_t watched_{};
-  sigset_t original_{};
-  std::vector<Child> children_;
-  std::optional<Clock::time_point> deadline_;  ///< Set once the job is ending.
+  const std::vector<Environment>& ranks_;
+  const Supervision rules_;
+  Recoveries recoveries_;
+  Children children_;
+  std::vector<Process> processes_;             ///< Numbered alike in these three.
+  std::vector<std::size_t> failures_;          ///< In their order.
+  std::optional<Clock::time_point> deadline_;  ///< Set while the job is ending.
+  bool must_end_ = false;                      ///< No recovery can save it any more.
   bool terminated_ = false;
-  int code_ = 0;
 };
 
 }  // namespace
 
 int run_processes(const std::vector<std::string>& command, const std::vector<Environment>& ranks,
-                  std::chrono::milliseconds grace, bool verbose) {
+                  const Supervision& supervision) {
   std::fflush(nullptr);
-  Supervisor supervisor{grace};
-  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-    const pid_t pid = supervisor.start(command, ranks[rank]);
-    if (verbose) fmt::print(stderr, "tutti: rank {} is process {}\n", rank, pid);
-  }
-  return supervisor.wait();
+  return Supervisor{command, ranks, supervision}.wait();
 }
 
 }  // namespace tutti::tools

@@ -1,18 +1,27 @@
 #pragma once
 
 #include <chrono>
-#include <map>
 #include <string>
 #include <vector>
 
+#include "launch/children.hpp"
+
 namespace tutti::tools {
 
-using Environment = std::map<std::string, std::string>;
+struct Supervision {
+  std::chrono::milliseconds grace{};
+  bool elastic = false;
+  int most_replacements = 0;
+  bool verbose = false;
+};
 
 /// Starts `command` once for each entry of `ranks`, with those variables added, and waits for all. It passes signals
-/// on. When one fails, the rest get `grace` to end, then SIGTERM, and after as long again SIGKILL. Returns the exit
-/// code of the first to fail, or 128 plus its signal.
+/// on. When a job must end, its ranks get the grace, then SIGTERM, and after as long again SIGKILL.
+///
+/// A failure ends the job, unless the job is elastic or a rank that recovers still runs. Returns the exit code of the
+/// first rank to fail, or 128 plus its signal. In an elastic job, a failure that the others have recovered from does
+/// not count.
 [[nodiscard]] int run_processes(const std::vector<std::string>& command, const std::vector<Environment>& ranks,
-                                std::chrono::milliseconds grace, bool verbose);
+                                const Supervision& supervision);
 
 }  // namespace tutti::tools

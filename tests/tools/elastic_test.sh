@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# `tutti run` with programs that recover, and the training example, on pretend machines of two ranks.
+# shellcheck disable=SC2016  # The ranks expand their own variables.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/common.sh"
+export scratch TMPDIR=$scratch TUTTI_INTERFACE=lo TUTTI_TIMEOUT_MS=60000 train=$build/tests/tools/faulty_training
+unset TUTTI_RECORD
+on_machines='export TUTTI_MACHINE=$((TUTTI_RANK / 2))'
+
+# The example sums in fixed point, so a job that has lost ranks must end as one that never had any to lose.
+expect "the example learns its model" 0 "1000 steps, squared error [0-9.]+e-1" run -n 1 "$build/examples/train" 1000
+weights=$("$build/examples/train" 30 | grep -o 'weights .*')
+
+# ends_alike NAME RANKS: that many ranks of the latest job have ended with those weights.
+ends_alike() {
+  [[ $(grep -c "^rank . of $2: 30 steps, .*, $weights$" "$scratch/output") == "$2" ]]
+  verdict "$1" $?
+}
+
+LOSE=1 AWAIT=6 expect "a job loses a machine and gets it back" 0 \
+  "step 0: 6 ranks on 3 machines.*4 ranks on 2 machines.*step 20: 6 ranks on 3 machines" \
+  run --elastic -n 6 sh -c "$on_machines"'; exec "$train" 30'
+ends_alike "all its ranks end with the same weights" 6
+
+LOSE=0 HOW=uneven AWAIT=6 expect "so it does with rank 0's machine, when the survivors have finished different steps" 0 \
+  "rank 0 catches up from step 12.*step 13: 4 ranks on 2 machines.*step 20: 6 ranks on 3 machines" \
+  run --elastic -n 6 sh -c "$on_machines"'; exec "$train" 30'
+ends_alike "all its ranks end with the same weights too" 6
+
+LOSE=0 AWAIT=3 expect "replacements stop at the limit, and the job goes on" 0 "replacement 1 of at most 1.*without rank" \
+  run --elastic --max-replacements 1 -n 4 sh -c "$on_machines"'; exec "$train" 30'
+ends_alike "the smaller job ends with the same weights" 3
+
+LOSE=1 expect "replacements that fail are replaced, and do not fail the job" 0 "code 9.*replacement 3 of at most 3" \
+  run --elastic -n 3 sh -c "$on_machines"'; [ -n "${TUTTI_NEWCOMER:-}" ] && echo >>"$scratch/tries" && exit 9
+    "$train" 30 || exit; until [ "$(cat "$scratch/tries" | wc -l)" = 3 ]; do sleep 0.02; done'
+LOSE=1 expect "a replacement that is too late is stopped" 0 "ended before its replacements" \
+  run --elastic -n 3 sh -c "$on_machines"'; [ -n "${TUTTI_NEWCOMER:-}" ] && touch "$scratch/late" && exec sleep 300
+    "$train" 30 || exit; until [ -e "$scratch/late" ]; do sleep 0.02; done'
+LOSE=1 expect "a failure after the last recovery fails the job" 5 "rank 1 exited with code 5" \
+  run --elastic --max-replacements 0 -n 3 sh -c "$on_machines"'; "$train" 30 || exit; exit $((TUTTI_RANK * 5))'
+
+expect "a program that does not recover keeps its survivors and its exit code" 7 "code 7.survivor speaks$" \
+  run --elastic -n 2 --grace-ms 10 sh -c '[ "$TUTTI_RANK" = 1 ] && echo $$ >"$scratch/gone" && exit 7
+    until [ -s "$scratch/gone" ] && ! [ -e "/proc/$(cat "$scratch/gone")" ]; do sleep 0.02; done
+    sleep 0.2; echo survivor speaks'
+
+# The survivors outlive the grace, as they would in a long job.
+LOSE=1 expect "without --elastic, survivors that recover are left to go on" 137 "outlived.*outlived" \
+  run -n 3 --grace-ms 1000 sh -c "$on_machines"'; "$train" 30 || exit; sleep 1.2; echo outlived'
+ends_alike "they end with the same weights" 2
+
+"$tutti" run --elastic -n 2 "$build/examples/train" 1000000 >"$scratch/output" 2>&1 </dev/null &
+eventually grep -q "step 0" "$scratch/output"
+kill -TERM $!
+wait $!
+[[ $? == 143 ]] && ! grep -q replacement "$scratch/output"
+verdict "a signal ends an elastic job, and nobody is replaced" $?
+
+expect "--elastic turns the recorder on, and says where" 0 "go to $scratch/tutti-records-.{6}.is there$" \
+  run --elastic -n 1 sh -c '[ -d "$TUTTI_RECORD" ] && echo is there'
+TUTTI_RECORD=$scratch/mine expect "it keeps the user's folder" 0 "go to $scratch/mine.$scratch/mine$" \
+  run --elastic -n 1 printenv TUTTI_RECORD
+TUTTI_RECORD='' expect "or leaves the recorder off" 0 "^$" run --elastic -n 1 printenv TUTTI_RECORD
+TMPDIR=$scratch/absent expect "it names a folder that cannot hold records" 2 "absent.*TUTTI_RECORD" run --elastic -n 1 true
+expect "a limit on replacements needs --elastic" 2 "--elastic" run --max-replacements 1 -n 1 true
+
+if [[ ${TEST_LONG:-} == 1 ]]; then
+  LOSE=1 HOW=stop AWAIT=3 TUTTI_TIMEOUT_MS=5000 expect "a rank that is stopped is voted out, killed and replaced" 0 \
+    "killing rank 2.*step 20: 3 ranks" run --elastic -n 3 --grace-ms 100 sh -c "$on_machines"'; exec "$train" 30'
+  ends_alike "that job ends with the same weights" 3
+else
+  echo "SKIPPED: a rank that is stopped is voted out, killed and replaced: needs TEST_LONG=1"
+fi
