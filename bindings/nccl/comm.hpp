@@ -100,6 +100,7 @@ class Comm {
   const int size;
   std::atomic<State> state{State::kOpen};
   ncclComm_t handle = nullptr;  ///< Set by publish().
+  ncclUniqueId growth_id{};     ///< From ncclCommGetUniqueId(), until a growth.
 
   // For seek_rank_zero().
   std::atomic<bool> seeking{false};

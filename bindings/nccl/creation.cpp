@@ -138,9 +138,10 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_
 
 ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
   return guarded([&] {
-    static_cast<void>(find_comm(comm));
+    const std::shared_ptr<Comm> parent = find_comm(comm);
     ncclUniqueId& result = required(id, "uniqueId");
-    result = open_rendezvous();
+    parent->await_background();
+    result = parent->growth_id = open_rendezvous();
     return ncclSuccess;
   });
 }

@@ -150,6 +150,7 @@ void Settings::set_rendezvous(const std::string& address, int rank, int size) {
   overrides_["TUTTI_ROOT"] = address;
   overrides_["TUTTI_RANK"] = std::to_string(rank);
   overrides_["TUTTI_SIZE"] = std::to_string(size);
+  overrides_["TUTTI_NEWCOMER"] = "off";
   overrides_["TUTTI_TRACE"] = "";  // The trace is of the program's communicators.
 }
 

@@ -195,6 +195,36 @@ TEST_CASE_FIXTURE(OnHost, "a communicator grows by the ranks that hold the id of
   destroy_all(grown);
 }
 
+TEST_CASE_FIXTURE(OnHost, "a growth that fails leaves its parent usable, and the next needs only the newcomer's id") {
+  NcclRanks ranks{2};
+  std::vector<ncclComm_t> grown(3);
+  for (const int newcomers_size : {4, 3}) {
+    ncclUniqueId id{};
+    REQUIRE_NCCL(ncclCommGetUniqueId(ranks.comms[0], &id));
+    const ncclResult_t expected = newcomers_size == 3 ? ncclSuccess : ncclInvalidUsage;
+    std::jthread newcomer{
+        [&] { CHECK(ncclCommGrow(nullptr, newcomers_size, &id, 2, &grown[2], nullptr) == expected); }};
+    CHECK(ranks.grouped([&](int r, ncclComm_t comm) { ncclCommGrow(comm, 3, nullptr, -1, &grown[r], nullptr); }) ==
+          expected);
+    newcomer.join();
+    CHECK(gathered(ranks.comms, {1, 2}) == std::vector{1, 2});
+  }
+  CHECK(gathered(grown, {5, 6, 7}) == std::vector{5, 6, 7});
+  destroy_all(grown);
+}
+
+TEST_CASE_FIXTURE(OnHost, "a new rank hears at once that the communicator which was to grow has failed") {
+  NcclRanks ranks{2};
+  ncclUniqueId id{};
+  REQUIRE_NCCL(ncclCommGetUniqueId(ranks.comms[0], &id));
+  REQUIRE_NCCL(ncclCommAbort(ranks.comms[1]));
+  ranks.comms.pop_back();
+  ncclComm_t grown = nullptr;
+  CHECK(ncclCommGrow(ranks.comms[0], 3, &id, -1, &grown, nullptr) == ncclRemoteError);
+  CHECK(ncclCommGrow(nullptr, 3, &id, 2, &grown, nullptr) == ncclRemoteError);
+  CHECK(last_error_has("rank 1 aborted"));
+}
+
 TEST_CASE_FIXTURE(OnHost, "abort ends a growth that waits for an absent rank") {
   ncclConfig_t config{.blocking = 0};
   ncclComm_t comm = nullptr;
