@@ -16,8 +16,8 @@ const NoColor = C.TUTTI_NO_COLOR
 // Comm is one rank's end of a communicator. Calls from several goroutines take turns; collectives must still come in
 // the same order on all ranks.
 type Comm struct {
-	calls      sync.Mutex // Serialises calls.
-	life       sync.Mutex // Keeps Close from Abort and Err, which must not wait for a call.
+	calls      sync.Mutex   // Serialises calls.
+	life       sync.RWMutex // Keeps Close from Abort, Err and Stragglers, which must not wait for a call.
 	raw        *C.tutti_comm_t
 	rank, size int
 	serial     uint64 // The order in which a group locks communicators.
@@ -34,7 +34,8 @@ func New(ctx context.Context, id ID, rank, size int, config Config) (*Comm, erro
 	})
 }
 
-// FromEnv joins the job of `tutti run`, mpirun, srun or torchrun. Without a launcher there is one rank.
+// FromEnv joins the job of `tutti run`, mpirun, srun or torchrun. Without a launcher there is one rank. With the
+// setting TUTTI_NEWCOMER it waits until a running job takes it in.
 func FromEnv(ctx context.Context, config Config) (*Comm, error) {
 	return join(ctx, config, func(raw *C.tutti_comm_config_t, made **C.tutti_comm_t) status {
 		return C.tutti_comm_create_from_env(raw, made)
@@ -189,8 +190,8 @@ func (c *Comm) Flush(ctx context.Context) error {
 
 // Abort fails the communicator on every rank, which ends its waits and kernels.
 func (c *Comm) Abort() {
-	c.life.Lock()
-	defer c.life.Unlock()
+	c.life.RLock()
+	defer c.life.RUnlock()
 	if c.raw != nil {
 		C.tutti_comm_abort(c.raw)
 	}
@@ -198,8 +199,8 @@ func (c *Comm) Abort() {
 
 // Err gives the communicator's first failure, or nil. It never waits for a call.
 func (c *Comm) Err() error {
-	c.life.Lock()
-	defer c.life.Unlock()
+	c.life.RLock()
+	defer c.life.RUnlock()
 	if c.raw == nil {
 		return errClosed
 	}

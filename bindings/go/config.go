@@ -9,7 +9,7 @@ import (
 )
 
 // Home is where a rank does its work. Buffers may live anywhere, whatever the home. The zero value is the host, or
-// the parent's home after Split and Shrink; a goroutine has no CUDA context that could choose a GPU.
+// the parent's home in a child communicator; a goroutine has no CUDA context that could choose a GPU.
 type Home struct {
 	kind   C.tutti_home_t
 	device C.int32_t

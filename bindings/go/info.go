@@ -6,6 +6,7 @@ import "C"
 // Info holds facts about a communicator.
 type Info struct {
 	Rank, Size, Channels, Machines         int
+	Newcomers                              int // How many ranks, the highest, came in by the growth that made it.
 	Home                                   Home
 	DeviceBytes, HostBytes                 uint64 // Memory that this rank holds now, windows apart.
 	NetworkBytesSent, NetworkBytesReceived uint64
@@ -31,7 +32,8 @@ func (c *Comm) Info() (Info, error) {
 	}
 	return Info{
 		Rank: int(raw.rank), Size: int(raw.size), Channels: int(raw.channels), Machines: int(raw.machine_count),
-		Home: home, DeviceBytes: uint64(raw.device_bytes), HostBytes: uint64(raw.host_bytes),
+		Newcomers: int(raw.newcomers),
+		Home:      home, DeviceBytes: uint64(raw.device_bytes), HostBytes: uint64(raw.host_bytes),
 		NetworkBytesSent: uint64(raw.network_bytes_sent), NetworkBytesReceived: uint64(raw.network_bytes_received),
 		BuffersInPlace: uint64(raw.buffers_in_place), BuffersStaged: uint64(raw.buffers_staged),
 	}, err

@@ -32,6 +32,7 @@ include("windows.jl")
 include("registrations.jl")
 include("requests.jl")
 include("collectives.jl")
+include("membership.jl")
 
 "The loaded library's version."
 function version()

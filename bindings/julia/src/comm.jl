@@ -18,10 +18,11 @@ mutable struct Comm
     size::Int
     const calls::ReentrantLock  # Serialises calls.
     const life::ReentrantLock   # Keeps `close` from `abort` and `status`, which must not wait for a call.
+    const questions::ReentrantLock  # Keeps it from `stragglers`, for which those must not wait either.
     const registered::Dict{Ptr{Raw.tutti_registration_t},Span}  # Keeps their owners from the garbage collector.
 
     Comm(handle::Ptr{Raw.tutti_comm_t}) =
-        finalizer(destroy, new(handle, 0, 0, ReentrantLock(), ReentrantLock(), Dict()))
+        finalizer(destroy, new(handle, 0, 0, ReentrantLock(), ReentrantLock(), ReentrantLock(), Dict()))
 end
 
 Base.show(io::IO, comm::Comm) = print(io, "Comm(rank ", comm.rank, " of ", comm.size, ")")
@@ -137,7 +138,7 @@ end
 
 "Frees the communicator, its windows and registrations, and cancels its unfinished requests. It needs no other rank."
 function Base.close(comm::Comm)
-    @lock comm.calls @lock comm.life begin
+    @lock comm.calls @lock comm.questions @lock comm.life begin
         check(destroy(comm))
         empty!(comm.registered)
     end

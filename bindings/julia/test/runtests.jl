@@ -1,4 +1,4 @@
-using Test, Tutti
+using Sockets, Test, Tutti
 
 const RANKS = 3
 
@@ -150,6 +150,53 @@ end
         @test !is_alive(kept)
         @test isnothing(close(open))
         @test_throws "closed" Tutti.Registration(comm, [1])
+    end
+
+    @testset "newcomers join by an id and through the lobby" begin
+        listener = listen(ip"127.0.0.1", 0)
+        settings = ["TUTTI_LOBBY" => "127.0.0.1:$(getsockname(listener)[2])", "TUTTI_TOKEN" => "Julia's test"]
+        close(listener)
+        function sum_ranks(comm)
+            total = [comm.rank]
+            allreduce!(comm, total, +)
+            return comm.rank, Tutti.info(comm).newcomers, total[1]
+        end
+        function take_in_last(comm)
+            deadline = time() + 60
+            while fetch(Tutti.newcomers(comm; async=true)) == 0 && time() < deadline end
+            return Tutti.closing(sum_ranks, Tutti.grow(comm, Tutti.newcomers(comm)))
+        end
+        id = Tutti.unique_id()
+        by_id = Threads.@spawn Comm(take_in_last, id, 1, 2; timeout=60, settings)
+        by_lobby = Threads.@spawn Comm(sum_ranks; timeout=60, settings=[settings; "TUTTI_NEWCOMER" => "on"])
+        first = Comm(; timeout=60, settings) do comm
+            @test_throws "count is 0" Tutti.grow(comm, 0)
+            Tutti.closing(take_in_last, Tutti.grow(comm, 1; id))
+        end
+        @test [first, fetch(by_id), fetch(by_lobby)] == [(rank, 1, 3) for rank in 0:2]
+    end
+
+    @testset "ranks recover from an abort" begin
+        results = on_ranks(; threads=true) do comm
+            Tutti.abort(comm)
+            all = zeros(Int, RANKS)
+            Tutti.closing(child -> allgather!(child, [comm.rank], all), Tutti.recover(comm))
+            all
+        end
+        @test results == fill([0, 1, 2], RANKS)
+    end
+
+    @testset "a rank that is always late is named" begin
+        results = on_ranks() do comm
+            for _ in 1:32
+                comm.rank == 1 && sleep(0.02)
+                barrier(comm)
+            end
+            worst = Tutti.stragglers(comm; timeout=20)[1]
+            barrier(comm)
+            (worst.rank, worst.job_rank, worst.process_id, 0.001 < worst.late_by < 10, worst.lost_share > 0)
+        end
+        @test results == fill((1, 1, getpid(), true, true), RANKS)
     end
 
     @testset "device pointers work on a stream" begin

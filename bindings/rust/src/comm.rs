@@ -60,6 +60,10 @@ impl Monitor {
     pub fn abort(&self) -> Result<()> {
         check(unsafe { sys::tutti_comm_abort(self.0 .0) })
     }
+
+    pub(crate) fn raw(&self) -> *mut sys::tutti_comm_t {
+        self.0 .0
+    }
 }
 
 /// One rank's end of a communicator. It is `Send` but not `Sync`, which serialises its calls.
@@ -78,7 +82,8 @@ impl Comm {
         Self::adopt(raw)
     }
 
-    /// Joins the job of `tutti run`, mpirun, srun or torchrun. Without a launcher there is one rank.
+    /// Joins the job of `tutti run`, mpirun, srun or torchrun. Without a launcher there is one rank. With the setting
+    /// `TUTTI_NEWCOMER` it waits until a running job takes it in.
     pub fn from_env(config: &Config) -> Result<Self> {
         let mut raw = null_mut();
         config.pass(|config| unsafe { sys::tutti_comm_create_from_env(config, &mut raw) })?;
@@ -100,7 +105,7 @@ impl Comm {
         Self::adopt(raw)
     }
 
-    fn adopt(raw: *mut sys::tutti_comm_t) -> Result<Self> {
+    pub(crate) fn adopt(raw: *mut sys::tutti_comm_t) -> Result<Self> {
         let comm = Self { monitor: Monitor(Arc::new(Handle(raw))), rank: 0, size: 0, not_sync: PhantomData };
         let info = comm.info()?;
         Ok(Self { rank: info.rank as usize, size: info.size as usize, ..comm })
@@ -173,6 +178,6 @@ impl Comm {
 
     /// The C handle, for the functions in [`sys`].
     pub fn raw(&self) -> *mut sys::tutti_comm_t {
-        self.monitor.0 .0
+        self.monitor.raw()
     }
 }

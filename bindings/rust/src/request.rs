@@ -119,7 +119,10 @@ impl<'env> Scope<'env> {
         self.track(|request| unsafe { group.submit(request) })
     }
 
-    fn track(&self, start: impl FnOnce(&mut *mut sys::tutti_request_t) -> Result<()>) -> Result<Request<'_>> {
+    pub(crate) fn track(
+        &self,
+        start: impl FnOnce(&mut *mut sys::tutti_request_t) -> Result<()>,
+    ) -> Result<Request<'_>> {
         let mut raw = null_mut();
         start(&mut raw)?;
         self.pending.0.borrow_mut().insert(raw);

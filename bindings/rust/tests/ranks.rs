@@ -250,3 +250,59 @@ fn device_pointers_work_on_a_stream() {
         Ok(())
     });
 }
+
+#[test]
+fn newcomers_join_by_an_id_and_through_the_lobby() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let config = Config::new().home(Home::Host).timeout(Some(Duration::from_secs(30)));
+    let config = config.setting("TUTTI_LOBBY", port).setting("TUTTI_TOKEN", "the secret of Rust's test");
+    let id = Id::new(&config).unwrap();
+    let sums_ranks = |comm: Comm, rank| {
+        let mut sum = [0];
+        comm.run(all_reduce(&[comm.rank() as i32], &mut sum, Op::Sum)).unwrap();
+        assert_eq!((comm.rank(), comm.size(), comm.info().unwrap().newcomers, sum), (rank, 5, 1, [10]));
+    };
+    let takes_in_last = |comm: Comm| {
+        let (mut count, start) = (0, std::time::Instant::now());
+        while count == 0 && start.elapsed() < Duration::from_secs(30) {
+            scope(|scope| scope.newcomers(&comm, &mut count)?.wait()).unwrap();
+        }
+        let all = comm.grow(None, comm.newcomers().unwrap(), &Config::new()).unwrap();
+        sums_ranks(all, comm.rank());
+    };
+    std::thread::scope(|threads| {
+        threads.spawn(|| takes_in_last(Comm::new(&id, RANKS, RANKS + 1, &config).unwrap()));
+        threads.spawn(|| sums_ranks(Comm::from_env(&config.clone().setting("TUTTI_NEWCOMER", "on")).unwrap(), 4));
+        on_ranks_with(config.clone(), |comm, me| {
+            assert_eq!(comm.grow(None, usize::MAX, &Config::new()).err().unwrap().kind(), ErrorKind::InvalidArgument);
+            takes_in_last(comm.grow((me == 1).then_some(&id), 1, &Config::new())?);
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn ranks_recover_from_an_abort() {
+    on_ranks(|comm, me| {
+        comm.monitor().abort()?;
+        let (child, mut all) = (comm.recover(&Config::new())?, [0; RANKS]);
+        child.run(all_gather(&[me], &mut all))?;
+        assert_eq!((all, comm.lost_ranks()?), ([0, 1, 2], vec![]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_is_always_late_is_named() {
+    on_ranks(|comm, me| {
+        assert_eq!(comm.monitor().stragglers(None)?, vec![]);
+        for _ in 0..32 {
+            std::thread::sleep(Duration::from_millis(if me == 1 { 20 } else { 0 }));
+            comm.run(barrier())?;
+        }
+        let worst = comm.monitor().stragglers(Some(Duration::from_secs(20)))?[0];
+        assert_eq!((worst.rank, worst.job_rank, worst.process_id), (1, 1, std::process::id()));
+        assert!(worst.late_by > Duration::from_millis(1) && worst.lost_share > 0.0, "{worst:?}");
+        comm.run(barrier())
+    });
+}

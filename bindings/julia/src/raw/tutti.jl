@@ -133,6 +133,8 @@ Base.@kwdef struct tutti_comm_info_t
     network_bytes_received::UInt64 = 0
     buffers_in_place::UInt64 = 0
     buffers_staged::UInt64 = 0
+    newcomers::Int32 = 0
+    reserved::UInt32 = 0
 end
 
 Base.@kwdef struct tutti_call_info_t
@@ -140,6 +142,15 @@ Base.@kwdef struct tutti_call_info_t
     channels::UInt32 = 0
     algorithm::NTuple{Int(TUTTI_NAME_CAPACITY),Cchar} = ntuple(_ -> Cchar(0), TUTTI_NAME_CAPACITY)
     kernel::NTuple{Int(TUTTI_NAME_CAPACITY),Cchar} = ntuple(_ -> Cchar(0), TUTTI_NAME_CAPACITY)
+end
+
+Base.@kwdef struct tutti_straggler_t
+    struct_size::UInt32 = sizeof(tutti_straggler_t)
+    rank::Int32 = 0
+    job_rank::Int32 = 0
+    process_id::Int32 = 0
+    late_milliseconds::Float64 = 0
+    lost_share::Float64 = 0
 end
 
 tutti_version() =
@@ -168,8 +179,14 @@ tutti_comm_split(comm, color, key, config, child) =
     @ccall gc_safe=true library.tutti_comm_split(comm::Ptr{tutti_comm_t}, color::Int32, key::Int32, config::Ptr{tutti_comm_config_t}, child::Ptr{Ptr{tutti_comm_t}})::tutti_status_t
 tutti_comm_shrink(comm, lost, lost_count, config, child) =
     @ccall gc_safe=true library.tutti_comm_shrink(comm::Ptr{tutti_comm_t}, lost::Ptr{Int32}, lost_count::Int32, config::Ptr{tutti_comm_config_t}, child::Ptr{Ptr{tutti_comm_t}})::tutti_status_t
+tutti_comm_recover(comm, config, child) =
+    @ccall gc_safe=true library.tutti_comm_recover(comm::Ptr{tutti_comm_t}, config::Ptr{tutti_comm_config_t}, child::Ptr{Ptr{tutti_comm_t}})::tutti_status_t
 tutti_comm_lost_ranks(comm, lost, capacity, count) =
     @ccall gc_safe=true library.tutti_comm_lost_ranks(comm::Ptr{tutti_comm_t}, lost::Ptr{Int32}, capacity::Int32, count::Ptr{Int32})::tutti_status_t
+tutti_comm_newcomers(comm, count, request) =
+    @ccall gc_safe=true library.tutti_comm_newcomers(comm::Ptr{tutti_comm_t}, count::Ptr{Int32}, request::Ptr{Ptr{tutti_request_t}})::tutti_status_t
+tutti_comm_grow(comm, id, count, config, child) =
+    @ccall gc_safe=true library.tutti_comm_grow(comm::Ptr{tutti_comm_t}, id::Ptr{tutti_id_t}, count::Int32, config::Ptr{tutti_comm_config_t}, child::Ptr{Ptr{tutti_comm_t}})::tutti_status_t
 tutti_comm_status(comm, text, capacity) =
     @ccall gc_safe=true library.tutti_comm_status(comm::Ptr{tutti_comm_t}, text::Ptr{Cchar}, capacity::Csize_t)::tutti_status_t
 tutti_comm_abort(comm) =
@@ -180,6 +197,8 @@ tutti_comm_destroy(comm) =
     @ccall gc_safe=true library.tutti_comm_destroy(comm::Ptr{tutti_comm_t})::tutti_status_t
 tutti_comm_info(comm, info) =
     @ccall gc_safe=true library.tutti_comm_info(comm::Ptr{tutti_comm_t}, info::Ptr{tutti_comm_info_t})::tutti_status_t
+tutti_comm_stragglers(comm, timeout_ms, stragglers, capacity, count) =
+    @ccall gc_safe=true library.tutti_comm_stragglers(comm::Ptr{tutti_comm_t}, timeout_ms::Int32, stragglers::Ptr{tutti_straggler_t}, capacity::Int32, count::Ptr{Int32})::tutti_status_t
 tutti_comm_last_call(comm, info) =
     @ccall gc_safe=true library.tutti_comm_last_call(comm::Ptr{tutti_comm_t}, info::Ptr{tutti_call_info_t})::tutti_status_t
 tutti_all_reduce(comm, send, recv, count, dtype, op, options, request) =

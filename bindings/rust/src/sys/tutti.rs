@@ -157,6 +157,8 @@ pub struct tutti_comm_info_t {
     pub network_bytes_received: u64,
     pub buffers_in_place: u64,
     pub buffers_staged: u64,
+    pub newcomers: i32,
+    pub reserved: u32,
 }
 zero_by_default!(tutti_comm_info_t, struct_size);
 
@@ -169,6 +171,18 @@ pub struct tutti_call_info_t {
     pub kernel: [c_char; TUTTI_NAME_CAPACITY as usize],
 }
 zero_by_default!(tutti_call_info_t, struct_size);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct tutti_straggler_t {
+    pub struct_size: u32,
+    pub rank: i32,
+    pub job_rank: i32,
+    pub process_id: i32,
+    pub late_milliseconds: f64,
+    pub lost_share: f64,
+}
+zero_by_default!(tutti_straggler_t, struct_size);
 
 extern "C" {
     pub fn tutti_version() -> i32;
@@ -184,12 +198,16 @@ extern "C" {
     pub fn tutti_comm_create_from_env(config: *const tutti_comm_config_t, comm: *mut *mut tutti_comm_t) -> tutti_status_t;
     pub fn tutti_comm_split(comm: *mut tutti_comm_t, color: i32, key: i32, config: *const tutti_comm_config_t, child: *mut *mut tutti_comm_t) -> tutti_status_t;
     pub fn tutti_comm_shrink(comm: *mut tutti_comm_t, lost: *const i32, lost_count: i32, config: *const tutti_comm_config_t, child: *mut *mut tutti_comm_t) -> tutti_status_t;
+    pub fn tutti_comm_recover(comm: *mut tutti_comm_t, config: *const tutti_comm_config_t, child: *mut *mut tutti_comm_t) -> tutti_status_t;
     pub fn tutti_comm_lost_ranks(comm: *mut tutti_comm_t, lost: *mut i32, capacity: i32, count: *mut i32) -> tutti_status_t;
+    pub fn tutti_comm_newcomers(comm: *mut tutti_comm_t, count: *mut i32, request: *mut *mut tutti_request_t) -> tutti_status_t;
+    pub fn tutti_comm_grow(comm: *mut tutti_comm_t, id: *const tutti_id_t, count: i32, config: *const tutti_comm_config_t, child: *mut *mut tutti_comm_t) -> tutti_status_t;
     pub fn tutti_comm_status(comm: *mut tutti_comm_t, text: *mut c_char, capacity: usize) -> tutti_status_t;
     pub fn tutti_comm_abort(comm: *mut tutti_comm_t) -> tutti_status_t;
     pub fn tutti_comm_flush(comm: *mut tutti_comm_t) -> tutti_status_t;
     pub fn tutti_comm_destroy(comm: *mut tutti_comm_t) -> tutti_status_t;
     pub fn tutti_comm_info(comm: *mut tutti_comm_t, info: *mut tutti_comm_info_t) -> tutti_status_t;
+    pub fn tutti_comm_stragglers(comm: *mut tutti_comm_t, timeout_ms: i32, stragglers: *mut tutti_straggler_t, capacity: i32, count: *mut i32) -> tutti_status_t;
     pub fn tutti_comm_last_call(comm: *mut tutti_comm_t, info: *mut tutti_call_info_t) -> tutti_status_t;
     pub fn tutti_all_reduce(comm: *mut tutti_comm_t, send: *const c_void, recv: *mut c_void, count: usize, dtype: tutti_dtype_t, op: tutti_op_t, options: *const tutti_options_t, request: *mut *mut tutti_request_t) -> tutti_status_t;
     pub fn tutti_reduce(comm: *mut tutti_comm_t, send: *const c_void, recv: *mut c_void, count: usize, dtype: tutti_dtype_t, op: tutti_op_t, root: i32, options: *const tutti_options_t, request: *mut *mut tutti_request_t) -> tutti_status_t;
