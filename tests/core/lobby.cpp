@@ -30,7 +30,9 @@ TEST_SUITE_BEGIN("lobby");
 TEST_CASE("newcomers are taken from the lobby in the order of their ranks, and the rest wait for the child") {
   const ReservedPort lobby;
   for (const int machines : {1, 2}) {
-    run_ranks({.ranks = 5, .machines = machines}, [port = lobby.port()](const Rank& rank) {
+    // Pretend machines in one process would share a GPU's context, where freeing memory waits for the others' kernels.
+    const World world{.ranks = 5, .processes = machines > 1 || processes_by_default(), .machines = machines};
+    run_ranks(world, [port = lobby.port()](const Rank& rank) {
       const GrowingJob job{rank, 2, port};
       if (rank.index == 4) return expect_working(rank, job.join(), 4, 5, 1);
       std::optional<Comm> parent;
