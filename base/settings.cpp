@@ -182,6 +182,8 @@ constexpr auto kSettingTable = std::to_array<SettingEntry>({
     {"TUTTI_LOG_FILE", text_codec<&Settings::log_file>(), "Log here, not to stderr; %r is the rank, %p the process"},
     {"TUTTI_TRACE", text_codec<&Settings::trace>(), "Where to write a timeline for Perfetto"},
     {"TUTTI_RECORD", text_codec<&Settings::record>(), "Folder for the flight records that `tutti report` reads"},
+    {"TUTTI_RECORD_KIB", number_codec<&Settings::record_kib, 64, 1048576>(),
+     "Size of a process's flight records, in KiB"},
 });
 
 /// A name without its prefix, in the form that is compared.

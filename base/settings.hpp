@@ -57,6 +57,7 @@ struct Settings {
   std::string log_file;
   std::string trace;
   std::string record;
+  std::uint32_t record_kib = 2048;
 
   // These are not settings; they record how the settings were read.
   bool rank_from_config = false;     ///< The program itself gave TUTTI_RANK, so no launcher's rank replaces it.

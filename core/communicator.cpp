@@ -6,6 +6,7 @@
 #include "core/parent_ranks.hpp"
 #include "core/peer_budget.hpp"
 #include "exec/diagnose/profiler_range.hpp"
+#include "exec/diagnose/trace.hpp"
 #include "exec/gpu/deferred_free.hpp"
 #include "exec/host/host_executor.hpp"
 #include "exec/shared_gpu/policies.hpp"
@@ -21,6 +22,7 @@ Communicator::Communicator(Entry entry, CommResources resources)
 
 void Communicator::start(bool in_background) {
   exec::free_deferred();
+  exec::Recorder::prepare(resources_.settings);
   if (!in_background) return create();
   creating_ = true;
   creator_ = start_thread("tutti-create", [this] {
@@ -60,17 +62,33 @@ void Communicator::start_executor(transport::ControlPlane& control) {
                    {resources_.lineage.job_rank, std::move(names), [this] { return report(); }});
 }
 
+void Communicator::start_recording(transport::ControlPlane& control) {
+  const std::string& pattern = resources_.settings.trace;
+  std::unique_ptr<exec::Trace> trace;
+  const bool is_created = entry_.descent.is_created() && agreement_.newcomers == 0;
+  if (!pattern.empty()) trace = std::make_unique<exec::Trace>(pattern, rank(), control.identity(), is_created);
+  exec::Monitor& monitor = executor_->monitor();
+  monitor.log().write_to(recorder_.get(), std::move(trace));
+  if (recorder_ == nullptr) return;
+  recorder_->named(monitor.watchdog().name_of(rank()));
+  control.on_tick([&, this] { recorder_->look(monitor, control, false); });
+}
+
 void Communicator::create() noexcept {
   try {
     std::optional<transport::LobbyClient> lobby;
     if (entry_.from_lobby)
       entry_.ticket = lobby.emplace(resources_.settings, terms_of(resources_), *failure_).await_ticket();
+    recorder_ = exec::Recorder::open(resources_.settings, entry_.ticket, entry_.descent,
+                                     resources_.gpu != nullptr ? resources_.gpu->ordinal() : -1, *failure_);
     transport::ControlPlane& control =
         join_ranks(lobby ? &lobby->obstacle() : std::exchange(entry_.obstacle, nullptr).get());
+    if (recorder_) recorder_->joined(control.identity());
     membership_ = std::make_unique<Membership>(*this, control, failure_);
     membership_->start();
     agreement_ = agree(control, resources_, entry_.newcomers);
     start_executor(control);
+    start_recording(control);
     dispatcher_ = std::make_unique<Dispatcher>(agreement_, resources_.settings, *executor_);
     control.on_report([this] { return report(); });
     log(TUTTI_LOG_INFO, rank(), "joined {} ranks on {} machines, at home on {}, with {} channels", size(),
@@ -104,6 +122,7 @@ std::optional<Error> Communicator::close() noexcept {
   if (creating_) raise_abort();
   if (creator_.joinable()) creator_.join();
   if (!created_.exchange(false)) return std::nullopt;
+  if (recorder_ && control_) recorder_->look(executor_->monitor(), *control_, true);
   executor_->close();
   return executor_->monitor().untold_open_loans();
 }
@@ -176,12 +195,15 @@ std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArgumen
   if (calls.size() == 1 && group == nullptr && !wants_request && executor_->runs_alone(stream)) {
     // The short path, which allocates nothing once the call is cached.
     exec::CallLog& log = executor_->monitor().log();
-    const auto start = log.traces() ? exec::TraceClock::now() : exec::TraceClock::time_point{};
+    const std::int64_t start = log.is_written() ? exec::record_time() : 0;
     prepare(calls.front(), options, task_);
     if (!task_.native.is_composite()) {
       executor_->run(task_, stream);
       task_.windows = {};
-      if (log.traces()) log.trace(task_.record, start);
+      if (log.is_written()) {
+        log.end(task_.record, stream ? exec::records::Outcome::kEnqueued : exec::records::Outcome::kDone);
+        log.trace(task_.record, start);
+      }
       return nullptr;
     }
   }

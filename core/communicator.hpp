@@ -15,6 +15,7 @@
 #include "base/process.hpp"
 #include "core/dispatcher.hpp"
 #include "core/group.hpp"
+#include "exec/diagnose/recorder.hpp"
 #include "exec/gpu/registrations.hpp"
 
 struct tutti_registration {
@@ -37,6 +38,7 @@ struct Entry {
   std::int32_t newcomers = 0;              ///< In a growth, for those that were members before.
   bool from_lobby = false;                 ///< The ticket is yet to be got there.
   std::vector<std::int32_t> parent_ranks;  ///< Of each rank, if the parent has them all. Errors of creation use these.
+  exec::Descent descent;
 };
 
 /// One rank's end of a communicator.
@@ -103,6 +105,8 @@ class Communicator {
   [[nodiscard]] const std::shared_ptr<const Model>& model() const { return agreement_.model; }
   [[nodiscard]] exec::Executor& executor() const { return *executor_; }
   [[nodiscard]] Membership& membership() const { return *membership_; }
+  /// For a child that comes to be in that way.
+  [[nodiscard]] exec::Descent descent(const char* how) const { return {how, recorder_ ? recorder_->key() : 0}; }
   [[nodiscard]] tutti_comm_info_t info() const;
   [[nodiscard]] const tutti_call_info_t& last_call();
   /// The JSON document of tutti_describe_comm().
@@ -116,11 +120,13 @@ class Communicator {
   void raise_abort() noexcept;
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
   void start_executor(transport::ControlPlane& control);
+  void start_recording(transport::ControlPlane& control);
 
   Entry entry_;
   CommResources resources_;
   Origin origin_;
   std::shared_ptr<Failure> failure_;  // A child in creation may outlive this.
+  std::unique_ptr<exec::Recorder> recorder_;
   // In place, since only a control plane can tell the others that memory ran out.
   std::optional<transport::ControlPlane> control_;
   std::unique_ptr<Membership> membership_;

@@ -99,6 +99,7 @@ void Dispatcher::prepare(const CallArguments& call, const tutti_options_t& optio
   task.hops = choice.task.hops;
   task.record = choice.task.record;
   if (call.purpose != nullptr) add_to_stamp(task, mix_hash(0, task.record.collective = call.purpose));
+  task.record.bytes = std::max(ranges.bytes[0], ranges.bytes[1]);
   task.staged.clear();
   task.windows = {};
   std::copy(extent_counts.begin(), extent_counts.end(), std::begin(task.call.extent_counts));

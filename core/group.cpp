@@ -57,12 +57,13 @@ std::shared_ptr<exec::Completion> Group::submit(bool wants_request) {
 }
 
 std::shared_ptr<exec::Completion> Group::run(bool wants_request) {
-  const exec::TraceClock::time_point began = exec::TraceClock::now();
+  const std::int64_t began = exec::record_time();
   submission_ = {.members = members_, .wants_request = wants_request, .holds_caller = !wants_request};
   try {
     check();
     submission_.completion = std::make_shared<exec::Completion>();
     start();
+    record_ends();
   } catch (...) {
     const Error error = current_error();
     if (submission_.completion == nullptr && is_refusal(error.status())) throw;
@@ -78,7 +79,7 @@ std::shared_ptr<exec::Completion> Group::run(bool wants_request) {
     throw;
   }
   for (const auto& member : members_) {
-    for (const exec::CallRecord& record : member->traced) member->executor.monitor().log().trace(record, began);
+    for (const exec::CallRecord& record : member->entered) member->executor.monitor().log().trace(record, began);
   }
   return wants_request ? std::move(submission_.completion) : nullptr;
 }
@@ -116,6 +117,27 @@ void Group::start() {
   for (const auto& member : members_) {
     if (!submission_.holds_caller) member->executor.engine()->run_in_background();
   }
+}
+
+/// The flight records learn of a call's end with the group's, and of a GPU's only if somebody waits for it.
+void Group::record_ends() {
+  using exec::records::Outcome;
+  std::vector<exec::RecordedCall> awaited;
+  for (const auto& member : members_) {
+    const exec::CallLog& log = member->executor.monitor().log();
+    for (const exec::CallRecord& record : member->entered) {
+      if (member->executor.gpu() == nullptr || submission_.wants_request || member->has_streamless) {
+        awaited.push_back(log.recorded(record));
+      } else {
+        log.end(record, Outcome::kEnqueued);
+      }
+    }
+  }
+  if (awaited.empty()) return;
+  submission_.completion->on_end([awaited = std::move(awaited)](bool is_ok) {
+    const std::int64_t now = exec::record_time();
+    for (const exec::RecordedCall& call : awaited) call.end(is_ok ? Outcome::kDone : Outcome::kFailed, now);
+  });
 }
 
 /// The caller cannot tell which calls have started, so none may run on, and their peers must not wait for them.

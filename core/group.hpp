@@ -25,6 +25,7 @@ class Group {
   [[nodiscard]] exec::RankOps& member_for(exec::Executor& executor, bool of_transfers, exec::GivenStream stream);
   void check();
   void start();
+  void record_ends();
   [[nodiscard]] Error give_up(Error error, bool (*is_open)(const exec::RankOps&)) noexcept;
 
   std::vector<std::unique_ptr<exec::RankOps>> members_;

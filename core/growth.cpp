@@ -54,7 +54,10 @@ OwnedComm Growth::grow(const std::optional<tutti_id_t>& id, std::int32_t count, 
         commit_.begin();
         compare_calls(attempt);
         if (!attempt.id) call_from_lobby(attempt, settings);
-        return Entry{.ticket = ticket_of(attempt, control_.rank()), .failure = child_failure, .newcomers = count};
+        return Entry{.ticket = ticket_of(attempt, control_.rank()),
+                     .failure = child_failure,
+                     .newcomers = count,
+                     .descent = parent_.descent("grow")};
       });
     }
     if (lobby_ != nullptr) lobby_->close();

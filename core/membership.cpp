@@ -114,6 +114,7 @@ Entry Membership::entry_among(const std::vector<std::int32_t>& members, bool of_
               .parent_failure = of_split ? failure_ : nullptr,
               .obstacle = std::make_shared<Failure>(),
               .parent_ranks = members};
+  entry.descent = parent_.descent(of_split ? "split" : "shrink");
   const std::lock_guard lock{mutex_};
   joining_.push_back({entry.obstacle, members, of_split});
   return entry;

@@ -120,8 +120,9 @@ void Recovery::make_child(Lock& lock, const tutti_comm_config_t& config, std::ve
     const std::vector<std::int32_t> members = poll.proposal.members.ranks();
     const auto place = static_cast<std::int32_t>(std::ranges::find(members, control_.rank()) - members.begin());
     const transport::Ticket ticket{Reader{poll.rendezvous}.get<tutti_id_t>(), place, poll.proposal.members.count()};
-    child = std::make_unique<tutti_comm_t>(Entry{.ticket = ticket, .parent_ranks = members},
-                                           CommResources::of(config, &parent_.resources()));
+    child = std::make_unique<tutti_comm_t>(
+        Entry{.ticket = ticket, .parent_ranks = members, .descent = parent_.descent("recover")},
+        CommResources::of(config, &parent_.resources()));
     child->start(true);
   } catch (...) {
     error = transport::blame_rank(control_.rank(), current_error());

@@ -1,12 +1,15 @@
 #include "exec/executor.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "device/kit/detail/notes.hpp"
 
 namespace tutti::exec {
 
 Task& RankOps::enter(Task& task) {
   executor.enter(task);
-  if (executor.monitor().log().traces()) traced.push_back(task.record);
+  if (executor.monitor().log().is_written()) entered.push_back(task.record);
   return task;
 }
 
@@ -45,6 +48,15 @@ void Executor::start(const Geometry& geometry, WatchdogHooks hooks) {
   hooks.next_in_lanes = [this] { return engine_->idle() ? next_in_lanes() : 0; };
   hooks.was_attended = [this] { return engine_->was_attended(); };
   monitor_.start(std::move(hooks), [this] { wake(); });
+}
+
+void Executor::measure(Task& task) {
+  if ((task.call.flags & kit::kUneven) == 0) return;
+  std::array<std::uint64_t, 2> bytes{};
+  for (std::size_t i = 0; i < task.extents.size(); ++i)
+    bytes[i < task.call.extent_counts[0] ? 0 : 1] += task.extents[i].bytes;
+  task.record.bytes = task.is_transfer() ? bytes[0] + bytes[1] : std::max(bytes[0], bytes[1]);
+  if ((task.call.flags & kit::kDynamic) != 0) task.record.bytes = 0;  // Only the kernel learns its counts.
 }
 
 AsyncOp::State Executor::poll_delivery(transport::Delivery& delivery) const {

@@ -55,7 +55,7 @@ class RankOps {
   std::vector<Transfer> transfers;  ///< Sorted by their queues, from check() on.
   std::vector<device::StreamState> streams;
   bool has_streamless = false;
-  std::vector<CallRecord> traced;
+  std::vector<CallRecord> entered;  ///< Only if the log is written to a file.
 
  protected:
   /// Finds out which streams are capturing, and refuses a mix that no graph can hold.
@@ -93,6 +93,7 @@ class Executor : public std::enable_shared_from_this<Executor> {
 
   /// Numbers and logs a task that is about to start.
   void enter(Task& task) {
+    if (monitor_.log().is_written()) measure(task);
     monitor_.enter(task.record, !task.is_transfer());
     task.call.id = task.record.id;
   }
@@ -131,6 +132,9 @@ class Executor : public std::enable_shared_from_this<Executor> {
   virtual void stop() noexcept { engine_->stop(); }
 
  private:
+  /// Completes the record of a task whose blocks differ in length.
+  static void measure(Task& task);
+
   transport::RankContext context_;
   std::int32_t rank_;
   const device::Driver* driver_;

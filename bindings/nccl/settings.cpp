@@ -151,7 +151,7 @@ void Settings::set_rendezvous(const std::string& address, int rank, int size) {
   overrides_["TUTTI_RANK"] = std::to_string(rank);
   overrides_["TUTTI_SIZE"] = std::to_string(size);
   overrides_["TUTTI_NEWCOMER"] = "off";
-  overrides_["TUTTI_TRACE"] = "";  // The trace is of the program's communicators.
+  overrides_["TUTTI_TRACE"] = overrides_["TUTTI_RECORD"] = "";  // Those are of the program's communicators.
 }
 
 void Settings::translate(const char* tutti_name, std::string value) {

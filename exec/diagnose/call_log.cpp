@@ -1,36 +1,38 @@
 #include "exec/diagnose/call_log.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
-#include <map>
+#include <string_view>
 
-#include "base/error.hpp"
 #include "base/vocabulary.hpp"
+#include "exec/diagnose/recorder.hpp"
+#include "exec/diagnose/trace.hpp"
 
 namespace tutti::exec {
 namespace {
 
-/// A file for each rank of each communicator: a name that this process has used gets a number.
-std::string trace_path(std::string path, std::int32_t rank) {
-  if (path.find("%r") == std::string::npos) path += ".%r";
-  for (const auto& [mark, value] : {std::pair{"%r", rank}, std::pair{"%p", getpid()}}) {
-    for (std::size_t at = 0; (at = path.find(mark)) != std::string::npos;) path.replace(at, 2, std::to_string(value));
-  }
-  struct TraceNames {
-    std::mutex mutex;
-    std::map<std::string, int> uses;
-  };
-  auto& [mutex, uses] = process_wide<TraceNames>();
-  const std::lock_guard lock{mutex};
-  const int earlier = uses[path]++;
-  return earlier == 0 ? path : fmt::format("{}.{}", path, earlier);
+records::Call flight_record_of(const CallRecord& record, std::uint32_t rank_key) {
+  records::Call call{.head = {.rank_key = rank_key, .value = record.root, .time = record_time()},
+                     .id = record.id,
+                     .sequence = record.sequence,
+                     .count = record.count,
+                     .bytes = record.bytes,
+                     .stamp = record.stamp,
+                     .dtype = record.dtype,
+                     .op = record.op};
+  constexpr std::size_t kLongestCallName = 31;
+  const std::size_t used = std::string_view{record.collective}.copy(call.names.data(), kLongestCallName) + 1;
+  std::string_view{record.algorithm}.copy(call.names.data() + used, call.names.size() - used);
+  return call;
 }
 
 }  // namespace
+
+void RecordedCall::end(records::Outcome outcome, std::int64_t time) const noexcept {
+  if (file != nullptr) file->end_call(place, rank_key, id, outcome, time);
+}
 
 std::string CallRecord::describe() const {
   if (sequence == 0) return count == 1 ? collective : fmt::format("a group of {} transfers", count);
@@ -46,29 +48,21 @@ std::string CallRecord::describe() const {
   return text + fmt::format("{} on {} channel{})", algorithm, lanes, lanes == 1 ? "" : "s");
 }
 
-CallLog::CallLog(const Settings& settings, std::int32_t rank) : rank_{rank} {
-  ring_.reserve(capacity_);
-  if (settings.trace.empty()) return;
-  const std::string path = trace_path(settings.trace, rank);
-  trace_ = FileDescriptor{::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
-  if (!trace_) {
-    fail(TUTTI_ERROR_SYSTEM, "cannot write the trace {} ({}); correct TUTTI_TRACE", path, describe_errno(errno));
-  }
-  extend_trace(fmt::format(
-      R"({{"traceEvents":[{{"ph":"M","name":"process_name","pid":{0},"args":{{"name":"rank {0}"}}}})", rank));
-}
+CallLog::CallLog() { ring_.reserve(capacity_); }
+CallLog::~CallLog() = default;
 
-/// Nothing is buffered, and the file is a whole document after each write: the process may end at any moment, and a
-/// forked child would write a buffer out a second time.
-void CallLog::extend_trace(std::string text) {
-  const auto length = static_cast<off_t>(text.size());
-  text += "]}\n";
-  const std::lock_guard lock{mutex_};
-  // A full disk must not fail the job.
-  if (::pwrite(trace_.get(), text.data(), text.size(), trace_end_) == std::ssize(text)) trace_end_ += length;
+void CallLog::write_to(const Recorder* recorder, std::unique_ptr<Trace> trace) {
+  if (recorder != nullptr) recorded_ = {&recorder->file(), recorder->key()};
+  trace_ = std::move(trace);
+  is_written_ = recorder != nullptr || trace_ != nullptr;
 }
 
 void CallLog::add(CallRecord& record, bool is_collective) {
+  remember(record, is_collective);
+  if (recorded_.file != nullptr) record.place = recorded_.file->add_call(flight_record_of(record, recorded_.rank_key));
+}
+
+void CallLog::remember(CallRecord& record, bool is_collective) {
   const std::lock_guard lock{mutex_};
   record.id = ++calls_;
   record.sequence = is_collective ? ++collectives_ : 0;
@@ -89,12 +83,13 @@ void CallLog::grow(std::size_t calls) {
 }
 
 void CallLog::add_lasting(CallRecord& record) {
-  add(record, false);
+  remember(record, false);
   const std::lock_guard lock{mutex_};
   kept_[record.id] = record;
 }
 
 void CallLog::keep(const CallRecord& record) {
+  end(record, records::Outcome::kCaptured);
   const std::lock_guard lock{mutex_};
   ever_captured_ = true;
   kept_[record.id] = record;
@@ -160,14 +155,16 @@ std::vector<CallRecord> CallLog::recent(std::size_t most) const {
   return records;
 }
 
-void CallLog::trace(const CallRecord& record, TraceClock::time_point start) noexcept try {
-  using Microseconds = std::chrono::duration<double, std::micro>;
-  // The names are of letters, digits and underscores, or the module was refused.
-  extend_trace(fmt::format(
-      R"(,{}{{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{"sequence":{},"count":{},"algorithm":"{}"}}}})",
-      '\n', record.collective, rank_, record.sequence == 0 ? 1 : 0, Microseconds{start.time_since_epoch()}.count(),
-      Microseconds{TraceClock::now() - start}.count(), record.sequence, record.count, record.algorithm));
-} catch (...) {  // NOLINT(bugprone-empty-catch): a lost event must not fail a call that has started.
+void CallLog::trace(const CallRecord& record, std::int64_t start) noexcept {
+  if (trace_ != nullptr) trace_->add(record, start, record_time());
+}
+
+void CallLog::end(const CallRecord& record, records::Outcome outcome) const noexcept {
+  if (recorded_.file != nullptr) recorded(record).end(outcome, record_time());
+}
+
+RecordedCall CallLog::recorded(const CallRecord& record) const {
+  return {recorded_.file, recorded_.rank_key, record.place, record.id};
 }
 
 }  // namespace tutti::exec

@@ -9,14 +9,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/deadline.hpp"
-#include "base/file_descriptor.hpp"
-#include "base/settings.hpp"
+#include "exec/diagnose/record_format.hpp"
 
 namespace tutti::exec {
 
-/// All of a machine's processes share it, so their traces line up.
-using TraceClock = std::chrono::steady_clock;
+class Recorder;
+class RecordFile;
+class Trace;
 
 /// What a rank remembers of a call. Its names live as long as the communicator.
 struct CallRecord {
@@ -25,9 +24,11 @@ struct CallRecord {
   const char* collective = "";
   const char* algorithm = "";  ///< Empty for what the control plane runs.
   std::uint64_t count = 0;     ///< Elements; for transfers, how many there are.
+  std::uint64_t bytes = 0;     ///< In the larger buffer; for transfers, of them all.
   std::uint32_t stamp = 0;
   std::uint32_t lanes = 0;
-  std::int32_t root = -1;
+  std::uint32_t place = 0;  ///< In the flight records.
+  std::int32_t root = -1;   ///< For transfers, their peer if they have only one.
   std::int8_t dtype = -1;
   std::int8_t op = -1;
   bool prescaled = false;
@@ -38,10 +39,25 @@ struct CallRecord {
   [[nodiscard]] std::string describe() const;
 };
 
-/// A rank's recent calls, for explaining failures, and its trace. Thread-safe.
+/// A call in the flight records. It may outlive its communicator.
+struct RecordedCall {
+  RecordFile* file = nullptr;  ///< Null if nothing is recorded.
+  std::uint32_t rank_key = 0;
+  std::uint32_t place = 0;
+  std::uint64_t id = 0;
+
+  void end(records::Outcome outcome, std::int64_t time) const noexcept;
+};
+
+/// A rank's recent calls, for explaining failures. It also writes them to the flight records and the trace, if there
+/// are any. Thread-safe.
 class CallLog {
  public:
-  CallLog(const Settings& settings, std::int32_t rank);
+  CallLog();
+  ~CallLog();
+
+  /// Either may be null. It must come before the first call.
+  void write_to(const Recorder* recorder, std::unique_ptr<Trace> trace);
 
   /// Numbers the call and remembers it.
   void add(CallRecord& record, bool is_collective);
@@ -66,12 +82,17 @@ class CallLog {
   [[nodiscard]] std::uint64_t collectives() const;
   [[nodiscard]] std::uint64_t transfers(std::int32_t peer, bool sends) const;
 
-  [[nodiscard]] bool traces() const { return static_cast<bool>(trace_); }
+  /// Whether calls go to a file. Only then need anybody call the three below.
+  [[nodiscard]] bool is_written() const { return is_written_; }
   /// Writes the time from `start` until now to the trace.
-  void trace(const CallRecord& record, TraceClock::time_point start) noexcept;
+  void trace(const CallRecord& record, std::int64_t start) noexcept;
+  /// Tells the flight records what is now known of the call's end.
+  void end(const CallRecord& record, records::Outcome outcome) const noexcept;
+  /// For an end that comes later.
+  [[nodiscard]] RecordedCall recorded(const CallRecord& record) const;
 
  private:
-  void extend_trace(std::string text);
+  void remember(CallRecord& record, bool is_collective);
   void grow(std::size_t calls);
   [[nodiscard]] std::size_t place_of(std::uint64_t id) const { return (id - first_id_) & (capacity_ - 1); }
   template <typename Matches>
@@ -80,7 +101,6 @@ class CallLog {
   /// The running call must be in the ring, also behind as many launches as CUDA queues.
   static constexpr std::size_t kQueuedLaunches = 1024;
 
-  std::int32_t rank_;
   mutable std::mutex mutex_;
   std::vector<CallRecord> ring_;
   std::size_t capacity_ = 2 * kQueuedLaunches;  // A power of two.
@@ -90,8 +110,9 @@ class CallLog {
   std::uint64_t calls_ = 0;
   std::uint64_t collectives_ = 0;
   bool ever_captured_ = false;
-  FileDescriptor trace_;
-  off_t trace_end_ = 0;  // Before the closing brackets.
+  bool is_written_ = false;
+  RecordedCall recorded_;  // What all of the rank's have in common.
+  std::unique_ptr<Trace> trace_;
 };
 
 }  // namespace tutti::exec

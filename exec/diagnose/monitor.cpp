@@ -47,7 +47,14 @@ Monitor::ControlCall::ControlCall(Monitor& monitor, const char* name) : watchdog
   CallRecord record{.collective = name, .stamp = static_cast<std::uint32_t>(mix_hash(0, name))};
   monitor.log_.add(record, true);
   label_ = {name, monitor.log_.by_sequence(record.sequence) ? record.sequence : 0};
+  recorded_ = monitor.log_.recorded(record);
   watchdog_.set_in_control_call(true);
+}
+
+Monitor::ControlCall::~ControlCall() {
+  watchdog_.set_in_control_call(false);
+  const bool has_failed = std::uncaught_exceptions() > exceptions_;
+  recorded_.end(has_failed ? records::Outcome::kFailed : records::Outcome::kDone, record_time());
 }
 
 Error Monitor::stop_reason() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -17,10 +18,7 @@ namespace tutti::exec {
 class Monitor {
  public:
   Monitor(const transport::RankContext& context, std::shared_ptr<kit::Status> status)
-      : context_{context},
-        status_{std::move(status)},
-        log_{*context.settings, context.control->rank()},
-        wait_times_{context.control->size()} {}
+      : context_{context}, status_{std::move(status)}, wait_times_{context.control->size()} {}
 
   /// `wake` makes lanes that sleep see the abort flag; it must not block.
   void start(WatchdogHooks hooks, std::function<void()> wake);
@@ -38,13 +36,15 @@ class Monitor {
    public:
     ControlCall(Monitor& monitor, const char* name);
     ControlCall(ControlCall&&) = delete;
-    ~ControlCall() { watchdog_.set_in_control_call(false); }
+    ~ControlCall();
 
     [[nodiscard]] const transport::GatherLabel& label() const { return label_; }
 
    private:
     Watchdog& watchdog_;
     transport::GatherLabel label_;
+    RecordedCall recorded_;
+    int exceptions_ = std::uncaught_exceptions();
   };
 
   /// Whether a lane has left a call incomplete.

@@ -128,7 +128,8 @@ Task ProgramLoader::transfer_task(std::span<const Transfer> transfers) {
   call.element_bytes = 1;
   task.program->describe_in(call);
   task.record = {.collective = transfers.size() != 1 ? "transfers" : (transfers[0].sends ? "send" : "recv"),
-                 .count = transfers.size()};
+                 .count = transfers.size(),
+                 .root = transfers.front().peer == transfers.back().peer ? transfers.front().peer : -1};
   for (const std::uint32_t buffer : {TUTTI_OPERAND_INPUT, TUTTI_OPERAND_OUTPUT})
     plan_staging(task, buffer, 0, driver_, gpu_);
   return task;

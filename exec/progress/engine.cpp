@@ -24,6 +24,7 @@ void Completion::release(const std::optional<Error>& error) {
   closed_ = true;
   const tutti_notify_fn callback = callback_;
   lock.unlock();
+  if (observer_) observer_(!error_);
   if (callback != nullptr) callback(user_data_, error_ ? error_->status() : TUTTI_OK);
   ended_.store(true, std::memory_order_release);
 }

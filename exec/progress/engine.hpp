@@ -26,6 +26,8 @@ class Completion {
   /// It starts with one hold, the submitter's, so that it cannot end while operations are still being added.
   void hold() { ++open_; }
   void release(const std::optional<Error>& error = {});
+  /// `observer` hears whether all went well, before anyone else does. Only the submitter sets it, while it holds.
+  void on_end(std::function<void(bool)> observer) { observer_ = std::move(observer); }
   void driven_by(const std::shared_ptr<ProgressEngine>& engine);
 
   [[nodiscard]] bool ended() const { return ended_.load(std::memory_order_acquire); }
@@ -41,6 +43,7 @@ class Completion {
   std::mutex mutex_;
   bool closed_ = false;
   std::optional<Error> error_;
+  std::function<void(bool)> observer_;
   tutti_notify_fn callback_ = nullptr;
   void* user_data_ = nullptr;
   std::vector<std::shared_ptr<ProgressEngine>> engines_;

@@ -192,6 +192,8 @@ class JointLaunch final : public SharingPolicy {
     Task awaited{.call = ops.gpu.loader().blank_call(),
                  .record = {.collective = transfers.front().sends ? "send" : "recv", .count = ops.transfers.size()}};
     awaited.call.flags = kit::kTransfer;
+    if (transfers.front().peer == transfers.back().peer) awaited.record.root = transfers.front().peer;
+    for (const Transfer& transfer : transfers) awaited.record.bytes += transfer.bytes;
     ops.enter(awaited);
     std::vector<CallRef> calls;
     for (const Transfer& transfer : transfers)

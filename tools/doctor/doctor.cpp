@@ -35,7 +35,7 @@ Environment take_environment(DoctorOptions& options) {
     options.multicast = off ? "off" : value;
   }
   for (const char* name :
-       {"TUTTI_MODULE_PATH", "TUTTI_ALGORITHM", "TUTTI_TUNING_FILE", "TUTTI_TRACE", "UCX_NET_DEVICES"})
+       {"TUTTI_MODULE_PATH", "TUTTI_ALGORITHM", "TUTTI_TUNING_FILE", "TUTTI_TRACE", "TUTTI_RECORD", "UCX_NET_DEVICES"})
     unsetenv(name);
   setenv("UCX_TLS", "tcp", 1);
   return environment;
