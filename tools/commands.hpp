@@ -129,6 +129,13 @@ struct StatusOptions {
   bool json = false;
 };
 
+struct ReportOptions {
+  Words inputs;
+  std::string output = "tutti-report.html";
+  std::size_t job = 0;  ///< From 1; 0: the latest.
+  bool list = false;
+};
+
 struct CheckOptions {
   std::string send;
   std::string receive;
@@ -148,6 +155,7 @@ int explain_command(const ExplainOptions& options);
 int verify_command(const VerifyOptions& options);
 int doctor_command(const DoctorOptions& given);
 int status_command(const StatusOptions& options);
+int report_command(const ReportOptions& options);
 int check_command(const CheckOptions& options);
 int plot_command(const PlotOptions& options);
 

@@ -200,6 +200,14 @@ int dispatch(int argc, char** argv) {
   status_app.add_option("--timeout-ms", status.timeout_ms, "Time to wait for answers")->check(CLI::Range(1, 1 << 30));
   status_app.add_flag("--json", status.json, "Print JSON");
 
+  ReportOptions report;
+  auto& report_app = add_command(app, "report", "Explain a job from its flight records", report_command, report, code);
+  report_app.add_option("records", report.inputs, "Folders or files of records")->envname("TUTTI_RECORD")->required();
+  report_app.add_option("-o,--output", report.output, "The HTML file");
+  report_app.add_option("--job", report.job, "Which job, if there are several; 0 is the latest")
+      ->check(CLI::Range(0, 1 << 30));
+  report_app.add_flag("--list", report.list, "List the jobs, and write no page");
+
   CheckOptions check;
   auto& check_app = add_command(app, "check", "List where two size matrices disagree", check_command, check, code);
   check_app.add_option("send", check.send, "Row i: what rank i sends to each rank")->required();

@@ -12,13 +12,15 @@ tools_core = static_library('tutti_tools',
   'verify/launch_job.cpp', 'verify/launches.cpp', 'verify/plans.cpp', 'verify/runs.cpp', 'verify/verify.cpp',
   dependencies: tools_dep)
 
+subdir('report')
+
 # Parsing and printing need no speed, and optimising CLI11 and the JSON library would double the build's time.
 tutti_command = executable('tutti',
   'main.cpp', 'bench/bench.cpp', 'bench/report.cpp', 'bench/tune.cpp', 'bench/tuning_file.cpp',
   'doctor/calls.cpp', 'doctor/doctor.cpp', 'doctor/examination.cpp', 'doctor/links.cpp', 'doctor/machines.cpp',
   'doctor/probe.cpp', 'doctor/summary.cpp', 'doctor/worker.cpp', 'doctor/workers.cpp',
   'inspect/explain.cpp', 'inspect/info.cpp', 'inspect/plot.cpp', 'inspect/status.cpp',
-  link_with: tools_core, dependencies: [tools_dep, json, dependency('CLI11')], override_options: ['optimization=0'],
+  link_with: [tools_core, tools_report], dependencies: [tools_dep, json, dependency('CLI11')], override_options: ['optimization=0'],
   install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
 
 subdir('simulate')

@@ -5,6 +5,7 @@ fuzzers = {
   'id': layers_dep,
   'matrix': declare_dependency(link_with: tools_core, dependencies: tools_dep),
   'plan': tutti_dep,
+  'records': declare_dependency(link_with: tools_report, dependencies: tools_dep),
   'settings': layers_dep,
   'tuning': layers_dep,
 }

@@ -1,4 +1,5 @@
 subdir('faulty')
+subdir('report')
 late_rank = executable('late_rank', 'late_rank.c', dependencies: tutti_dep)
 
 test('tools', executable('test_tools', 'matrix_test.cpp', 'pairs_test.cpp', 'pattern_test.cpp', 'waits_test.cpp',

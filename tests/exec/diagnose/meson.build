@@ -2,6 +2,9 @@ test_failures = executable('test_failures', 'mismatches.cpp', 'stalls.cpp', 'vis
                            '../../core/kills.cpp', '../../core/membership.cpp', '../../core/process.cpp',
                            '../../core/resources.cpp',
                            dependencies: [harness_dep, json], override_options: suite_options)
+test_records = executable('test_records', 'records.cpp', dependencies: harness_dep, override_options: suite_options)
+test('records on host threads', test_records, depends: [tutti_command, bundled_modules], timeout: 300)
+test('records on a fake GPU', test_records, depends: [tutti_command, fake_gpu_needs], timeout: 300, env: on_fake_gpu)
 
 test('failures on host threads', test_failures, depends: bundled_modules, timeout: 600)
 test('failures on host processes', test_failures, depends: bundled_modules, timeout: 600,
