@@ -1,4 +1,5 @@
-using Sockets, Test, Tutti
+using Test, Tutti
+using Sockets: @ip_str, getsockname, listen
 
 const RANKS = 3
 
@@ -169,11 +170,12 @@ end
         id = Tutti.unique_id()
         by_id = Threads.@spawn Comm(take_in_last, id, 1, 2; timeout=60, settings)
         by_lobby = Threads.@spawn Comm(sum_ranks; timeout=60, settings=[settings; "TUTTI_NEWCOMER" => "on"])
-        first = Comm(; timeout=60, settings) do comm
-            @test_throws "count is 0" Tutti.grow(comm, 0)
+        # Not on the main thread, which runs the event loop that the others wait on.
+        member = Threads.@spawn Comm(; timeout=60, settings) do comm
             Tutti.closing(take_in_last, Tutti.grow(comm, 1; id))
         end
-        @test [first, fetch(by_id), fetch(by_lobby)] == [(rank, 1, 3) for rank in 0:2]
+        @test fetch.([member, by_id, by_lobby]) == [(rank, 1, 3) for rank in 0:2]
+        @test_throws "count is 0" Comm(comm -> Tutti.grow(comm, 0))
     end
 
     @testset "ranks recover from an abort" begin
