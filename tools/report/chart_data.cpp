@@ -11,7 +11,7 @@
 namespace tutti::tools::report {
 namespace {
 
-constexpr std::size_t kMostRows = 1024;
+constexpr std::size_t kMostTimelineRows = 1024;
 constexpr std::size_t kMostSpans = 60'000;
 constexpr std::size_t kMostMarks = 200;
 constexpr std::size_t kMatrixSide = 256;
@@ -178,8 +178,9 @@ std::string chart_data(const Report& report, const WaitTable& waits) {
   Participants blamed;
   for (const Finding& finding : report.findings) blamed.insert(finding.culprits.begin(), finding.culprits.end());
   Participants shown;
-  for (auto one = blamed.begin(); one != blamed.end() && shown.size() < kMostRows / 2; ++one) shown.insert(*one);
-  for (std::size_t one = 0; one < job.participants.size() && shown.size() < kMostRows; ++one) shown.insert(one);
+  for (auto one = blamed.begin(); one != blamed.end() && shown.size() < kMostTimelineRows / 2; ++one)
+    shown.insert(*one);
+  for (std::size_t one = 0; one < job.participants.size() && shown.size() < kMostTimelineRows; ++one) shown.insert(one);
 
   Timeline timeline{job};
   std::vector<std::string> rows;

@@ -126,7 +126,7 @@ class Judge {
         left.insert(rank->participant);
       }
     }
-    if (!dead.empty()) return death(std::move(dead), time);
+    if (!dead.empty()) return death(std::move(dead), time, true);
     Finding finding{.culprits = silent.empty() ? left : silent};
     if (finding.culprits.empty()) {
       const bool is_whole = std::cmp_equal(communicator.ranks.size(), communicator.size);
@@ -145,7 +145,7 @@ class Judge {
     return finding;
   }
 
-  [[nodiscard]] Finding death(Participants dead, std::int64_t time) const {
+  [[nodiscard]] Finding death(Participants dead, std::int64_t time, bool is_loss) const {
     const auto last_sign = [&](std::size_t one) {
       const Participant& participant = job_.participants[one];
       return participant.ranks.empty() ? time : job_.process_of(*participant.ranks.front()).last_sign;
@@ -163,6 +163,9 @@ class Judge {
                                  status ? fmt::format("exited with status {}", *status)
                                         : "was killed, crashed or called _exit. It was last seen",
                                  duration_text(last_sign(first)), latest_call_of(participant, job_.length));
+    if (!status && is_loss && time - last_sign(first) > kSecond)
+      finding.detail +=
+          " The others lost it only later, so it may have been stopped first, or its machine may have failed.";
     return finding;
   }
 
@@ -248,7 +251,7 @@ class Judge {
     }
     if (gone.empty()) return;
     const bool is_first = findings_.empty();
-    Finding finding = death(std::move(gone), job_.length);
+    Finding finding = death(std::move(gone), job_.length, false);
     finding.headline = capitalized(names_of(job_, finding.culprits)) + " ended abruptly";
     if (is_first) {
       finding.detail = "No communicator had failed. " + finding.detail;

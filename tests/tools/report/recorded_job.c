@@ -10,7 +10,7 @@
 #include <tutti/tutti.h>
 #include <unistd.h>
 
-enum { kCount = 16384, kShortTimeoutMs = 1000 };
+enum { kCount = 16384 };
 
 static const char* scenario;
 static int rank;
@@ -18,6 +18,8 @@ static int is_victim;
 static float data[kCount];
 
 static int is(const char* name) { return strcmp(scenario, name) == 0; }
+
+static int number(const char* text) { return (int)strtol(text, NULL, 10); }
 
 static void pause_ms(long milliseconds) {
   const struct timespec time = {milliseconds / 1000, milliseconds % 1000 * 1000000};
@@ -110,23 +112,25 @@ static void go_wrong(tutti_comm_t* comm, tutti_comm_t* half, int victim, const t
 int main(int count, char** arguments) {
   if (count < 2) return 2;
   scenario = arguments[1];
-  const int victim = count > 2 ? atoi(arguments[2]) : 0;
-  const int steps = count > 3 ? atoi(arguments[3]) : 2;
+  const int victim = count > 2 ? number(arguments[2]) : 0;
+  const int steps = count > 3 ? number(arguments[3]) : 2;
   const char* own = getenv("TUTTI_RANK");
-  rank = own != NULL ? atoi(own) : 0;
+  rank = own != NULL ? number(own) : 0;
   is_victim = rank == victim;
   if (is("absent") && is_victim) return 0;
 
   /* Only the communicator that is to time out has little patience, so that a busy machine fails nothing else. */
   tutti_comm_config_t config = {.struct_size = sizeof config, .home = TUTTI_HOME_HOST, .timeout_ms = 120000};
   tutti_comm_config_t first = config;
-  if (is("stall") || is("stop") || is("chain") || is("cycle") || is("absent")) first.timeout_ms = kShortTimeoutMs;
+  const char* sanitized = getenv("SANITIZED");
+  const int short_timeout_ms = sanitized != NULL && *sanitized != 0 ? 3000 : 1000;
+  if (is("stall") || is("stop") || is("chain") || is("cycle") || is("absent")) first.timeout_ms = short_timeout_ms;
   tutti_comm_t* comm = NULL;
   tutti_comm_t* half = NULL;
   require(tutti_comm_create_from_env(&first, &comm));
   train(comm, steps);
   if (is("chain") || is("cycle") || is("well")) {
-    config.timeout_ms = is("well") ? config.timeout_ms : 3 * kShortTimeoutMs / 2;
+    config.timeout_ms = is("well") ? config.timeout_ms : 3 * short_timeout_ms / 2;
     require(tutti_comm_split(comm, rank % 2, rank, &config, &half));
     train(half, 1);
   }
