@@ -60,6 +60,7 @@ void Tally::add(const Tally& other) {
   done |= other.done;
   closed |= other.closed;
   dead |= other.dead;
+  provable |= other.provable;
   if (!error) error = other.error;
 }
 
@@ -75,7 +76,8 @@ Bytes encode_ballot_message(const BallotMessage& message) {
   } else if (const auto* tally = std::get_if<Tally>(&message)) {
     writer.put(tally->ballot).put(tally->step).put<std::uint8_t>(tally->is_complete ? 1 : 0);
     write_proposal(writer.put(tally->promised).put(tally->accepted), tally->proposal);
-    for (const RankSet* set : {&tally->heard, &tally->done, &tally->closed, &tally->dead}) set->write(writer);
+    for (const RankSet* set : {&tally->heard, &tally->done, &tally->closed, &tally->dead, &tally->provable})
+      set->write(writer);
     write_optional_error(writer, tally->error);
   } else {
     write_proposal(writer, std::get<Proposal>(message));
@@ -98,6 +100,7 @@ BallotMessage decode_ballot_message(std::span<const std::byte> bytes, std::int32
                    reader.get<Ballot>(),
                    reader.get<Ballot>(),
                    read_proposal(reader, size),
+                   read_set(),
                    read_set(),
                    read_set(),
                    read_set(),

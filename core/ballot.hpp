@@ -66,6 +66,7 @@ struct Tally {
   RankSet done;
   RankSet closed;              ///< Ranks whose sockets are closed, for whom nobody needs to wait.
   RankSet dead;                ///< Those whose end a rank in `done` can prove.
+  RankSet provable;            ///< Those whose end any rank in `heard` can.
   std::optional<Error> error;  ///< Why a rank cannot make the child.
 
   void add(const Tally& other);

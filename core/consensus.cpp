@@ -149,7 +149,7 @@ void Consensus::note_news() {
 /// Does this rank's part in the step, if it can, and adds that to the tally. Returns whether it has no more to say.
 bool Consensus::answer(Relay& relay) {
   const Poll& poll = relay.poll;
-  Tally own{.promised = promised_, .closed = closed_};
+  Tally own{.promised = promised_, .closed = closed_, .provable = dead_};
   own.heard.insert(rank_);
   bool is_done = false;
   if (poll.ballot != promised_) {
@@ -172,8 +172,8 @@ bool Consensus::answer(Relay& relay) {
       relay.has_renounced = host_.renounce((RankSet::all(size_) - poll.relays - poll.doubtful - dead_).ranks());
     is_done = !own.error && relay.has_renounced && (poll.proposal.origin != poll.ballot || made_ == poll.ballot);
   } else if (poll.step == BallotStep::kAccept) {
+    accepted_proposal_ = Proposal{poll.proposal};  // If memory runs out, both stay as they were.
     accepted_ = poll.ballot;
-    accepted_proposal_ = poll.proposal;
     is_done = true;
   } else if (joined_ == poll.ballot) {
     error_ = poll.error;
@@ -262,7 +262,7 @@ void Consensus::send_poll(Lead& lead) {
   const RankSet asked =
       poll.step == BallotStep::kPrepare ? lead.quorum - lead.closed - silent_for(lead, patience_.silence) : lead.quorum;
   doubted_.erase(rank_);
-  poll.doubtful = asked & (doubted_ | silent_for(lead, patience_.silence / kDoubtsPerSilence));
+  poll.doubtful = asked & (doubted_ | lead.closed | silent_for(lead, patience_.silence / kDoubtsPerSilence));
   poll.relays = asked - poll.doubtful;
   ++poll.serial;
   lead.next_poll = host_.now() + poll_period();
@@ -278,9 +278,10 @@ void Consensus::count(Lead& lead, const Tally& tally) {
   lead.tally.add(tally);
   for (const std::int32_t rank : tally.heard.ranks()) lead.heard_at[static_cast<std::size_t>(rank)] = now;
   doubted_ = doubted_ - tally.heard;
-  lead.closed |= tally.closed;
-  lead.closed.erase(rank_);
-  if (!(lead.closed & lead.poll.relays).empty()) lead.next_poll = now;  // The ranks below those were not asked.
+  RankSet newly_closed = tally.closed - lead.closed;
+  newly_closed.erase(rank_);
+  lead.closed |= newly_closed;
+  if (!(newly_closed & lead.poll.relays).empty()) lead.next_poll = now;  // The ranks below those were not asked.
 }
 
 bool Consensus::advance(Lead& lead) {
@@ -316,8 +317,9 @@ bool Consensus::advance(Lead& lead) {
 bool Consensus::end_preparation(Lead& lead, const RankSet& awaited) {
   const Clock::time_point now = host_.now();
   const Tally& tally = lead.tally;
-  // A rank that has not answered at all gets its full time, however late it is.
-  if (!awaited.empty() && (now < patience_.latest_entry || !(awaited - tally.heard).empty())) return false;
+  if (!(awaited - tally.heard).empty()) return false;  // They get their full time, however late it is.
+  const bool has_hope = is_majority(tally.done | awaited, RankSet::all(size_) - tally.provable);
+  if (!awaited.empty() && has_hope && now < patience_.latest_entry) return false;
   const RankSet electorate = RankSet::all(size_) - tally.dead;
   if (!is_majority(tally.done, electorate)) {
     if (now < entered_at_ + patience_.silence) return false;  // Proof of more deaths may come, or a decision.

@@ -216,7 +216,9 @@ class Director {
     if ((stopped | cut_off) == 0) {
       // No rank was silent, so speed decides nothing.
       if (settled_ != players() && settled_ != (players() & plan_.founders)) give_up("a live rank was left out");
-      return times_[plan_.newcomers != 0 ? "deaths in growth" : "deaths"].push_back(working_ms - last_fault_ms_);
+      const char* what = plan_.newcomers != 0 ? "deaths of members in growth" : "deaths";
+      if ((plan_.hit_by(Kind::kKill) & plan_.newcomers) != 0) what = "the death of a newcomer";
+      return times_[what].push_back(working_ms - last_fault_ms_);
     }
     if (settled_ == 0) ++counts_["rounds without a majority"];
     if (plan_.outage_ms >= 0) return;

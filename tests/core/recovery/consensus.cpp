@@ -158,6 +158,26 @@ TEST_CASE("a rank that runs is awaited for longer than one that is stopped and b
   }
 }
 
+TEST_CASE("a rank that dies at any moment of a ballot delays no decision") {
+  for (int time = 0; time < 60; ++time) {
+    CAPTURE(time);
+    Random random{1};
+    Simulation world{{.ranks = 6, .fan_out = 2, .longest_delay = 4}, 1};
+    enter_all(world, 6, 1, random);
+    world.at(time + 20, [&world] { world.kill(2); });
+    world.run(kSilence - 1);
+    for (const int rank : {0, 1, 3, 4, 5}) CHECK(world.of(rank).decision().has_value());
+  }
+}
+
+TEST_CASE("ranks do not wait for late ones that could give them no majority") {
+  Simulation world{{.ranks = 5}, 1};
+  world.partition(set_of({0, 1}));
+  world.at(0, [&world] { world.enter(0); });
+  world.run(2 * kSilence);
+  CHECK(world.of(0).error().has_value());
+}
+
 TEST_CASE("a child that can never be made ends every call with the cause") {
   Random random{1};
   Simulation world{{.ranks = 12, .child_failure_percent = 100}, 1};

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <set>
+#include <stdexcept>
 #include <utility>
 
 namespace tutti::test {
+
+constexpr std::int64_t kMostMessagesOfRank = 10'000;
 
 /// What Recovery and the control plane do for a rank.
 class Simulation::Node final : public core::Consensus::Host {
@@ -17,7 +20,8 @@ class Simulation::Node final : public core::Consensus::Host {
   Clock::time_point now() override { return Clock::time_point{std::chrono::milliseconds{world_.now_ - skipped}}; }
 
   void send(std::int32_t peer, const Bytes& message) override {
-    ++world_.messages_;
+    if (++world_.messages_ > kMostMessagesOfRank * world_.options_.ranks)
+      throw std::runtime_error{"a flood of messages"};
     partners.insert(peer);
     probe(peer);
     if (!world_.reaches(rank_, peer)) return;
