@@ -40,7 +40,9 @@ std::vector<std::int32_t> Poll::children_of(std::int32_t rank, std::int32_t fan_
   if (order.size() + rest.size() > (width * order.size()) + 1) {
     // Some must hang below other doubtful ranks, which may be silent. So each poll tries another order.
     std::ranges::sort(rest, {}, [&](std::int32_t one) {
-      return std::pair{mix_hash(mix_hash(0, serial), static_cast<std::uint64_t>(one)), one};
+      return std::pair{
+          mix_hash(mix_hash(static_cast<std::uint64_t>(ballot.leader) << 32U, serial), static_cast<std::uint64_t>(one)),
+          one};
     });
   }
   order.insert(order.end(), rest.begin(), rest.end());

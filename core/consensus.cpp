@@ -230,7 +230,7 @@ bool Consensus::should_lead() {
 
 void Consensus::start_leading() {
   if (promised_.round != 0) ++takeovers_;
-  Lead& lead = lead_.emplace(Lead{.closed = closed_});
+  Lead& lead = lead_.emplace(Lead{.closed = closed_, .passed_over = RankSet::all(rank_)});
   lead.heard_at.assign(static_cast<std::size_t>(size_), host_.now());
   start_ballot(lead);
 }
@@ -262,7 +262,8 @@ void Consensus::send_poll(Lead& lead) {
   const RankSet asked =
       poll.step == BallotStep::kPrepare ? lead.quorum - lead.closed - silent_for(lead, patience_.silence) : lead.quorum;
   doubted_.erase(rank_);
-  poll.doubtful = asked & (doubted_ | lead.closed | silent_for(lead, patience_.silence / kDoubtsPerSilence));
+  poll.doubtful =
+      asked & (doubted_ | lead.closed | lead.passed_over | silent_for(lead, patience_.silence / kDoubtsPerSilence));
   poll.relays = asked - poll.doubtful;
   ++poll.serial;
   lead.next_poll = host_.now() + poll_period();
@@ -278,6 +279,7 @@ void Consensus::count(Lead& lead, const Tally& tally) {
   lead.tally.add(tally);
   for (const std::int32_t rank : tally.heard.ranks()) lead.heard_at[static_cast<std::size_t>(rank)] = now;
   doubted_ = doubted_ - tally.heard;
+  lead.passed_over = lead.passed_over - tally.heard;
   RankSet newly_closed = tally.closed - lead.closed;
   newly_closed.erase(rank_);
   lead.closed |= newly_closed;

@@ -91,6 +91,7 @@ class Consensus {
     Tally tally;
     RankSet quorum;
     RankSet closed;
+    RankSet passed_over;  ///< Lower ranks, until they are heard. If they were there, one of them would be leading.
     std::vector<Clock::time_point> heard_at;
     Clock::time_point next_poll;
     RankSet failed_quorum;  ///< The last that could not make its child, and how often in a row.
