@@ -5,7 +5,7 @@ library_sources += files('progress/engine.cpp', 'diagnose/call_log.cpp', 'diagno
                          'diagnose/monitor.cpp', 'diagnose/profiler_range.cpp', 'diagnose/watchdog.cpp')
 library_sources += files('diagnose/inquiry.cpp', 'diagnose/job_rank.cpp', 'diagnose/note_sampler.cpp',
                          'diagnose/rank_state.cpp', 'diagnose/stall_search.cpp', 'diagnose/stragglers.cpp',
-                         'diagnose/wait_times.cpp')
+                         'diagnose/wait_times.cpp', 'diagnose/different_calls.cpp')
 library_sources += files('diagnose/record_file.cpp', 'diagnose/recorder.cpp', 'diagnose/trace.cpp')
 library_sources += files('program/home_memory.cpp', 'program/loader.cpp', 'program/memory_kind.cpp', 'program/program.cpp', 'executor.cpp')
 library_sources += files('host/host_executor.cpp', 'host/user_buffers.cpp', 'host/worker.cpp', 'kernel_v1/tables.cpp')

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "device/kit/detail/notes.hpp"
+#include "exec/diagnose/different_calls.hpp"
 #include "transport/control/tree.hpp"
 
 namespace tutti::exec {
@@ -20,16 +21,6 @@ constexpr auto kWaitsOutliveTimeout = 3s;
 constexpr std::uint64_t kDiagnosisQuestion = 0;
 
 auto& watchdogs() { return process_wide<ProcessList<const Watchdog>>(); }
-
-/// Parameters may be longer than an error's text, so of a long call only its ends and the first difference are shown.
-Error different_calls(std::int32_t rank, const std::string& call, std::int32_t peer, const std::string& peer_call) {
-  const auto parameters = [](const std::string& text) { return std::min(text.find("parameters "), text.size()); };
-  const std::string_view own = std::string_view{call}.substr(parameters(call));
-  const auto same =
-      std::ranges::mismatch(own, std::string_view{peer_call}.substr(parameters(peer_call))).in1 - own.begin();
-  return transport::different_calls(rank, shorten_call(call, parameters(call) + same), peer,
-                                    shorten_call(peer_call, parameters(peer_call) + same));
-}
 
 }  // namespace
 

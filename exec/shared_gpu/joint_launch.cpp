@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "device/kit/detail/notes.hpp"
+#include "exec/diagnose/different_calls.hpp"
 #include "exec/gpu/gpu_ops.hpp"
 #include "exec/shared_gpu/policies.hpp"
 
@@ -77,8 +78,8 @@ void CallMatcher::add_collective(const CallRef& call, const StreamState& stream)
   }
   for (const CallRef& other : all) {
     if (other->task.record.stamp != call->task.record.stamp) {
-      throw transport::different_calls(executor.rank(), call->task.record.describe(), other->executor.rank(),
-                                       other->task.record.describe());
+      throw different_calls(executor.rank(), call->task.record.describe(), other->executor.rank(),
+                            other->task.record.describe());
     }
     other->ready->precede(stream);
   }
@@ -154,7 +155,9 @@ void CallMatcher::withdraw(std::int32_t rank) {
 
 EventRef PendingCall::poll(std::uint64_t idle_nanoseconds) {
   if (launched.load(std::memory_order_acquire)) return done;
-  if (idle_nanoseconds < kit::kNoteNanoseconds || matcher.keeps_waiting(*this, idle_nanoseconds)) return nullptr;
+  // After a failure, the thousands of calls of a group must not each wait out their time.
+  const bool is_early = idle_nanoseconds < kit::kNoteNanoseconds && !kit::aborted(task.call);
+  if (is_early || matcher.keeps_waiting(*this, idle_nanoseconds)) return nullptr;
   matcher.withdraw(executor.rank());
   if (launched.load(std::memory_order_acquire)) return done;
   throw executor.monitor().stop_reason();

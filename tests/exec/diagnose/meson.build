@@ -21,3 +21,5 @@ endforeach
 test('stragglers under fake MPS', test_blame, depends: fake_gpu_needs, timeout: 600,
      env: on_fake_gpu + ['TEST_LAUNCH=processes', 'FAKE_MPS=1', 'FAKE_IPC=1'], args: ['--test-suite=stragglers'])
 test('verdicts', executable('test_verdicts', 'verdicts.cpp', dependencies: [layers_dep, doctest_main_dep]), timeout: 120)
+test('mismatch texts in a joint launch', test_blame, depends: fake_gpu_needs, timeout: 600, env: on_fake_gpu,
+     args: '--test-case=a mismatch*')
