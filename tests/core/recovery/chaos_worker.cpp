@@ -51,7 +51,7 @@ class Player {
       } else if (votes->for_end) {
         // Another rank's last call may have failed.
         slot_.phase = Phase::kSettled;
-        wait_until([&] { return stage().is_over || tutti_comm_status(*comm_, nullptr, 0) != TUTTI_OK; });
+        wait_until([&] { return stage().is_over || tutti_comm_status(required(comm_), nullptr, 0) != TUTTI_OK; });
         goes_on = !stage().is_over;
       }
     }
@@ -92,8 +92,8 @@ class Player {
     slot_.phase = Phase::kGrowing;
     slot_.has_grown = true;
     tutti_comm_t* handle = nullptr;
-    const tutti_status_t status =
-        tutti_comm_grow(*comm_, has_id ? &stage().ids[1] : nullptr, std::popcount(plan_.newcomers), &config_, &handle);
+    const tutti_status_t status = tutti_comm_grow(required(comm_), has_id ? &stage().ids[1] : nullptr,
+                                                  std::popcount(plan_.newcomers), &config_, &handle);
     return end_growth(status, handle);
   }
 
@@ -156,12 +156,12 @@ class Player {
 
   tutti_status_t all_reduce(std::size_t count) {
     tutti_request_t* request = nullptr;
-    const tutti_status_t status = tutti_all_reduce(*comm_, buffer_.data(), buffer_.data(), count, TUTTI_U32, TUTTI_SUM,
-                                                   nullptr, plan_.has_alarm ? &request : nullptr);
+    const tutti_status_t status = tutti_all_reduce(required(comm_), buffer_.data(), buffer_.data(), count, TUTTI_U32,
+                                                   TUTTI_SUM, nullptr, plan_.has_alarm ? &request : nullptr);
     if (status != TUTTI_OK || request == nullptr) return status;
     while (tutti_request_test(request) == TUTTI_IN_PROGRESS) {
       const Workers far_side = (stage().cut_off & only(self_)) != 0 ? ~stage().cut_off : stage().cut_off.load();
-      if ((slot_.members & (stage().stopped | far_side)) != 0) expect_ok(tutti_comm_abort(*comm_));
+      if ((slot_.members & (stage().stopped | far_side)) != 0) expect_ok(tutti_comm_abort(required(comm_)));
       sleep_ms(2);
     }
     return tutti_request_wait(request);
@@ -173,10 +173,10 @@ class Player {
       slot_.phase = Phase::kRecovering;
       slot_.has_recovered = true;
       tutti_comm_t* handle = nullptr;
-      const tutti_status_t status = tutti_comm_recover(*comm_, &config_, &handle);
+      const tutti_status_t status = tutti_comm_recover(required(comm_), &config_, &handle);
       if (status == TUTTI_OK) {
-        const std::vector<std::int32_t> lost = lost_ranks_of(*comm_);
-        for (auto rank = lost.rbegin(); rank != lost.rend(); ++rank) members_.erase(members_.begin() + *rank);
+        const std::vector<std::int32_t> lost = lost_ranks_of(required(comm_));
+        for (std::size_t i = lost.size(); i > 0; --i) members_.erase(members_.begin() + lost[i - 1]);
         adopt(handle, generation_ + 1);
         return true;
       }
@@ -199,7 +199,8 @@ class Player {
     stage().lineage.at(generation).compare_exchange_strong(earlier, members);
     expect(earlier == 0 || earlier == members,
            fmt::format("one communicator of generation {}, not {:04x} and {:04x}", generation, earlier, members));
-    expect(comm_->info().size == size() && comm_->info().rank == own_rank(), "the ranks in their old order");
+    expect(required(comm_).info().size == size() && required(comm_).info().rank == own_rank(),
+           "the ranks in their old order");
   }
 
   [[nodiscard]] int size() const { return static_cast<int>(members_.size()); }

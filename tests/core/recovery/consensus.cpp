@@ -2,6 +2,8 @@
 #include <doctest/doctest.h>
 
 #include <initializer_list>
+#include <string>
+#include <utility>
 
 #include "tests/core/recovery/simulation.hpp"
 

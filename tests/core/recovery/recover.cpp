@@ -2,9 +2,10 @@
 #include <doctest/doctest.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <atomic>
 #include <csignal>
-#include <thread>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tests/core/recovery/ranks.hpp"
@@ -32,8 +33,6 @@ void stop_rank(const Rank& rank, int victim) {
   rank.barrier();
   if (rank.index == victim) raise(SIGSTOP);
   while (rank.index != victim && !is_stopped(static_cast<pid_t>(stopped_process()))) sleep_ms(1);
-  if (rank.index != victim) ++Rank::shared(2);
-  while (Rank::shared(2) < rank.size - 1) sleep_ms(1);
 }
 
 void wake_stopped(int others) {
@@ -89,7 +88,7 @@ TEST_CASE("survivors recover when a rank dies while they make the child") {
                                if (rank.index == victim && text.find(moment) != std::string_view::npos) vanish();
                              }};
       // Rank 0 comes first, so that it leads.
-      while (rank.index != 0 && comm.failure_text().empty()) sleep_ms(1);
+      rank.barrier();
       if (rank.index != 0) sleep_ms(100);
       expect_recovery(rank, comm, {victim, 3});
     });
@@ -128,7 +127,7 @@ TEST_CASE("a stopped rank is among the lost ranks and a shrink does not wait for
   run_ranks(fragile_world(4), [](const Rank& rank) {
     const Comm parent{rank};
     tutti_comm_t* handle = nullptr;
-    tutti_comm_config_t config{.struct_size = sizeof config, .timeout_ms = 1000};
+    tutti_comm_config_t config{.struct_size = sizeof config, .timeout_ms = kSanitized ? 3000 : 1000};
     expect_ok(tutti_comm_split(parent, 0, 0, &config, &handle));
     const Comm comm{handle};
     stop_rank(rank, 2);
