@@ -34,7 +34,7 @@ void take_frame(Rendezvous& rendezvous, PeerTable& peers, Frame frame) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static Connections connections{1000, 4096};
   Rendezvous rendezvous{connections};
-  PeerTable peers{connections, 1, kFuzzedRanks, Settings{}.silence_limit_ms()};
+  PeerTable peers{connections, 1, kFuzzedRanks, tutti::Settings{}.silence_limit_ms()};
   FrameParser parser{4096};
   for (auto rest = std::as_bytes(std::span{data, size}); !rest.empty();) {
     const std::size_t piece = std::min<std::size_t>(rest.size(), 1 + (size % 61));
