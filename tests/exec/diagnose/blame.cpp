@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <string>
 #include <string_view>
@@ -12,8 +14,21 @@ using namespace tutti::test;
 
 namespace {
 
-/// Creation must fit in it too.
-std::int32_t stall_timeout_ms() { return scaled(2000, 1000, 1500); }
+/// Collective. Creation and the first calls must fit in the timeout too, so this times a rehearsal of them.
+template <typename Rehearse>
+std::int32_t stall_timeout_ms(const Rank& rank, const Rehearse& rehearse) {
+  rank.barrier();
+  const std::int64_t start = now_ms();
+  rehearse();
+  rank.barrier();
+  if (rank.index == 0) Rank::shared(2) = std::max<std::int64_t>(1000, 3 * (now_ms() - start));
+  rank.barrier();
+  return static_cast<std::int32_t>(Rank::shared(2));
+}
+
+std::int32_t stall_timeout_ms(const Rank& rank) {
+  return stall_timeout_ms(rank, [&] { expect_ok(tutti_barrier(Comm{rank}, nullptr, nullptr)); });
+}
 
 /// The text may quote an earlier error, so its last advice counts.
 void expect_blame(tutti_status_t status, int job_rank, Where where = Where::current()) {
@@ -34,7 +49,8 @@ TEST_CASE("every rank's timeout names the one that has stalled, whatever the ran
     const Scenario scenario{seed};
     INFO(scenario.describe());
     run_ranks(scenario.world, [scenario](const Rank& rank) {
-      Workload work{scenario, rank, stall_timeout_ms()};
+      Workload work{scenario, rank,
+                    stall_timeout_ms(rank, [&] { expect_ok(Workload{scenario, rank, 60'000}.step()); })};
       expect_ok(work.step());
       if (rank.index == scenario.culprit) Rank::shared(0) = getpid();
       rank.barrier();
@@ -58,7 +74,7 @@ TEST_CASE("a timeout leads through a split and a pending request to a rank of an
       expect_ok(tutti_comm_split(world, joins ? 0 : TUTTI_NO_COLOR, 0, &config, &child));
       return Comm{child};
     };
-    const Comm first = split(rank.index < 2, stall_timeout_ms());
+    const Comm first = split(rank.index < 2, stall_timeout_ms(rank));
     const Comm second = split(rank.index == 1 || rank.index == 3, 0);
     if (rank.index == 3) Rank::shared(0) = getpid();
     Buffer buffer{home_memory(rank.world), 64};
@@ -86,7 +102,7 @@ TEST_CASE("a timeout leads through a split and a pending request to a rank of an
 
 TEST_CASE("a stopped rank is named by its process") {
   run_ranks({.ranks = 4, .gpu = false, .processes = true, .machines = 1}, [](const Rank& rank) {
-    const Comm comm{rank, {.timeout_ms = stall_timeout_ms()}};
+    const Comm comm{rank, {.timeout_ms = stall_timeout_ms(rank)}};
     Checker checker{rank, comm, 1 << 18};
     const Call call{.count = 65536, .algorithm = "ring"};
     checker.check(call);
@@ -106,8 +122,8 @@ TEST_CASE("a stopped rank is named by its process") {
 
 TEST_CASE("ranks that call two communicators in opposite orders are told of the cycle") {
   run_ranks({.ranks = 2, .gpu = false}, [](const Rank& rank) {
-    const std::array<Comm, 2> comms{Comm{rank, {.timeout_ms = stall_timeout_ms()}},
-                                    Comm{rank, {.timeout_ms = stall_timeout_ms()}}};
+    const std::array<Comm, 2> comms{Comm{rank, {.timeout_ms = stall_timeout_ms(rank)}},
+                                    Comm{rank, {.timeout_ms = stall_timeout_ms(rank)}}};
     expect_error(tutti_barrier(comms.at(rank.index), nullptr, nullptr), TUTTI_ERROR_TIMEOUT,
                  {"on communicator", "a cycle"});
     rank.barrier();
