@@ -18,6 +18,9 @@ if have_ucx
                                override_options: ['unity=off'])
   test('tools_elastic', find_program('elastic_test.sh'), args: meson.project_build_root(),
        depends: [tutti_command, example_training, faulty_training, bundled_modules], timeout: 600)
+  test('tools_lobby_network', find_program('../transport/network/with-machines'),
+       args: [find_program('lobby_network_test.sh').full_path(), meson.project_build_root()],
+       depends: [tutti_command, example_training, faulty_training, bundled_modules], timeout: 600)
 endif
 
 test('tools_simulate', find_program('simulate_test.sh'), args: meson.project_build_root(),

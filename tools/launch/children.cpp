@@ -70,10 +70,10 @@ std::optional<Children::End> Children::reap(std::size_t child, bool sweeps) {
   siginfo_t info{};
   if (!own.running || (waitid(P_PID, own.pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid == 0))
     return std::nullopt;
-  const End end = info.si_code == CLD_EXITED
-                      ? End{info.si_status, fmt::format("exited with code {}", info.si_status)}
-                      : End{128 + info.si_status,
-                            fmt::format("was killed by signal {} ({})", info.si_status, strsignal(info.si_status))};
+  End end = info.si_code == CLD_EXITED
+                ? End{info.si_status, fmt::format("exited with code {}", info.si_status)}
+                : End{128 + info.si_status,
+                      fmt::format("was killed by signal {} ({})", info.si_status, strsignal(info.si_status))};
   // Until the rank is reaped, its id cannot name another group.
   if (own.own_group && (sweeps || end.code != 0)) kill(-own.pid, SIGKILL);
   waitpid(own.pid, nullptr, 0);

@@ -20,6 +20,7 @@ std::vector<Lobby::Newcomer> Lobby::waiting() {
     if (!std::exchange(has_warned_, true)) log(TUTTI_LOG_WARN, rank_, "no newcomer can wait here: {}", error.what());
   }
   std::vector<Newcomer> all;
+  all.reserve(guests_.size());
   for (const auto& [connection, guest] : guests_) all.push_back(guest.newcomer);
   return all;
 }
@@ -57,13 +58,14 @@ void Lobby::close(const std::optional<Error>& cause) noexcept {
 
 void Lobby::poll() {
   if (!connections_) return;
+  Connections& connections = *connections_;
   try {
-    connections_->poll();
+    connections.poll();
   } catch (const Error& error) {
     // Callers may have used up the descriptors, and nobody outside the job may fail it.
     if (!std::exchange(has_warned_, true)) log(TUTTI_LOG_WARN, rank_, "the lobby is full: {}", error.what());
   }
-  while (const auto event = connections_->next_event()) take(*event);
+  while (const auto event = connections.next_event()) take(*event);
   for (auto next = guests_.begin(); next != guests_.end();) {
     const auto& [connection, guest] = *next++;
     if (guest.silence.passed()) drop(connection, "is stopped or cut off");
