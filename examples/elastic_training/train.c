@@ -1,6 +1,6 @@
 /* Data-parallel training that outlives its ranks, with no checkpoint on disk. Start it with
  * `tutti run --elastic -n 4 ./train [STEPS]`, and kill any of its processes. */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): for nanosleep(). */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

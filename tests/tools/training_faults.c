@@ -3,7 +3,7 @@
  *   HOW=kill|stop  before its all-reduce, or
  *   HOW=uneven     after it, while it fails on the lowest survivor alone.
  *   AWAIT=RANKS    The job goes on only once it can have that many ranks, so that no test depends on speed. */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): for nanosleep(). */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
