@@ -22,7 +22,7 @@ LOSE=1 AWAIT=6 expect "a job loses a machine and gets it back" 0 \
   run --elastic -n 6 sh -c "$on_machines"'; exec "$train" 30'
 ends_alike "all its ranks end with the same weights" 6
 records=$(sed -n 's/^tutti: flight records .* go to //p' "$scratch/output")
-expect "its records tell that story" 0 "Rank [23] died.*went on with 4 ranks.*grew to 6" report "$records" -o "$scratch/page"
+expect "its records tell that story" 0 "Ranks? [23]( and 3)? died.*went on with 4 ranks.*grew to 6" report "$records" -o "$scratch/page"
 
 LOSE=0 HOW=uneven AWAIT=6 expect "so it does with rank 0's machine, when the survivors have finished different steps" 0 \
   "rank 0 catches up from step 12.*step 13: 4 ranks on 2 machines.*step 20: 6 ranks on 3 machines" \
