@@ -174,6 +174,7 @@ void read_of_rank(const Fields& record, Rank& rank) {
   if (record.kind() == kFailure) rank.failure = {record.time(), record.value(), std::string{record.text_at(24)}};
   if (record.kind() == kName && record.value() >= 0 && record.value() < kMostJobRanks)
     rank.job_rank = record.value(), rank.job_rank_key = record.at<std::uint64_t>(24);
+  if (record.kind() == kName) rank.ready = record.time();
   if (record.kind() == kEnd) rank.ended = record.time();
   if (record.kind() == kState) read_state(record, rank);
   if (record.kind() == kWaits) read_waits(record, rank);
@@ -197,6 +198,7 @@ std::uint32_t checksum(std::string_view record) {
 void Rank::shift(std::int64_t by) {
   for (std::int64_t* time : {&born, &last_sign, &pause_end, &last_wait.seen}) *time += by;
   if (joined) *joined += by;
+  if (ready) *ready += by;
   if (ended) *ended += by;
   if (failure) failure->time += by;
   for (std::vector<Call>* calls : {&collectives, &transfers}) {

@@ -75,6 +75,7 @@ struct Rank {
   std::uint64_t job_rank_key = 0;
   std::int64_t born = 0;
   std::optional<std::int64_t> joined;
+  std::optional<std::int64_t> ready;  ///< For calls, which is later.
   std::optional<std::int64_t> ended;
   std::optional<Failure> failure;
 

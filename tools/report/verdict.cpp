@@ -120,7 +120,7 @@ class Judge {
       }
       if (!rank->failure && !rank->ended && process.has_died()) {
         dead.insert(rank->participant);
-      } else if (silence_of(*rank, time) && !(process.exit_status && process.last_sign < time)) {
+      } else if (silence_of(*rank, time) && (!process.exit_status || process.last_sign >= time)) {
         silent.insert(rank->participant);
       } else if (!rank->failure && (rank->ended || !process.is_running)) {
         left.insert(rank->participant);
@@ -227,7 +227,8 @@ class Judge {
       if (!child.parent || child.identity == 0 || child.is_abandoned || child.how == "split") continue;
       const Rank* failed = job_.communicators[*child.parent].first_to_fail();
       std::int64_t joined = child.born;
-      for (const auto& [number, rank] : child.ranks) joined = std::max(joined, rank->joined.value_or(0));
+      for (const auto& [number, rank] : child.ranks)
+        joined = std::max(joined, rank->ready.value_or(rank->joined.value_or(0)));
       const std::string size = counted(static_cast<std::uint64_t>(child.size), "rank");
       Finding finding{.severity = Severity::kGood,
                       .time = joined,

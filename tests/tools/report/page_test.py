@@ -62,6 +62,7 @@ def many_ranks(folder):
         page.open(folder / "page.html")
         assert page.text("h1") == "Rank 137 was slow"
         expect(page.text("#facts"), "256 ranks", "32 machines", "10,240 calls")
+        assert page.value("[...document.querySelectorAll('section')].every(one => one.scrollWidth <= one.clientWidth)")
         expect(page.text("#waits tr:nth-child(2)"), first="Rank 137")
         assert page.value("document.querySelectorAll('#bandwidth tr').length") == 1 + 4
         assert page.value("document.documentElement.scrollWidth <= innerWidth && byId('timeline').offsetHeight < 600")

@@ -1,6 +1,6 @@
 /* A small training loop in which one thing goes wrong, for its flight records to tell.
  * usage: recorded_job SCENARIO [VICTIM_RANK [STEPS]] */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
