@@ -38,7 +38,7 @@ def killed(folder):
     "a rank that SIGKILL ends is named, with the shrink that follows; without its file, by the others' records"
     run_job(folder, 4, "kill", 2)
     text = report(folder)
-    expect(text, "was killed", "all_reduce #4", "PEER_LOST", "The job went on with 3 ranks", first="Rank 2 died.")
+    expect(text, "was killed", "barrier #5", "PEER_LOST", "The job went on with 3 ranks", first="Rank 2 died.")
     file_of(folder, text.split("(process ")[1].split()[0]).unlink()
     expect(report(folder), "partial", "no records of rank 2 of communicator 1", first="Rank 2 died.")
 
@@ -234,7 +234,7 @@ def full_disk(folder):
 def unmapped(folder):
     "on a file system that is not safe to map, the records outlast SIGKILL all the same"
     script = '"$2" run -n 2 --grace-ms 60000 "$1" kill 1; "$2" report -o /dev/null'
-    expect(on_own_disk(folder, "-t ramfs", script).stdout, "Rank 1 died.", "all_reduce #4")
+    expect(on_own_disk(folder, "-t ramfs", script).stdout, "Rank 1 died.", "barrier #5")
 
 
 main(at_once=3)

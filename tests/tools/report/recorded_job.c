@@ -89,8 +89,28 @@ static void replace_the_lost(tutti_comm_t* comm, int steps, const tutti_comm_con
   wait(NULL);
 }
 
+/* The victim calls last, since a rank that has heard of the mismatch makes no call any more. */
+static void mismatch(tutti_comm_t* comm, int victim) {
+  tutti_comm_info_t info = {.struct_size = sizeof info};
+  tutti_request_t* request = NULL;
+  char token = 0;
+  require(tutti_comm_info(comm, &info));
+  if (is_victim) {
+    for (int peer = 0; peer < info.size; ++peer) {
+      if (peer != rank) require(tutti_recv(comm, &token, 1, TUTTI_U8, peer, NULL, NULL));
+    }
+    sum(comm, 998);
+    return;
+  }
+  require(tutti_all_reduce(comm, data, data, 1000, TUTTI_F32, TUTTI_SUM, NULL, &request));
+  tutti_send(comm, &token, 1, TUTTI_U8, victim, NULL, NULL);
+  tutti_request_wait(request);
+}
+
 /* What goes wrong after the training, on the whole communicator and on each rank's half of it. */
 static void go_wrong(tutti_comm_t* comm, tutti_comm_t* half, int victim, const tutti_comm_config_t* config) {
+  /* A death may fail the others' latest call too, and this one is the call that may fail. */
+  if (is("kill") || is("elastic")) tutti_barrier(comm, NULL, NULL);
   if (is("fork") && is_victim) fork_a_job(config);
   if ((is("kill") || is("fork") || is("elastic")) && is_victim) raise(SIGKILL);
   if (is("_exit") && is_victim) _exit(0);
@@ -104,7 +124,9 @@ static void go_wrong(tutti_comm_t* comm, tutti_comm_t* half, int victim, const t
     if (!is_victim) sum(half, 8);
   } else if (is("cycle") && rank % 2 == victim % 2 && !is_victim) {
     sum(half, 8);
-  } else if (sum(comm, is("mismatch") && is_victim ? 998 : 1000) != TUTTI_OK && is("kill")) {
+  } else if (is("mismatch")) {
+    mismatch(comm, victim);
+  } else if (sum(comm, 1000) != TUTTI_OK && is("kill")) {
     go_on_without(comm, victim);
   }
 }
