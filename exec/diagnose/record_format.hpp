@@ -34,7 +34,8 @@ struct FileHeader {
 };
 
 enum class Kind : std::uint16_t {
-  kProcess = 1,
+  kNone,
+  kProcess,
   kExit,
   kDropped,
   kBirth,
@@ -49,7 +50,7 @@ enum class Kind : std::uint16_t {
 
 struct Head {
   std::uint32_t checksum = 0;  ///< 0 while the record is being written.
-  Kind kind{};
+  Kind kind = Kind::kNone;
   std::uint16_t cells = 0;
   std::uint32_t rank_key = 0;  ///< Numbers the process's ranks, over all communicators, from 1.
   std::int32_t value = 0;      ///< Its meaning depends on the kind.
