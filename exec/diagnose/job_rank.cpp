@@ -92,6 +92,7 @@ Bytes JobRank::offer(const transport::ControlPlane& control, const transport::Ti
     name_.status = server_->address();
     log(TUTTI_LOG_INFO, control.rank(), "answers `tutti status` at {}", name_.status.text());
   }
+  if (launcher && ticket.hosts_rendezvous) server_->stay_at(*launcher);
   Writer writer;
   name_.write(writer);
   return writer.put<std::uint8_t>(first_names_ == nullptr ? 1 : 0).take();

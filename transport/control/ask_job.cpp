@@ -18,8 +18,8 @@ constexpr int kQuestionNapMs = 20;
 /// How long the rendezvous server has before another answer will do. Only it knows who has yet to join.
 constexpr std::int64_t kRootFirstMs = 300;
 
-/// Asks at all of the host's addresses at once, and takes the first answer. That server goes with rank 0 and with the
-/// launcher's communicators, so this also asks the job's status servers on this machine.
+/// Asks at all of the host's addresses at once, and takes the first answer. That server goes with rank 0, so this
+/// also asks the job's status servers on this machine.
 Frame ask_server(const HostAndPort& root, const std::string& token, std::int32_t timeout_ms) {
   Connections connections{partition_timeout_ms(-1), kLargestFrame};
   const std::optional<Address> numeric = root.numeric();
@@ -67,8 +67,8 @@ Frame ask_server(const HostAndPort& root, const std::string& token, std::int32_t
   }
   if (open.empty()) {
     fail(TUTTI_ERROR_SYSTEM,
-         "no Tutti job answers at {} ({}); give a running job's TUTTI_ROOT, and if its rank 0 or its first "
-         "communicator is gone, ask on one of its machines",
+         "no Tutti job answers at {} ({}); give a running job's TUTTI_ROOT, and if its rank 0 "
+         "is gone, ask on one of its machines",
          root.text(), describe_errno(error));
   }
   fail(TUTTI_ERROR_TIMEOUT, "rank 0 did not answer at {} within {} ms; it may be stopped, or the address wrong",

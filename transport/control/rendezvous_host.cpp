@@ -21,6 +21,10 @@ struct ServerTable {
   std::map<std::string, SharedServer> by_key;
 };
 
+std::string server_key(const RendezvousInfo& info) {
+  return fmt::format("{} {} {}", info.root(), info.secret.words[0], info.job);
+}
+
 /// A name may lead other machines to any address of this one, and so may an address that is not its own, such as a
 /// Kubernetes Service's.
 std::unique_ptr<RendezvousServer> open_launcher_server(const RendezvousInfo& info, const Settings& settings) {
@@ -71,6 +75,14 @@ RendezvousHost::RendezvousHost(const RendezvousInfo& info, const Settings& setti
   }
 }
 
+RendezvousHost::RendezvousHost(const RendezvousInfo& info) : key_{server_key(info)} {
+  auto& table = process_wide<ServerTable>();
+  const std::lock_guard lock{table.mutex};
+  SharedServer& shared = table.by_key.at(key_);
+  server_ = shared.server.get();
+  ++shared.holders;
+}
+
 void RendezvousHost::announce_failure(const RendezvousInfo& info, const Settings& settings, std::int32_t size,
                                       const Error& error) noexcept {
   try {
@@ -83,7 +95,7 @@ void RendezvousHost::announce_failure(const RendezvousInfo& info, const Settings
 }
 
 void RendezvousHost::hold(const RendezvousInfo& info, const Settings& settings) {
-  key_ = fmt::format("{} {} {}", info.root(), info.secret.words[0], info.job);
+  key_ = server_key(info);
   auto& table = process_wide<ServerTable>();
   const std::lock_guard lock{table.mutex};
   // The entry comes first, since nothing may fail once the thread runs.

@@ -9,6 +9,8 @@ class RendezvousHost {
  public:
   /// Begins a round there. If that fails, it tries to tell the other ranks.
   RendezvousHost(const RendezvousInfo& info, const Settings& settings);
+  /// Only keeps the server open, which another must hold meanwhile.
+  explicit RendezvousHost(const RendezvousInfo& info);
   RendezvousHost(RendezvousHost&&) = delete;
   ~RendezvousHost();
 

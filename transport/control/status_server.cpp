@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "base/thread.hpp"
+#include "transport/control/rendezvous_host.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -60,6 +61,13 @@ StatusServer::~StatusServer() {
   stopping_ = true;
   connections_.wake();
   thread_.join();
+}
+
+void StatusServer::stay_at(const RendezvousInfo& launcher) {
+  if (root_ != nullptr) return;
+  root_ = std::make_unique<RendezvousHost>(launcher);
+  const Contact own{.address = address_};
+  root_->publish(Writer{}.put(launcher.secret).put_bytes(std::as_bytes(std::span{&own, 1})).take());
 }
 
 void StatusServer::serve() {

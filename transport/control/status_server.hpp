@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -16,6 +17,8 @@
 #include "transport/control/connections.hpp"
 
 namespace tutti::transport {
+
+class RendezvousHost;
 
 /// Answers callers that know the job's token, on a thread of its own: a control thread goes with its communicator, and
 /// may be held up by the driver.
@@ -33,9 +36,13 @@ class StatusServer {
 
   [[nodiscard]] const Address& address() const { return address_; }
 
+  /// For rank 0, while it holds the launcher's rendezvous server: keeps that open, and has it lead callers here.
+  void stay_at(const RendezvousInfo& launcher);
+
  private:
   void serve();
 
+  std::unique_ptr<RendezvousHost> root_;
   Connections connections_;
   Address address_;
   Answer answer_;

@@ -93,6 +93,8 @@ TEST_CASE("status follows waits across splits, with and without the first commun
         const nlohmann::json& entry = job.at("ranks").at(1);
         expect(entry.at("rank") == 1 && entry.at("answered") == true && entry.at("report").at("rank") == 1,
                entry.dump());
+        // No local socket has this spelling, so it takes the way of a caller on another machine.
+        await_status("rank 2 holds up ranks 0-1", fmt::format("localhost:{}", Rank::shared(0).load()));
         await_status("rank 2 holds up ranks 0-1", entry.at("report").at("status_address"));
       }
       if (second != nullptr) expect_ok(tutti_barrier(second, nullptr, nullptr));
