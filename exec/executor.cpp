@@ -47,6 +47,7 @@ void Executor::start(const Geometry& geometry, WatchdogHooks hooks) {
   prepare_home();
   hooks.next_in_lanes = [this] { return engine_->idle() ? next_in_lanes() : 0; };
   hooks.was_attended = [this] { return engine_->was_attended(); };
+  hooks.notes_all_waits = notes_all_waits();
   monitor_.start(std::move(hooks), [this] { wake(); });
 }
 

@@ -122,6 +122,8 @@ class Executor : public std::enable_shared_from_this<Executor> {
   /// The number that the lanes will give their next collective, or 0 if that is not known. The caller is in a control
   /// call and the engine is idle, so no other collective can start.
   [[nodiscard]] virtual std::uint64_t next_in_lanes() = 0;
+  /// Whether every long wait for a peer leaves a note.
+  [[nodiscard]] virtual bool notes_all_waits() const { return true; }
   /// Makes lanes that sleep see the abort flag. It must not block.
   virtual void wake() {}
   /// Fails the communicator for work that has ended with an error. Returns what its caller should hear.

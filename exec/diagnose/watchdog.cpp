@@ -67,8 +67,7 @@ Watchdog::Watchdog(const transport::RankContext& context, const kit::Status& sta
       member_{.control = context.control,
               .names = hooks_.names,
               .times = &times,
-              // Between phases it is a stream that waits, and that leaves no note.
-              .counts_all_waits = context.topology->sharing(rank_) != TUTTI_SHARING_PHASES,
+              .counts_all_waits = hooks_.notes_all_waits,
               .latest_call = [this] { return log_.calls(); },
               .failed_at = [this] { return failed_at_.load(); },
               .state = [this] { return state(); },

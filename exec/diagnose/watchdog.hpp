@@ -31,6 +31,7 @@ struct WatchdogHooks {
   std::function<std::uint64_t()> next_in_lanes;
   /// Whether the caller has waited for a request since this was last asked.
   std::function<bool()> was_attended;
+  bool notes_all_waits = true;
 };
 
 /// Turns the lanes' notes into errors that name their cause, by asking the other ranks what they are doing. It runs on

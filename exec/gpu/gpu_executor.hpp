@@ -52,6 +52,7 @@ class GpuExecutor final : public Executor {
   GpuExecutor(const transport::RankContext& context, std::shared_ptr<KernelSet> kernels, MakePolicy make_policy,
               const std::shared_ptr<GpuPools>& pools);
   void prepare_home() override;
+  [[nodiscard]] bool notes_all_waits() const override { return policy_->notes_all_waits(); }
   void wake() override { policy_->wake(); }
   void await_launches() noexcept override;
   void stop() noexcept override;

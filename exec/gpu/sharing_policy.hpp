@@ -39,6 +39,8 @@ class SharingPolicy {
 
   /// Whether a call may run in waves when the block budget is short.
   [[nodiscard]] virtual bool allows_waves() const { return true; }
+  /// Whether every long wait for a peer is a lane's, and so leaves a note.
+  [[nodiscard]] virtual bool notes_all_waits() const { return true; }
   /// Puts all lanes of the calls on their stream.
   virtual void enqueue(KernelLaunch& launch) { launch.run(launch.first().call.lanes, 0); }
 

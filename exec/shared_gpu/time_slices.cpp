@@ -32,6 +32,8 @@ class TimeSlices final : public SharingPolicy {
 
   [[nodiscard]] Overlap overlap(const GpuOps& /*ops*/) const override { return Overlap::kNever; }
   [[nodiscard]] bool allows_waves() const override { return false; }
+  // Between phases it is a stream that waits.
+  [[nodiscard]] bool notes_all_waits() const override { return false; }
 
   void wake() override {
     for (const std::uint64_t doorbell : doorbells_) kit::ring(doorbell);
