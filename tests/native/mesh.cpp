@@ -136,9 +136,10 @@ TEST_CASE("long calls choose a mesh by themselves, and never its copy engines") 
   run_native(2, [](const Rank& rank) {
     const Comm comm{rank};
     for (const Memory kind : {Memory::kDevice, Memory::kDeviceWindow}) {
-      Checker checker{rank, comm, 16 << 20, kind};
+      // At half of this, a broadcast's winner depends on the blocks that the GPU's other processes leave.
+      Checker checker{rank, comm, 32 << 20, kind};
       for (const Collective collective : kMeshCollectives) {
-        checker.check({.collective = collective, .count = 2 << 20});
+        checker.check({.collective = collective, .count = 4 << 20});
         expect_words(comm.last_call().algorithm, {mesh_variant(collective)});
       }
     }
