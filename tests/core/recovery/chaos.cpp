@@ -1,5 +1,6 @@
 // Runs the rounds of a chaos run, and judges them.
 #include "tests/core/recovery/chaos.hpp"
+#include "tests/support/reserved_port.hpp"
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -65,6 +66,8 @@ class Director {
   Director() {
     new (&board()) Board{};
     new (&stage()) Stage{};
+    // The namespaces are the test's own, and give out no port as low as this.
+    stage().lobby_port = has_namespaces() ? 29500 : reserved_port_.port();
   }
   Director(Director&&) = delete;
   ~Director() {
@@ -217,7 +220,8 @@ class Director {
       // No rank was silent, so speed decides nothing.
       if (settled_ != players() && settled_ != (players() & plan_.founders)) give_up("a live rank was left out");
       const char* what = plan_.newcomers != 0 ? "deaths of members in growth" : "deaths";
-      if ((plan_.hit_by(Kind::kKill) & plan_.newcomers) != 0) what = "the death of a newcomer";
+      if ((plan_.hit_by(Kind::kKill) & plan_.newcomers) != 0)
+        what = plan_.has_lobby ? "the death of a newcomer from the lobby" : "the death of a newcomer with an id";
       return times_[what].push_back(working_ms - last_fault_ms_);
     }
     if (settled_ == 0) ++counts_["rounds without a majority"];
@@ -262,6 +266,7 @@ class Director {
 
   void give_up(const std::string& reason) const { FAIL(reason << " in " << state()); }
 
+  ReservedPort reserved_port_;
   Plan plan_;
   std::array<pid_t, kWorkers> processes_{};
   Workers running_ = 0;

@@ -38,6 +38,7 @@ struct Plan {
   int round = 0;
   Workers founders = 0;
   Workers newcomers = 0;
+  bool has_lobby = false;  ///< Else the newcomers are given an id.
   std::array<Fault, 4> faults;
   int fault_count = 0;
   int outage_ms = -1;      ///< How long stops and partitions last. Negative: until the others have gone on.
@@ -71,6 +72,7 @@ struct Stage {
   std::array<Slot, kWorkers> slots;
   std::array<tutti_id_t, 2> ids;  ///< For the founders, and for the newcomers.
   std::atomic<int> id_count;
+  int lobby_port = 0;
   /// The members of the round's first communicator, of its child, and so on. There must be only one line of them.
   std::array<std::atomic<Workers>, 64> lineage;
   std::atomic<bool> wants_growth;

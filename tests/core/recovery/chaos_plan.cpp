@@ -59,7 +59,9 @@ Plan Plan::of(std::uint64_t seed, int round, bool with_partitions) {
   } else if (turn == 'g') {
     plan.newcomers = pick_some(plan.founders, 1 + random.below(3), random);
     plan.founders &= ~plan.newcomers;
-    plan.timeout_ms = 5000;  // Only that tells a newcomer that has died on its way from a late one.
+    plan.has_lobby = round % std::ssize(kTurns) < std::ssize(kTurns) / 2;
+    if (!plan.has_lobby)
+      plan.timeout_ms = 5000;  // Only that tells a newcomer that has died on its way from a late one.
     add_kills(1, Moment::kGrowth);
     unharmed &= plan.founders;
     if (random.one_in(3)) add_kills(1, Moment::kRecovery);
@@ -90,8 +92,9 @@ Workers Plan::hit_by(Fault::Kind kind) const {
 std::string Plan::describe() const {
   constexpr std::array kKinds{"kill", "stop", "partition"};
   constexpr std::array kMoments{"calls", "recovery", "growth"};
-  std::string text = fmt::format("round {}: founders {:04x}, newcomers {:04x}, outage {} ms, alarm {}, retries {}",
-                                 round, founders, newcomers, outage_ms, has_alarm, retries);
+  std::string text =
+      fmt::format("round {}: founders {:04x}, newcomers {:04x}, lobby {}, outage {} ms, alarm {}, retries {}", round,
+                  founders, newcomers, has_lobby, outage_ms, has_alarm, retries);
   for (const Fault& fault : std::span{faults}.first(fault_count)) {
     text += fmt::format("; {} {:04x} after {} ms of {}", kKinds.at(static_cast<std::size_t>(fault.kind)), fault.cut_off,
                         fault.delay_ms, kMoments.at(static_cast<std::size_t>(fault.moment)));

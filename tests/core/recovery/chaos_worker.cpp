@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <optional>
@@ -26,6 +27,11 @@ std::vector<int> list_of(Workers workers) {
   return list;
 }
 
+std::string lobby_addresses() {
+  if (!has_namespaces()) return fmt::format("127.0.0.1:{}", stage().lobby_port);
+  return fmt::format("192.0.2.1:{0},192.0.2.2:{0},192.0.2.3:{0},192.0.2.4:{0}", stage().lobby_port);
+}
+
 /// One worker's part in one round.
 class Player {
  public:
@@ -33,13 +39,15 @@ class Player {
       : self_{worker.index},
         buffer_{buffer},
         silence_{std::to_string(plan_.silence_ms)},
-        setting_{"TUTTI_SILENCE_MS", silence_.c_str()},
+        settings_{{{"TUTTI_SILENCE_MS", silence_.c_str()},
+                   {"TUTTI_LOBBY", lobby_.c_str()},
+                   {"TUTTI_TOKEN", "the secret of a chaos run"}}},
         config_{.struct_size = sizeof config_,
                 .home = worker.world.gpu ? TUTTI_HOME_AUTO : TUTTI_HOME_HOST,
                 .timeout_ms = plan_.timeout_ms,
                 .max_channels = 2,
-                .settings = &setting_,
-                .setting_count = 1} {}
+                .settings = settings_.data(),
+                .setting_count = plan_.has_lobby ? settings_.size() : 1} {}
 
   void play() {
     for (bool goes_on = join(); goes_on;) {
@@ -47,7 +55,7 @@ class Player {
       if (!votes) {
         goes_on = recover();
       } else if (votes->for_growth) {
-        goes_on = grow() || recover();
+        goes_on = (plan_.has_lobby ? grow_from_lobby() : grow()) || recover();
       } else if (votes->for_end) {
         // Another rank's last call may have failed.
         slot_.phase = Phase::kSettled;
@@ -68,7 +76,7 @@ class Player {
   bool join() {
     slot_.phase = Phase::kJoining;
     members_ = list_of(plan_.founders);
-    if ((plan_.newcomers & only(self_)) != 0) return come_in();
+    if ((plan_.newcomers & only(self_)) != 0) return plan_.has_lobby ? come_in_by_lobby() : come_in();
     if (self_ == members_.front()) {
       expect_ok(tutti_id_create(stage().ids.data()));
       ++stage().id_count;
@@ -107,6 +115,41 @@ class Player {
     const tutti_status_t status =
         tutti_comm_create(&stage().ids[1], rank, size() + std::popcount(plan_.newcomers), &config_, &handle);
     return end_growth(status, handle);
+  }
+
+  /// Does nothing until all newcomers wait there.
+  bool grow_from_lobby() {
+    std::int32_t count = 0;
+    if (tutti_comm_newcomers(required(comm_), &count, nullptr) != TUTTI_OK) return false;
+    if (count != std::popcount(plan_.newcomers)) return true;
+    slot_.phase = Phase::kGrowing;
+    slot_.has_grown = true;
+    for (const int newcomer : list_of(plan_.newcomers)) stage().slots.at(newcomer).has_grown = true;
+    tutti_comm_t* handle = nullptr;
+    const tutti_status_t status = tutti_comm_grow(required(comm_), nullptr, count, &config_, &handle);
+    return end_growth(status, handle);
+  }
+
+  bool come_in_by_lobby() {
+    const std::string launched_as = std::to_string(self_);
+    std::vector<tutti_param_t> settings{settings_.begin(), settings_.end()};
+    settings.insert(settings.end(), {{"TUTTI_NEWCOMER", "on"}, {"TUTTI_RANK", launched_as.c_str()}});
+    tutti_comm_config_t config = config_;
+    config.flags = TUTTI_NONBLOCKING;
+    config.settings = settings.data();
+    config.setting_count = settings.size();
+    slot_.phase = Phase::kGrowing;
+    tutti_comm_t* handle = nullptr;
+    expect_ok(tutti_comm_create_from_env(&config, &handle));
+    // The members grow only once, so one that they have gone on without would wait for ever.
+    const auto is_left_out = [&] { return stage().lineage[1] != 0 && (stage().lineage[1] & only(self_)) == 0; };
+    wait_until([&] { return tutti_comm_status(handle, nullptr, 0) != TUTTI_IN_PROGRESS || is_left_out(); });
+    // A child that has failed at once still has its ranks.
+    tutti_comm_info_t info{.struct_size = sizeof info};
+    if (!is_left_out() && tutti_comm_info(handle, &info) == TUTTI_OK) return end_growth(TUTTI_OK, handle);
+    expect_ok(tutti_comm_abort(handle));
+    expect_ok(tutti_comm_destroy(handle));
+    return false;
   }
 
   bool end_growth(tutti_status_t status, tutti_comm_t* handle) {
@@ -211,7 +254,8 @@ class Player {
   Slot& slot_ = stage().slots.at(self_);
   Buffer& buffer_;
   std::string silence_;
-  tutti_param_t setting_;
+  std::string lobby_ = lobby_addresses();
+  std::array<tutti_param_t, 3> settings_;
   tutti_comm_config_t config_;
   std::optional<Comm> comm_;
   std::vector<int> members_;  // The worker of each rank.
