@@ -62,12 +62,14 @@ bool has_stopped_waiting(const std::vector<EndedWait>& waits, std::uint64_t late
 
 }  // namespace
 
-JobRank::JobRank(std::thread::id creator, std::int32_t number)
-    : creator_{creator}, name_{transport::random_word() | 1U, number, ::getpid(), {}, own_host_name()} {}
+JobRank::JobRank(std::thread::id creator, std::int32_t number, std::string token)
+    : creator_{creator},
+      token_{std::move(token)},
+      name_{transport::random_word() | 1U, number, ::getpid(), {}, own_host_name()} {}
 
 JobRank::~JobRank() = default;
 
-std::shared_ptr<JobRank> JobRank::find(std::thread::id creator, std::int32_t rank) {
+std::shared_ptr<JobRank> JobRank::find(std::thread::id creator, std::int32_t rank, const std::string& token) {
   std::vector<std::shared_ptr<JobRank>> candidates;
   {
     auto& [mutex, all] = process_wide<JobRanks>();
@@ -75,10 +77,10 @@ std::shared_ptr<JobRank> JobRank::find(std::thread::id creator, std::int32_t ran
     std::erase_if(all, [](const auto& each) { return each.expired(); });
     for (const auto& each : all) candidates.push_back(each.lock());
   }
-  std::erase(candidates, nullptr);
+  std::erase_if(candidates, [&](const auto& each) { return each == nullptr || each->token_ != token; });
   if (candidates.size() > 1) std::erase_if(candidates, [&](const auto& each) { return each->creator_ != creator; });
   if (candidates.size() > 1) std::erase_if(candidates, [&](const auto& each) { return each->name_.job_rank != rank; });
-  return candidates.empty() ? std::make_shared<JobRank>(creator, rank) : candidates.front();
+  return candidates.empty() ? std::make_shared<JobRank>(creator, rank, token) : candidates.front();
 }
 
 Bytes JobRank::offer(const transport::ControlPlane& control, const transport::Ticket& ticket,
@@ -101,7 +103,7 @@ Bytes JobRank::offer(const transport::ControlPlane& control, const transport::Ti
 std::shared_ptr<const CommNames> JobRank::introduce(Lineage& lineage, transport::ControlPlane& control,
                                                     const transport::Ticket& ticket, const Settings& settings) {
   std::shared_ptr<JobRank>& own = lineage.job_rank;
-  if (own == nullptr) own = find(lineage.creator, control.rank());
+  if (own == nullptr) own = find(lineage.creator, control.rank(), settings.token);
   auto names = std::make_shared<CommNames>(CommNames{control.identity(), launcher_of(ticket).has_value()});
   std::vector<bool> is_new;
   for (std::unordered_map<std::uint64_t, int> uses; uses.size() != static_cast<std::size_t>(control.size());) {
@@ -112,7 +114,8 @@ std::shared_ptr<const CommNames> JobRank::introduce(Lineage& lineage, transport:
       is_new.push_back(reader.get<std::uint8_t>() != 0);
     }
     // Only now does it show that the process has several callers.
-    if (uses[names->ranks[control.rank()].key] > 1) own = std::make_shared<JobRank>(lineage.creator, control.rank());
+    if (uses[names->ranks[control.rank()].key] > 1)
+      own = std::make_shared<JobRank>(lineage.creator, control.rank(), settings.token);
   }
   number_newcomers(names->ranks, is_new);
   if (!is_new[control.rank()]) return names;

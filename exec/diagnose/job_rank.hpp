@@ -59,7 +59,7 @@ class JobRank {
     std::function<std::string()> report;
   };
 
-  JobRank(std::thread::id creator, std::int32_t number);
+  JobRank(std::thread::id creator, std::int32_t number, std::string token);
   ~JobRank();
 
   /// Collective. Finds or makes the job rank of `lineage`, and tells all ranks who the others are.
@@ -77,7 +77,8 @@ class JobRank {
   void send(std::uint64_t communicator, std::int32_t peer, transport::Topic topic, Bytes body) const;
 
  private:
-  [[nodiscard]] static std::shared_ptr<JobRank> find(std::thread::id creator, std::int32_t rank);
+  [[nodiscard]] static std::shared_ptr<JobRank> find(std::thread::id creator, std::int32_t rank,
+                                                     const std::string& token);
   [[nodiscard]] Bytes offer(const transport::ControlPlane& control, const transport::Ticket& ticket,
                             const Settings& settings);
   [[nodiscard]] Bytes answer(std::span<const std::byte> question) const;
@@ -85,6 +86,7 @@ class JobRank {
   [[nodiscard]] WaitHistory locked_history() const;
 
   std::thread::id creator_;
+  std::string token_;  ///< Communicators with another are of another job, which this one's token must not reveal.
   mutable std::mutex mutex_;
   RankName name_;
   std::vector<const Member*> members_;

@@ -51,14 +51,6 @@ void store_first_word(std::byte* record, std::uint64_t word) {
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
-/// Whether a store to reserved pages is sure to succeed. Where a file system copies on write, or lies across a network,
-/// a full disk or a deleted file turns the store into a SIGBUS.
-bool overwrites_in_place(int file) {
-  struct statfs facts{};
-  if (::fstatfs(file, &facts) != 0) return false;
-  return facts.f_type == EXT4_SUPER_MAGIC || facts.f_type == XFS_SUPER_MAGIC || facts.f_type == TMPFS_MAGIC;
-}
-
 std::uint64_t clock_key() {
   std::array<char, 64> boot_id{};
   const FileDescriptor file{::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC)};
@@ -91,6 +83,12 @@ void make_folders(const std::string& folder) {
 }
 
 }  // namespace
+
+bool overwrites_in_place(int file) {
+  struct statfs facts{};
+  if (::fstatfs(file, &facts) != 0) return false;
+  return facts.f_type == EXT4_SUPER_MAGIC || facts.f_type == XFS_SUPER_MAGIC || facts.f_type == TMPFS_MAGIC;
+}
 
 void RecordFile::Unmap::operator()(std::byte* memory) const { ::munmap(memory, bytes); }
 

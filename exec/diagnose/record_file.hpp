@@ -25,6 +25,10 @@ void copy_text(std::array<char, size>& field, std::string_view text) {
   text.copy(field.data(), size - 1);
 }
 
+/// Whether a store to a mapped file's reserved pages is sure to succeed. Where a file system copies on write, or lies
+/// across a network, a full disk or a deleted file turns the store into a SIGBUS.
+[[nodiscard]] bool overwrites_in_place(int file);
+
 /// A process's flight records: a file of fixed size, with a page for each rank and a ring of calls. A record is in the
 /// kernel's hands as soon as it is written, so it outlasts the process however that ends. Thread-safe.
 class RecordFile {

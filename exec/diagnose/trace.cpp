@@ -16,6 +16,7 @@
 
 #include "base/error.hpp"
 #include "exec/diagnose/call_log.hpp"
+#include "exec/diagnose/record_file.hpp"
 
 namespace tutti::exec {
 namespace {
@@ -84,7 +85,7 @@ void Trace::extend(std::string text) {
 }
 
 /// The closing brackets must leave one page and enter the next at the same moment. No write promises that, but a single
-/// store across the boundary does.
+/// store across the boundary does. Where a store may raise SIGBUS, one short write is the lesser risk.
 bool Trace::move_to_next_page() {
   const off_t page = page_bytes();
   const off_t boundary = ((end_ / page) + 1) * page;
@@ -93,7 +94,9 @@ bool Trace::move_to_next_page() {
   end_ = last;
   if (!write_at(boundary, "  ")) return false;
   const auto both = static_cast<std::size_t>(2 * page);
-  void* const memory = ::mmap(nullptr, both, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), boundary - page);
+  void* const memory = overwrites_in_place(file_.get())
+                           ? ::mmap(nullptr, both, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), boundary - page)
+                           : MAP_FAILED;
   if (memory == MAP_FAILED) {
     if (!write_at(last, "  ]}")) return false;
   } else {

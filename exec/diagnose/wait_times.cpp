@@ -31,7 +31,6 @@ void WaitTimes::end(const EndedWait& wait) {
   Total& total = totals_.at(static_cast<std::size_t>(wait.peer));
   ++total.waits;
   total.time += time_outside(wait, std::exchange(total.latest, wait));
-  if (listener_) listener_(wait);
 
   // A group's calls wait side by side, and would crowd all earlier waits out of the ring.
   if (ended_ != 0) {
@@ -44,11 +43,6 @@ void WaitTimes::end(const EndedWait& wait) {
   }
   (ring_.size() < kMostRecent ? ring_.emplace_back() : ring_[ended_ % kMostRecent]) = wait;
   ++ended_;
-}
-
-void WaitTimes::on_end(Listener listener) {
-  const std::lock_guard lock{mutex_};
-  std::swap(listener_, listener);
 }
 
 std::vector<OpenWait> WaitTimes::open_waits() const {

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -55,17 +54,12 @@ struct PeerWaits {
 /// lanes' notes, and arrive up to 200 ms after they have ended. Thread-safe.
 class WaitTimes {
  public:
-  /// It runs on whichever thread ends a wait, under a lock of order 9. So it must not block or throw.
-  using Listener = std::function<void(const EndedWait&)>;
-
   explicit WaitTimes(std::int32_t size);
 
   /// Adds or replaces the open wait of `wait.call`.
   void open(const OpenWait& wait);
   /// Counts a wait, and closes its call's open one, if any.
   void end(const EndedWait& wait);
-  /// Replaces the one listener. Once this returns, the earlier one does not run.
-  void on_end(Listener listener);
 
   /// Those that a failure has cut short stay open.
   [[nodiscard]] std::vector<OpenWait> open_waits() const;
@@ -95,7 +89,6 @@ class WaitTimes {
   std::vector<EndedWait> ring_;
   std::uint64_t ended_ = 0;
   std::vector<Total> totals_;
-  Listener listener_;
   std::atomic<std::uint64_t> latest_call_ = 0;  ///< That has had a wait.
 };
 

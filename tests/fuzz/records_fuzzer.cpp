@@ -44,7 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     }
   }
   for (const report::Job& job : report::find_jobs(std::move(processes))) {
-    const std::string page = report::page_of({job, report::judge(job), report::gaps_in(job)});
+    const std::string page = report::page_of({job, report::judge(job, false), report::gaps_in(job)});
     if (occurrences(page, "</script") != 2 || occurrences(page, "<!--") != 0) std::abort();
   }
   return 0;

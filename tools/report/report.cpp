@@ -92,11 +92,12 @@ std::vector<report::Process> read_all(const std::vector<fs::path>& files, std::v
   return processes;
 }
 
-void list_jobs(const std::vector<report::Job>& jobs) {
+void list_jobs(const std::vector<report::Job>& jobs, bool has_unread_files) {
   for (const report::Job& job : jobs) {
     fmt::print("{:3}  {}  {:>12}  {:>14}  {}: {}\n", &job - jobs.data() + 1, report::date_text(job.start),
                report::duration_text(job.length), report::counted(job.processes.size(), "process"),
-               printable(job.processes.front().program), printable(report::judge(job).front().headline));
+               printable(job.processes.front().program),
+               printable(report::judge(job, has_unread_files).front().headline));
   }
 }
 
@@ -123,7 +124,7 @@ int report_command(const ReportOptions& options) {
   }
   std::vector<std::string> unread;
   const std::vector<report::Job> jobs = report::find_jobs(read_all(files, unread));
-  if (options.list) return list_jobs(jobs), 0;
+  if (options.list) return list_jobs(jobs, !unread.empty()), 0;
   if (options.job > jobs.size())
     throw Problem{"there is no job {}, but only {}; --list shows them", options.job,
                   report::counted(jobs.size(), "job")};
@@ -132,7 +133,7 @@ int report_command(const ReportOptions& options) {
 
   std::vector<std::string> gaps = report::gaps_in(job);
   gaps.insert(gaps.end(), unread.begin(), unread.end());
-  report::Report whole{job, report::judge(job), std::move(gaps)};
+  report::Report whole{job, report::judge(job, !unread.empty()), std::move(gaps)};
   if (jobs.size() > 1) {
     whole.other_jobs = fmt::format("This is job {} of {} in these records; --list shows them, and --job picks one.",
                                    number, jobs.size());

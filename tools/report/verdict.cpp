@@ -15,7 +15,7 @@ std::string communicator_name(std::size_t index) { return fmt::format("communica
 /// Reads the failures of a job's communicators in order, and blames nobody twice for one fault.
 class Judge {
  public:
-  explicit Judge(const Job& job) : job_{job} {}
+  Judge(const Job& job, bool has_unread_files) : job_{job}, has_unread_files_{has_unread_files} {}
 
   std::vector<Finding> findings() && {
     std::multimap<std::int64_t, const Rank*> failures;
@@ -255,7 +255,8 @@ class Judge {
     Finding finding = death(std::move(gone), job_.length, false);
     finding.headline = capitalized(names_of(job_, finding.culprits)) + " ended abruptly";
     if (is_first) {
-      finding.detail = "No communicator had failed. " + finding.detail;
+      finding.detail = "No communicator had failed. " + finding.detail +
+                       " Records that were copied while the job ran look the same.";
     } else {
       finding.severity = Severity::kWarning;
       finding.culprits.clear();
@@ -270,7 +271,7 @@ class Judge {
   }
 
   [[nodiscard]] Finding all_is_well() const {
-    if (!gaps_in(job_).empty()) {
+    if (has_unread_files_ || !gaps_in(job_).empty()) {
       return {.severity = Severity::kWarning,
               .headline = "No fault shows in the records that are left",
               .detail = "Some are missing or damaged, so there may have been one."};
@@ -285,6 +286,7 @@ class Judge {
   static constexpr std::int64_t kEcho = 5 * kSecond;
 
   const Job& job_;
+  bool has_unread_files_;
   std::vector<Finding> findings_;
   Participants blamed_;
   std::int64_t latest_blame_ = 0;
@@ -292,6 +294,6 @@ class Judge {
 
 }  // namespace
 
-std::vector<Finding> judge(const Job& job) { return Judge{job}.findings(); }
+std::vector<Finding> judge(const Job& job, bool has_unread_files) { return Judge{job, has_unread_files}.findings(); }
 
 }  // namespace tutti::tools::report

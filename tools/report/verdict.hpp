@@ -23,8 +23,9 @@ struct Finding {
   Participants culprits;
 };
 
-/// The first is the verdict, and there always is one. The others come in order of time.
-[[nodiscard]] std::vector<Finding> judge(const Job& job);
+/// The first is the verdict, and there always is one. The others come in order of time. A file that could not be read
+/// may have been the job's.
+[[nodiscard]] std::vector<Finding> judge(const Job& job, bool has_unread_files);
 
 /// Who held a communicator up at that time, going by the waits on all communicators. Nothing if none of its ranks
 /// waited.

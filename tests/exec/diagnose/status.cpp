@@ -104,6 +104,20 @@ TEST_CASE("status follows waits across splits, with and without the first commun
   }
 }
 
+TEST_CASE("status shows only the job whose token it has, where a process is in two") {
+  run_ranks(launched_job(), [](const Rank& rank) {
+    const Comm other{rank, {.settings = {{"TUTTI_TOKEN", "another job's"}}}};
+    const Comm world = launch(rank);
+    rank.barrier();
+    if (rank.index == 0) {
+      const std::string output = run_status(job_root() + " --json --timeout-ms 20000");
+      const nlohmann::json job = nlohmann::json::parse(output, nullptr, false);
+      expect(job.is_object() && job.at("communicators").size() == 1 && job.at("job_ranks").size() == 4, output);
+    }
+    rank.barrier();
+  });
+}
+
 TEST_CASE("status finds a job that has shrunk without rank 0, and names ranks as they were launched") {
   World world = launched_job();
   world.mortal = 0;

@@ -93,6 +93,9 @@ def missing(folder):
     "with records missing, the verdict is not that all was well"
     steady_job(folder, 6)
     expect(report(folder), first="All was well.")
+    (folder / "unread.tutti").write_bytes(b"")
+    expect(report(folder), "unread.tutti is left out", first="No fault shows in the records that are left.")
+    (folder / "unread.tutti").unlink()
     for rank in (2, 3, 4):
         (folder / f"{rank}.tutti").unlink()
     expect(report(folder), "no records of ranks 2–4", first="No fault shows in the records that are left.")
