@@ -52,6 +52,7 @@ LOSE=1 expect "without --elastic, survivors that recover are left to go on" 137 
   run -n 3 --grace-ms 1000 sh -c "$on_machines"'; "$train" 30 || exit; sleep 1.2; echo outlived'
 ends_alike "they end with the same weights" 2
 
+: >"$scratch/output" # Or the signal may come before the job, on what an earlier one said.
 "$tutti" run --elastic -n 2 "$build/examples/train" 1000000 >"$scratch/output" 2>&1 </dev/null &
 eventually grep -q "step 0" "$scratch/output"
 kill -TERM $!

@@ -33,8 +33,6 @@ Stage& stage() {
 
 namespace {
 
-using Kind = Fault::Kind;
-
 constexpr std::int64_t kHangMs = 60'000;
 
 int number_from(const char* variable, int otherwise) {

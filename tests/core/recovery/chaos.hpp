@@ -33,6 +33,9 @@ struct Fault {
   Workers cut_off = 0;  ///< By a stop or a partition.
 };
 
+using Kind = Fault::Kind;
+using Moment = Fault::Moment;
+
 /// All that is seeded in a round.
 struct Plan {
   int round = 0;

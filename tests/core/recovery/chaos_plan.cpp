@@ -33,8 +33,6 @@ Workers some_machines(Workers founders, Random& random) {
 }  // namespace
 
 Plan Plan::of(std::uint64_t seed, int round, bool with_partitions) {
-  using Kind = Fault::Kind;
-  using Moment = Fault::Moment;
   Random random{(seed << 32U) + static_cast<std::uint64_t>(round)};
   Plan plan{.round = round, .timeout_ms = 30'000, .silence_ms = 10'000};
   plan.founders = pick_some(only(kWorkers) - 1, 8 + random.below(kWorkers - 7), random);
