@@ -77,12 +77,17 @@ void Communicator::start_recording(transport::ControlPlane& control) {
 void Communicator::create() noexcept {
   try {
     std::optional<transport::LobbyClient> lobby;
-    if (entry_.from_lobby)
+    if (entry_.from_lobby) {
       entry_.ticket = lobby.emplace(resources_.settings, terms_of(resources_), *failure_).await_ticket();
+      transport::tell_supervisor(resources_.settings, transport::SupervisorEvent::kAdmitted,
+                                 transport::identity_of_growth(entry_.ticket.id));
+    }
     recorder_ = exec::Recorder::open(resources_.settings, entry_.ticket, entry_.descent,
                                      resources_.gpu != nullptr ? resources_.gpu->ordinal() : -1, *failure_);
     transport::ControlPlane& control =
         join_ranks(lobby ? &lobby->obstacle() : std::exchange(entry_.obstacle, nullptr).get());
+    // From here on the others may get the communicator, and lose this rank from it.
+    transport::tell_supervisor(resources_.settings, transport::SupervisorEvent::kJoining, control.identity(), {rank()});
     if (recorder_) recorder_->joined(control.identity());
     membership_ = std::make_unique<Membership>(*this, control, failure_);
     membership_->start();
@@ -97,10 +102,11 @@ void Communicator::create() noexcept {
         agreement_.model->geometry().lanes());
     if (rank() >= size() - agreement_.newcomers) await_confirmation(control, resources_.settings);
     failure_->end_creation();
-    transport::tell_supervisor(resources_.settings, transport::SupervisorEvent::kJoined, control.identity());
+    transport::tell_supervisor(resources_.settings, transport::SupervisorEvent::kJoined, control.identity(), {rank()});
     created_.store(true, std::memory_order_release);
   } catch (...) {
     failure_->raise(current_error());
+    if (entry_.from_lobby) transport::tell_supervisor(resources_.settings, transport::SupervisorEvent::kTurnedAway, 0);
     const tutti_status_t status = failure_->status();
     if (entry_.parent_failure != nullptr && !is_refusal(status) && status != TUTTI_ERROR_ABORTED)
       entry_.parent_failure->raise(creation_error());

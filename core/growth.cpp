@@ -1,15 +1,13 @@
 #include "core/growth.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <map>
-#include <thread>
 #include <utility>
 
-#include "base/log.hpp"
 #include "core/membership.hpp"
 #include "core/rank_set.hpp"
 #include "transport/control/join.hpp"
+#include "transport/control/supervisor.hpp"
 
 namespace tutti::core {
 
@@ -70,6 +68,10 @@ OwnedComm Growth::grow(const std::optional<tutti_id_t>& id, std::int32_t count, 
     if (call) commit_.refuse();
     failure_.raise(error);
     child_failure->raise(failure_.error());
+    if (attempt.id) {
+      transport::tell_supervisor(parent_.resources().settings, transport::SupervisorEvent::kAbandoned,
+                                 transport::identity_of_growth(*attempt.id));
+    }
     // Newcomers may wait at the rendezvous, where this rank has not been.
     if (attempt.id && child == nullptr)
       transport::report_failed_join(ticket_of(attempt, control_.rank()), parent_.resources().settings,
@@ -151,14 +153,10 @@ void Growth::settle(const Attempt& attempt, Growth& child) {
   throw failure_.error();
 }
 
-void Growth::renounce(std::int32_t members) noexcept try {
-  constexpr std::int64_t kRenounceMs = 1000;
+void Growth::renounce(std::int32_t members) {
   std::vector<std::int32_t> others = RankSet::all(members).ranks();
   std::erase(others, control_.rank());
-  for (const Deadline deadline{kRenounceMs}; !control_.renounce(others) && !deadline.passed();)
-    std::this_thread::sleep_for(std::chrono::milliseconds{1});
-} catch (...) {
-  log(TUTTI_LOG_WARN, control_.rank(), "cannot renounce the other ranks: {}", current_error().what());
+  renounce_ranks(control_, others);
 }
 
 void Growth::confirm(std::int32_t newcomers) noexcept {

@@ -53,7 +53,7 @@ class Growth {
   /// On the child's side: lets its newcomers end their creation.
   void confirm(std::int32_t newcomers) noexcept;
   /// Keeps the first `members` ranks from taking this one for dead when it leaves.
-  void renounce(std::int32_t members) noexcept;
+  void renounce(std::int32_t members);
 
   Communicator& parent_;
   transport::ControlPlane& control_;

@@ -1,7 +1,10 @@
 #include "core/membership.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
+#include "base/log.hpp"
 #include "transport/control/join.hpp"
 #include "transport/control/supervisor.hpp"
 
@@ -62,15 +65,29 @@ OwnedComm create_comm(const tutti_comm_config_t& config, const std::optional<tra
   });
 }
 
+void renounce_ranks(transport::ControlPlane& control, const std::vector<std::int32_t>& ranks) noexcept try {
+  constexpr std::int64_t kRenounceMs = 1000;
+  for (const Deadline deadline{kRenounceMs}; !control.renounce(ranks) && !deadline.passed();)
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+} catch (...) {
+  log(TUTTI_LOG_WARN, control.rank(), "cannot renounce the other ranks: {}", current_error().what());
+}
+
 OwnedComm Membership::split(const tutti_comm_config_t& config, std::int32_t color, std::int32_t key) {
   return join(config, &parent_.resources(), EarlyErrors::kLeftToParent,
               [&](const Settings& settings) { return entry_by_split(color, key, settings); });
 }
 
 OwnedComm Membership::shrink(const tutti_comm_config_t& config, std::span<const std::int32_t> lost) {
-  return supervised(failure_->raised(), [&] {
-    return join(config, &parent_.resources(), EarlyErrors::kToldIfNoRefusal,
-                [&](const Settings& settings) { return entry_by_shrink(lost, settings); });
+  return supervised([&](LeftBehind& left_behind) {
+    OwnedComm child = join(config, &parent_.resources(), EarlyErrors::kToldIfNoRefusal,
+                           [&](const Settings& settings) { return entry_by_shrink(lost, settings, left_behind); });
+    if (left_behind) return child;
+    // The program may have heard of a death before the parent did.
+    std::vector<std::int32_t> dead{lost.begin(), lost.end()};
+    std::erase_if(dead, [&](std::int32_t rank) { return control_.state_of(rank) != transport::PeerState::kLost; });
+    if (!dead.empty()) left_behind = std::move(dead);
+    return child;
   });
 }
 
@@ -81,17 +98,30 @@ OwnedComm Membership::grow(const tutti_comm_config_t& config, const std::optiona
 }
 
 OwnedComm Membership::recover(const tutti_comm_config_t& config) {
-  return supervised(true, [&] {
-    return recovery_.run(config, [this](const Settings& settings) { return open_child_rendezvous(settings); });
+  return supervised([&](LeftBehind& left_behind) {
+    OwnedComm child =
+        recovery_.run(config, [this](const Settings& settings) { return open_child_rendezvous(settings); });
+    left_behind = recovery_.lost_ranks();
+    return child;
   });
 }
 
-OwnedComm Membership::supervised(bool leaves_parent, const std::function<OwnedComm()>& make_child) const {
-  const Settings& settings = parent_.resources().settings;
-  transport::tell_supervisor(settings, transport::SupervisorEvent::kRecovering, control_.identity());
-  OwnedComm child = make_child();
-  if (leaves_parent) transport::tell_supervisor(settings, transport::SupervisorEvent::kRecovered, control_.identity());
-  return child;
+OwnedComm Membership::supervised(const std::function<OwnedComm(LeftBehind&)>& make_child) const {
+  using transport::SupervisorEvent;
+  const auto tell = [&](SupervisorEvent event, const std::vector<std::int32_t>& ranks) {
+    transport::tell_supervisor(parent_.resources().settings, event, control_.identity(), ranks);
+  };
+  tell(SupervisorEvent::kRecovering, {});
+  try {
+    LeftBehind left_behind;
+    OwnedComm child = make_child(left_behind);
+    tell(left_behind ? SupervisorEvent::kRecovered : SupervisorEvent::kReturned,
+         left_behind.value_or(std::vector<std::int32_t>{}));
+    return child;
+  } catch (...) {
+    tell(SupervisorEvent::kReturned, {});
+    throw;
+  }
 }
 
 void Membership::start() {
@@ -186,7 +216,8 @@ std::optional<Entry> Membership::entry_by_split(std::int32_t color, std::int32_t
   return entry;
 }
 
-Entry Membership::entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings) {
+Entry Membership::entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings,
+                                  LeftBehind& left_behind) {
   std::vector<bool> is_lost(static_cast<std::size_t>(control_.size()));
   for (const std::int32_t rank : lost) {
     if (rank < 0 || rank >= control_.size() || rank == control_.rank()) {
@@ -202,6 +233,11 @@ Entry Membership::entry_by_shrink(std::span<const std::int32_t> lost, const Sett
   Entry entry = entry_among(survivors, false);
   entry.ticket.id = shrinker_.agree(sorted, survivors, Deadline{settings.timeout_ms},
                                     [&] { return open_child_rendezvous(settings); });
+  // Not later: a survivor that has its child may abort a healthy parent.
+  if (failure_->raised()) {
+    renounce_ranks(control_, sorted);
+    left_behind = std::move(sorted);
+  }
   return entry;
 }
 

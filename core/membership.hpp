@@ -19,6 +19,9 @@ namespace tutti::core {
 /// A communicator with no parent. With no `ticket`, the launcher's variables give it. Configs have been checked.
 [[nodiscard]] OwnedComm create_comm(const tutti_comm_config_t& config, const std::optional<transport::Ticket>& ticket);
 
+/// Keeps `ranks` from taking this one for dead when it leaves, which could give them a majority of their own.
+void renounce_ranks(transport::ControlPlane& control, const std::vector<std::int32_t>& ranks) noexcept;
+
 /// What a communicator needs in order to have children. It must live until the control plane's handlers are stopped.
 class Membership {
  public:
@@ -46,13 +49,17 @@ class Membership {
     std::optional<Deadline> grace;
   };
 
-  /// Lets `tutti run` know that this process outlives failures. Ranks that a healthy parent drops are not left behind.
-  [[nodiscard]] OwnedComm supervised(bool leaves_parent, const std::function<OwnedComm()>& make_child) const;
+  /// The ranks that a child leaves behind. Nothing, if it has merely dropped some from a healthy parent.
+  using LeftBehind = std::optional<std::vector<std::int32_t>>;
+
+  /// Lets `tutti run` know that this process means to outlive a failure, and what has come of that.
+  [[nodiscard]] OwnedComm supervised(const std::function<OwnedComm(LeftBehind&)>& make_child) const;
   /// Starts to watch `members`, until the entry's `obstacle` is dropped.
   [[nodiscard]] Entry entry_among(const std::vector<std::int32_t>& members, bool of_split);
   [[nodiscard]] std::optional<Error> obstacle_to(Joining& child) const;
   [[nodiscard]] std::optional<Entry> entry_by_split(std::int32_t color, std::int32_t key, const Settings& settings);
-  [[nodiscard]] Entry entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings);
+  [[nodiscard]] Entry entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings,
+                                      LeftBehind& left_behind);
   [[nodiscard]] tutti_id_t open_child_rendezvous(const Settings& settings) const;
   [[nodiscard]] tutti_id_t receive_child_id(std::int32_t leader, const Deadline& deadline);
 

@@ -4,6 +4,8 @@
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/common.sh"
 export scratch TMPDIR=$scratch TUTTI_INTERFACE=lo TUTTI_TIMEOUT_MS=60000 train=$build/tests/tools/faulty_training
+export shrinks=$build/tests/tools/shrinking_job faults=$build/tests/tools/liblaunch_faults.so
+export ASAN_OPTIONS=${ASAN_OPTIONS:-}:verify_asan_link_order=0
 unset TUTTI_RECORD
 on_machines='export TUTTI_MACHINE=$((TUTTI_RANK / 2))'
 
@@ -52,6 +54,27 @@ LOSE=1 expect "without --elastic, survivors that recover are left to go on" 137 
   run -n 3 --grace-ms 1000 sh -c "$on_machines"'; "$train" 30 || exit; sleep 1.2; echo outlived'
 ends_alike "they end with the same weights" 2
 
+# In these, a process that the launcher does not end says so after 20 s.
+expect "a shrink does not turn the grace off" 1 "stopping the remaining ranks$" \
+  run -n 2 --grace-ms 100 sh -c '"$shrinks" || exit; [ "$TUTTI_RANK" = 0 ] && exit 1; sleep 20; echo was left'
+LOSE=1 expect "nor does a recovery, for later failures" 137 "weights.*stopping the remaining ranks$" \
+  run -n 3 --grace-ms 1000 sh -c "$on_machines"'; "$train" 30 || exit; [ "$TUTTI_RANK" = 0 ] && exit 1
+    sleep 20; echo was left'
+
+expect "survivors are not killed for shrinking before the news of a death, or for a lost notice" 0 "(outlived.*){3}" \
+  run --elastic --max-replacements 0 -n 4 --grace-ms 100 sh -c '
+    [ "$TUTTI_RANK" = 1 ] && export LD_PRELOAD=$faults DROP=recovered
+    "$shrinks" with-a-death || exit; sleep 2.3; echo outlived'
+
+LOSE=1 FORKS=3 LD_PRELOAD=$faults expect "a replacement that cannot be started does not end the job" 0 \
+  "without rank 2: cannot start a process" run --elastic -n 3 sh -c "$on_machines"'; exec "$train" 30'
+ends_alike "its survivors end with the same weights" 2
+
+first_replacement='[ -n "${TUTTI_NEWCOMER:-}" ] && mkdir "$scratch/$CASE" 2>/dev/null'
+CASE=stopped LOSE=1 AWAIT=3 expect "a replacement that stops before it joins is killed and replaced" 0 \
+  "killing rank 2.*replacement 2 of.*step 20: 3 ranks" \
+  run --elastic -n 3 --grace-ms 100 sh -c "$on_machines; $first_replacement"' && kill -STOP $$; exec "$train" 30'
+
 : >"$scratch/output" # Or the signal may come before the job, on what an earlier one said.
 "$tutti" run --elastic -n 2 "$build/examples/train" 1000000 >"$scratch/output" 2>&1 </dev/null &
 eventually grep -q "step 0" "$scratch/output"
@@ -72,6 +95,11 @@ if [[ ${TEST_LONG:-} == 1 ]]; then
   LOSE=1 HOW=stop AWAIT=3 TUTTI_TIMEOUT_MS=5000 expect "a rank that is stopped is voted out, killed and replaced" 0 \
     "killing rank 2.*step 20: 3 ranks" run --elastic -n 3 --grace-ms 100 sh -c "$on_machines"'; exec "$train" 30'
   ends_alike "that job ends with the same weights" 3
+  for event in admitted joining; do
+    CASE=$event LOSE=1 AWAIT=3 TUTTI_TIMEOUT_MS=5000 expect "so is a replacement that sticks when it is $event" 0 \
+      "killing rank 2.*replacement 2 of.*step 20: 3 ranks" run --elastic -n 3 --grace-ms 100 \
+      sh -c "$on_machines; $first_replacement"' && export LD_PRELOAD=$faults STICK=$CASE; exec "$train" 30'
+  done
 else
-  echo "SKIPPED: a rank that is stopped is voted out, killed and replaced: needs TEST_LONG=1"
+  echo "SKIPPED: a stopped rank and a stuck replacement are killed and replaced: needs TEST_LONG=1"
 fi

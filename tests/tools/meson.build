@@ -16,8 +16,12 @@ if have_ucx
   faulty_training = executable('faulty_training', training_source, 'training_faults.c', dependencies: tutti_dep,
                                link_args: '-Wl,--wrap=tutti_all_reduce,--wrap=tutti_comm_newcomers',
                                override_options: ['unity=off'])
+  shrinking_job = executable('shrinking_job', 'shrinking_job.c', dependencies: tutti_dep)
+  launch_faults = shared_module('launch_faults', 'launch_faults.c', dependencies: dl,
+                                override_options: ['b_sanitize=none'])
   test('tools_elastic', find_program('elastic_test.sh'), args: meson.project_build_root(),
-       depends: [tutti_command, example_training, faulty_training, bundled_modules], timeout: 600)
+       depends: [tutti_command, example_training, faulty_training, shrinking_job, launch_faults, bundled_modules],
+       timeout: 600)
   test('tools_lobby_network', find_program('../transport/network/with-machines'),
        args: [find_program('lobby_network_test.sh').full_path(), meson.project_build_root()],
        depends: [tutti_command, example_training, faulty_training, bundled_modules], timeout: 600)

@@ -65,6 +65,12 @@ void Children::become_rank(const Environment& environment, pid_t parent) {
   _exit(error == ENOENT ? 127 : 126);
 }
 
+bool Children::is_stopped(std::size_t child) const {
+  siginfo_t info{};
+  return runs(child) && waitid(P_PID, children_[child].pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid != 0;
+}
+
 std::optional<Children::End> Children::reap(std::size_t child, bool sweeps) {
   Child& own = children_[child];
   siginfo_t info{};

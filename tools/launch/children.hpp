@@ -34,6 +34,7 @@ class Children {
   /// Only the first gets standard input.
   pid_t start(const Environment& environment);
   [[nodiscard]] bool runs(std::size_t child) const { return children_[child].running; }
+  [[nodiscard]] bool is_stopped(std::size_t child) const;
   /// How the child has ended, once. If it has failed, or with `sweeps`, what it has started is killed.
   [[nodiscard]] std::optional<End> reap(std::size_t child, bool sweeps);
   void send(std::size_t child, Signal signal) const;

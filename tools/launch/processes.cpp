@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "common/problem.hpp"
 #include "launch/recoveries.hpp"
 
 namespace tutti::tools {
@@ -51,7 +52,7 @@ class Supervisor {
 
   void start(std::size_t rank, bool is_replacement) {
     Environment environment = ranks_[rank];
-    environment["TUTTI_SUPERVISOR"] = recoveries_.add_process();
+    environment["TUTTI_SUPERVISOR"] = recoveries_.add_process(processes_.size());
     if (is_replacement) environment["TUTTI_NEWCOMER"] = "on";
     const pid_t pid = children_.start(environment);
     processes_.push_back({rank, is_replacement});
@@ -72,7 +73,7 @@ class Supervisor {
 
   /// Whether the job goes on without this process. One may die before it can say that it has joined.
   [[nodiscard]] bool is_spared(std::size_t index) const {
-    return recoveries_.has_joined(index) ? recoveries_.is_left_behind(index) : recoveries_.any_recovery();
+    return recoveries_.is_left_behind(index) || (!recoveries_.has_joined(index) && recoveries_.any_recovery());
   }
 
   void reap() {
@@ -87,10 +88,15 @@ class Supervisor {
     }
   }
 
-  /// Ranks that recover are left to go on, and the others with them.
+  /// The grace runs unless some rank is recovering, or goes on after a recovery from every failure so far.
   void end_failed_job() {
     if (must_end_ || failures_.empty()) return;
-    if (any_runs([&](std::size_t index) { return recoveries_.recovers(index); })) {
+    const bool is_recovered = std::ranges::all_of(failures_, [&](std::size_t index) { return is_spared(index); });
+    const auto goes_on = [&](std::size_t index) {
+      if (recoveries_.is_left_behind(index)) return false;
+      return is_recovered || (recoveries_.is_recovering(index) && !children_.is_stopped(index));
+    };
+    if (any_runs(goes_on)) {
       deadline_.reset();
     } else if (!deadline_) {
       deadline_ = Clock::now() + rules_.grace;
@@ -112,11 +118,12 @@ class Supervisor {
     }
   }
 
-  /// A rank that was voted out may be stopped or stuck, and holds its GPU.
+  /// A rank that was voted out may be stopped or stuck, and holds its GPU. So may a replacement.
   void end_if_left_behind(std::size_t index) {
     Process& process = processes_[index];
-    if (!children_.runs(index) || !recoveries_.is_left_behind(index)) return process.kill_at.reset();
-    // It may merely be the last to say that it has recovered.
+    const bool is_out = recoveries_.is_left_behind(index) || (is_in_lobby(index) && children_.is_stopped(index));
+    if (!children_.runs(index) || !is_out) return process.kill_at.reset();
+    // It may yet end by itself, or go back to the lobby.
     if (!process.kill_at) process.kill_at = Clock::now() + std::max<Clock::duration>(rules_.grace, 2s);
     if (Clock::now() < *process.kill_at) return;
     fmt::print(stderr, "tutti: killing rank {}, which the others have left behind\n", process.rank);
@@ -131,7 +138,11 @@ class Supervisor {
     }
     fmt::print(stderr, "tutti: starting replacement {} of at most {}, for rank {}\n", used + 1,
                rules_.most_replacements, rank);
-    start(rank, true);
+    try {
+      start(rank, true);
+    } catch (const Problem& problem) {
+      fmt::print(stderr, "tutti: going on without rank {}: {}\n", rank, problem.what());
+    }
   }
 
   [[nodiscard]] int exit_code() const {

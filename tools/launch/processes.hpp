@@ -18,7 +18,7 @@ struct Supervision {
 /// Starts `command` once for each entry of `ranks`, with those variables added, and waits for all. It passes signals
 /// on. When a job must end, its ranks get the grace, then SIGTERM, and after as long again SIGKILL.
 ///
-/// A failure ends the job, unless the job is elastic or a rank that recovers still runs. Returns the exit code of the
+/// A failure ends the job, unless the job is elastic or the other ranks recover from it. Returns the exit code of the
 /// first rank to fail, or 128 plus its signal. In an elastic job, a failure that the others have recovered from does
 /// not count.
 [[nodiscard]] int run_processes(const std::vector<std::string>& command, const std::vector<Environment>& ranks,

@@ -1,11 +1,13 @@
 #include "transport/control/supervisor.hpp"
 
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <array>
 #include <cerrno>
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -15,13 +17,20 @@
 
 namespace tutti::transport {
 
-void tell_supervisor(const Settings& settings, SupervisorEvent event, std::uint64_t identity) noexcept try {
-  constexpr std::array kEventNames{"joined", "recovering", "recovered"};
+std::uint64_t identity_of_growth(const tutti_id_t& id) noexcept {
+  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&id), sizeof id});
+}
+
+void tell_supervisor(const Settings& settings, SupervisorEvent event, std::uint64_t identity,
+                     const std::vector<std::int32_t>& ranks) noexcept try {
+  constexpr std::array kEventNames{"admitted", "abandoned",  "turned-away", "joining",
+                                   "joined",   "recovering", "recovered",   "returned"};
   const std::string_view place = settings.supervisor;
   const std::size_t slash = place.find('/');
   if (slash == std::string_view::npos) return;
   const std::string text =
-      fmt::format("{} {} {:016x}", place.substr(slash + 1), kEventNames.at(static_cast<std::size_t>(event)), identity);
+      fmt::format("{} {} {:016x} {}", place.substr(slash + 1), kEventNames.at(static_cast<std::size_t>(event)),
+                  identity, fmt::join(ranks, " "));
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t name_bytes = place.substr(0, slash).copy(&address.sun_path[1], sizeof address.sun_path - 1);
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name_bytes);

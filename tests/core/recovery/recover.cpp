@@ -145,6 +145,25 @@ TEST_CASE("a stopped rank is among the lost ranks and a shrink does not wait for
   });
 }
 
+TEST_CASE("a stopped rank that a shrink has left out cannot recover alone") {
+  for (const int machines : {1, 2}) {
+    run_ranks(fragile_world(4, machines), [](const Rank& rank) {
+      Comm comm{rank, {.settings = {kShortSilence}}};
+      const std::int32_t stopped = 0;
+      stop_rank(rank, stopped);
+      tutti_comm_t* handle = nullptr;
+      if (rank.index == stopped)
+        return expect_error(tutti_comm_recover(comm, nullptr, &handle), TUTTI_ERROR_PEER_LOST, {"no majority"});
+      expect_ok(tutti_comm_abort(comm));
+      expect_ok(tutti_comm_shrink(comm, &stopped, 1, nullptr, &handle));
+      const Comm child{handle};
+      Checker{rank, child, 4096}.check({.count = 100});
+      comm.destroy();
+      wake_stopped(rank.size - 1);
+    });
+  }
+}
+
 TEST_CASE("a rank that runs is awaited for longer than a silent one") {
   run_ranks({3}, [](const Rank& rank) {
     const Comm comm{rank, {.settings = {kShortSilence}}};
