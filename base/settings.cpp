@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <charconv>
 #include <limits>
 #include <optional>
@@ -282,7 +283,8 @@ Settings read_settings(std::span<const tutti_param_t> overrides, bool skip_bad_o
       if (!skip_bad_ones) throw;
     }
   };
-  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
+  // Another thread may be loading UCX, which swaps the array for a moment.
+  for (char** variable = std::atomic_ref{environ}.load(); variable != nullptr && *variable != nullptr; ++variable)
     attempt(read_variable, *variable);
   for (const tutti_param_t& setting : overrides) attempt(read_override, setting);
   return settings;

@@ -24,7 +24,8 @@ install_packages() {
 }
 
 install_test_tools() {
-  local packages=(abigail-tools cmake doctest-dev git iproute2 jq libsimgrid-dev make openmpi-bin util-linux xz-utils)
+  local packages=(abigail-tools cmake doctest-dev git iproute2 jq libboost-context-dev libsimgrid-dev make openmpi-bin
+    util-linux xz-utils)
   command -v go >/dev/null || packages+=(golang-go)
   # For the page of `tutti report`. Ubuntu has it only as a snap.
   command -v chromium >/dev/null || ! grep -qsx ID=debian /etc/os-release || packages+=(chromium)

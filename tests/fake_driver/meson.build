@@ -1,5 +1,6 @@
 # The sanitizers do not follow fibers.
-fake_simt = static_library('fake_simt', 'native_kernels.cpp', 'simt.cpp', dependencies: [internal, kit_dep], pic: true,
+fake_simt = static_library('fake_simt', 'native_kernels.cpp', 'simt.cpp', pic: true,
+                           dependencies: [internal, kit_dep, dependency('boost', modules: 'context')],
                            cpp_args: ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-fno-sanitize=all'],
                            override_options: ['unity=off', 'optimization=1'])
 

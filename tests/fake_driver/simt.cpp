@@ -1,9 +1,11 @@
 #include "tests/fake_driver/simt.hpp"
 
 #include <sys/mman.h>
-#include <ucontext.h>
 
+#include <boost/context/fiber.hpp>
 #include <chrono>
+#include <cstddef>
+#include <memory>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -14,6 +16,14 @@ namespace {
 constexpr std::size_t kStackBytes = 64 * 1024;
 constexpr std::size_t kWarp = 32;
 
+/// Lends a fiber its part of the block's one mapping.
+struct LentStack {
+  std::byte* top;
+  [[nodiscard]] boost::context::stack_context allocate() const { return {kStackBytes, top}; }
+  static void deallocate(boost::context::stack_context& /*stack*/) {}
+};
+
+/// A block's threads are fibers. Boost switches them with no system call, which swapcontext cannot.
 class Block {
  public:
   Block(const ThreadPlace& place, const std::function<void()>& body)
@@ -29,10 +39,8 @@ class Block {
       const Dim& size = place.block_size;
       fiber.place = place;
       fiber.place.thread = {i % size.x, i / size.x % size.y, i / size.x / size.y};
-      getcontext(&fiber.context);
-      fiber.context.uc_stack = {stacks_ + (i * kStackBytes), 0, kStackBytes};
-      fiber.context.uc_link = &scheduler_;
-      makecontext(&fiber.context, start_fiber, 0);
+      fiber.context = {std::allocator_arg, LentStack{stacks_ + ((i + 1) * kStackBytes)},
+                       [this](boost::context::fiber&& scheduler) { return run_thread(std::move(scheduler)); }};
     }
   }
   Block(Block&&) = delete;
@@ -43,7 +51,7 @@ class Block {
     while (living_ != 0) {
       for (Fiber& fiber : fibers_) {
         running_ = &fiber;
-        if (fiber.state == kReady) swapcontext(&scheduler_, &fiber.context);
+        if (fiber.state == kReady) fiber.context = std::move(fiber.context).resume();
       }
       if (std::exchange(a_warp_has_met_, false)) continue;
       if (waiting_ < living_) {
@@ -77,7 +85,7 @@ class Block {
     }
     return values;
   }
-  void yield() { swapcontext(&running_->context, &scheduler_); }
+  void yield() { scheduler_ = std::move(scheduler_).resume(); }
   [[nodiscard]] const ThreadPlace& place() const { return running_->place; }
 
   static inline thread_local Block* current = nullptr;
@@ -85,7 +93,7 @@ class Block {
  private:
   enum State : std::uint8_t { kReady, kWaiting, kWaitingForWarp, kEnded };
   struct Fiber {
-    ucontext_t context{};
+    boost::context::fiber context;
     ThreadPlace place{};
     State state = kReady;
   };
@@ -95,17 +103,19 @@ class Block {
     std::size_t arrivals = 0;
   };
 
-  static void start_fiber() {
-    current->body_();
-    current->running_->state = kEnded;
-    --current->living_;
+  boost::context::fiber run_thread(boost::context::fiber&& scheduler) {
+    scheduler_ = std::move(scheduler);
+    body_();
+    running_->state = kEnded;
+    --living_;
+    return std::move(scheduler_);
   }
 
   const std::function<void()>& body_;
   std::vector<Fiber> fibers_;
   std::vector<Warp> warps_;
   std::byte* stacks_;
-  ucontext_t scheduler_{};
+  boost::context::fiber scheduler_;
   Fiber* running_ = nullptr;
   std::size_t living_;
   std::size_t waiting_ = 0;

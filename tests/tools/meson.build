@@ -31,7 +31,7 @@ test('tools_simulate', find_program('simulate_test.sh'), args: meson.project_bui
      depends: [simulator, bundled_modules], timeout: 300)
 
 # Its handle must lead to the rest of the fake driver's functions.
-faulty_driver = shared_module('faulty_driver', 'faulty_driver.c', link_with: fake_driver, dependencies: dl)
+faulty_driver = shared_module('faulty_driver', 'faulty_driver.cpp', link_with: fake_driver, dependencies: internal)
 test('tools_doctor', find_program('doctor_test.sh'), args: meson.project_build_root(), env: sanitized,
      depends: [tutti_command, faulty_sample, faulty_driver, fake_gpu_needs], timeout: 600)
 if have_ucx
