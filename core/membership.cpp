@@ -245,7 +245,7 @@ std::vector<std::int32_t> Membership::lost_ranks() const {
   if (std::optional<std::vector<std::int32_t>> agreed = recovery_.lost_ranks()) return std::move(*agreed);
   // A peer that finds a link dead may report that before the dead rank's own connections are seen to close. And a
   // stopped rank shows only by not answering, after which those that it hid from the others are asked.
-  constexpr std::int64_t kNewsMilliseconds = transport::kSilenceAfterTimeoutMs + 500;
+  constexpr std::int64_t kNewsMilliseconds = transport::kSilenceAfterTimeoutMs + transport::kNewsMs;
   const tutti_status_t status = failure_->status();
   std::vector<std::int32_t> lost = control_.missing_ranks();
   for (Deadline quiet{kNewsMilliseconds};
@@ -254,7 +254,14 @@ std::vector<std::int32_t> Membership::lost_ranks() const {
     const std::vector<std::int32_t> before = std::exchange(lost, control_.missing_ranks());
     if (lost != before) quiet = Deadline{kNewsMilliseconds};
   }
-  return lost;
+  // A machine that drops off the network takes all of its ranks along, but at first only one is missed.
+  // The deadline is for a control thread that has stopped counting.
+  const std::int64_t longest_ms = 2 * (parent_.resources().settings.silence_limit_ms() + transport::kNewsMs);
+  for (Deadline quiet{longest_ms}; control_.may_miss_more() && !quiet.passed();) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    if (const auto before = std::exchange(lost, control_.missing_ranks()); lost != before) quiet = Deadline{longest_ms};
+  }
+  return control_.missing_ranks();
 }
 
 }  // namespace tutti::core

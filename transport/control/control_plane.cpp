@@ -190,6 +190,7 @@ Address ControlPlane::address() const { return thread_->address().at_port(0); }
 PeerState ControlPlane::state_of(std::int32_t rank) const { return thread_->state_of(rank); }
 bool ControlPlane::is_silent(std::int32_t rank) const { return thread_->is_silent(rank); }
 std::vector<std::int32_t> ControlPlane::missing_ranks() const { return thread_->missing_ranks(); }
+bool ControlPlane::may_miss_more() const { return thread_->may_miss_more(); }
 void ControlPlane::start_recovery() { thread_->start_recovery(); }
 void ControlPlane::probe(std::int32_t peer) { thread_->probe(peer); }
 bool ControlPlane::renounce(const std::vector<std::int32_t>& peers) { return thread_->renounce(peers); }

@@ -80,6 +80,8 @@ struct GatherLabel {
 
 /// After a timeout, a rank has had its time, so it counts as silent sooner than after another failure.
 inline constexpr std::int64_t kSilenceAfterTimeoutMs = 700;
+/// For the news of a missing rank to reach all others.
+inline constexpr std::int64_t kNewsMs = 500;
 
 enum class PeerState : std::uint8_t { kPresent, kLeft, kLost };
 
@@ -112,6 +114,8 @@ class ControlPlane {
   [[nodiscard]] bool is_silent(std::int32_t rank) const;
   /// Those that are lost or silent, in rising order.
   [[nodiscard]] std::vector<std::int32_t> missing_ranks() const;
+  /// Whether a rank has been cut off, and those that went with it may not have shown yet. That ends by itself.
+  [[nodiscard]] bool may_miss_more() const;
 
   /// From here on, Topic::kClosed tells of peers that have ended, earlier ones too.
   void start_recovery();

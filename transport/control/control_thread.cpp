@@ -147,6 +147,11 @@ std::vector<std::int32_t> ControlThread::missing_ranks() const {
   return peers_.missing_ranks();
 }
 
+bool ControlThread::may_miss_more() const {
+  const Lock lock{mutex_};
+  return peers_.may_miss_more();
+}
+
 void ControlThread::start_recovery() {
   const Lock lock{mutex_};
   recovery_.start();

@@ -38,6 +38,7 @@ class ControlThread {
   [[nodiscard]] PeerState state_of(std::int32_t rank) const;
   [[nodiscard]] bool is_silent(std::int32_t rank) const;
   [[nodiscard]] std::vector<std::int32_t> missing_ranks() const;
+  [[nodiscard]] bool may_miss_more() const;
   void start_recovery();
   void probe(std::int32_t peer);
   [[nodiscard]] bool renounce(const std::vector<std::int32_t>& peers);

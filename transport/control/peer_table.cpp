@@ -106,7 +106,8 @@ void PeerTable::take_status(ConnectionId connection, std::int32_t from, const Fr
     note_failure(decode_error(frame.body));
   } else if (frame.kind == FrameKind::kLost) {
     const std::int32_t rank = read_rank(reader);
-    mark_lost(rank, reader.get_text());
+    const std::string text = reader.get_text();
+    mark_lost(rank, text, reader.get<std::uint8_t>() != 0);
   } else if (frame.kind == FrameKind::kLeft) {
     mark_left(read_rank(reader));
   } else if (frame.kind == FrameKind::kSilent || frame.kind == FrameKind::kAwake) {
@@ -129,9 +130,11 @@ void PeerTable::take_end(ConnectionId connection, int error) {
   if (!hung_up) {
     const std::string where =
         has_contacts() ? " at " + contacts_.at(static_cast<std::size_t>(entry.rank)).address.text() : "";
-    mark_lost(entry.rank, fmt::format("rank {} cannot be reached{} ({}); check its machine, the network between and "
-                                      "TUTTI_INTERFACE",
-                                      entry.rank, where, describe_errno(error)));
+    mark_lost(entry.rank,
+              fmt::format("rank {} cannot be reached{} ({}); check its machine, the network between and "
+                          "TUTTI_INTERFACE",
+                          entry.rank, where, describe_errno(error)),
+              true);
   } else if (entry.greeted) {
     mark_lost(entry.rank, death_text(entry.rank));
   } else {
@@ -160,14 +163,16 @@ void PeerTable::mark_exited(std::int32_t rank) {
   failed_ ? mark_lost(rank, death_text(rank)) : mark_gone(rank);
 }
 
-void PeerTable::mark_lost(std::int32_t rank, const std::string& text) {
+void PeerTable::mark_lost(std::int32_t rank, const std::string& text, bool is_cut_off) {
   Peer& lost = peer(rank);
   if (rank == rank_ || lost.state == PeerState::kLost || lost.said_goodbye || has_left_) return;
   lost.state = PeerState::kLost;
   lost.gone = true;
+  has_cut_off_ranks_ = has_cut_off_ranks_ || is_cut_off;
+  quiet_ticks_ = 0;
   log(TUTTI_LOG_WARN, rank_, "{}", text);
   note_failure({TUTTI_ERROR_PEER_LOST, text});
-  broadcast(FrameKind::kLost, Writer{}.put(rank).put_text(text).take());
+  broadcast(FrameKind::kLost, Writer{}.put(rank).put_text(text).put<std::uint8_t>(is_cut_off ? 1 : 0).take());
   for (const std::int32_t neighbour : tree_neighbours(rank, size())) {
     if (peer(neighbour).state == PeerState::kLeft) suspects_.emplace(neighbour, 0);
   }
@@ -176,6 +181,7 @@ void PeerTable::mark_lost(std::int32_t rank, const std::string& text) {
 void PeerTable::note_voice(std::int32_t rank, Voice voice) {
   if (voice <= peer(rank).voice || has_left_) return;
   peer(rank).voice = voice;
+  quiet_ticks_ = 0;
   if (voice == Voice::kSilent) log(TUTTI_LOG_WARN, rank_, "rank {} does not answer; it is stopped or cut off", rank);
   broadcast(voice == Voice::kSilent ? FrameKind::kSilent : FrameKind::kAwake, Writer{}.put(rank).take());
 }
@@ -188,6 +194,10 @@ std::vector<std::int32_t> PeerTable::missing_ranks() const {
   return missing;
 }
 
+bool PeerTable::may_miss_more() const {
+  return has_cut_off_ranks_ && !has_left_ && quiet_ticks_ * kTickMs < silence_ms_ + kNewsMs;
+}
+
 /// A rank that leaves tells its neighbours, who pass it on. If they were lost, nobody saw whether it went with them.
 bool PeerTable::probably_died(std::int32_t rank) const {
   if (peer(rank).said_goodbye || peer(rank).exited) return false;
@@ -198,6 +208,7 @@ bool PeerTable::probably_died(std::int32_t rank) const {
 }
 
 void PeerTable::tick() {
+  ++quiet_ticks_;
   for (auto [rank, ticks] : std::exchange(suspects_, {})) {
     Peer& suspect = peer(rank);
     if (suspect.state == PeerState::kLost) continue;
@@ -229,6 +240,7 @@ void PeerTable::broadcast(FrameKind kind, const Bytes& body) {
 
 void PeerTable::spread_failure(const Error& failure) {
   if (std::exchange(failed_, true) || has_left_) return;
+  quiet_ticks_ = 0;
   if (failure.status() == TUTTI_ERROR_TIMEOUT) silence_ms_ = std::min(silence_ms_, kSilenceAfterTimeoutMs);
   broadcast(FrameKind::kFailure, encode_error(failure));
   for (std::int32_t rank = 0; rank < size(); ++rank) {

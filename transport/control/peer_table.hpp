@@ -35,6 +35,8 @@ class PeerTable {
   [[nodiscard]] PeerState state_of(std::int32_t rank) const { return peer(rank).state; }
   [[nodiscard]] bool is_silent(std::int32_t rank) const { return peer(rank).voice == Voice::kSilent; }
   [[nodiscard]] std::vector<std::int32_t> missing_ranks() const;
+  /// Whether a rank has been cut off, and those that went with it may not have shown yet.
+  [[nodiscard]] bool may_miss_more() const;
   [[nodiscard]] const Contact& contact(std::int32_t rank) const { return contacts_.at(static_cast<std::size_t>(rank)); }
   [[nodiscard]] const Secret& secret() const { return secret_; }
   /// Throws if there is no such rank.
@@ -98,7 +100,7 @@ class PeerTable {
   void mark_gone(std::int32_t rank);
   void mark_left(std::int32_t rank);
   void mark_exited(std::int32_t rank);
-  void mark_lost(std::int32_t rank, const std::string& text);
+  void mark_lost(std::int32_t rank, const std::string& text, bool is_cut_off = false);
   void note_voice(std::int32_t rank, Voice voice);
   void broadcast(FrameKind kind, const Bytes& body);
   void note_failure(const Error& error);
@@ -121,6 +123,8 @@ class PeerTable {
   bool noted_failure_ = false;
   bool failed_ = false;
   bool has_left_ = false;
+  bool has_cut_off_ranks_ = false;
+  std::int64_t quiet_ticks_ = 0;  // Since the failure, or the latest rank that went missing.
 };
 
 }  // namespace tutti::transport

@@ -51,6 +51,25 @@ TEST_CASE("six ranks go on when a machine with two drops off the network") {
   });
 }
 
+TEST_CASE("the lost ranks are all those of a machine that drops off the network, so a shrink without them succeeds") {
+  run_ranks(on_namespaces(8), [](const Rank& rank) {
+    enter_machine(rank.index / 2);
+    const Comm comm{rank, {.timeout_ms = 4000, .settings = {{"TUTTI_SILENCE_MS", "2000"}}}};
+    Checker{rank, comm, 4096}.check({.count = 100});
+    move_machines(rank, 3, 1);
+    if (rank.index < 6) {
+      expect(tutti_barrier(comm, nullptr, nullptr) != TUTTI_OK, "the partition to end the call");
+      const std::vector<std::int32_t> lost = lost_ranks_of(comm);
+      expect(lost == std::vector{6, 7}, "both ranks of the machine");
+      tutti_comm_t* handle = nullptr;
+      expect_ok(tutti_comm_shrink(comm, lost.data(), 2, nullptr, &handle));
+      const Comm survivors{handle};
+      Checker{rank, survivors, 4096}.check({.count = 100});
+    }
+    move_machines(rank, 3, 0);
+  });
+}
+
 TEST_CASE("of two halves the one with rank 0 goes on and the other stays out when it finds that one gone") {
   run_ranks(on_namespaces(4), [](const Rank& rank) {
     enter_machine(rank.index);
