@@ -202,8 +202,19 @@ class Director {
     await("the survivors", [&] {
       if ((players() & ~stopped_ & ~in_phase(phases)) != 0) return false;
       settled_ = in_phase({Phase::kSettled}) & players() & ~stopped_;
-      return holds_for_all(settled_, [&](const Slot& slot) { return (slot.members & ~settled_) == 0; });
+      return holds_for_all(settled_, [&](const Slot& slot) {
+        return (slot.members & ~settled_) == 0 && !(stage().is_healed && is_superseded(slot.members));
+      });
     });
+  }
+
+  /// A rank that wakes may finish a call whose data had all arrived, before it hears that the others went on. It must
+  /// hear that, or the round hangs.
+  static bool is_superseded(Workers members) {
+    Workers latest = 0;
+    for (const std::atomic<Workers>& generation : stage().lineage)
+      latest = generation != 0 ? generation.load() : latest;
+    return members != latest;
   }
 
   void judge() {
