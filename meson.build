@@ -15,7 +15,24 @@ if nvcc.found()
   add_project_arguments('-DTUTTI_HAS_KERNELS', language: 'cpp')
 endif
 
-module_install_dir = get_option('libdir') / 'tutti' / 'modules'
+# A wheel has no folders but its packages, so there the package is the prefix of a whole installation.
+is_wheel = get_option('python')
+if is_wheel
+  python = import('python').find_installation(pure: false)
+  package_dir = python.get_install_dir() / 'tutti'
+  libdir = 'lib'
+  includedir = 'include'
+  bin_install_dir = package_dir / 'bin'
+  lib_install_dir = package_dir / libdir
+  include_install_dir = package_dir / includedir
+else
+  libdir = get_option('libdir')
+  includedir = get_option('includedir')
+  bin_install_dir = get_option('bindir')
+  lib_install_dir = libdir
+  include_install_dir = includedir
+endif
+module_install_dir = lib_install_dir / 'tutti' / 'modules'
 source_root = include_directories('.')
 
 subdir('runtime')
@@ -39,6 +56,9 @@ layers_dep = declare_dependency(link_with: layers, dependencies: library_depende
 subdir('bindings')
 subdir('algos')
 subdir('tools')
+if is_wheel
+  subdir_done()
+endif
 subdir('examples')
 doctest = dependency('doctest', required: get_option('tests').disable_auto_if(meson.is_subproject()))
 if doctest.found()

@@ -1,6 +1,6 @@
 module_exports = meson.current_source_dir() / 'module.map'
 
-install_subdir('common', install_dir: get_option('includedir') / 'tutti' / 'algos', strip_directory: true)
+install_subdir('common', install_dir: include_install_dir / 'tutti' / 'algos', strip_directory: true)
 
 foreach name : nvcc.found() ? ['mesh', 'multicast', 'packet'] : []
   fatbin = custom_target(input: name / 'kernels.cu', output: name + '.fatbin', depfile: name + '.d',

@@ -1,2 +1,5 @@
 subdir('c')
 subdir('nccl')
+if is_wheel
+  subdir('python')
+endif

@@ -1,7 +1,7 @@
 library_sources += files('driver.cpp', 'gpu.cpp')
 
-install_subdir('kit', install_dir: get_option('includedir') / 'tutti')
-install_headers('device.cuh', 'multicast.cuh', subdir: 'tutti')
+install_subdir('kit', install_dir: include_install_dir / 'tutti')
+install_data('device.cuh', 'multicast.cuh', install_dir: include_install_dir / 'tutti', install_tag: 'devel')
 
 # Modules and examples name those by their installed paths, such as <tutti/kit/...>.
 installed_paths = meson.current_build_dir() / 'installed'
@@ -14,10 +14,10 @@ kit_dep = declare_dependency(compile_args: '-I' + installed_paths, include_direc
 foreach header : ['abi/layout.hpp', 'abi/queue.hpp', 'detail/general_scheduler.cuh', 'detail/lane.hpp', 'detail/notes.hpp',
                   'detail/ordering.hpp', 'detail/rounds.cuh', 'detail/workspace.cuh', 'detail/static_scheduler.cuh']
   configure_file(output: header.split('/')[1].replace('static', 'duty'), capture: true,
-                 command: ['echo', '#include "@0@"'.format(header)], install_dir: get_option('includedir') / 'tutti/kit')
+                 command: ['echo', '#include "@0@"'.format(header)], install_dir: include_install_dir / 'tutti/kit')
 endforeach
 configure_file(output: 'sprint.cuh', capture: true, command: ['echo', '#include "block.cuh"'],
-               install_dir: get_option('includedir') / 'tutti/kit')
+               install_dir: include_install_dir / 'tutti/kit')
 
 if nvcc.found()
   # For a custom_target with a depfile, since Meson tracks no headers of .cu sources.

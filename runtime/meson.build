@@ -9,6 +9,8 @@ fmt = declare_dependency(dependencies: fmt_headers,
                          link_with: static_library('tutti_fmt', 'fmt.cpp', dependencies: fmt_headers,
                                                    cpp_args: fmt_arguments, pic: true))
 
+# The first is for a plug-in, whose host provides some of its symbols.
+plugin_runtime = declare_dependency()
 private_runtime = declare_dependency()
 static_runtime_args = ['-static-libstdc++', '-static-libgcc']
 if get_option('b_sanitize') != 'none'
@@ -18,7 +20,8 @@ elif not cpp.links('#include <string>\nint main(int n, char**) { return std::sto
   warning('libstdc++.a is missing, so Tutti will load the system\'s C++ runtime; install libstdc++-static')
 else
   # Unloading would leak the runtime's reserve for exceptions, hence `nodelete`.
-  private_runtime = declare_dependency(
+  plugin_runtime = declare_dependency(
     link_whole: static_library('tutti_runtime', 'allocation.cpp', 'unwinder.cpp', pic: true), dependencies: dl,
-    link_args: static_runtime_args + ['-Wl,--gc-sections', '-Wl,-z,defs', '-Wl,-z,nodelete'])
+    link_args: static_runtime_args + ['-Wl,--gc-sections', '-Wl,-z,nodelete'])
+  private_runtime = declare_dependency(dependencies: plugin_runtime, link_args: '-Wl,-z,defs')
 endif

@@ -21,7 +21,11 @@ tutti_command = executable('tutti',
   'doctor/probe.cpp', 'doctor/summary.cpp', 'doctor/worker.cpp', 'doctor/workers.cpp',
   'inspect/explain.cpp', 'inspect/info.cpp', 'inspect/plot.cpp', 'inspect/status.cpp',
   link_with: [tools_core, tools_report], dependencies: [tools_dep, json, dependency('CLI11')], override_options: ['optimization=0'],
-  install: true, install_rpath: '$ORIGIN/..' / get_option('libdir'))
+  install: true, install_dir: bin_install_dir, install_rpath: '$ORIGIN/..' / libdir)
+
+if is_wheel
+  subdir_done()
+endif
 
 subdir('simulate')
 

@@ -27,4 +27,4 @@ libnccl = shared_library('nccl', 'collectives.cpp', 'comm.cpp', 'creation.cpp', 
                          'joining.cpp', 'lifecycle.cpp', 'memory.cpp', 'not_offered.cpp', 'process.cpp', 'settings.cpp',
                          dependencies: [internal, tutti_dep, private_runtime], gnu_symbol_visibility: 'inlineshidden',
                          link_args: nccl_link_args, link_depends: 'libnccl.map', soversion: '2', install: true,
-                         install_dir: get_option('libdir') / 'tutti' / 'nccl', install_rpath: '$ORIGIN/../..')
+                         install_dir: lib_install_dir / 'tutti' / 'nccl', install_rpath: '$ORIGIN/../..')
