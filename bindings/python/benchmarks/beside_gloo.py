@@ -1,6 +1,7 @@
 """Times all-reduces of CPU tensors through torch.distributed, on Tutti and on Gloo in turn. Run it under torchrun."""
 
 import math
+import os
 import statistics
 import time
 
@@ -12,7 +13,8 @@ ROUNDS = 9
 
 def seconds_a_call(group: dist.ProcessGroup, x: torch.Tensor) -> float:
     calls = max(3, min(200, (64 << 20) // x.nbytes))
-    dist.all_reduce(x, group=group)
+    for _ in range(2):
+        dist.all_reduce(x, group=group)
     began = time.perf_counter()
     for _ in range(calls):
         dist.all_reduce(x, group=group)
@@ -36,6 +38,8 @@ def gloo_groups() -> list[dist.ProcessGroup]:
 
 
 def main() -> None:
+    # Where cores are few, Gloo's threads keep preempting each other, and its short calls take six times as long.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     dist.init_process_group("tutti")
     groups = [dist.new_group(), *gloo_groups()]
     ratios = []

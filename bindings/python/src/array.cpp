@@ -103,7 +103,10 @@ Array::Array(nb::handle object, const char* name, bool is_written, Stream stream
   if (std::strcmp(Py_TYPE(object.ptr())->tp_name, "numpy.ndarray") == 0 && import(object, is_written)) {
     element_ = Element::of(view_.dtype());
   } else {
-    const nb::object exported = python_function("tutti._arrays", "export")(object, name, is_written, stream);
+    // Never released, since a static would outlive the interpreter.
+    static nb::handle exporter;
+    if (!exporter.is_valid()) exporter = python_function("tutti._arrays", "export").release();
+    const nb::object exported = exporter(object, name, is_written, stream);
     const nb::object source = exported[0];
     if (!import(source, is_written)) {
       if (is_written && import(source, false)) python_function("tutti._arrays", "refuse_read_only")(name);

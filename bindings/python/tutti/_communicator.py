@@ -200,7 +200,7 @@ class Communicator(Calls[Any]):
         **hints: Unpack[Hints],
     ) -> list[Candidate]:
         """Prices every variant for a call with `count` elements in a block, the cheapest first. Nothing is sent."""
-        merged = cast(Hints, {**self._endpoint.hints, **hints})
+        merged = cast(Hints, self._endpoint.with_hints(hints))
         return _explain.candidates(self._handle.model(), collective, count, dtype, op, root, on_windows, merged)
 
     def check(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _arrays, _core, _options
+from ._arrays import host_types
 from ._config import HOST, NO_KERNELS
 from ._errors import InvalidArgumentError, SlowPathWarning
 from ._reports import Info
@@ -32,19 +33,28 @@ class Endpoint:
         self, shape: str, array: object, out: object, op: str, root: int, options: Mapping[str, Any], *more: object
     ) -> _core.Call:
         """`more` are the call's other arrays."""
-        host_types = _arrays.host_types
-        if type(array) in host_types and type(out) in host_types and not (options or self.hints or more):
-            return _core.Call(self.handle, shape, array, out, op, root, None)
+        # PyTorch's tensors have one type for all devices.
+        is_on_host = (type(array) in host_types or getattr(array, "is_cpu", False)) and (
+            type(out) in host_types or getattr(out, "is_cpu", False)
+        )
+        if is_on_host and not more and (not options or options.keys() <= _options.HINTS):
+            call = _core.Call(self.handle, shape, array, out, op, root, None)
+            if options or self.hints:
+                call.set_hints(*_options.pack_hints(self.with_hints(options)))
+            return call
         _options.refuse_unknown(options, _options.Options)
         stream, holds_caller = self._order([array, out, *more, *options.get("operands", ())], options)
         call = _core.Call(self.handle, shape, array, out, op, root, stream)
         call.holds_caller = holds_caller
         if self.hints or options.keys() - {"stream"}:
-            inherited = self.hints
-            if "algorithm" in options:  # Whether the communicator's algorithm may decline says nothing of this one.
-                inherited = {name: value for name, value in inherited.items() if name != "prefer"}
-            _options.apply(call, {**inherited, **options})
+            _options.apply(call, self.with_hints(options))
         return call
+
+    def with_hints(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Adds the communicator's hints. That its algorithm may decline says nothing of one that the call names."""
+        if not self.hints:
+            return options
+        return {**self.hints, **({"prefer": False} if "algorithm" in options else {}), **options}
 
     def _order(self, arrays: Sequence[object], options: Mapping[str, Any]) -> tuple[int | None, bool]:
         """The call's stream, and whether the caller must wait for it since an array might be used or freed sooner."""

@@ -45,6 +45,7 @@ class Options(Hints, total=False):
     """The window that holds both arrays, or one for `array` and one for `out`. It allows zero-copy algorithms."""
 
 
+HINTS = frozenset(Hints.__annotations__)
 _FLAGS = {"prefer": _core.PREFER, "reproducible": _core.REPRODUCIBLE, "allow_lossy": _core.ALLOW_LOSSY}
 _STRUCT_CODES = dict(zip("i8 u8 i16 u16 i32 u32 i64 u64 f16 f32 f64".split(), "bBhHiIqQefd", strict=True))
 
@@ -62,9 +63,20 @@ def whole_number(value: Any, name: str, least: int = 0, most: int = 2**31 - 1) -
 
 def pack_hints(hints: Mapping[str, Any]) -> tuple[str, int, int, list[tuple[str, str]]]:
     """The algorithm, the flags, the cap and the parameters, as the extension takes them."""
-    flags = sum(bit for name, bit in _FLAGS.items() if hints.get(name))
-    params = sorted((str(key), str(value)) for key, value in hints.get("params", {}).items())
-    return str(hints.get("algorithm") or ""), flags, whole_number(hints.get("max_blocks") or 0, "max_blocks"), params
+    flags = max_blocks = 0
+    algorithm, params = "", []
+    for name, value in hints.items():
+        if name not in HINTS or not value:
+            continue
+        if name == "algorithm":
+            algorithm = str(value)
+        elif name == "max_blocks":
+            max_blocks = whole_number(value, name)
+        elif name == "params":
+            params = sorted((str(key), str(each)) for key, each in value.items())
+        else:
+            flags |= _FLAGS[name]
+    return algorithm, flags, max_blocks, params
 
 
 def _encode(factor: Any, dtype: str) -> bytes:

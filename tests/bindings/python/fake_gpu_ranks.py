@@ -43,8 +43,8 @@ class CupyArray(Foreign):
 
 def new_stream(gpu):
     context, stream = ctypes.c_void_p(), ctypes.c_void_p()
-    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu) == 0 and cuda.cuCtxSetCurrent(context) == 0
-    assert cuda.cuStreamCreate(ctypes.byref(stream), 1) == 0
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), gpu) == 0 and cuda.cuCtxPushCurrent_v2(context) == 0
+    assert cuda.cuStreamCreateWithPriority(ctypes.byref(stream), 1, 0) == 0
     return types.SimpleNamespace(ptr=stream.value)
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from .. import InvalidArgumentError, Options
+from .. import Calls, InvalidArgumentError, Options
 from ._members import Members
 from ._work import COLLECTIVES, HostWork, Queue, StreamWork
 
@@ -19,10 +20,11 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 class Batch:
     """Record on `calls` with `options`, and then launch. Tensors that Tutti cannot take as they lie go through copies."""
 
-    def __init__(self, members: Members, device: torch.device, is_async: bool, queue: Queue = COLLECTIVES) -> None:
+    def __init__(self, members: Members, device: torch.device, is_async: bool, queue: Queue = COLLECTIVES, is_single: bool = False) -> None:
         self.device = device
         self.comm = members.communicator(device)
-        self.calls = self.comm.group()
+        self._group = None if is_single and not is_async else self.comm.group()
+        self.calls: Calls[Any] = self._group or self.comm
         self.options: Options = {**Members.hints}
         self.results: list[torch.Tensor] = []
         self._members = members
@@ -89,15 +91,16 @@ class Batch:
 
     def launch(self) -> dist.Work | None:
         """None stands for a call that is over, or that is on the current stream."""
-        if not self._is_async:
-            self.calls.run()
+        if self._group is None or not self._is_async:
+            if self._group is not None:
+                self._group.run()
             self._finish()
             self._members.host_works.settle_ended()
             return None
         if self._stream is None:
-            return HostWork(self._members.host_works, self._queue, self.calls.start(), self._after, self.results)
+            return HostWork(self._members.host_works, self._queue, self._group.start(), self._after, self.results)
         self._stream.wait_stream(torch.cuda.current_stream(self.device))
-        self.calls.run()
+        self._group.run()
         if self._after:
             with torch.cuda.stream(self._stream):
                 self._finish()

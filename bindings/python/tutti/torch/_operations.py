@@ -18,14 +18,14 @@ from ._work import COLLECTIVES, Queue
 Work = dist.Work | None
 
 _OPS = {
-    dist.ReduceOp.SUM: "sum",
-    dist.ReduceOp.AVG: "avg",
-    dist.ReduceOp.PRODUCT: "prod",
-    dist.ReduceOp.MIN: "min",
-    dist.ReduceOp.MAX: "max",
-    dist.ReduceOp.BAND: "and",
-    dist.ReduceOp.BOR: "or",
-    dist.ReduceOp.BXOR: "xor",
+    dist.ReduceOp.SUM.value: "sum",
+    dist.ReduceOp.AVG.value: "avg",
+    dist.ReduceOp.PRODUCT.value: "prod",
+    dist.ReduceOp.MIN.value: "min",
+    dist.ReduceOp.MAX.value: "max",
+    dist.ReduceOp.BAND.value: "and",
+    dist.ReduceOp.BOR.value: "or",
+    dist.ReduceOp.BXOR.value: "xor",
 }
 
 
@@ -40,8 +40,8 @@ def _reduction(batch: Batch, opts: Any, tensor: Tensor) -> dict[str, Any]:
     if opts is None:
         return {**batch.options}
     op = opts.reduceOp
-    if op.op in _OPS:
-        return {**batch.options, "op": _OPS[op.op]}
+    if name := _OPS.get(op.op.value):
+        return {**batch.options, "op": name}
     _, factor = op.__getstate__()  # Of a premultiplied sum.
     if isinstance(factor, Tensor):
         factor = batch.use(factor.detach().to(tensor.device, tensor.dtype))
@@ -66,9 +66,9 @@ class Operations:
     members: Members
     _coalesced: list[Batch] | None = None
 
-    def _begin(self, tensor: Tensor, opts: Any, queue: Queue = COLLECTIVES) -> Batch:
+    def _begin(self, tensor: Tensor, opts: Any, queue: Queue = COLLECTIVES, calls: int = 1) -> Batch:
         if self._coalesced is None:
-            return Batch(self.members, tensor.device, opts is None or opts.asyncOp, queue)
+            return Batch(self.members, tensor.device, opts is None or opts.asyncOp, queue, is_single=calls == 1)
         if not self._coalesced:
             self._coalesced.append(Batch(self.members, tensor.device, is_async=True))
         return self._coalesced[0]
@@ -89,7 +89,7 @@ class Operations:
         return self.allreduce_coalesced(tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        batch = self._begin(tensors[0], opts)
+        batch = self._begin(tensors[0], opts, calls=len(tensors))
         for tensor in tensors:
             batch.calls.all_reduce(batch.output(tensor, is_read=True), **_reduction(batch, opts, tensor))
         return self._launch(batch)
@@ -144,13 +144,13 @@ class Operations:
 
     def allgather_coalesced(self, outputs: list[list[Tensor]], tensors: list[Tensor], opts: Any = None) -> Work:
         """`outputs` has a list for each rank."""
-        batch = self._begin(tensors[0], opts)
+        batch = self._begin(tensors[0], opts, calls=len(tensors))
         for gathered, tensor in zip(zip(*outputs, strict=True), tensors, strict=True):
             self._record_all_gather(batch, gathered, tensor)
         return self._launch(batch)
 
     def all_gather_single_coalesced(self, outputs: list[Tensor], tensors: list[Tensor], opts: Any = None) -> Work:
-        batch = self._begin(tensors[0], opts)
+        batch = self._begin(tensors[0], opts, calls=len(tensors))
         for output, tensor in zip(outputs, tensors, strict=True):
             batch.calls.all_gather(batch.input(tensor), batch.output(output), **batch.options)
         return self._launch(batch)
@@ -169,7 +169,7 @@ class Operations:
         return self._launch(batch)
 
     def reduce_scatter_single_coalesced(self, outputs: list[Tensor], tensors: list[Tensor], opts: Any = None) -> Work:
-        batch = self._begin(tensors[0], opts)
+        batch = self._begin(tensors[0], opts, calls=len(tensors))
         for output, tensor in zip(outputs, tensors, strict=True):
             batch.calls.reduce_scatter(batch.input(tensor), batch.output(output), **_reduction(batch, opts, tensor))
         return self._launch(batch)
