@@ -5,6 +5,9 @@ BUILD_PACKAGES=(g++ meson ninja-build pkg-config libcli11-dev libfmt-dev libhwlo
   nlohmann-json3-dev)
 # shellcheck disable=SC2034 # For the scripts that source this one.
 UNITY=(-Dunity=on -Dunity_size=1000)
+# Clang warns about libstdc++ 12's own code, and about loops that it cannot vectorise unoptimised or under a sanitizer.
+# shellcheck disable=SC2034
+CLANG_QUIET='-Wno-deprecated-declarations -Wno-pass-failed'
 
 # Installs those of the named Debian or Ubuntu packages that are missing.
 install_packages() {
@@ -37,11 +40,20 @@ install_guest_tools() { install_packages qemu-system-x86 busybox-static cpio kmo
 
 install_lint_tools() {
   install_test_tools
-  install_packages clang-format-19 doxygen python3-venv shellcheck
+  install_packages clang-format-19 doxygen python3-dev python3-venv shellcheck
   # From version 22 clang-tidy passes over system headers, which halves its time. Ubuntu 24.04 lacks that one.
   llvm=22
   apt-cache show "clang-tidy-$llvm" &>/dev/null || llvm=19
   install_packages "clang-tidy-$llvm"
+}
+
+# Makes a virtual environment of the Python in PYTHON, or else of python3.
+# usage: make_venv [--system-site-packages] FOLDER REQUIREMENT...
+make_venv() {
+  local flags=()
+  [[ $1 != -* ]] || { flags=("$1") && shift; }
+  "${PYTHON:-python3}" -m venv "${flags[@]}" "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 
 # usage: configure FOLDER [MESON_OPTION...]

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Builds the last commit again from its release archive, as a Meson subproject; with TEST_LONG=1, from a clone too.
 source "$(dirname "$0")/checks.sh"
+export CXX=${TEST_QUICK_CXX:-c++}
 quick=(--unity=on -Dunity_size=1000 -Doptimization=0 -Ddebug=false)
 
 if ! git -C "$root" rev-parse --verify --quiet HEAD >/dev/null 2>&1; then

@@ -55,7 +55,7 @@ check 'abi includes nothing else' includes_only abi
 check 'the kit includes nothing that is not installed' includes_only device/kit
 check 'algos/common includes nothing that is not installed' includes_only algos/common
 check 'modules include only the ABI and the kit' includes_only algos device/kit
-for folder in tools examples bindings/{nccl,rust,go,julia}; do
+for folder in tools examples bindings/{nccl,rust,go,julia,python}; do
   check "$folder includes only the ABI" includes_only "$folder"
 done
 

@@ -12,7 +12,7 @@ ROUNDS = 9
 
 
 def seconds_a_call(group: dist.ProcessGroup, x: torch.Tensor) -> float:
-    calls = max(3, min(200, (64 << 20) // x.nbytes))
+    calls: int = max(3, min(200, (64 << 20) // x.nbytes))
     for _ in range(2):
         dist.all_reduce(x, group=group)
     began = time.perf_counter()

@@ -34,7 +34,7 @@ constexpr std::array<TypeRow, 14> kTypeRows{{{TUTTI_F32, Code::Float, 32},
                                              {TUTTI_F8E4M3, Code::Float8_E4M3FN, 8},
                                              {TUTTI_F8E5M2, Code::Float8_E5M2, 8}}};
 
-const TypeRow* find_row(Code code, int bits) {
+const TypeRow* find_row(Code code, std::uint8_t bits) {
   const auto* row = std::ranges::find_if(kTypeRows, [&](const TypeRow& r) { return r.code == code && r.bits == bits; });
   return row != kTypeRows.end() ? row : nullptr;
 }
@@ -69,7 +69,8 @@ Element Element::of(nb::dlpack::dtype declared) {
       return {declared, Kind::kComplex, row->dtype, 2};
   }
   const std::size_t bits = std::size_t{declared.bits} * declared.lanes;
-  if (bits == 0 || bits % 8 != 0) refuse("an element of {} bits is no whole number of bytes; pass a view of bytes", bits);
+  if (bits == 0 || bits % 8 != 0)
+    refuse("an element of {} bits is no whole number of bytes; pass a view of bytes", bits);
   return {declared, Kind::kOpaque, TUTTI_U8, bits / 8};
 }
 
@@ -116,9 +117,10 @@ Array::Array(nb::handle object, const char* name, bool is_written, Stream stream
     element_ = Element::of(dtype ? dlpack_type_of(dtype_named(*dtype)) : view_.dtype());
   }
   if (!is_in_c_order(view_)) {
-    refuse("`{}` is strided or transposed, and Tutti takes only arrays that are contiguous in C order; pass a "
-           "contiguous copy",
-           name);
+    refuse(
+        "`{}` is strided or transposed, and Tutti takes only arrays that are contiguous in C order; pass a "
+        "contiguous copy",
+        name);
   }
 }
 

@@ -10,8 +10,21 @@ namespace tutti::python {
 /// The buffers of a standard call.
 struct Shape {
   enum Function : std::uint8_t {
-    kAllReduce, kReduce, kReduceScatter, kReduceScatterV, kAllGather, kAllGatherV, kBroadcast, kGather, kScatter,
-    kAllToAll, kAllToAllV, kAllToAllVDynamic, kBarrier, kSend, kRecv
+    kAllReduce,
+    kReduce,
+    kReduceScatter,
+    kReduceScatterV,
+    kAllGather,
+    kAllGatherV,
+    kBroadcast,
+    kGather,
+    kScatter,
+    kAllToAll,
+    kAllToAllV,
+    kAllToAllVDynamic,
+    kBarrier,
+    kSend,
+    kRecv
   };
   /// How many blocks a buffer holds.
   enum Blocks : std::uint8_t { kNone, kOne, kPerRank, kOneAtRoot, kPerRankAtRoot, kUneven };
@@ -122,7 +135,8 @@ Call::Extras& Call::extras() {
 
 void Call::lay_out(std::size_t side, std::vector<std::size_t> counts, std::vector<std::size_t> offsets) {
   const auto ranks = static_cast<std::size_t>(comm_->size);
-  if (counts.size() != ranks) refuse("`{}` has {} counts; give one for each of {} ranks", kSides[side], counts.size(), ranks);
+  if (counts.size() != ranks)
+    refuse("`{}` has {} counts; give one for each of {} ranks", kSides[side], counts.size(), ranks);
   if (!offsets.empty() && offsets.size() != ranks)
     refuse("`{}` has {} offsets; give one for each of {} ranks", kSides[side], offsets.size(), ranks);
   if (const std::size_t own = counts[static_cast<std::size_t>(comm_->rank)];
@@ -175,7 +189,8 @@ void Call::set_prescale(nb::handle factor, bool is_encoded) {
   const bool fits = is_encoded ? array.bytes() == tutti_dtype_size(element_.dtype)
                                : array.count() == 1 && array.element().declared == element_.declared;
   if (!fits || (element_.kind != Element::Kind::kNumber && !is_encoded))
-    refuse("`prescale` holds {} of {}; pass a number, or one real {}", array.count(), array.element().name(), element_.name());
+    refuse("`prescale` holds {} of {}; pass a number, or one real {}", array.count(), array.element().name(),
+           element_.name());
   options_.prescale = array.data();
   if (array.is_on_gpu()) options_.flags |= TUTTI_PRESCALE_DEFERRED;
 }
@@ -195,8 +210,7 @@ void Call::set_windows(nb::handle send, nb::handle recv) {
   extras().window_objects = {nb::borrow(send), nb::borrow(recv)};
   extras().windows = {nb::cast<const Window*>(send), nb::cast<const Window*>(recv)};
   for (const Window* window : extras().windows) {
-    if (!window->comm.is(owner_))
-      refuse("the window belongs to another communicator; make one with this one");
+    if (!window->comm.is(owner_)) refuse("the window belongs to another communicator; make one with this one");
   }
 }
 
@@ -247,7 +261,8 @@ tutti_status_t Call::dispatch(tutti_comm_t* handle, const tutti_options_t* optio
     case kAllToAll:
       return tutti_all_to_all(handle, send, recv, count, dtype, options, request);
     case kAllToAllV:
-      return tutti_all_to_all_v(handle, send, counts(0), offsets(0), recv, counts(1), offsets(1), dtype, options, request);
+      return tutti_all_to_all_v(handle, send, counts(0), offsets(0), recv, counts(1), offsets(1), dtype, options,
+                                request);
     case kAllToAllVDynamic:
       return tutti_all_to_all_v_dynamic(handle, send, arrays_[0].count(), dynamic(0), dynamic(1), recv,
                                         arrays_[1].count(), dynamic(2), dynamic(3), dtype, options, request);
@@ -269,7 +284,9 @@ void bind_call(nb::module_& module) {
       .def("lay_out", &Call::lay_out)
       .def(
           "lay_out_dynamically",
-          [](Call& call, nb::handle a, nb::handle b, nb::handle c, nb::handle d) { call.lay_out_dynamically({a, b, c, d}); },
+          [](Call& call, nb::handle a, nb::handle b, nb::handle c, nb::handle d) {
+            call.lay_out_dynamically({a, b, c, d});
+          },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("set_hints", &Call::set_hints)
       .def("set_prescale", &Call::set_prescale)

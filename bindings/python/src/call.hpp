@@ -9,12 +9,13 @@ namespace tutti::python {
 
 struct Shape;
 
-/// One collective or transfer, with its arrays, checked and ready to be made. Whatever it names lives as long as it does.
+/// One collective or transfer, with its arrays, checked and ready to be made. Whatever it names lives as long as it
+/// does.
 class Call {
  public:
   /// `shape` names the standard call. For a transfer, `root` is the peer.
-  Call(nb::handle comm, std::string_view shape, nb::handle array, nb::handle out, std::string_view op, std::int32_t root,
-       Stream stream);
+  Call(nb::handle comm, std::string_view shape, nb::handle array, nb::handle out, std::string_view op,
+       std::int32_t root, Stream stream);
 
   /// Makes it a collective that a module defines.
   void rename(std::string collective) { collective_ = std::move(collective); }

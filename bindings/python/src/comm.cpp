@@ -38,7 +38,8 @@ std::unique_ptr<Comm> start_creation(const Config& config, Create&& create) {
   [&] {
     const WithoutGil released;
     return Outcome{create(&fields, &handle)};
-  }().check();
+  }()
+      .check();
   return std::make_unique<Comm>(handle);
 }
 
@@ -58,13 +59,15 @@ void bind_membership(nb::class_<Comm>& type) {
                     });
                   })
       .def_static("from_env", [](const Config& config) { return start_creation(config, tutti_comm_create_from_env); })
-      .def("split",
-           [](Comm& comm, std::optional<std::int32_t> color, std::int32_t key, const Config& config) {
-             if (color && *color < 0) refuse("color is {}; pass 0 or more, or None to join no communicator", *color);
-             return child_of(comm, [&](auto* handle, auto** child) {
-               return tutti_comm_split(handle, color.value_or(TUTTI_NO_COLOR), key, &config.fields, child);
-             });
-           }, nb::arg().none(), nb::arg(), nb::arg())
+      .def(
+          "split",
+          [](Comm& comm, std::optional<std::int32_t> color, std::int32_t key, const Config& config) {
+            if (color && *color < 0) refuse("color is {}; pass 0 or more, or None to join no communicator", *color);
+            return child_of(comm, [&](auto* handle, auto** child) {
+              return tutti_comm_split(handle, color.value_or(TUTTI_NO_COLOR), key, &config.fields, child);
+            });
+          },
+          nb::arg().none(), nb::arg(), nb::arg())
       .def("shrink",
            [](Comm& comm, const std::vector<std::int32_t>& lost, const Config& config) {
              return child_of(comm, [&](auto* handle, auto** child) {
@@ -75,17 +78,18 @@ void bind_membership(nb::class_<Comm>& type) {
       .def("recover",
            [](Comm& comm, const Config& config) {
              comm.has_raised = true;  // Recovery fails it, which is no news when it is closed.
-             return child_of(comm, [&](auto* handle, auto** child) {
-               return tutti_comm_recover(handle, &config.fields, child);
-             });
+             return child_of(
+                 comm, [&](auto* handle, auto** child) { return tutti_comm_recover(handle, &config.fields, child); });
            })
-      .def("grow",
-           [](Comm& comm, const std::optional<nb::bytes>& id, std::int32_t count, const Config& config) {
-             const tutti_id_t own = id ? id_of(*id) : tutti_id_t{};
-             return child_of(comm, [&](auto* handle, auto** child) {
-               return tutti_comm_grow(handle, id ? &own : nullptr, count, &config.fields, child);
-             });
-           }, nb::arg().none(), nb::arg(), nb::arg())
+      .def(
+          "grow",
+          [](Comm& comm, const std::optional<nb::bytes>& id, std::int32_t count, const Config& config) {
+            const tutti_id_t own = id ? id_of(*id) : tutti_id_t{};
+            return child_of(comm, [&](auto* handle, auto** child) {
+              return tutti_comm_grow(handle, id ? &own : nullptr, count, &config.fields, child);
+            });
+          },
+          nb::arg().none(), nb::arg(), nb::arg())
       .def("newcomers",
            [](Comm& comm) {
              std::int32_t count = 0;

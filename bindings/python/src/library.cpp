@@ -18,7 +18,8 @@ constexpr bool kHasKernels = false;
 /// A GPU's ordinal, -1 for the host, or nothing for the default.
 std::unique_ptr<Config> make_config(std::optional<std::int32_t> gpu, std::optional<std::int32_t> timeout_ms,
                                     std::uint32_t max_channels, nb::handle registry, Params::Pairs settings) {
-  auto config = std::make_unique<Config>(Config{.settings = Params{std::move(settings)}, .registry = nb::borrow(registry)});
+  auto config =
+      std::make_unique<Config>(Config{.settings = Params{std::move(settings)}, .registry = nb::borrow(registry)});
   const tutti_home_t named = gpu < 0 ? TUTTI_HOME_HOST : TUTTI_HOME_DEVICE;
   config->fields = {.struct_size = sizeof config->fields,
                     .home = gpu ? named : TUTTI_HOME_AUTO,
@@ -42,7 +43,8 @@ std::unique_ptr<Registry> make_registry() {
 /// Each collective that a module defines, with the standard one whose buffers it has.
 nb::dict patterns_of(const Registry& registry) {
   nb::dict patterns;
-  for (std::uint32_t index = 0; const tutti_module_t* module = tutti_registry_module(registry.handle.get(), index); ++index) {
+  for (std::uint32_t index = 0; const tutti_module_t* module = tutti_registry_module(registry.handle.get(), index);
+       ++index) {
     const auto* row = reinterpret_cast<const std::byte*>(module->variants);
     for (std::uint32_t i = 0; i < module->variant_count; ++i, row += module->variants->struct_size) {
       const auto& variant = *reinterpret_cast<const tutti_variant_t*>(row);
@@ -64,17 +66,18 @@ nb::list candidates_of(const Model& model, const std::string& collective, std::u
                        std::string_view op, std::int32_t root, bool is_on_windows, const std::string& algorithm,
                        std::uint32_t flags, std::uint32_t max_blocks, Params::Pairs pairs) {
   const Params params{std::move(pairs)};
-  const tutti_call_facts_t facts{.struct_size = sizeof facts,
-                                 .flags = (is_on_windows ? std::uint32_t{TUTTI_FACT_ZERO_COPY} : 0) |
-                                          ((flags & TUTTI_REPRODUCIBLE) != 0 ? std::uint32_t{TUTTI_FACT_REPRODUCIBLE} : 0),
-                                 .collective = Params::c_string(collective),
-                                 .count = count,
-                                 .dtype = dtype_named(dtype),
-                                 .op = op_named(op),
-                                 .root = root,
-                                 .params = params.data(),
-                                 .param_count = params.size(),
-                                 .max_blocks = max_blocks};
+  const tutti_call_facts_t facts{
+      .struct_size = sizeof facts,
+      .flags = (is_on_windows ? std::uint32_t{TUTTI_FACT_ZERO_COPY} : 0) |
+               ((flags & TUTTI_REPRODUCIBLE) != 0 ? std::uint32_t{TUTTI_FACT_REPRODUCIBLE} : 0),
+      .collective = Params::c_string(collective),
+      .count = count,
+      .dtype = dtype_named(dtype),
+      .op = op_named(op),
+      .root = root,
+      .params = params.data(),
+      .param_count = params.size(),
+      .max_blocks = max_blocks};
   const tutti_options_t options{.struct_size = sizeof options,
                                 .flags = flags,
                                 .algorithm = algorithm.empty() ? nullptr : Params::c_string(algorithm)};
@@ -95,8 +98,7 @@ void bind_library(nb::module_& module) {
   module.attr("HAS_KERNELS") = kHasKernels;
   module.def("version", &tutti_version);
   nb::class_<Config>(module, "Config")
-      .def(nb::new_(&make_config), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(),
-           nb::arg());
+      .def(nb::new_(&make_config), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg());
   nb::class_<Registry>(module, "Registry")
       .def(nb::new_(&make_registry))
       .def("add",

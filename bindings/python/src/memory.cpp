@@ -16,11 +16,18 @@ nb::ndarray<nb::array_api> allocate(const std::vector<std::size_t>& shape, const
   void* data = nullptr;
   [&] {
     const WithoutGil released;
-    return Outcome{tutti_mem_alloc(gpu < 0 ? TUTTI_HOME_HOST : TUTTI_HOME_DEVICE, gpu, std::max<std::size_t>(bytes, 1), &data)};
-  }().check();
+    return Outcome{
+        tutti_mem_alloc(gpu < 0 ? TUTTI_HOME_HOST : TUTTI_HOME_DEVICE, gpu, std::max<std::size_t>(bytes, 1), &data)};
+  }()
+      .check();
   const nb::capsule owner{data, [](void* memory) noexcept { static_cast<void>(tutti_mem_free(memory)); }};
-  return {data,    shape.size(),          shape.data(), owner,
-          nullptr, dlpack_type_of(dtype), gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value,
+  return {data,
+          shape.size(),
+          shape.data(),
+          owner,
+          nullptr,
+          dlpack_type_of(dtype),
+          gpu < 0 ? nb::device::cpu::value : nb::device::cuda::value,
           std::max(gpu, 0)};
 }
 
@@ -35,9 +42,8 @@ void close_window(Window& window) {
 void close_registration(Registration& registration) {
   Comm& comm = nb::cast<Comm&>(registration.comm);
   if (!comm.is_closed() && !comm.is_inherited()) {
-    comm.run_beside([&](tutti_comm_t*) {
-      return tutti_buffer_deregister(std::atomic_ref{registration.handle}.exchange(nullptr));
-    });
+    comm.run_beside(
+        [&](tutti_comm_t*) { return tutti_buffer_deregister(std::atomic_ref{registration.handle}.exchange(nullptr)); });
   }
   registration.array = {};
 }
@@ -51,7 +57,8 @@ void bind_memory(nb::module_& module) {
                   [](Comm& comm, nb::handle array) {
                     auto window = std::make_unique<Window>(nb::find(comm), Array{array, "array", true});
                     comm.run([&](tutti_comm_t* handle) {
-                      return tutti_window_register(handle, window->array.data(), window->array.bytes(), &window->handle);
+                      return tutti_window_register(handle, window->array.data(), window->array.bytes(),
+                                                   &window->handle);
                     });
                     return window;
                   })

@@ -13,7 +13,7 @@ def main() -> None:
     # Python ignores these, and the command and its ranks would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    command = PREFIX / "bin" / "tutti"
+    command = str(PREFIX / "bin" / "tutti")
     os.execv(command, [command, *sys.argv[1:]])
 
 

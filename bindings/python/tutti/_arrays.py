@@ -53,7 +53,8 @@ def _framework_of_type(kind: type) -> str:
 
 
 def _framework_of(array: object) -> str:
-    return _framework_of_type(type(array))
+    kind: type = type(array)
+    return _framework_of_type(kind)
 
 
 def type_name(dtype: object) -> str:
@@ -85,7 +86,9 @@ def _export_torch(tensor: Any, name: str) -> object:
     if tensor.is_conj() or tensor.is_neg():
         raise InvalidArgumentError(f"`{name}` is a lazily conjugated or negated view; pass its `clone()`")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise InvalidArgumentError(f"`{name}` is a {type(tensor).__name__}, with no memory of its own; pass what it wraps")
+        raise InvalidArgumentError(
+            f"`{name}` is a {type(tensor).__name__}, with no memory of its own; pass what it wraps"
+        )
     # Its `__dlpack__` takes microseconds, and refuses parameters and the tensors of a GPU that is not current.
     return torch.utils.dlpack.to_dlpack(tensor)
 

@@ -59,7 +59,9 @@ class Calls(Generic[Result]):
         out = self._result_for(shape, array, root) if out is None else out
         return self._submit(self._prepare(shape, array, out, op, root, options))
 
-    def all_reduce(self, array: Array, out: Array | None = None, *, op: Op = "sum", **options: Unpack[Options]) -> Result:
+    def all_reduce(
+        self, array: Array, out: Array | None = None, *, op: Op = "sum", **options: Unpack[Options]
+    ) -> Result:
         """Gives every rank the element-wise reduction of all ranks' `array`. Without `out`, in place."""
         return self._submit(self._prepare("all_reduce", array, array if out is None else out, op, 0, options))
 
@@ -205,7 +207,9 @@ class Calls(Generic[Result]):
         shape = patterns.get(collective)
         if shape is None or shape.endswith("_v"):
             known = ", ".join(sorted(name for name, pattern in patterns.items() if not pattern.endswith("_v")))
-            raise InvalidArgumentError(f"there is no collective {collective!r} to call; load its module, or name {known}")
+            raise InvalidArgumentError(
+                f"there is no collective {collective!r} to call; load its module, or name {known}"
+            )
         out = self._result_for(shape, array, root) if out is None else out
         call = self._prepare(shape, array, out, op, root, options)
         call.rename(collective)

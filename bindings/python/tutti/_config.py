@@ -17,7 +17,9 @@ Device: TypeAlias = Any
 """"cpu", "cuda", "cuda:1", a GPU's number, or a device of PyTorch or CuPy."""
 
 HOST = -1
-NO_KERNELS = "this Tutti was built without nvcc, for the host alone; install it again with the CUDA toolkit's nvcc on PATH"
+NO_KERNELS = (
+    "this Tutti was built without nvcc, for the host alone; install it again with the CUDA toolkit's nvcc on PATH"
+)
 _MOST_MILLISECONDS = 2**31 - 1
 
 
@@ -80,7 +82,8 @@ def load_modules(config: Config) -> _core.Registry:
         raise InvalidArgumentError("`modules` is one path; pass a list of them")
     # The registry has read the environment's, and takes the setting's place.
     from_setting = str(config.get("settings", {}).get("TUTTI_MODULE_PATH", "")).split(":")
-    for given in filter(None, [*from_setting, *modules]):
+    paths: list[str | os.PathLike[str]] = [*filter(None, from_setting), *modules]
+    for given in paths:
         if os.path.realpath(given) not in installed:
             registry.add(os.fsencode(given))
     return registry

@@ -11,7 +11,9 @@ PREFIX = Path(__file__).parent
 
 def skip_module(name: str, error: Exception) -> None:
     """One vendor's broken package should not stop jobs that do not need it."""
-    warnings.warn(f"the Tutti module {name} is left out ({error}); install its package again, or remove it", stacklevel=2)
+    warnings.warn(
+        f"the Tutti module {name} is left out ({error}); install its package again, or remove it", stacklevel=2
+    )
 
 
 @functools.cache

@@ -37,7 +37,7 @@ def report_step(group: dist.ProcessGroup | None, label: str, communicates: bool 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=("tutti", "nccl"), help="the one that LD_PRELOAD is meant to give")
+    parser.add_argument("library", choices=("tutti", "nccl", "back-end"), help="what LD_PRELOAD is meant to give")
     library = parser.parse_args().library
     assert on_tutti() == (library == "tutti"), f"LD_PRELOAD does not give {library}"
     join()

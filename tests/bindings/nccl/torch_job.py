@@ -9,9 +9,9 @@ import torch.distributed as dist
 
 RANK = int(os.environ["RANK"])
 SIZE = int(os.environ["WORLD_SIZE"])
-# TEST_BACKEND=gloo runs the scripts on CPUs, which checks the scripts themselves.
+# TEST_BACKEND=gloo runs the scripts on CPUs, which checks the scripts themselves. "tutti" is the Python back end.
 BACKEND = os.environ.get("TEST_BACKEND", "nccl")
-DEVICE = torch.device("cuda", 0) if BACKEND == "nccl" else torch.device("cpu")
+DEVICE = torch.device("cpu") if BACKEND == "gloo" else torch.device("cuda", 0)
 
 
 def on_tutti() -> bool:

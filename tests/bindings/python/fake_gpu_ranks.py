@@ -57,7 +57,9 @@ def body(rank):
         assert x.values() == [2, 1] and x.streams == [1]
 
         # These are only enqueued, or rank 1 would never make them.
-        for returned, x, named in zip(first_has_returned, [CupyArray(rank, [1, 2]), Foreign(rank, [1, 2])], [None, other]):
+        for returned, x, named in zip(
+            first_has_returned, [CupyArray(rank, [1, 2]), Foreign(rank, [1, 2])], [None, other]
+        ):
             assert rank == 0 or returned.wait(30)
             comm.all_reduce(x, stream=named)
             returned.set()

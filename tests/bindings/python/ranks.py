@@ -21,7 +21,9 @@ def on_threads(size, body, **config):
     id = tutti.create_id(settings=LOOPBACK)
 
     def run(rank):
-        with tutti.Communicator(id, rank, size, **{"device": "cpu", "timeout": 30, "settings": LOOPBACK, **config}) as comm:
+        with tutti.Communicator(
+            id, rank, size, **{"device": "cpu", "timeout": 30, "settings": LOOPBACK, **config}
+        ) as comm:
             return body(comm)
 
     with ThreadPoolExecutor(size) as pool:
@@ -57,7 +59,9 @@ def run(*command, limit=LIMIT_SECONDS, check=True, **environment):
 def on_processes(size, program, *flags, **keywords):
     """Returns the output of all ranks. The program has `comm`, and NumPy as `np`."""
     start = "import os, signal, sys, threading, time, numpy as np, tutti\ncomm = tutti.Communicator.from_env(device='cpu')\n"
-    return run("tutti", "run", *flags, "-n", str(size), sys.executable, "-uc", start + textwrap.dedent(program), **keywords)
+    return run(
+        "tutti", "run", *flags, "-n", str(size), sys.executable, "-uc", start + textwrap.dedent(program), **keywords
+    )
 
 
 def build_module(example, folder):

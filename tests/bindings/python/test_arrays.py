@@ -45,7 +45,9 @@ def test_any_array_is_written_where_it_lies(tmp_path):
         mapped = np.memmap(tmp_path / str(comm.rank), np.float32, "w+", shape=4)
         misaligned = np.zeros(17, np.uint8)[1:].view(np.float32)
         for memory in (mapped, misaligned, np.zeros((1, 4, 1), np.float32).T, np.zeros((), np.float32)):
-            for wrap in (lambda same: same, memoryview) if memory is misaligned else (OnlyDLPack, OldDLPack, lambda same: same):
+            for wrap in (
+                (lambda same: same, memoryview) if memory is misaligned else (OnlyDLPack, OldDLPack, lambda same: same)
+            ):
                 memory[...] = 1 + comm.rank
                 comm.all_reduce(wrap(memory))
                 assert (memory == 3).all()
@@ -119,7 +121,9 @@ def test_arrays_that_do_not_fit_the_call_are_refused_before_anything_is_sent():
             "has the value 1.5": lambda: comm.all_gather_v(x, counts=[4, 1.5]),
             "`array` has 4 elements, but the count": lambda: comm.all_gather_v(x, counts=[3, 3]),
             "reaches outside the 4 of `array`": lambda: comm.reduce_scatter_v(x, counts=[2, 2], offsets=[0, 3]),
-            "reaches outside the 4 of `out`": lambda: comm.all_to_all_v(x, x.copy(), send_counts=[1, 1], recv_counts=[1, 2**63 - 1]),
+            "reaches outside the 4 of `out`": lambda: comm.all_to_all_v(
+                x, x.copy(), send_counts=[1, 1], recv_counts=[1, 2**63 - 1]
+            ),
             "`recv_counts` holds 2 of i32": lambda: comm.all_to_all_v_dynamic(
                 x, x.copy(), send_counts=counts, recv_counts=counts.astype(np.int32), recv_offsets=counts.copy()
             ),
@@ -143,7 +147,14 @@ def test_pytorch_tensors_of_every_type():
     torch = pytest.importorskip("torch")
 
     def body(comm):
-        for dtype in (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.int64, torch.complex64):
+        for dtype in (
+            torch.bfloat16,
+            torch.float8_e4m3fn,
+            torch.float8_e5m2,
+            torch.float16,
+            torch.int64,
+            torch.complex64,
+        ):
             x = torch.tensor([1, 2, comm.rank]).to(dtype)
             assert comm.all_reduce(x).tolist() == [2, 4, 1]
             assert comm.all_gather(x).dtype == dtype

@@ -139,7 +139,9 @@ def test_a_module_defines_a_collective_with_operands_and_parameters(tmp_path):
 
     def body(comm):
         residual, weight = np.ones((4, 16), np.float32), np.linspace(1, 2, 16, dtype=np.float32)
-        out = comm.call("all_reduce_rmsnorm", every[comm.rank].copy(), operands=[residual, weight], params={"hidden": 16})
+        out = comm.call(
+            "all_reduce_rmsnorm", every[comm.rank].copy(), operands=[residual, weight], params={"hidden": 16}
+        )
         total = every.sum(0) + 1
         assert_allclose(residual, total, atol=1e-5)
         assert_allclose(out, total / np.sqrt((total**2).mean(1, keepdims=True) + 1e-6) * weight, atol=1e-5)

@@ -21,5 +21,14 @@ def test_gpu_arrays_and_streams_on_the_fake_driver():
 @pytest.mark.parametrize("framework", ["torch", "cupy", "jax"])
 def test_a_frameworks_gpu_arrays(framework):
     pytest.importorskip(framework)
-    output = run("tutti", "run", "-n", "2", "python", HERE / "gpu_rank.py", framework, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    output = run(
+        "tutti",
+        "run",
+        "-n",
+        "2",
+        sys.executable,
+        HERE / "gpu_rank.py",
+        framework,
+        XLA_PYTHON_CLIENT_PREALLOCATE="false",
+    )
     assert output.count("ok") == 2, output

@@ -11,7 +11,7 @@ LIB = tutti.PREFIX / "lib"
 
 
 def test_the_example_runs_under_the_command():
-    output = run("tutti", "run", "-n", "3", "python", ROOT / "examples/python/all_reduce.py")
+    output = run("tutti", "run", "-n", "3", sys.executable, ROOT / "examples/python/all_reduce.py")
     assert output.count("of 3: [3. 6. 9.]") == 3, output
 
 
@@ -40,9 +40,11 @@ def vendor(tmp_path):
         metadata.mkdir()
         (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
         (metadata / "entry_points.txt").write_text(f"[tutti.modules]\n{name} = {entry}\n")
-    (tmp_path / "acme.py").write_text("from pathlib import Path\nMODULE = Path(__file__).with_name('halving_doubling.so')\n")
+    (tmp_path / "acme.py").write_text(
+        "from pathlib import Path\nMODULE = Path(__file__).with_name('halving_doubling.so')\n"
+    )
     build_module("halving_doubling", tmp_path)
-    return os.fspath(tmp_path)
+    return os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
 
 
 def test_a_vendors_package_adds_its_module(vendor):

@@ -11,7 +11,14 @@ pytestmark = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reaso
 def checks_of(script, size):
     """The checks that the script has passed under torchrun."""
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    output = run(*torchrun, "--local-addr=127.0.0.1", f"--nproc-per-node={size}", HERE / script, limit=240, GLOO_SOCKET_IFNAME="lo")
+    output = run(
+        *torchrun,
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={size}",
+        HERE / script,
+        limit=240,
+        GLOO_SOCKET_IFNAME="lo",
+    )
     return re.findall(r"^ok (\w+)$", output, re.MULTILINE)
 
 
@@ -20,4 +27,9 @@ def test_each_operation_of_torch_distributed():
 
 
 def test_parallel_training_has_the_losses_and_gradients_of_one_process():
-    assert checks_of("torch_training.py", 4) == ["data_parallel", "fully_sharded", "tensor_parallel_and_sharded", "pipeline"]
+    assert checks_of("torch_training.py", 4) == [
+        "data_parallel",
+        "fully_sharded",
+        "tensor_parallel_and_sharded",
+        "pipeline",
+    ]

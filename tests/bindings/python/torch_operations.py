@@ -152,7 +152,9 @@ def other_back_ends():
         for backend, served in [("cpu:tutti,cuda:gloo", "cpu"), ("cpu:gloo,cuda:tutti", "cuda")]:
             count_members([0, 1], backend)
             group = dist.new_group(backend=backend)
-            assert [kind for kind in ("cpu", "cuda") if group._get_backend(torch.device(kind)).name() == "tutti"] == [served]
+            assert [kind for kind in ("cpu", "cuda") if group._get_backend(torch.device(kind)).name() == "tutti"] == [
+                served
+            ]
     if ON_GPU:
         count_members([0], "nccl")  # Alone, since NCCL refuses ranks that share a GPU.
 
@@ -206,5 +208,7 @@ def failures():
 
 if __name__ == "__main__":
     assert "tutti" not in sys.modules, "importing PyTorch has loaded Tutti"
-    main(collectives, types, objects, transfers, works, functional_collectives, groups, other_back_ends, hints, failures)
+    main(
+        collectives, types, objects, transfers, works, functional_collectives, groups, other_back_ends, hints, failures
+    )
     main(collectives, transfers, groups, eager=True)  # The store is the same again.

@@ -10,7 +10,9 @@ import torch.distributed as dist
 RANK = int(os.environ["RANK"])
 SIZE = int(os.environ["WORLD_SIZE"])
 ON_GPU = os.environ.get("TEST_HOME") == "gpu"
-DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()) if ON_GPU else torch.device("cpu")
+DEVICE = (
+    torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()) if ON_GPU else torch.device("cpu")
+)
 
 
 def main(*checks, eager=False):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .. import Calls, InvalidArgumentError, Options
+from .. import Calls, InvalidArgumentError
 from ._members import Members
 from ._work import COLLECTIVES, HostWork, Queue, StreamWork
 
@@ -20,12 +20,19 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 class Batch:
     """Record on `calls` with `options`, and then launch. Tensors that Tutti cannot take as they lie go through copies."""
 
-    def __init__(self, members: Members, device: torch.device, is_async: bool, queue: Queue = COLLECTIVES, is_single: bool = False) -> None:
+    def __init__(
+        self,
+        members: Members,
+        device: torch.device,
+        is_async: bool,
+        queue: Queue = COLLECTIVES,
+        is_single: bool = False,
+    ) -> None:
         self.device = device
         self.comm = members.communicator(device)
         self._group = None if is_single and not is_async else self.comm.group()
         self.calls: Calls[Any] = self._group or self.comm
-        self.options: Options = {**Members.hints}
+        self.options: dict[str, Any] = {**Members.hints}
         self.results: list[torch.Tensor] = []
         self._members = members
         self._is_async = is_async

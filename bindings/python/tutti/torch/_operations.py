@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -15,7 +15,7 @@ from ._batch import Batch
 from ._members import Members
 from ._work import COLLECTIVES, Queue
 
-Work = dist.Work | None
+Work: TypeAlias = dist.Work | None
 
 _OPS = {
     dist.ReduceOp.SUM.value: "sum",
@@ -31,7 +31,9 @@ _OPS = {
 
 def _only(items: Sequence[Any]) -> Any:
     if len(items) != 1:
-        raise UnsupportedError(f"the call has {len(items)} tensors, one for each of several devices; use a rank for each")
+        raise UnsupportedError(
+            f"the call has {len(items)} tensors, one for each of several devices; use a rank for each"
+        )
     return items[0]
 
 
@@ -220,7 +222,9 @@ class Operations:
     def alltoall(self, outputs: list[Tensor], tensors: list[Tensor], opts: Any = None) -> Work:
         batch = self._begin(tensors[0], opts)
         array, out = batch.joined_input(tensors), batch.joined_output(outputs)
-        batch.calls.all_to_all_v(array, out, send_counts=_counts(tensors), recv_counts=_counts(outputs), **batch.options)
+        batch.calls.all_to_all_v(
+            array, out, send_counts=_counts(tensors), recv_counts=_counts(outputs), **batch.options
+        )
         return self._launch(batch)
 
     def barrier(self, opts: Any = None) -> Work:
@@ -266,7 +270,9 @@ class Operations:
         raise UnsupportedError("Tutti cannot receive from any rank; give the call its `src`")
 
     def monitored_barrier(self, *arguments: Any, **keywords: Any) -> None:
-        raise UnsupportedError("Tutti has no monitored_barrier; call barrier, whose timeout names the rank that is missing")
+        raise UnsupportedError(
+            "Tutti has no monitored_barrier; call barrier, whose timeout names the rank that is missing"
+        )
 
     _allgather_base = all_gather_single
     _reduce_scatter_base = reduce_scatter_single

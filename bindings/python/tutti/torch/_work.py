@@ -99,7 +99,9 @@ class HostWorks:
         with self._lock:
             if queue not in self._futures:
                 self._futures[queue] = SimpleQueue()
-                self._threads.append(threading.Thread(target=self._serve, args=[queue], name="tutti-futures", daemon=True))
+                self._threads.append(
+                    threading.Thread(target=self._serve, args=[queue], name="tutti-futures", daemon=True)
+                )
                 self._threads[-1].start()
         self._futures[queue].put((work, ended))
 
