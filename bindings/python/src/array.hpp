@@ -38,7 +38,9 @@ class Array {
   [[nodiscard]] void* data() const { return is_given() ? const_cast<void*>(view_.data()) : nullptr; }
   [[nodiscard]] std::size_t count() const { return view_.size(); }
   [[nodiscard]] std::size_t bytes() const { return view_.nbytes(); }
-  [[nodiscard]] bool is_on_gpu() const { return view_.device_type() == nb::device::cuda::value; }
+  [[nodiscard]] bool is_on_gpu() const {
+    return view_.device_type() == nb::device::cuda::value || view_.device_type() == nb::device::cuda_managed::value;
+  }
   [[nodiscard]] const Element& element() const { return element_; }
 
  private:

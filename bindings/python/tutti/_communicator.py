@@ -222,13 +222,14 @@ class Communicator(Calls[Any]):
     def close(self) -> None:
         """Lets started calls finish, raises a failure that nothing has raised yet, and frees the communicator.
 
-        After `abort`, it needs no other rank. So does the end of a `with` block by an exception.
+        If another thread is in a call, it aborts instead. After `abort`, it needs no other rank. Nor does the end of a
+        `with` block by an exception.
         """
         handle, endpoint = self._handle, self._endpoint
         try:
             may_have_calls = endpoint.requests or endpoint.gpu != HOST
             if may_have_calls and not (self.closed or handle.has_raised or handle.is_inherited):
-                self.flush()
+                handle.flush_unless_busy()
         finally:
             self._finalizer()
 

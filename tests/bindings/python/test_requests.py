@@ -114,12 +114,17 @@ def test_threads_share_a_communicator():
     on_threads(3, body)
 
 
-def test_closing_ends_the_wait_of_another_thread_and_refuses_later_calls():
+@pytest.mark.parametrize("has_request", [False, True])
+def test_closing_ends_the_wait_of_another_thread_and_refuses_later_calls(has_request):
     closed = threading.Event()
 
     def body(comm):
+        if has_request:
+            comm.start.barrier()
+            comm.flush()
         if comm.rank == 1:
-            return closed.wait()
+            closed.wait()
+            return comm.abort()
         group = comm.group()
         group.barrier()
         threading.Timer(0.1, comm.close).start()

@@ -1,5 +1,7 @@
 """Each operation of torch.distributed, against what one process computes."""
 
+import inspect
+import os
 import sys
 from datetime import timedelta
 
@@ -104,7 +106,7 @@ def objects():
 
 def transfers():
     sent, got = torch.full((LONG,), float(RANK), device=DEVICE), strided(torch.zeros(LONG, device=DEVICE))
-    for work in [dist.isend(sent, RIGHT, tag=3), dist.irecv(got, LEFT, tag=3)]:
+    for work in [dist.irecv(got, LEFT, tag=3), dist.isend(sent, RIGHT, tag=3)]:
         work.wait()
     assert (got == LEFT).all()
     for work in dist.batch_isend_irecv([dist.P2POp(dist.irecv, got, RIGHT), dist.P2POp(dist.isend, sent, LEFT)]):
@@ -127,6 +129,14 @@ def works():
         dist.all_reduce(last)
     manager.wait()
     assert (first == SIZE**2).all() and (last == SIZE**2).all()
+    assert dist.reduce(last, dst=0, async_op=True).get_future().wait()[0].data_ptr() == last.data_ptr()
+    dist.all_reduce(x := torch.ones(SIZE * LONG, device=DEVICE), async_op=True)
+    dist.barrier()
+    assert (x == SIZE).all()
+    if ON_GPU:  # There a call follows the earlier ones with no wait, also through a copy.
+        dist.all_reduce(x, async_op=True)
+        dist.reduce_scatter(first, list(x.chunk(SIZE)), async_op=True).wait()
+        assert (first == SIZE**3).all()
 
 
 def functional_collectives():
@@ -136,6 +146,10 @@ def functional_collectives():
     assert_close(functional.all_gather_tensor(own, 0, world) + 0, inputs.flatten(0, 1))
     assert_close(functional.reduce_scatter_tensor(own, "avg", 0, world) + 0, inputs.mean(0)[block])
     assert_close(functional.all_to_all_single(own, None, None, world) + 0, inputs[:, block].flatten(0, 1))
+    dist.all_gather(xs := [own * 0 for _ in range(SIZE)], functional.all_reduce(own, "sum", world))
+    assert_close(xs, [inputs.sum(0)] * SIZE)
+    dist.all_reduce(x := functional.all_reduce(own, "sum", world))
+    assert_close(x + 0, inputs.sum(0) * SIZE)
 
 
 def count_members(ranks, backend):
@@ -206,9 +220,37 @@ def failures():
     group.abort()
 
 
+def time_limits():
+    group = dist.new_group()
+    if RANK == 0 and "timeout" in inspect.signature(dist.barrier).parameters:
+        with pytest.raises((TimeoutError, RuntimeError), match="has not ended in 0.05 s"):
+            dist.barrier(group, timeout=timedelta(seconds=0.05))
+    dist.barrier()
+    group.abort()
+
+
+def give_up_alone():
+    absent = "0" if RANK > 0 else ", ".join(map(str, range(1, SIZE)))
+    with pytest.raises(dist.DistStoreError, match=rf"the ranks \[{absent}\] have not begun"):
+        dist.init_process_group(
+            "tutti", store=dist.HashStore(), rank=RANK, world_size=SIZE, timeout=timedelta(seconds=0.05)
+        )
+
+
+def restart():
+    """As after a restart by torchrun: the store is the same, the job has grown, and the nodes count differently."""
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = str(RANK)
+    for size in (SIZE - 1, SIZE):
+        if RANK < size:
+            dist.init_process_group("tutti", rank=RANK, world_size=size, timeout=timedelta(seconds=60))
+            dist.all_reduce(x := torch.ones(1))
+            assert x == size
+            dist.destroy_process_group()
+
+
 if __name__ == "__main__":
     assert "tutti" not in sys.modules, "importing PyTorch has loaded Tutti"
-    main(
-        collectives, types, objects, transfers, works, functional_collectives, groups, other_back_ends, hints, failures
-    )
-    main(collectives, transfers, groups, eager=True)  # The store is the same again.
+    main(collectives, types, objects, transfers, works, functional_collectives, groups, other_back_ends, hints)
+    restart()
+    main(collectives, transfers, groups, other_back_ends, failures, time_limits, eager=True)
+    give_up_alone()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -44,6 +45,9 @@ class Batch:
             self.options["stream"] = self._stream
 
     def use(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Returns the tensor, or what it wraps if it is a functional collective's result."""
+        if type(tensor) is not torch.Tensor and hasattr(tensor, "trigger_wait"):
+            tensor = tensor.trigger_wait()
         if tensor.device != self.device or tensor.layout != torch.strided:
             raise InvalidArgumentError(
                 f"the call has a {tensor.layout} tensor on {tensor.device}; give it dense ones on {self.device} alone"
@@ -54,13 +58,21 @@ class Batch:
     def after(self, step: Callable[[], object]) -> None:
         self._after.append(step)
 
+    def _in_order(self) -> AbstractContextManager[object]:
+        """For a copy of an input, which an earlier call on the batch's stream may still be writing."""
+        if self._stream is None:
+            return nullcontext()
+        self._stream.wait_stream(torch.cuda.current_stream(self.device))
+        return torch.cuda.stream(self._stream)
+
     def input(self, tensor: torch.Tensor) -> torch.Tensor:
-        if _is_plain(self.use(tensor)):
+        if _is_plain(tensor := self.use(tensor)):
             return tensor
-        return self.use(tensor.detach().clone(memory_format=torch.contiguous_format))
+        with self._in_order():
+            return self.use(tensor.detach().clone(memory_format=torch.contiguous_format))
 
     def output(self, tensor: torch.Tensor, is_read: bool = False) -> torch.Tensor:
-        self.results.append(self.use(tensor))
+        self.results.append(tensor := self.use(tensor))
         if _is_plain(tensor):
             return tensor
         copy = self.input(tensor) if is_read else self.use(tensor.new_empty(tensor.shape))
@@ -69,11 +81,14 @@ class Batch:
 
     def joined_input(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         self._check_list(tensors)
-        return self.use(torch.cat([self.input(tensor).detach().view(-1) for tensor in tensors]))
+        blocks = [self.input(tensor).detach().view(-1) for tensor in tensors]
+        with self._in_order():
+            return self.use(torch.cat(blocks))
 
     def joined_output(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         self._check_list(tensors)
-        self.results += map(self.use, tensors)
+        tensors = [self.use(tensor) for tensor in tensors]
+        self.results += tensors
         counts = [tensor.numel() for tensor in tensors]
         joined = self.use(tensors[0].new_empty(sum(counts)))
 
@@ -104,11 +119,13 @@ class Batch:
             self._finish()
             self._members.host_works.settle_ended()
             return None
+        # A future orders streams only on the devices of its tensors, so a call with no output gives its input.
+        results = self.results or self._used[:1]
         if self._stream is None:
-            return HostWork(self._members.host_works, self._queue, self._group.start(), self._after, self.results)
+            return HostWork(self._members.host_works, self._queue, self._group.start(), self._after, results)
         self._stream.wait_stream(torch.cuda.current_stream(self.device))
         self._group.run()
         if self._after:
             with torch.cuda.stream(self._stream):
                 self._finish()
-        return StreamWork(self.comm, self._stream, self._used, self.results)
+        return StreamWork(self.comm, self._stream, self._used, results)

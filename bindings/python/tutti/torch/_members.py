@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import datetime
-import os
 import threading
 from typing import ClassVar
 
 import torch
 import torch.distributed as dist
 
-from .. import Communicator, Hints, InvalidArgumentError, create_id
-from ._work import HostWorks, Queue
+from .. import Communicator, Hints, InvalidArgumentError
+from ._rendezvous import share_id
+from ._work import COLLECTIVES, HostWorks, Queue
 
 
 class Members:
@@ -29,19 +29,7 @@ class Members:
         self.on_host = self._join("cpu")
 
     def _join(self, device: str) -> Communicator:
-        # A store outlives its groups, whose names repeat, and torchrun's outlives its workers. An id serves only once.
-        prefix = f"tutti/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{device.partition(':')[0]}"
-        key = f"{prefix}/id/{self._store.add(f'{prefix}/joins/{self.rank}', 1)}"
-        if self.rank == 0:
-            self._store.set(key, create_id().hex())
-        try:
-            self._store.wait([key], self.timeout)
-        except dist.DistStoreError as error:
-            raise dist.DistStoreError(
-                f"rank 0 has not begun to use this group on {device}. All ranks take part in its first call there, "
-                "unless init_process_group was given a `device_id`"
-            ) from error
-        id = bytes.fromhex(self._store.get(key).decode())
+        id = share_id(self._store, self.rank, self.size, self.timeout, device)
         return Communicator(id, self.rank, self.size, device=device, timeout=self.timeout)
 
     def communicator(self, device: torch.device) -> Communicator:
@@ -58,10 +46,20 @@ class Members:
         return self.on_gpu
 
     def stream(self, queue: Queue, device: torch.device) -> torch.cuda.Stream:
-        """Each queue has a stream of its own, so that a send never waits behind a receive."""
+        """Each queue takes a stream from PyTorch's pool, so that a send does not wait behind a receive."""
         if queue not in self._streams:
             self._streams.setdefault(queue, torch.cuda.Stream(device))
         return self._streams[queue]
+
+    def await_streams(self) -> None:
+        """Waits for the current stream and for the collectives on the GPU, but not for transfers, which may be open."""
+        if self.on_gpu is not None:
+            if (stream := self._streams.get(COLLECTIVES)) is not None:
+                stream.synchronize()
+            torch.cuda.current_stream(self.on_gpu.device).synchronize()
+            self.on_gpu.check()
+        elif torch.cuda.is_initialized():
+            torch.cuda.current_stream().synchronize()
 
     def abort(self) -> None:
         for comm in filter(None, (self.on_gpu, self.on_host)):

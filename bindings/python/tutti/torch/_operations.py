@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import InvalidArgumentError, MismatchError, UnsupportedError
 from ._batch import Batch
 from ._members import Members
-from ._work import COLLECTIVES, Queue
+from ._work import COLLECTIVES, HostWork, Queue
 
 Work: TypeAlias = dist.Work | None
 
@@ -78,10 +78,10 @@ class Operations:
     def _launch(self, batch: Batch) -> Work:
         return batch.launch() if self._coalesced is None else None
 
-    def start_coalescing(self) -> None:
+    def start_coalescing(self, _device: torch.device | None = None) -> None:
         self._coalesced = []
 
-    def end_coalescing(self) -> Work:
+    def end_coalescing(self, _device: torch.device | None = None) -> Work:
         batches, self._coalesced = self._coalesced, None
         return (batches or [Batch(self.members, torch.device("cpu"), is_async=True)])[0].launch()
 
@@ -228,13 +228,18 @@ class Operations:
         return self._launch(batch)
 
     def barrier(self, opts: Any = None) -> Work:
-        """As with NCCL, the work on the current stream ends first."""
-        if (on_gpu := self.members.on_gpu) is not None:
-            torch.cuda.current_stream(on_gpu.device).synchronize()
-            on_gpu.check()
-        batch = self._begin(torch.empty(0, device="cpu"), opts)
+        """As with NCCL, earlier work on the GPU ends first."""
+        self.members.await_streams()
+        has_limit = opts is not None and opts.timeout.total_seconds() > 0
+        # Only the wait of an asynchronous call can have a limit.
+        batch = self._begin(torch.empty(0, device="cpu"), None if has_limit else opts)
         batch.calls.barrier()
-        return self._launch(batch)
+        work = self._launch(batch)
+        if has_limit and isinstance(work, HostWork):
+            work.limit = opts.timeout
+            if not opts.asyncOp:
+                work.wait()
+        return work
 
     # Tutti matches transfers in posting order, as NCCL does. Programs for the CPU may count on Gloo's matching by tag,
     # so there the tag goes ahead of the data, and a wrong one is an error.
@@ -253,7 +258,8 @@ class Operations:
         if tensor.is_cpu:
             heard = batch.calls.recv(bytearray(8), peer)
             batch.after(lambda: self._check_tag(int.from_bytes(heard, "little", signed=True), tag, peer))
-        batch.calls.recv(batch.output(tensor), peer, stream=batch.options.get("stream"))
+        # A kernel's first launch may wait for a running receive. Copying in loads the one that will copy back.
+        batch.calls.recv(batch.output(tensor, is_read=tensor.is_cuda), peer, stream=batch.options.get("stream"))
         return self._launch(batch)
 
     def _check_tag(self, sent: int, expected: int, peer: int) -> None:
@@ -271,7 +277,7 @@ class Operations:
 
     def monitored_barrier(self, *arguments: Any, **keywords: Any) -> None:
         raise UnsupportedError(
-            "Tutti has no monitored_barrier; call barrier, whose timeout names the rank that is missing"
+            "Tutti has no monitored_barrier; call barrier, which names the missing rank at the group's timeout"
         )
 
     _allgather_base = all_gather_single

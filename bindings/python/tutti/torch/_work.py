@@ -28,6 +28,8 @@ class HostWork(dist.Work):
         self, works: HostWorks, queue: Queue, request: Request, after: list[Callable[[], object]], results: list[Tensor]
     ) -> None:
         super().__init__()
+        self.limit: datetime.timedelta | None = None
+        """For a wait that names none."""
         self._works = works
         self._queue = queue
         self._request = request
@@ -56,7 +58,7 @@ class HostWork(dist.Work):
         return self._request.done()
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
-        self._finish(timeout or None)  # PyTorch says "no limit" with zero.
+        self._finish(timeout or self.limit)  # PyTorch says "no limit" with zero.
         self._works.settle_ended()
         return True
 
