@@ -23,7 +23,7 @@ def checks_of(script, size):
 
 
 def test_each_operation_of_torch_distributed():
-    assert len(checks_of("torch_operations.py", 3)) == 15
+    assert len(checks_of("torch_operations.py", 3)) == 14
 
 
 def test_parallel_training_has_the_losses_and_gradients_of_one_process():

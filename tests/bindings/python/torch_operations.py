@@ -250,7 +250,8 @@ def restart():
 
 if __name__ == "__main__":
     assert "tutti" not in sys.modules, "importing PyTorch has loaded Tutti"
-    main(collectives, types, objects, transfers, works, functional_collectives, groups, other_back_ends, hints)
+    main(collectives, types, objects, transfers, works, functional_collectives, groups, hints)
     restart()
+    # Gloo serves in one of these lives only, since it would read its old addresses from the store.
     main(collectives, transfers, groups, other_back_ends, failures, time_limits, eager=True)
     give_up_alone()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -58,12 +58,15 @@ class Batch:
     def after(self, step: Callable[[], object]) -> None:
         self._after.append(step)
 
-    def _in_order(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def _in_order(self) -> Iterator[None]:
         """For a copy of an input, which an earlier call on the batch's stream may still be writing."""
         if self._stream is None:
-            return nullcontext()
+            yield
+            return
         self._stream.wait_stream(torch.cuda.current_stream(self.device))
-        return torch.cuda.stream(self._stream)
+        with torch.cuda.stream(self._stream):
+            yield
 
     def input(self, tensor: torch.Tensor) -> torch.Tensor:
         if _is_plain(tensor := self.use(tensor)):
