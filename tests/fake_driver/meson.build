@@ -4,8 +4,8 @@ fake_simt = static_library('fake_simt', 'native_kernels.cpp', 'simt.cpp', pic: t
                            cpp_args: ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-fno-sanitize=all'],
                            override_options: ['unity=off', 'optimization=1'])
 
-fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'kernels.cpp', 'machine.cpp', 'memory.cpp', 'multicast.cpp',
-                             'nvml.cpp', 'queue.cpp', 'streams.cpp',
+fake_driver = shared_library('fake_cuda', 'graphs.cpp', 'ipc.cpp', 'kernels.cpp', 'machine.cpp', 'memory.cpp',
+                             'multicast.cpp', 'nvml.cpp', 'queue.cpp', 'streams.cpp', 'virtual_memory.cpp',
                              meson.project_source_root() / 'exec/host/worker.cpp',
                              meson.project_source_root() / 'exec/host/user_buffers.cpp',
                              meson.project_source_root() / 'exec/diagnose/wait_times.cpp',
