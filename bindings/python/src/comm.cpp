@@ -199,14 +199,7 @@ void bind_comm(nb::module_& module) {
   nb::class_<Comm> type{module, "Comm"};
   type.def("poll", &Comm::poll)
       .def("flush", [](Comm& comm) { comm.run(tutti_comm_flush); })
-      .def("flush_unless_busy",
-           [](Comm& comm) {
-             Comm* const self = &comm;
-             comm.check(await({&self, 1}, [&] {
-               const std::unique_lock lock{comm.calls, std::try_to_lock};
-               return lock ? comm.attempt(tutti_comm_flush) : Outcome{};
-             }));
-           })
+      .def("flush_unless_busy", [](Comm& comm) { comm.run_unless_busy(tutti_comm_flush); })
       .def("abort", [](Comm& comm) { comm.abort().check(); })
       .def("close", [](Comm& comm) { comm.close().check(); })
       .def_prop_ro("is_inherited", &Comm::is_inherited)

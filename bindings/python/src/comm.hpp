@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 #include <shared_mutex>
+#include <utility>
 
 #include "waiting.hpp"
 
@@ -19,23 +20,28 @@ class Comm {
   /// Runs `body` on the handle, in turn with other threads' calls. It may wait for other ranks.
   template <typename Body>
   void run(Body&& body) {
-    require_own();
-    Comm* const self = this;
-    check(await({&self, 1}, [&] {
+    await_checked([&] {
       const std::lock_guard lock{calls};
       return attempt(body);
-    }));
+    });
   }
 
   /// Likewise, for the functions that may run beside a call.
   template <typename Body>
   void run_beside(Body&& body) {
-    require_own();
-    Comm* const self = this;
-    check(await({&self, 1}, [&] {
+    await_checked([&] {
       const std::shared_lock lock{life_};
       return attempt(body);
-    }));
+    });
+  }
+
+  /// Does nothing if another thread is in a call.
+  template <typename Body>
+  void run_unless_busy(Body&& body) {
+    await_checked([&] {
+      const std::unique_lock lock{calls, std::try_to_lock};
+      return lock ? attempt(body) : Outcome{};
+    });
   }
 
   /// For a caller that holds a lock.
@@ -66,6 +72,13 @@ class Comm {
   bool has_raised = false;
 
  private:
+  template <typename Step>
+  void await_checked(Step&& step) {
+    require_own();
+    Comm* const self = this;
+    check(await({&self, 1}, std::forward<Step>(step)));
+  }
+
   [[nodiscard]] static Outcome closed();
   [[noreturn]] void raise(Outcome outcome);
 
