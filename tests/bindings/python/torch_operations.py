@@ -222,9 +222,14 @@ def failures():
 
 def time_limits():
     group = dist.new_group()
-    if RANK == 0 and "timeout" in inspect.signature(dist.barrier).parameters:
+    if RANK == 0:
+        options = dist.BarrierOptions()
+        options.timeout = timedelta(seconds=0.05)
         with pytest.raises((TimeoutError, RuntimeError), match="has not ended in 0.05 s"):
-            dist.barrier(group, timeout=timedelta(seconds=0.05))
+            if "timeout" in inspect.signature(dist.barrier).parameters:
+                dist.barrier(group, timeout=options.timeout)
+            else:
+                group.barrier(options).wait()
     dist.barrier()
     group.abort()
 
