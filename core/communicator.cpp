@@ -1,6 +1,7 @@
 #include "core/communicator.hpp"
 
 #include "base/log.hpp"
+#include "base/scope_exit.hpp"
 #include "base/thread.hpp"
 #include "core/membership.hpp"
 #include "core/parent_ranks.hpp"
@@ -210,28 +211,7 @@ const tutti_call_info_t& Communicator::last_call() {
   return last_call_;
 }
 
-std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArguments> calls,
-                                                     const tutti_options_t& options, Group* group, bool wants_request) {
-  const exec::ProfilerRange range{calls.back().collective};
-  const auto scope = executor_->at_home();
-  const exec::GivenStream stream = stream_of(options);
-  if (calls.size() == 1 && group == nullptr && !wants_request && executor_->runs_alone(stream)) {
-    // The short path, which allocates nothing once the call is cached.
-    exec::CallLog& log = executor_->monitor().log();
-    const std::int64_t start = log.is_written() ? exec::record_time() : 0;
-    exec::Task& task = task_for(calls.front(), options);
-    if (!task.native.is_composite()) {
-      executor_->run(task, stream);
-      if (options.send_window != nullptr) task.windows = {};
-      if (log.is_written()) {
-        log.end(task.record, stream ? exec::records::Outcome::kEnqueued : exec::records::Outcome::kDone);
-        log.trace(task.record, start);
-      }
-      return nullptr;
-    }
-  }
-
-  // Only the last call is the caller's own; those before it carry its counts.
+std::vector<exec::Task> Communicator::parts_of(std::span<const CallArguments> calls, const tutti_options_t& options) {
   std::vector<exec::Task> tasks;
   for (const CallArguments& each : calls) {
     const tutti_options_t own = &each == &calls.back() ? options : tutti_options_t{.max_blocks = options.max_blocks};
@@ -241,17 +221,47 @@ std::shared_ptr<exec::Completion> Communicator::call(std::span<const CallArgumen
     tasks.pop_back();
     std::ranges::move(parts, std::back_inserter(tasks));
   }
-  Group own;
-  for (exec::Task& task : tasks) (group != nullptr ? *group : own).add(*executor_, std::move(task), stream);
-  return group != nullptr ? nullptr : own.run(wants_request);
+  return tasks;
 }
 
-std::shared_ptr<exec::Completion> Communicator::transfer(const exec::Transfer& transfer, const tutti_options_t& options,
-                                                         Group* group, bool wants_request) {
+/// Has `add` put a call in the caller's group, or else in one of its own, which it runs.
+template <typename Add>
+void Communicator::join_group(Group* group, exec::Completion* request, Add add) {
+  if (group != nullptr) return add(*group);
+  const ScopeExit empty{[this] { lone_.clear(); }};
+  add(lone_);
+  lone_.run(request);
+}
+
+void Communicator::call(std::span<const CallArguments> calls, const tutti_options_t& options, Group* group,
+                        exec::Completion* request) {
+  const exec::ProfilerRange range{calls.back().collective};
+  const auto scope = executor_->at_home();
+  const exec::GivenStream stream = stream_of(options);
+  exec::CallLog& log = executor_->monitor().log();
+  const std::int64_t start = log.is_written() ? exec::record_time() : 0;
+  exec::Task* const task = calls.size() == 1 ? &task_for(calls.front(), options) : nullptr;
+  if (task == nullptr || task->native.is_composite()) [[unlikely]] {
+    return join_group(group, request, [&](Group& joined) {
+      for (const exec::Task& part : parts_of(calls, options)) joined.add(*executor_, part, stream);
+    });
+  }
+  if (group != nullptr || request != nullptr || !executor_->runs_alone(stream)) {
+    join_group(group, request, [&](Group& joined) { joined.add(*executor_, *task, stream); });
+  } else {  // The short path.
+    executor_->run(*task, stream);
+    if (log.is_written()) {
+      log.end(task->record, stream ? exec::records::Outcome::kEnqueued : exec::records::Outcome::kDone);
+      log.trace(task->record, start);
+    }
+  }
+  if (options.send_window != nullptr) task->windows = {};
+}
+
+void Communicator::transfer(const exec::Transfer& transfer, const tutti_options_t& options, Group* group,
+                            exec::Completion* request) {
   const exec::ProfilerRange range{transfer.sends ? "send" : "recv"};
-  Group own;
-  (group != nullptr ? *group : own).add(*executor_, transfer, stream_of(options));
-  return group != nullptr ? nullptr : own.run(wants_request);
+  join_group(group, request, [&](Group& joined) { joined.add(*executor_, transfer, stream_of(options)); });
 }
 
 void Communicator::flush() {

@@ -80,12 +80,12 @@ class Communicator {
   [[nodiscard]] std::optional<Error> close() noexcept;
   [[nodiscard]] const Origin& origin() const { return origin_; }
 
-  /// Starts a collective, or records it in `group`. Returns its request if one is wanted.
-  std::shared_ptr<exec::Completion> call(std::span<const CallArguments> calls, const tutti_options_t& options,
-                                         Group* group, bool wants_request);
+  /// Starts a collective, or records it in `group`. `request` is null unless one is wanted.
+  void call(std::span<const CallArguments> calls, const tutti_options_t& options, Group* group,
+            exec::Completion* request);
   /// Likewise for a send or a receive.
-  std::shared_ptr<exec::Completion> transfer(const exec::Transfer& transfer, const tutti_options_t& options,
-                                             Group* group, bool wants_request);
+  void transfer(const exec::Transfer& transfer, const tutti_options_t& options, Group* group,
+                exec::Completion* request);
   /// Waits for all calls that were started.
   void flush();
 
@@ -122,6 +122,10 @@ class Communicator {
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
   /// For the short path. It lasts until the next call.
   [[nodiscard]] exec::Task& task_for(const CallArguments& call, const tutti_options_t& options);
+  /// The tasks of a call that has several: a composite's, or those that carry its counts and then its own.
+  [[nodiscard]] std::vector<exec::Task> parts_of(std::span<const CallArguments> calls, const tutti_options_t& options);
+  template <typename Add>
+  void join_group(Group* group, exec::Completion* request, Add add);
   void note_last(const exec::Task& task);
   void start_executor(transport::ControlPlane& control);
   void start_recording(transport::ControlPlane& control);
@@ -143,6 +147,7 @@ class Communicator {
   std::map<const tutti_registration*, std::unique_ptr<tutti_registration>> registrations_;
   exec::Task task_;                   // Of the calls that end before the next begins, or that a launch copies.
   std::unique_ptr<Repeats> repeats_;  // Only a host rank's.
+  Group lone_;                        // For a call that the short path cannot serve. Empty between calls.
   const char* last_algorithm_ = "";
   const char* last_kernel_ = "";
   const ModuleServices* last_module_ = nullptr;  // If that was native, it picks its kernel as it launches.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/scope_exit.hpp"
 #include "exec/diagnose/profiler_range.hpp"
 
 namespace tutti::core {
@@ -10,9 +11,6 @@ namespace {
 
 using exec::RankOps;
 using exec::Transfer;
-
-/// Of this thread's latest list of several collectives. Programs repeat their groups, and tasks are costly to move.
-thread_local std::size_t last_length = 0;
 
 void check_sends_to_self(std::int32_t rank, std::span<const Transfer> transfers) {
   std::array<std::vector<std::uint64_t>, 2> sizes;
@@ -36,7 +34,7 @@ RankOps& Group::member_for(exec::Executor& executor, bool of_transfers, exec::Gi
   const auto found = std::find_if(members_.rbegin(), members_.rend(), [&](const auto& member) {
     return &member->executor == &executor && member->of_transfers == of_transfers;
   });
-  RankOps& member = found != members_.rend() ? **found : *members_.emplace_back(executor.make_ops(of_transfers));
+  RankOps& member = found != members_.rend() ? **found : *members_.emplace_back(executor.take_ops(of_transfers));
   if (!stream) {
     member.has_streamless = true;
   } else if (std::ranges::find(member.streams, *stream, &device::StreamState::stream) == member.streams.end()) {
@@ -46,28 +44,32 @@ RankOps& Group::member_for(exec::Executor& executor, bool of_transfers, exec::Gi
   return member;
 }
 
-void Group::add(exec::Executor& executor, exec::Task&& collective, exec::GivenStream stream) {
-  std::vector<exec::Task>& tasks = member_for(executor, false, stream).collectives;
-  if (tasks.size() == 1) tasks.reserve(last_length);
-  tasks.push_back(std::move(collective));
-  if (tasks.size() > 1) last_length = tasks.size();
+void Group::add(exec::Executor& executor, const exec::Task& collective, exec::GivenStream stream) {
+  member_for(executor, false, stream).add(collective);
 }
 
 void Group::add(exec::Executor& executor, const Transfer& transfer, exec::GivenStream stream) {
   member_for(executor, true, stream).transfers.push_back(transfer);
 }
 
-std::shared_ptr<exec::Completion> Group::submit(bool wants_request) {
-  const exec::ProfilerRange range{"group"};
-  return run(wants_request);
+void Group::clear() noexcept {
+  members_.clear();
+  size_ = 0;
+  unrequested_.reset();
 }
 
-std::shared_ptr<exec::Completion> Group::run(bool wants_request) {
+void Group::submit(exec::Completion* request) {
+  const exec::ProfilerRange range{"group"};
+  run(request);
+}
+
+void Group::run(exec::Completion* request) {
+  const ScopeExit empty{[this] { clear(); }};
   const std::int64_t began = exec::record_time();
-  submission_ = {.members = members_, .wants_request = wants_request, .holds_caller = !wants_request};
+  submission_ = {.members = members_, .wants_request = request != nullptr, .holds_caller = request == nullptr};
   try {
     check();
-    submission_.completion = std::make_shared<exec::Completion>();
+    submission_.completion = request != nullptr ? request : &unrequested_;
     start();
     record_ends();
   } catch (...) {
@@ -84,10 +86,11 @@ std::shared_ptr<exec::Completion> Group::run(bool wants_request) {
         error, [](const RankOps& member) { return member.executor.gpu() != nullptr && !member.streams.empty(); }));
     throw;
   }
-  for (const auto& member : members_) {
-    for (const exec::CallRecord& record : member->entered) member->executor.monitor().log().trace(record, began);
+  for (auto& member : members_) {
+    exec::Executor& executor = member->executor;
+    for (const exec::CallRecord& record : member->entered) executor.monitor().log().trace(record, began);
+    executor.keep_ops(std::move(member));
   }
-  return wants_request ? std::move(submission_.completion) : nullptr;
 }
 
 /// Everything that can refuse the group, before any of it starts.

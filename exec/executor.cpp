@@ -7,6 +7,21 @@
 
 namespace tutti::exec {
 
+void RankOps::clear() noexcept {
+  for (Task& task : collectives()) task.release();
+  task_count_ = 0;
+  transfers.clear();
+  streams.clear();
+  has_streamless = false;
+  entered.clear();
+}
+
+void RankOps::add(const Task& task) {
+  if (task_count_ == tasks_.size()) tasks_.emplace_back();
+  tasks_[task_count_] = task;
+  ++task_count_;
+}
+
 Task& RankOps::enter(Task& task) {
   executor.enter(task);
   if (executor.monitor().log().is_written()) entered.push_back(task.record);
@@ -15,7 +30,7 @@ Task& RankOps::enter(Task& task) {
 
 void RankOps::add_op(std::uint64_t queue, std::unique_ptr<AsyncOp> op) const {
   group->completion->driven_by(executor.engine());
-  executor.engine()->add(queue, std::move(op), group->completion);
+  executor.engine()->add(queue, std::move(op), *group->completion);
 }
 
 void RankOps::examine_streams() {
@@ -49,6 +64,19 @@ void Executor::start(const Geometry& geometry, WatchdogHooks hooks) {
   hooks.was_attended = [this] { return engine_->was_attended(); };
   hooks.notes_all_waits = notes_all_waits();
   monitor_.start(std::move(hooks), [this] { wake(); });
+}
+
+std::unique_ptr<RankOps> Executor::take_ops(bool of_transfers) {
+  std::unique_ptr<RankOps> spare = spare_ops_[of_transfers ? 1 : 0].take();
+  return spare != nullptr ? std::move(spare) : make_ops(of_transfers);
+}
+
+void Executor::keep_ops(std::unique_ptr<RankOps> ops) noexcept {
+  constexpr std::size_t kMostKeptCalls = 1024;  // A task takes about 1 KiB.
+  if (ops->collectives().size() + ops->transfers.size() > kMostKeptCalls) return;
+  ops->clear();
+  Spares<RankOps, 2>& spares = spare_ops_[ops->of_transfers ? 1 : 0];
+  spares.keep(std::move(ops));
 }
 
 void Executor::measure(Task& task) {

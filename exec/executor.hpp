@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/spares.hpp"
 #include "exec/diagnose/monitor.hpp"
 #include "exec/program/loader.hpp"
 #include "exec/progress/engine.hpp"
@@ -21,7 +22,7 @@ class RankOps;
 struct Submission {
   std::span<const std::unique_ptr<RankOps>> members;
   bool wants_request = false;
-  std::shared_ptr<Completion> completion;
+  Completion* completion = nullptr;  ///< Set once the group can no longer be refused.
   bool holds_caller = false;         ///< The caller must wait for the completion, even if it wants a request.
   bool awaits_other_ranks = false;   ///< A member's finish() waits for them, and drives no engine meanwhile.
   std::optional<bool> side_by_side;  ///< Whether GPU members get streams of their own, once the first has asked.
@@ -33,6 +34,12 @@ class RankOps {
  public:
   RankOps(Executor& owner, bool holds_transfers) : executor{owner}, of_transfers{holds_transfers} {}
   virtual ~RankOps() = default;
+
+  /// Makes it as new, but for the memory that it holds.
+  virtual void clear() noexcept;
+  /// Adds a copy of a collective's task.
+  void add(const Task& task);
+  [[nodiscard]] std::span<Task> collectives() { return {tasks_.data(), task_count_}; }
 
   /// Looks at the streams. It is the last stage that may refuse the group.
   virtual void check() = 0;
@@ -52,7 +59,6 @@ class RankOps {
   Executor& executor;
   bool of_transfers;
   Submission* group = nullptr;
-  std::vector<Task> collectives;
   std::vector<Transfer> transfers;  ///< Sorted by their queues, from check() on.
   std::vector<device::StreamState> streams;
   bool has_streamless = false;
@@ -61,6 +67,10 @@ class RankOps {
  protected:
   /// Finds out which streams are capturing, and refuses a mix that no graph can hold.
   void examine_streams();
+
+ private:
+  std::vector<Task> tasks_;  ///< Those past `task_count_` are left from earlier groups.
+  std::size_t task_count_ = 0;
 };
 
 /// Runs one rank's tasks in its home. After close(), it is only memory that a graph may still use.
@@ -83,7 +93,9 @@ class Executor : public std::enable_shared_from_this<Executor> {
   /// The short path, which allocates nothing. It enqueues the collective, or with no stream waits for its result.
   virtual void run(Task& task, GivenStream stream) = 0;
   /// For all other calls.
-  [[nodiscard]] virtual std::unique_ptr<RankOps> make_ops(bool of_transfers) = 0;
+  [[nodiscard]] std::unique_ptr<RankOps> take_ops(bool of_transfers);
+  /// Keeps a member of a group that has been submitted, for another.
+  void keep_ops(std::unique_ptr<RankOps> ops) noexcept;
   /// Waits for all that was started.
   virtual void flush() { engine_->drain_all(); }
   /// After a failure: waits until nothing that the rank has started still runs.
@@ -120,6 +132,7 @@ class Executor : public std::enable_shared_from_this<Executor> {
 
  protected:
   Executor(const transport::RankContext& context, std::shared_ptr<kit::Status> status);
+  [[nodiscard]] virtual std::unique_ptr<RankOps> make_ops(bool of_transfers) = 0;
   /// The home's part of start(), once the loader exists.
   virtual void prepare_home() {}
   /// The number that the lanes will give their next collective, or 0 if that is not known. The caller is in a control
@@ -146,6 +159,7 @@ class Executor : public std::enable_shared_from_this<Executor> {
   Monitor monitor_;
   std::unique_ptr<ProgramLoader> loader_;
   std::shared_ptr<ProgressEngine> engine_;
+  std::array<Spares<RankOps, 2>, 2> spare_ops_;  // Of collectives and of transfers.
 };
 
 template <typename Visit>

@@ -9,15 +9,12 @@ namespace {
 
 using core::CallArguments;
 
-/// Runs `start`, which returns a completion if its argument says that one is wanted, and hands that to the caller.
+/// Runs `start` with the completion of a new request, or with null if none is wanted.
 template <typename Start>
 void with_request(tutti_request_t** request, Start&& start) {
-  if (request == nullptr) {
-    start(false);
-    return;
-  }
-  auto handle = std::make_unique<tutti_request>();
-  handle->completion = start(true);
+  if (request == nullptr) return start(nullptr);
+  Recycled<tutti_request> handle = make_handle<tutti_request>();
+  start(&handle->completion);
   *request = handle.release();
 }
 
@@ -62,7 +59,7 @@ void start_calls(tutti_comm_t& comm, std::span<CallArguments> calls, const tutti
                  tutti_request_t** request) {
   const tutti_options_t options = checked_options(comm, given, request != nullptr);
   for (CallArguments& call : calls) core::check_arguments(call, options, comm.size());
-  with_request(request, [&](bool wanted) { return comm.call(calls, options, group_of(options), wanted); });
+  with_request(request, [&](exec::Completion* wanted) { comm.call(calls, options, group_of(options), wanted); });
 }
 
 /// Runs the body of a function that starts or records a call.
@@ -96,7 +93,8 @@ tutti_status_t transfer(const char* function, tutti_comm_t* comm, const void* da
     const exec::Transfer posted{peer, sends, device::address_of(data),
                                 core::checked_bytes(count, kTypes[dtype].bytes, "the count")};
     if (count != 0) require(static_cast<const char*>(data), sends ? "send" : "recv");
-    with_request(request, [&](bool wanted) { return comm->transfer(posted, options, group_of(options), wanted); });
+    with_request(request,
+                 [&](exec::Completion* wanted) { comm->transfer(posted, options, group_of(options), wanted); });
   });
 }
 

@@ -27,7 +27,6 @@ class GpuExecutor final : public Executor {
   void admit(Task& task, std::uint32_t wires, std::uint64_t bytes) const override;
   [[nodiscard]] bool runs_alone(GivenStream /*stream*/) const override { return policy_->launches_alone(); }
   void run(Task& task, GivenStream stream) override;
-  [[nodiscard]] std::unique_ptr<RankOps> make_ops(bool of_transfers) override;
   void flush() override;
   [[nodiscard]] transport::Links::Usage usage() override;
   [[nodiscard]] NativeMemory* native_memory() override { return native_memory_.get(); }
@@ -51,6 +50,7 @@ class GpuExecutor final : public Executor {
   [[nodiscard]] SharingPolicy& policy() const { return *policy_; }
 
  private:
+  [[nodiscard]] std::unique_ptr<RankOps> make_ops(bool of_transfers) override;
   GpuExecutor(const transport::RankContext& context, std::shared_ptr<KernelSet> kernels, MakePolicy make_policy,
               const std::shared_ptr<GpuPools>& pools);
   void prepare_home() override;

@@ -10,6 +10,14 @@ namespace tutti::exec {
 
 void SharingPolicy::start_collective(GpuOps& ops, Task& task) { ops.end = ops.gpu.enqueue(task, ops.target); }
 
+void GpuOps::clear() noexcept {
+  RankOps::clear();
+  target = {};
+  end = nullptr;
+  pending.clear();
+  on_side_stream_ = false;
+}
+
 void GpuOps::check() {
   if (streams.empty()) return;
   const auto scope = gpu.at_home();
@@ -30,7 +38,7 @@ bool GpuOps::group_runs_side_by_side() const {
     for (const auto& other : group->members) {
       if (other->executor.gpu() != ops.gpu.gpu()) continue;
       std::uint32_t widest = other->of_transfers ? other->executor.loader().geometry().lanes() : 0;
-      for (const Task& task : other->collectives) widest = std::max(widest, task.call.lanes);
+      for (const Task& task : other->collectives()) widest = std::max(widest, task.call.lanes);
       blocks += widest;
       ++members;
     }
@@ -76,7 +84,7 @@ void GpuOps::choose_stream() {
 
 void GpuOps::start() {
   const auto scope = gpu.at_home();
-  for (std::span<Task> rest{collectives}; !rest.empty();) {
+  for (std::span<Task> rest = collectives(); !rest.empty();) {
     const std::span<Task> batch = rest.first(batch_length(rest));
     rest = rest.subspan(batch.size());
     for (Task& task : batch) enter(task);
@@ -143,7 +151,7 @@ void GpuOps::finish() {
   }
   if (on_side_stream_)
     launcher.side_streams().give_back(target, launcher.pools().record(streams.empty() ? target : streams.front()));
-  if (is_awaited) add_op(gpu.engine()->new_queue(), std::make_unique<LaunchWait>(gpu, std::move(pending), end));
+  if (is_awaited) add_op(ProgressEngine::kNoQueue, std::make_unique<LaunchWait>(gpu, std::move(pending), end));
 }
 
 }  // namespace tutti::exec

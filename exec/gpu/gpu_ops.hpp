@@ -13,6 +13,7 @@ class GpuOps final : public RankOps {
  public:
   GpuOps(GpuExecutor& owner, bool holds_transfers) : RankOps{owner, holds_transfers}, gpu{owner} {}
 
+  void clear() noexcept override;
   void check() override;
   void choose_stream() override;
   void start() override;

@@ -4,13 +4,12 @@
 #include <utility>
 
 namespace tutti::exec {
-namespace {
-
-using State = AsyncOp::State;
 
 /// One task on the CPU, with the copies to and from GPU memory around it.
 class HostRun {
  public:
+  using State = AsyncOp::State;
+
   HostRun(HostExecutor& executor, Task& task, HostWorker& worker, bool queued)
       : executor_{executor}, task_{task}, worker_{worker}, queued_{queued} {}
   HostRun(HostRun&&) = delete;
@@ -108,21 +107,35 @@ class HostRun {
   std::vector<std::unique_ptr<std::byte[]>> stagings_;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
 };
 
-class QueuedTask final : public AsyncOp {
+class HostExecutor::QueuedTask final : public AsyncOp {
  public:
-  QueuedTask(HostExecutor& executor, Task task)
-      : task_{std::move(task)}, worker_{&executor.monitor().wait_times(), true}, run_{executor, task_, worker_, true} {}
-  State poll() override { return run_.poll(); }
+  /// It takes what `task` holds, and leaves it the memory of an earlier one.
+  static std::unique_ptr<QueuedTask> make(HostExecutor& executor, Task& task) {
+    std::unique_ptr<QueuedTask> queued = executor.spare_tasks_.take();
+    if (queued == nullptr) queued = std::make_unique<QueuedTask>(executor);
+    std::swap(queued->task_, task);
+    queued->run_.emplace(executor, queued->task_, queued->worker_, true);
+    return queued;
+  }
+  explicit QueuedTask(HostExecutor& executor) : executor_{executor}, worker_{&executor.monitor().wait_times(), true} {}
+
+  State poll() override { return run_ ? run_->poll() : State::kDone; }
+  void retire() noexcept override {
+    run_.reset();
+    task_.release();
+    executor_.spare_tasks_.keep(std::unique_ptr<QueuedTask>{this});
+  }
 
  private:
+  HostExecutor& executor_;
   Task task_;
   HostWorker worker_;
-  HostRun run_;
+  std::optional<HostRun> run_;
 };
 
-class HostOps final : public RankOps {
+class HostExecutor::Ops final : public RankOps {
  public:
-  HostOps(HostExecutor& owner, bool holds_transfers) : RankOps{owner, holds_transfers}, host_{owner} {}
+  Ops(HostExecutor& owner, bool holds_transfers) : RankOps{owner, holds_transfers}, host_{owner} {}
 
   void check() override {
     examine_streams();
@@ -133,12 +146,15 @@ class HostOps final : public RankOps {
   }
 
   void start() override {
-    for (Task& task : collectives)
-      add_op(kCollectiveQueue, std::make_unique<QueuedTask>(host_, std::move(enter(task))));
+    for (Task& task : collectives()) enter(task);
+    // Where nothing runs beside them and the caller waits anyway, they need no engine.
+    const bool run_here = !group->wants_request && group->members.size() == 1;
+    for (Task& task : collectives())
+      run_here ? host_.run_entered(task) : add_op(kCollectiveQueue, QueuedTask::make(host_, task));
     host_.loader().connect_transfers(transfers);
     start_each_queue([&](CallQueue queue, std::span<const Transfer> run) {
       Task task = host_.loader().transfer_task(run);
-      add_op(queue, std::make_unique<QueuedTask>(host_, std::move(enter(task))));
+      add_op(queue, QueuedTask::make(host_, enter(task)));
     });
     // Nothing can hold a stream back for the CPU, so the caller is held instead.
     if (!streams.empty()) group->holds_caller = true;
@@ -148,7 +164,10 @@ class HostOps final : public RankOps {
   HostExecutor& host_;
 };
 
-}  // namespace
+HostExecutor::HostExecutor(const transport::RankContext& context)
+    : Executor{context, std::make_shared<kit::Status>()}, worker_{&monitor().wait_times()} {}
+
+HostExecutor::~HostExecutor() = default;
 
 std::uint64_t HostExecutor::next_in_lanes() {
   return static_cast<std::uint32_t>(kit::at<kit::LaneState>(loader().blank_call().lane_states)->collectives + 1);
@@ -168,14 +187,19 @@ transport::Links::Usage HostExecutor::usage() {
 
 void HostExecutor::run(Task& task, GivenStream /*stream*/) {
   enter(task);
+  run_entered(task);
+}
+
+void HostExecutor::run_entered(Task& task) {
   engine()->drain(kCollectiveQueue);
   HostRun run{*this, task, worker_, false};
   Backoff backoff{engine()->crowded()};
-  for (State state{}; (state = run.poll()) != State::kDone;) backoff.after(state == State::kBusy);
+  for (AsyncOp::State state{}; (state = run.poll()) != AsyncOp::State::kDone;)
+    backoff.after(state == AsyncOp::State::kBusy);
 }
 
 std::unique_ptr<RankOps> HostExecutor::make_ops(bool of_transfers) {
-  return std::make_unique<HostOps>(*this, of_transfers);
+  return std::make_unique<Ops>(*this, of_transfers);
 }
 
 void HostExecutor::copy(const StagedRange& range, void* to, const void* from) {

@@ -120,6 +120,13 @@ struct Task {
   std::vector<LocalWork> before;
   std::vector<LocalWork> after;
 
+  /// Lets go of what it shares, once it has run and is kept only for its own memory.
+  void release() noexcept {
+    program = nullptr;
+    windows = {};
+    before.clear();
+    after.clear();
+  }
   /// A kernel that starts early waits only for the kernel before it, not for an allocation or a copy.
   [[nodiscard]] bool may_start_early() const { return staged.empty() && before.empty(); }
   [[nodiscard]] std::span<const CallQueue> queues() const {

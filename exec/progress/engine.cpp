@@ -1,21 +1,22 @@
 #include "exec/progress/engine.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/thread.hpp"
 #include "exec/progress/backoff.hpp"
 
 namespace tutti::exec {
-namespace {
 
-template <typename Queues>
-void append_ops(Queues& to, Queues& from) {
-  to.merge(from);
-  for (auto& [queue, ops] : from) to[queue].splice(to[queue].end(), ops);
-  from.clear();
+void Completion::reset() noexcept {
+  open_.store(1, std::memory_order_relaxed);
+  ended_.store(false, std::memory_order_relaxed);
+  closed_ = false;
+  error_.reset();
+  observer_ = nullptr;
+  callback_ = nullptr;
+  engines_.clear();
 }
-
-}  // namespace
 
 void Completion::release(const std::optional<Error>& error) {
   std::unique_lock lock{mutex_};
@@ -60,13 +61,16 @@ ProgressEngine::ProgressEngine(bool crowded, std::function<void()> prepare_threa
 
 ProgressEngine::~ProgressEngine() { stop(); }
 
-void ProgressEngine::add(std::uint64_t queue, std::unique_ptr<AsyncOp> op, std::shared_ptr<Completion> completion) {
-  std::map<std::uint64_t, std::list<Entry>> alone;
-  Completion& held = *alone[queue].emplace_back(Entry{std::move(op), std::move(completion)}).completion;
+void ProgressEngine::add(std::uint64_t queue, std::unique_ptr<AsyncOp> op, Completion& completion) {
   const std::lock_guard lock{mutex_};
-  ++lengths_[queue];  // The last step that can throw.
-  held.hold();
-  append_ops(added_, alone);
+  Queue* const own = queue != kNoQueue ? &queues_[queue] : nullptr;
+  if (unused_.empty()) unused_.emplace_back();  // The last step that can throw.
+  unused_.front() = {std::move(op), &completion, own};
+  completion.hold();
+  const bool follows = own != nullptr && std::exchange(own->has_head, true);
+  std::list<Entry>& list = follows ? own->followers : new_heads_;
+  list.splice(list.end(), unused_, unused_.begin());
+  has_new_heads_.store(true, std::memory_order_relaxed);
   ++op_count_;
 }
 
@@ -95,37 +99,46 @@ void ProgressEngine::serve() {
 bool ProgressEngine::poll_queues() {
   const std::unique_lock running{run_mutex_, std::try_to_lock};
   if (!running) return false;
-  {
+  if (has_new_heads_.load(std::memory_order_relaxed)) {
     const std::lock_guard lock{mutex_};
-    append_ops(queues_, added_);
+    heads_.splice(heads_.end(), new_heads_);
+    has_new_heads_.store(false, std::memory_order_relaxed);
   }
   bool progressed = false;
-  for (auto queue = queues_.begin(); queue != queues_.end();) {
+  for (auto entry = heads_.begin(); entry != heads_.end();) {
     AsyncOp::State state = AsyncOp::State::kDone;
     std::optional<Error> error;
     try {
-      state = queue->second.front().op->poll();
+      state = entry->op->poll();
     } catch (...) {
       error = on_error_(current_error());
     }
     progressed = progressed || state != AsyncOp::State::kWaiting;
-    if (state == AsyncOp::State::kDone) {
-      const std::shared_ptr<Completion> completion = std::move(queue->second.front().completion);
-      queue->second.pop_front();
-      completion->release(error);
-      const std::lock_guard lock{mutex_};
-      if (--lengths_[queue->first] == 0) lengths_.erase(queue->first);
-      --op_count_;
-    }
-    queue = queue->second.empty() ? queues_.erase(queue) : std::next(queue);
+    entry = state == AsyncOp::State::kDone ? end_op(entry, error) : std::next(entry);
   }
   return progressed;
+}
+
+auto ProgressEngine::end_op(std::list<Entry>::iterator entry, const std::optional<Error>& error) noexcept
+    -> std::list<Entry>::iterator {
+  entry->op.release()->retire();
+  entry->completion->release(error);
+  const auto next = std::next(entry);
+  const std::lock_guard lock{mutex_};
+  if (Queue* const queue = entry->queue) {
+    queue->has_head = !queue->followers.empty();
+    if (queue->has_head) heads_.splice(entry, queue->followers, queue->followers.begin());
+  }
+  unused_.splice(unused_.begin(), heads_, entry);
+  --op_count_;
+  return next;
 }
 
 void ProgressEngine::drain(std::uint64_t queue) {
   const auto has_ops = [&] {
     const std::lock_guard lock{mutex_};
-    return lengths_.contains(queue);
+    const auto found = queues_.find(queue);
+    return found != queues_.end() && found->second.has_head;
   };
   for (Backoff backoff{crowded_}; !idle() && has_ops();) backoff.after(advance());
 }

@@ -20,9 +20,11 @@ namespace tutti::exec {
 
 class ProgressEngine;
 
-/// The outcome of a request: ready when all its operations have ended.
+/// The outcome of a request: ready when all its operations have ended. It must live until then.
 class Completion {
  public:
+  /// Makes it as new. No operation may hold it.
+  void reset() noexcept;
   /// It starts with one hold, the submitter's, so that it cannot end while operations are still being added.
   void hold() { ++open_; }
   void release(const std::optional<Error>& error = {});
@@ -55,6 +57,8 @@ class AsyncOp {
   enum class State : std::uint8_t { kWaiting, kBusy, kDone };
   /// Throws to fail. It must end soon after its communicator has failed.
   [[nodiscard]] virtual State poll() = 0;
+  /// Lets go of all that its call has used. An operation that is kept for another call overrides this.
+  virtual void retire() noexcept { delete this; }
   virtual ~AsyncOp() = default;
 };
 
@@ -67,9 +71,10 @@ class ProgressEngine {
   ProgressEngine(bool crowded, std::function<void()> prepare_thread, std::function<Error(const Error&)> on_error);
   ~ProgressEngine();
 
-  /// A key that no other queue has.
-  [[nodiscard]] std::uint64_t new_queue() { return ++queue_count_ | std::uint64_t{1} << 63U; }
-  void add(std::uint64_t queue, std::unique_ptr<AsyncOp> op, std::shared_ptr<Completion> completion);
+  /// In place of a queue's key: the operation follows no other.
+  static constexpr std::uint64_t kNoQueue = ~std::uint64_t{0};
+
+  void add(std::uint64_t queue, std::unique_ptr<AsyncOp> op, Completion& completion);
   /// Makes the operations progress with nobody waiting.
   void run_in_background();
   /// Polls the head of each queue, unless another thread is at it. Returns whether any got on. It allocates
@@ -90,26 +95,36 @@ class ProgressEngine {
   [[nodiscard]] bool crowded() const { return crowded_; }
 
  private:
+  struct Queue;
   struct Entry {
     std::unique_ptr<AsyncOp> op;
-    std::shared_ptr<Completion> completion;
+    Completion* completion = nullptr;
+    Queue* queue = nullptr;
+  };
+  struct Queue {
+    bool has_head = false;
+    std::list<Entry> followers;
   };
   void serve();
   bool poll_queues();
+  /// Returns the entry to poll next.
+  std::list<Entry>::iterator end_op(std::list<Entry>::iterator entry, const std::optional<Error>& error) noexcept;
 
   bool crowded_;
   std::function<void()> prepare_thread_;
   std::function<Error(const Error&)> on_error_;
-  std::atomic<std::uint64_t> queue_count_ = 0;
   std::atomic<std::size_t> op_count_ = 0;
   std::atomic<bool> attended_ = false;
 
-  std::mutex run_mutex_;  // Held while polling, so that adding never waits for an operation.
-  std::map<std::uint64_t, std::list<Entry>> queues_;
+  std::mutex run_mutex_;    // Held while polling, so that adding never waits for an operation.
+  std::list<Entry> heads_;  // The operations whose turn it is.
 
+  // Entries are spliced from list to list, so that only the first use of one allocates.
   std::mutex mutex_;
-  std::map<std::uint64_t, std::list<Entry>> added_;
-  std::map<std::uint64_t, std::size_t> lengths_;
+  std::list<Entry> new_heads_;
+  std::atomic<bool> has_new_heads_ = false;
+  std::map<std::uint64_t, Queue> queues_;
+  std::list<Entry> unused_;
   std::condition_variable wake_;
   bool wanted_ = false;
   bool stopping_ = false;
