@@ -1,4 +1,4 @@
-project('tutti', 'c', 'cpp', version: '0.1.0', meson_version: '>=1.0',
+project('tutti', 'c', 'cpp', version: '0.2.0', meson_version: '>=1.0',
         default_options: ['cpp_std=c++20', 'c_std=c99', 'buildtype=custom', 'optimization=2', 'debug=false',
                           'warning_level=2', 'b_lundef=false'])
 

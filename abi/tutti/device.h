@@ -3,7 +3,8 @@
  *  program gets them from the functions below, for kernels of its own. None of these structs ever grows.
  *
  *  They exist for communicators whose ranks are all GPUs of one island, and each launch their own kernels. On any
- * other, the functions return #TUTTI_ERROR_UNSUPPORTED. */
+ *  other, the functions return #TUTTI_ERROR_UNSUPPORTED. What they give is for kernel ABI 2 in every release.
+ *  @since 0.2 */
 #ifndef TUTTI_DEVICE_H
 #define TUTTI_DEVICE_H
 

@@ -49,7 +49,7 @@ enum tutti_experts_limit {
   TUTTI_EXPERT_SCALE_WIDTH = 128      /**< Elements that share an fp8 scale. With fp8, `width` is a multiple of it. */
 };
 
-/** The elements that `handle` needs. */
+/** The elements that `handle` needs. Programs compile this in, so no release needs more. */
 static inline uint64_t tutti_experts_handle_count(uint64_t ranks, uint64_t max_tokens, uint64_t top_k) {
   return 64 + (16 * ranks) + ((ranks + 2) * max_tokens * top_k);
 }

@@ -14,6 +14,8 @@
  *  @par Purity  `estimate` and `plan` must depend on their arguments alone, so that all ranks choose alike. They may
  *  run on several threads at once. If an allocation fails, their reason must be "out of memory", which fails the call
  *  instead of declining it.
+ *  @par Threads  Functions that get one `state` never run at the same time, but for `prepare` beside `advance`; their
+ *  thread may change. Ranks that are threads share `user_data`.
  *  @par Verification  Plans are verified before they first run, and a variant whose plans are wrong is declined. For
  *  a large job that is done on a smaller topology, so `estimate` must decline any that `plan` does not serve. */
 #ifndef TUTTI_MODULE_H
@@ -54,7 +56,7 @@ enum tutti_link_class {
 };
 
 /** Whether tutti_services::multicast serves a communicator. It follows from TUTTI_MULTICAST and from all ranks' GPUs.
- */
+ *  @since 0.2 */
 enum tutti_multicast_mode {
   TUTTI_MULTICAST_OFF = 0,         /**< It is not turned on. */
   TUTTI_MULTICAST_UNAVAILABLE = 1, /**< It is, but the ranks are not separate GPUs of one switch that has it. */
@@ -247,7 +249,7 @@ typedef struct tutti_variant {
   const char* pattern;    /**< For such a name: the standard collective whose buffers and data flow it has. */
 } tutti_variant_t;
 
-/** Bits of tutti_buffer_declaration::flags. */
+/** Bits of tutti_buffer_declaration::flags. @since 0.2 */
 enum tutti_buffer_flag {
   TUTTI_BUFFER_READ = 1,      /**< The call reads it. */
   TUTTI_BUFFER_WRITTEN = 2,   /**< The call writes it, or a part of it; the rest stays as it was. */
@@ -295,7 +297,8 @@ typedef struct tutti_sample {
 } tutti_sample_t;
 
 /** A *declared collective*: one with any buffers, for tutti_call_with(). Only native variants serve it, with no peers'
- *  buffers and no batches. Several modules may declare one, if they declare the same buffers. @since 0.2 */
+ *  buffers and no batches. Several modules may declare one, if they declare the same buffers. So a
+ *  declaration never changes once it is published: another form gets another name. @since 0.2 */
 typedef struct tutti_collective {
   uint32_t struct_size;                      /**< sizeof as the module compiled it; also the stride of the array. */
   uint32_t buffer_count;                     /**< At least 1. */
@@ -366,7 +369,7 @@ typedef struct tutti_host_step {
   void* home_state;                         /**< See tutti_module::home_state_bytes. */
 } tutti_host_step_t;
 
-/** One block of a buffer whose blocks differ in length. This struct never grows. */
+/** One block of a buffer whose blocks differ in length. This struct never grows. @since 0.2 */
 typedef struct tutti_extent {
   uint64_t offset; /**< In bytes, from the buffer's pointer. */
   uint64_t bytes;  /**< May be 0. */
@@ -374,7 +377,7 @@ typedef struct tutti_extent {
 
 /** One call of a native variant, on one rank. Its buffers are in memory that the rank's GPU reaches, at any multiple of
  *  the element's size. They overlap only in the collective's in-place form. A composite gets the caller's as they are,
- *  but for a declared collective, whose buffers are always in memory that the rank's home reaches. */
+ *  but for a declared collective, whose buffers are always in memory that the rank's home reaches. @since 0.2 */
 typedef struct tutti_native_call {
   uint32_t struct_size;   /**< sizeof as the library compiled it. */
   uint32_t variant;       /**< Index in tutti_module::variants. */
@@ -415,7 +418,7 @@ enum tutti_launch_flag {
   TUTTI_LAUNCH_EARLY = 1
 };
 
-/** What tutti_module::enqueue puts on a stream. It and its calls last until that returns. */
+/** What tutti_module::enqueue puts on a stream. It and its calls last until that returns. @since 0.2 */
 typedef struct tutti_batch {
   uint32_t struct_size;                    /**< sizeof as the library compiled it. */
   uint32_t flags;                          /**< Bits of #tutti_launch_flag. */
@@ -428,7 +431,7 @@ typedef struct tutti_batch {
   void* home_state; /**< See tutti_module::home_state_bytes. */
 } tutti_batch_t;
 
-/** A launch of one of the module's kernels, which has one parameter. */
+/** A launch of one of the module's kernels, which has one parameter. @since 0.2 */
 typedef struct tutti_launch {
   uint32_t struct_size;     /**< sizeof as the module compiled it. */
   uint32_t flags;           /**< Bits of #tutti_launch_flag. */
@@ -441,7 +444,7 @@ typedef struct tutti_launch {
 } tutti_launch_t;
 
 /** A standard or custom collective with blocks of equal length, as tutti_call() takes it. Or "all_to_all_v", as
- *  tutti_all_to_all_v_dynamic() takes it, with `count` for its `send_capacity`. */
+ *  tutti_all_to_all_v_dynamic() takes it, with `count` for its `send_capacity`. @since 0.2 */
 typedef struct tutti_subcall {
   uint32_t struct_size;         /**< sizeof as the module compiled it. */
   int32_t root;                 /**< Ignored where the collective has none. */
@@ -466,7 +469,7 @@ typedef tutti_status_t (*tutti_host_work_fn)(const void* parameter, char* text, 
 
 /** What the library does for a module's native variants on one rank. Call its functions only during
  *  tutti_module::enqueue. Each returns NULL, or text that `enqueue` must return at once. Later releases append
- * functions, so look at `struct_size` before using one of those. */
+ * functions, so look at `struct_size` before using one of those. @since 0.2 */
 typedef struct tutti_services {
   uint32_t struct_size;             /**< sizeof as the library compiled it. */
   int32_t rank;                     /**< This rank. */
@@ -488,7 +491,8 @@ typedef struct tutti_services {
   const char* (*exchange)(const struct tutti_services* self, const void* own, uint64_t bytes, void* all);
   /** For a composite: appends a collective to those that run in the call's place, in order. */
   const char* (*collective)(const struct tutti_services* self, const tutti_subcall_t* call);
-  /** Gives the rank's own memory, in its home, with any contents. It is the call's until that ends; ask once a call. */
+  /** Gives the rank's own memory, in its home, with any contents. It is the batch's until that ends, so ask once in an
+   *  `enqueue`, for all of its calls. */
   const char* (*scratch)(const struct tutti_services* self, uint64_t bytes, void** data);
   /** Copies the text of a fault that is not static, and returns that copy for `enqueue` to return. */
   const char* (*fault)(const struct tutti_services* self, const char* text);
@@ -508,8 +512,8 @@ typedef struct tutti_services {
 enum tutti_run_stage {
   TUTTI_RUN_STARTS = 0,  /**< The first time for this call. */
   TUTTI_RUN_GOES_ON = 1, /**< A later time. */
-  TUTTI_RUN_IS_CANCELLED =
-      2 /**< The last, since the communicator has failed: see that no peer trusts its buffers now. */
+  /** The last, since the communicator has failed: see that no peer trusts its buffers now. */
+  TUTTI_RUN_IS_CANCELLED = 2
 };
 
 /** What tutti_module::advance and the services of a #tutti_host_run_t return. */
@@ -524,6 +528,7 @@ enum tutti_run_outcome {
 
 /** A call of a #TUTTI_VARIANT_ON_HOST variant, on one rank. A rank runs one at a time, though not always on one thread.
  *  The library backs off, times out and explains its waits. In each call, hear from every peer, with its signature.
+ *  The module writes only the five fields from `awaited` on, which are 0 as a call starts.
  *  @since 0.2 */
 typedef struct tutti_host_run {
   uint32_t struct_size; /**< sizeof as the library compiled it. */
@@ -532,7 +537,7 @@ typedef struct tutti_host_run {
    * the signature, the rank and their number count. */
   const tutti_native_call_t* call;
   const tutti_topology_t* topology; /**< The communicator's. */
-  uint64_t awaited;                 /**< The module's answer: `1 << rank` for each rank that it waits for. */
+  uint64_t awaited;                 /**< The module's answer: a bit for each rank that it waits for. */
   uint64_t bytes;                   /**< Likewise: what it expects from such a rank, or from `peer`. */
   uint64_t seen_bytes;              /**< See #tutti_run_outcome. */
   uint32_t seen_signature;          /**< Likewise. */
@@ -552,7 +557,7 @@ typedef struct tutti_host_run {
 typedef struct tutti_module {
   uint32_t struct_size;            /**< sizeof as the module compiled it. */
   uint32_t abi_version;            /**< #TUTTI_MODULE_ABI. */
-  uint32_t kernel_abi_version;     /**< #TUTTI_KERNEL_ABI, if it has kernels. */
+  uint32_t kernel_abi_version;     /**< #TUTTI_KERNEL_ABI, if it has kernels or launches any. */
   uint32_t version;                /**< The module's own. Ranks with different ones refuse each other. */
   const char* name;                /**< Lower-case letters, digits and underscores; at most 63. */
   void* user_data;                 /**< Passed to every function below. */
@@ -580,11 +585,12 @@ typedef struct tutti_module {
   void (*host_step)(void* user_data, const tutti_host_step_t* step);
   /** Required for native variants, but for those on the host: puts the batch's work on its stream, and waits for none
    * of it. A graph replays that work without calling this again, so whatever counts calls must live on the GPU. Returns
-   * NULL, or static text that fails the communicator with #TUTTI_ERROR_DEVICE; a composite's only refuses the call. */
+   * NULL, or static text that fails the communicator with #TUTTI_ERROR_DEVICE; a composite's only refuses the call.
+   *  @since 0.2 */
   const char* (*enqueue)(void* user_data, void* state, const tutti_services_t* services, const tutti_batch_t* batch);
   /** Optional: runs after `state_create`, with the GPU's context current, if the communicator is one on which native
    *  variants launch. Load here the kernels that the CUDA runtime would load at their first launch, since loading waits
-   *  for kernels that wait. Returns NULL, or static text that says why not. */
+   *  for kernels that wait. Returns NULL, or static text that says why not. @since 0.2 */
   const char* (*load)(void* user_data, void* state, const tutti_topology_t* topology);
 
   const tutti_collective_t* collectives; /**< Those that it declares; may be NULL. Since 0.2. */

@@ -22,7 +22,7 @@ extern "C" {
 #define TUTTI_API __attribute__((visibility("default")))
 
 /** The version of these headers, as 10000 * major + 100 * minor + patch. */
-enum { TUTTI_VERSION = 100 /**< 0.1.0 */ };
+enum { TUTTI_VERSION = 200 /**< 0.2.0 */ };
 
 /** What a function returns: one of #tutti_status_value. Later releases may add errors. */
 typedef int32_t tutti_status_t;
@@ -562,13 +562,13 @@ TUTTI_API tutti_status_t tutti_window_deregister(tutti_window_t* window);
 /** Lets peers read and write a range in place, in later collectives whose buffer lies within it. The call is local:
  *  ranks need not register alike, and calls name no registration. The range may be part of an allocation, and ranges
  *  may overlap. Peers map it at its first use. Memory that cannot be shared is accepted and staged, and the log says
- *  why; `cudaMalloc` memory can be, and mapped memory that was created for export as a file descriptor. */
+ *  why; `cudaMalloc` memory can be, and mapped memory that was created for export as a file descriptor. @since 0.2 */
 TUTTI_API tutti_status_t tutti_buffer_register(tutti_comm_t* comm, void* data, size_t bytes,
                                                tutti_registration_t** registration);
 
 /** Waits for this rank's calls on the range, and needs no other rank. Call it before freeing or remapping the memory.
  *  Peers then touch it no more, and unmap it later; only then does a free return it. A graph that uses the range must
- *  not be launched meanwhile, and makes this wait for all of the rank's collectives. NULL is ignored. */
+ *  not be launched meanwhile, and makes this wait for all of the rank's collectives. NULL is ignored. @since 0.2 */
 TUTTI_API tutti_status_t tutti_buffer_deregister(tutti_registration_t* registration);
 
 /** @} */

@@ -127,6 +127,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"bruck", bruck::kVariants, {}};
+  static Module module{"bruck", bruck::kVariants, {}, nullptr, TUTTI_VERSION};
   return module.table();
 }

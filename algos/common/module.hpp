@@ -67,7 +67,7 @@ class Module {
   /// `name` and `kernels` must outlive it. With no kernels, GPU ranks run the library's generic one.
   /// Ranks whose modules have different values of `version` refuse each other.
   Module(const char* name, const std::array<Variant, kCount>& variants, std::span<const tutti_kernel_t> kernels,
-         DeclineRule decline_rule = nullptr, std::uint32_t version = TUTTI_VERSION) noexcept
+         DeclineRule decline_rule = nullptr, std::uint32_t version = 1) noexcept
       : variants_{variants}, decline_rule_{decline_rule} {
     for (std::size_t i = 0; i < kCount; ++i) {
       rows_[i] = {sizeof(tutti_variant_t), variants[i].flags, variants[i].name, variants[i].collective, nullptr};

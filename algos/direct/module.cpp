@@ -223,6 +223,6 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"direct", direct::kVariants, kKernelsOfAllWires, direct::decline_rule};
+  static Module module{"direct", direct::kVariants, kKernelsOfAllWires, direct::decline_rule, TUTTI_VERSION};
   return module.table();
 }

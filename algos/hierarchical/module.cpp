@@ -36,6 +36,7 @@ constexpr auto kVariants = std::to_array<Variant>({
 
 const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   using namespace tutti::algos;
-  static Module module{"hierarchical", hierarchical::kVariants, kBulkKernels, hierarchical::decline_rule};
+  static Module module{"hierarchical", hierarchical::kVariants, kBulkKernels, hierarchical::decline_rule,
+                       TUTTI_VERSION};
   return module.table();
 }

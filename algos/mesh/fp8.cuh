@@ -17,7 +17,7 @@ inline constexpr std::uint32_t kInfinities = 0x7c007c00;
 inline constexpr std::uint32_t kLeast = 0x00010001;
 inline constexpr std::uint32_t kSigns = 0x80008000;
 
-using kit::widen_pair;
+using kit::detail::widen_pair;
 
 /// It saturates, even an infinity.
 template <bool kIsE5m2>

@@ -36,6 +36,8 @@ void check_native_flags(const tutti_variant_t& variant) {
             "its flags");
   refuse_if(is_on_host(variant) && has((kLaunchFlags | TUTTI_VARIANT_COMPOSITE) & ~TUTTI_VARIANT_PEER_SEND),
             "runs on the host, so it launches nothing and is no composite; drop those flags");
+  refuse_if(is_on_host(variant) && &pattern_of(variant) == &kDeclared,
+            "runs on the host, where only a composite serves a declared collective; make it one");
   if (!pattern_of(variant).uneven || is_on_host(variant)) return;
   refuse_if(has(TUTTI_VARIANT_COMPOSITE | TUTTI_VARIANT_BATCHES),
             "is a composite or has batches, which need blocks of equal length; give it plans");
@@ -135,6 +137,13 @@ std::shared_ptr<Module> copy_and_check(const tutti_module_t& given) {
       require(table.advance != nullptr, "advance");
     } else {
       native ? require(table.enqueue != nullptr, "enqueue") : require(table.plan != nullptr, "plan");
+    }
+    // Its kernels need not be in the table.
+    const bool launches = native && !is_composite(module->variants[i]) && !is_on_host(module->variants[i]);
+    if (launches && (table.kernel_abi_version < 2 || table.kernel_abi_version > TUTTI_KERNEL_ABI)) {
+      fail(TUTTI_ERROR_MODULE,
+           "it launches kernels, but `kernel_abi_version` is {}; set it to this kit's TUTTI_KERNEL_ABI",
+           table.kernel_abi_version);
     }
   }
   for (std::size_t i = 0; i < module->kernels.size(); ++i) check_kernel(module->kernels[i], i, *module);

@@ -41,7 +41,31 @@ std::string bundled_folder() {
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): only a lack of memory throws.
 const std::string kBundledFolder = bundled_folder();
 
-/// A user's module may have had its name before a bundled one took it, and must keep working.
+/// Throws if one registry cannot hold both.
+void refuse_clash(const Module& module, const Module& other) {
+  if (std::string_view{module.table.name} == other.table.name) {
+    fail(TUTTI_ERROR_MODULE, "the name \"{}\" is a duplicate: a module from {} already has it; rename or remove one",
+         module.table.name, other.path.empty() ? "this process" : other.path);
+  }
+  for (const exec::Reduction& mine : module.reductions) refuse_duplicate(mine, other);
+  for (const tutti_collective_t& mine : module.collectives) {
+    const tutti_collective_t* theirs = find_collective(other, mine.name);
+    if (theirs != nullptr && !have_same_buffers(mine, *theirs)) {
+      fail(TUTTI_ERROR_MODULE, R"(it declares "{}" with other buffers than module "{}" does; rename the collective)",
+           mine.name, other.table.name);
+    }
+  }
+  for (const tutti_variant_t& mine : module.variants) {
+    for (const tutti_variant_t& theirs : other.variants) {
+      if (std::string_view{mine.collective} == theirs.collective && &pattern_of(mine) != &pattern_of(theirs)) {
+        fail(TUTTI_ERROR_MODULE, R"(it gives "{}" the pattern {}, but module "{}" gives it {}; rename the collective)",
+             mine.collective, pattern_of(mine).name, other.table.name, pattern_of(theirs).name);
+      }
+    }
+  }
+}
+
+/// A user's module may have had a name, its own or a collective's, before a bundled one took it, and must keep working.
 bool gives_way(const Module& module) {
   return module.path == fmt::format("{}/{}.so", kBundledFolder, module.table.name);
 }
@@ -133,36 +157,21 @@ void Registry::add_file(const std::string& path, bool allow_repeat) {
 
 void Registry::insert(std::shared_ptr<const Module> module) {
   const std::string_view name{module->table.name};
+  Modules losers;
   for (const auto& other : modules_) {
-    if (name == other->table.name) {
-      if (gives_way(*other) != gives_way(*module)) continue;
-      fail(TUTTI_ERROR_MODULE, "the name \"{}\" is a duplicate: a module from {} already has it; rename or remove one",
-           name, other->path.empty() ? "this process" : other->path);
-    }
-    for (const exec::Reduction& mine : module->reductions) refuse_duplicate(mine, *other);
-    for (const tutti_collective_t& mine : module->collectives) {
-      const tutti_collective_t* theirs = find_collective(*other, mine.name);
-      if (theirs != nullptr && !have_same_buffers(mine, *theirs)) {
-        fail(TUTTI_ERROR_MODULE, R"(it declares "{}" with other buffers than module "{}" does; rename the collective)",
-             mine.name, other->table.name);
-      }
-    }
-    for (const tutti_variant_t& mine : module->variants) {
-      for (const tutti_variant_t& theirs : other->variants) {
-        if (std::string_view{mine.collective} == theirs.collective && &pattern_of(mine) != &pattern_of(theirs)) {
-          fail(TUTTI_ERROR_MODULE,
-               R"(it gives "{}" the pattern {}, but module "{}" gives it {}; rename the collective)", mine.collective,
-               pattern_of(mine).name, other->table.name, pattern_of(theirs).name);
-        }
-      }
+    try {
+      refuse_clash(*module, *other);
+    } catch (const Error& error) {
+      if (error.status() != TUTTI_ERROR_MODULE || gives_way(*other) == gives_way(*module)) throw;
+      losers.push_back(gives_way(*other) ? other : module);
     }
   }
-  const auto namesake = std::ranges::find(modules_, name, [](const auto& other) { return other->table.name; });
-  if (namesake != modules_.end()) {
-    if (!gives_way(*module)) namesake->swap(module);
-    warn(fmt::format("another module takes the place of the bundled \"{}\"; rename it to have both", name));
-    displaced_.push_back(std::move(module));
-    return;
+  for (const auto& loser : losers) {
+    warn(fmt::format("another module takes the place of the bundled \"{}\"; to have both, rename it or what it defines",
+                     loser->table.name));
+    if (loser == module) return;
+    displaced_.push_back(loser);
+    std::erase(modules_, loser);
   }
   const auto is_later = [name](const auto& other) { return name < other->table.name; };
   modules_.insert(std::ranges::find_if(modules_, is_later), std::move(module));

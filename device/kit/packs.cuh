@@ -32,6 +32,8 @@ struct Pack {
   return pack;
 }
 
+namespace detail {
+
 #if __CUDA_ARCH__ >= 890
 /// The lower or `upper` two 8-bit floats of a word, as a pair of f16.
 template <bool kIsE5m2>
@@ -44,8 +46,6 @@ template <bool kIsE5m2>
   return pair;
 }
 #endif
-
-namespace detail {
 
 /// Converts two elements at a time, or widens a word of four. Where the hardware does, its results are those of
 /// arithmetic.hpp.

@@ -171,6 +171,7 @@ const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
       .collective = "all_reduce"};
   static const tutti_module_t kModule{.struct_size = sizeof kModule,
                                       .abi_version = TUTTI_MODULE_ABI,
+                                      .kernel_abi_version = TUTTI_KERNEL_ABI,
                                       .version = 1,
                                       .name = "barrier_all_reduce",
                                       .variants = &kVariant,

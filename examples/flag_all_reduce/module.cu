@@ -1,7 +1,6 @@
 // A one-shot all-reduce with no barrier: every rank pushes its input to its peers in packets that carry their own
 // flags, and polls its own memory for theirs. Half of each packet is flags, so it trades bandwidth for latency.
-// It keeps a protocol of its own, and takes only memory and a watched wait from the library.
-//
+// It keeps a protocol of its own, and takes only memory and a watched wait from the library. To try it:
 //   TUTTI_MODULE_PATH=./flag_all_reduce.so TUTTI_ALGORITHM=flag_all_reduce tutti run --nccl -n 8 python serve.py
 
 #include <cuda_bf16.h>
@@ -188,6 +187,7 @@ const tutti_module_t* tutti_module_entry(uint32_t /*abi_version*/) {
   static const tutti_variant_t kVariant{sizeof kVariant, kFlags, "one_shot", "all_reduce"};
   static const tutti_module_t kModule{.struct_size = sizeof kModule,
                                       .abi_version = TUTTI_MODULE_ABI,
+                                      .kernel_abi_version = TUTTI_KERNEL_ABI,
                                       .version = 1,
                                       .name = "flag_all_reduce",
                                       .variants = &kVariant,

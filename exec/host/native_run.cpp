@@ -82,6 +82,9 @@ void NativeRun::start(const Task& task, bool queued) {
   call_.recv_extents = is_uneven ? call_.send_extents + call.extent_counts[TUTTI_OPERAND_INPUT] : nullptr;
   call_.buffers = task.buffers.empty() ? nullptr : task.buffers.data();
   run_.stage = TUTTI_RUN_STARTS;
+  run_.awaited = run_.bytes = run_.seen_bytes = 0;
+  run_.seen_signature = 0;
+  run_.peer = 0;
   sequence_ = static_cast<std::uint32_t>(kit::at<kit::LaneState>(call.lane_states)->collectives) + 1;
   ok_ = !executor_.monitor().has_stopped();
   idle_.reset();

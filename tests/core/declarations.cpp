@@ -59,6 +59,7 @@ TEST_CASE("a native variant of a declared collective may narrow and use multicas
   for (const std::uint32_t flag : {TUTTI_VARIANT_PEER_SEND, TUTTI_VARIANT_PEER_RECV, TUTTI_VARIANT_BATCHES,
                                    TUTTI_VARIANT_IN_PLACE, TUTTI_VARIANT_OWN_STAGING, TUTTI_VARIANT_PRESCALES})
     expect_error(add_with(flag), TUTTI_ERROR_MODULE, {"serves a declared collective"});
+  expect_error(add_with(TUTTI_VARIANT_ON_HOST), TUTTI_ERROR_MODULE, {"only a composite serves"});
   CHECK(add_with(TUTTI_VARIANT_NARROWS | TUTTI_VARIANT_MULTICAST).status == TUTTI_OK);
 }
 

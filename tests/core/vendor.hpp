@@ -56,6 +56,7 @@ class Vendor {
       {{sizeof variants[0], TUTTI_VARIANT_OWN_LAUNCH | TUTTI_VARIANT_COMPOSITE, "parts", "tally"}}};
   tutti_module_t table{.struct_size = sizeof table,
                        .abi_version = TUTTI_MODULE_ABI,
+                       .kernel_abi_version = TUTTI_KERNEL_ABI,
                        .user_data = this,
                        .variants = variants.data(),
                        .variant_count = 1,

@@ -37,7 +37,7 @@ blocks() {
 
 guide_works() {
   blocks c > star.c
-  blocks cpp > mesh.cpp
+  blocks cpp > spread.cpp
   blocks sh | grep -v -e ^nvcc -e ^bin2c | sh -ex
   TUTTI_MODULE_PATH=$work/star.so TUTTI_ALGORITHM=star tutti run -n 3 ./sum | grep "by star/bulk"
 }

@@ -65,6 +65,7 @@ Pass::Pass(const Layer& layer, const Rank& rank, std::deque<Arena>& arenas)
                          {"max_tokens", std::to_string(layer.max_tokens)}},
               .algorithm = layer.algorithm,
               .max_blocks = layer.max_blocks};
+  expect(tutti_experts_handle_count(8, 128, 4) == 5312, "the size of a handle that programs have compiled in");
   const std::size_t handle_count = tutti_experts_handle_count(rank.size, layer.max_tokens, layer.top_k);
   dispatch.buffers["handle"] = add("handle", TUTTI_I32, handle_count, {}, kOutput);
   fields_.at("handle").is_exact = false;

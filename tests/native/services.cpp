@@ -155,6 +155,7 @@ TEST_CASE("a table whose native variants break a rule is refused with the cause"
     tutti_variant_t variant{sizeof variant, 0, "only", "all_reduce"};
     tutti_module_t table{.struct_size = sizeof table,
                          .abi_version = TUTTI_MODULE_ABI,
+                         .kernel_abi_version = TUTTI_KERNEL_ABI,
                          .name = "wrong",
                          .variants = &variant,
                          .variant_count = 1};

@@ -380,6 +380,11 @@ static_assert(sizeof(tutti::kit::LaneState) == 16);
 static_assert(sizeof(tutti::kit::Extent) == 16);
 static_assert(sizeof(tutti::kit::Buffer) == 32);
 static_assert(sizeof(tutti::kit::Note) == 80);
+PIN(tutti::kit::Status, stopped, 8);
+PIN(tutti::kit::Status, fault_taken, 16);
+PIN(tutti::kit::Status, fault, 24);
+PIN(tutti::kit::Status, borrower, 104);
+static_assert(tutti::kit::kMismatchNote == 1 && tutti::kit::kWaitNote == 5 && tutti::kit::kOwnNote == 7);
 PIN(tutti::kit::Status, waits, 128);
 PIN(tutti::kit::Status, own_fault, 288);  // Only kernels from 0.2 on know it.
 static_assert(sizeof(tutti::kit::OwnFault) == 384);

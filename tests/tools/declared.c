@@ -122,7 +122,10 @@ const tutti_module_t* tutti_module_entry(uint32_t abi_version) {
                                              [BARE] = {sizeof variants[0], COMPOSITE, "unsampled", "bare", NULL}};
   static const tutti_reduction_t reduction = {
       .struct_size = sizeof reduction, .name = "left", .dtype = TUTTI_U8, .combine = keep_left};
-  static tutti_module_t module = {.struct_size = sizeof module, .abi_version = TUTTI_MODULE_ABI, .name = "declared"};
+  static tutti_module_t module = {.struct_size = sizeof module,
+                                  .abi_version = TUTTI_MODULE_ABI,
+                                  .kernel_abi_version = TUTTI_KERNEL_ABI,
+                                  .name = "declared"};
   (void)abi_version;
   if (has_fault("none, with only a reduction")) {
     module.reductions = &reduction;

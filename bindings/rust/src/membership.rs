@@ -6,6 +6,7 @@ use std::time::Duration;
 
 /// A rank that is always late.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Straggler {
     /// In the communicator that was asked.
     pub rank: usize,

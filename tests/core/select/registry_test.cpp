@@ -56,6 +56,11 @@ TEST_CASE("a table that breaks the module ABI is refused with the reason, and th
       {"module \"good\" gives it all_reduce",
        [](ScriptedModule& bad) { bad.variant = {sizeof bad.variant, 0, "v", "fused", "gather"}; }},
       {"kernel ABI version 0", [](ScriptedModule& bad) { bad.table.kernel_count = 1; }},
+      {"`kernel_abi_version` is 0",
+       [](ScriptedModule& bad) {
+         bad.variant.flags = TUTTI_VARIANT_OWN_LAUNCH;
+         bad.table.enqueue = [](void*, void*, const tutti_services_t*, const tutti_batch_t*) { return "unused"; };
+       }},
       {"unknown variant \"other\"",
        [](ScriptedModule& bad) {
          bad.table.kernel_abi_version = TUTTI_KERNEL_ABI;
@@ -75,6 +80,24 @@ TEST_CASE("a table that breaks the module ABI is refused with the reason, and th
   const ScriptedModule later{"another"};
   REQUIRE(tutti_registry_add_module(registry.get(), &later.table) == TUTTI_OK);
   CHECK(names_in(registry.get()) == std::vector<std::string>{"another", "good"});
+}
+
+TEST_CASE("a bundled module gives way to one that has its name, or the name of one of its collectives") {
+  const auto check_displaces = [](const ScriptedModule& own, const char* bundled) {
+    const RegistryHandle registry = make_registry(0);
+    std::vector<std::string> expected = names_in(registry.get());
+    REQUIRE(std::erase(expected, bundled) == 1);
+    expected.emplace_back(own.table.name);
+    std::ranges::sort(expected);
+    REQUIRE(tutti_registry_add_module(registry.get(), &own.table) == TUTTI_OK);
+    CHECK(names_in(registry.get()) == expected);
+    const auto place = std::ranges::find(expected, own.table.name) - expected.begin();
+    CHECK(tutti_registry_module(registry.get(), static_cast<uint32_t>(place))->variant_count == 1);
+  };
+  check_displaces(ScriptedModule{"shared"}, "shared");
+  ScriptedModule router{"router", "experts_dispatch"};
+  router.variant.pattern = "all_to_all";
+  check_displaces(router, "experts");
 }
 
 TEST_CASE("tables from older and newer headers load") {

@@ -1,6 +1,6 @@
 # Written by bindings/generate.py from <tutti/tutti.h>. Do not edit.
 
-const TUTTI_VERSION = Int32(100)
+const TUTTI_VERSION = Int32(200)
 const TUTTI_OK = Int32(0)
 const TUTTI_IN_PROGRESS = Int32(1)
 const TUTTI_ERROR_INVALID_ARGUMENT = Int32(2)

@@ -1,7 +1,7 @@
 // Written by bindings/generate.py from <tutti/tutti.h>. Do not edit.
 use super::*;
 
-pub const TUTTI_VERSION: i32 = 100;
+pub const TUTTI_VERSION: i32 = 200;
 pub const TUTTI_OK: i32 = 0;
 pub const TUTTI_IN_PROGRESS: i32 = 1;
 pub const TUTTI_ERROR_INVALID_ARGUMENT: i32 = 2;
