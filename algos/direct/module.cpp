@@ -46,6 +46,13 @@ Cost from_root_cost(const Setup& setup, double bytes) {
   return one_round(setup, peers_of(setup.topology, setup.root), bytes, 1);
 }
 
+/// Every rank folds the whole buffer. Over TCP, a host rank does that on the core that also moves its bytes.
+Cost one_shot_cost(const Setup& setup, double bytes) {
+  constexpr double kFoldOverTcp = 0.15;  // Of a byte's time on the link.
+  const bool shares_core = setup.topology.gpu_rank_count == 0 && setup.topology.outer_class == TUTTI_LINK_TCP;
+  return all_to_all_cost(setup, bytes * (1 + (shares_core ? kFoldOverTcp : 0)));
+}
+
 Cost two_shot_cost(const Setup& setup, double bytes) {
   return {.parts = setup.ranks,
           .links = 2 * (setup.ranks - 1),
@@ -170,7 +177,7 @@ const char* decline_rule(const tutti_topology_t& topology, const tutti_call_fact
   return "a link to each of more than 256 ranks takes too much memory";
 }
 
-constexpr Schedule kOneShot{all_to_all_cost, all_reduce_one_shot};
+constexpr Schedule kOneShot{one_shot_cost, all_reduce_one_shot};
 constexpr Schedule kTwoShot{two_shot_cost, all_reduce_two_shot};
 constexpr Schedule kReduceScatter{all_to_all_cost, reduce_scatter};
 constexpr Schedule kAllGather{all_to_all_cost, all_gather};

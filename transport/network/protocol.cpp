@@ -19,7 +19,7 @@ constexpr std::int64_t kConnectionErrorDelayMs = 1500;
 constexpr std::uint64_t kUnackedBytes = 65536 + (2 * sizeof(LaneUpdate));
 
 /// Every backend's header has room for these beside its message's own update.
-constexpr std::size_t kMostCreditsInHeader = 2;
+constexpr std::size_t kMostUpdatesInHeader = 2;
 /// Other connections wait for at most this many passes that read only the busy one.
 constexpr std::uint32_t kMostBusyPasses = 15;
 /// Reads of the busy connection before a pass turns to the others: about a microsecond. More gained nothing.
@@ -82,7 +82,9 @@ void NetworkProtocol::add(const LinkEnd& end, std::byte* queues, const NetworkBu
     on_host.registration = backend_->register_memory(on_host.bytes, false).value_or(nullptr);
   ends_.push_back({QueueMirror{on_host, gpu_payloads, end.shape, counter_start_}, &peer, end.name, end.writes, number});
   peer.ends.push_back(&ends_.back());
-  (end.writes ? peer.writers : peer.readers).push_back(&ends_.back());
+  // Those with only short messages come first, so that these can ride with another's bulk message.
+  std::vector<End*>& alike = end.writes ? peer.writers : peer.readers;
+  alike.insert(has_bulk_messages(end.shape) ? alike.end() : alike.begin(), &ends_.back());
   pair_ends(peer);
   if (peer.connected) announce(ends_.back());
 }
@@ -245,10 +247,14 @@ bool NetworkProtocol::send_messages(End& end) {
   return peer.sent != before;
 }
 
-/// Credit rides in the header, where it costs no message of its own.
+/// Credit and a rooted call's check ride in the header, where they cost no system call of their own.
 void NetworkProtocol::send_bulk(const End& end, const LaneUpdate& message) {
-  std::array<LaneUpdate, 1 + kMostCreditsInHeader> header{message};
+  std::array<LaneUpdate, 1 + kMostUpdatesInHeader> header{message};
   std::size_t count = 1;
+  if (Bytes& eager = end.peer->eager; eager.size() == sizeof(LaneUpdate)) {
+    header.at(count++) = Reader{eager}.get<LaneUpdate>();
+    eager.clear();
+  }
   for_each_credit(*end.peer, true, [&](const LaneUpdate& credit) {
     header.at(count++) = credit;
     return count < header.size();
@@ -338,7 +344,7 @@ void NetworkProtocol::on_eager(std::span<const std::byte> eager) {
   }
 }
 
-/// Takes the acknowledgement and the credit, and returns the message; nothing if it is a stranger's.
+/// Takes the acknowledgement and the further updates, and returns the message; nothing if it is a stranger's.
 std::optional<LaneUpdate> NetworkProtocol::read_bulk_header(std::span<const std::byte> header, std::size_t bytes) {
   if (header.size() < sizeof(LaneUpdate)) return std::nullopt;
   const auto message = Reader{header}.get<LaneUpdate>();
