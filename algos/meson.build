@@ -26,6 +26,9 @@ module_images = {
 
 more_sources = {'experts': files('experts/arguments.cpp', 'experts/host_work.cpp', 'experts/sample.cpp')}
 
+# Without it, GCC turns a prefetch for writing into one for reading. Older CPUs skip the instruction.
+more_flags = {'shared': meson.get_compiler('cpp').get_supported_arguments('-mprfchw')}
+
 bundled_modules = []
 foreach name, image_names : module_images
   images = []
@@ -34,7 +37,8 @@ foreach name, image_names : module_images
   endforeach
   bundled_modules += shared_module(name, name / 'module.cpp', more_sources.get(name, []), images, name_prefix: '',
                                    include_directories: source_root, dependencies: [private_runtime, kit_dep],
-                                   cpp_args: vectoriser_flags, override_options: ['unity=off'],
+                                   cpp_args: vectoriser_flags + more_flags.get(name, []),
+                                   override_options: ['unity=off'],
                                    link_args: '-Wl,--version-script=' + module_exports, link_depends: module_exports,
                                    gnu_symbol_visibility: 'inlineshidden', install: true,
                                    install_dir: module_install_dir)

@@ -79,7 +79,7 @@ struct Probe {
   std::int64_t process_id;
 };
 
-/// Collective: finds out which of a machine's host ranks can read all the others' memory.
+/// Collective: finds out which of a machine's host ranks can read all the others' memory, and how fast.
 void probe_reads(transport::ControlPlane& control, const Settings& settings, std::span<const Probe> probes,
                  std::span<transport::Place> places) {
   const auto is_near = [&](const transport::Place& place) {
@@ -94,10 +94,14 @@ void probe_reads(transport::ControlPlane& control, const Settings& settings, std
                      });
   if (!reads)
     log(TUTTI_LOG_INFO, control.rank(), "this rank cannot read its peers' memory, so long calls are copied twice");
-  const std::vector<Bytes> answers = control.all_gather(Writer{}.put(std::uint8_t{reads}).take());
+  const bool quickly = reads && transport::kernel_reads_quickly();
+  const std::vector<Bytes> answers =
+      control.all_gather(Writer{}.put(std::uint8_t{reads}).put(std::uint8_t{quickly}).take());
   for (std::size_t rank = 0; rank < places.size(); ++rank) {
     places[rank].process_id = static_cast<std::int32_t>(probes[rank].process_id);
-    places[rank].reads_peers = Reader{answers[rank]}.get<std::uint8_t>() != 0;
+    Reader answer{answers[rank]};
+    places[rank].reads_peers = answer.get<std::uint8_t>() != 0;
+    places[rank].reads_quickly = answer.get<std::uint8_t>() != 0;
   }
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
+#include <span>
 
 #include "core/call.hpp"
 #include "exec/program/memory_kind.hpp"
@@ -13,7 +16,7 @@ class Repeats {
  public:
   /// Whether nothing but the arguments that are compared here shapes the call's task.
   [[nodiscard]] static bool suits(const CallArguments& call, const tutti_options_t& options) {
-    return call.collective == call.pattern->name && !call.pattern->uneven && call.purpose == nullptr &&
+    return call.collective == call.pattern->name && call.dynamic == nullptr && call.purpose == nullptr &&
            (options.flags | options.param_count | options.operand_count | options.max_blocks) == 0 &&
            options.algorithm == nullptr && options.send_window == nullptr && options.recv_window == nullptr &&
            options.prescale == nullptr;
@@ -24,10 +27,12 @@ class Repeats {
     const std::array buffers{device::address_of(call.send.data), device::address_of(call.recv.data)};
     for (std::size_t i = 0; i < kCount; ++i) {
       Entry& entry = entries_[(latest_ + kCount - i) % kCount];
-      if (!(entry.form == form_of(call)) || entry.placement != placement_of(buffers, entry.bytes)) continue;
+      if (!(entry.form == form_of(call)) || entry.placement != placement_of(buffers, entry)) continue;
+      if (call.pattern->uneven && !has_blocks(call, entry.task)) continue;
       for (std::size_t side = 0; side < 2; ++side) {
         if (entry.bytes[side] != 0 &&
-            (buffers[side] == 0 || (driver != nullptr && exec::ask_memory_kind(driver, buffers[side]).on_gpu())))
+            (buffers[side] == 0 ||
+             (driver != nullptr && exec::ask_memory_kind(driver, buffers[side] + entry.first[side]).on_gpu())))
           return nullptr;
         entry.task.call.buffers[side].base = buffers[side];
       }
@@ -45,8 +50,9 @@ class Repeats {
     const std::uint64_t block = call.count * kTypes[call.dtype].bytes;
     entry.bytes = {block * block_count(call.pattern->input, ranks, rank == call.root),
                    block * block_count(call.pattern->output, ranks, rank == call.root)};
-    entry.placement =
-        placement_of({device::address_of(call.send.data), device::address_of(call.recv.data)}, entry.bytes);
+    entry.first = {};
+    if (call.pattern->uneven) span_blocks(entry);
+    entry.placement = placement_of({device::address_of(call.send.data), device::address_of(call.recv.data)}, entry);
     entry.form = form_of(call);
     return entry.task;
   }
@@ -65,7 +71,8 @@ class Repeats {
   };
   struct Entry {
     Form form;
-    std::array<std::uint64_t, 2> bytes{};
+    std::array<std::uint64_t, 2> first{};  ///< The offset of the first byte that it uses of the input and the output,
+    std::array<std::uint64_t, 2> bytes{};  ///< and how many up to the last.
     std::uint64_t placement = 0;
     exec::Task task;
   };
@@ -74,9 +81,39 @@ class Repeats {
     return {call.count, call.pattern, call.dtype, call.op, call.root};
   }
   /// How far the output lies from the input, where that matters.
-  [[nodiscard]] static std::uint64_t placement_of(const std::array<std::uint64_t, 2>& buffers,
-                                                  const std::array<std::uint64_t, 2>& bytes) {
-    return ranges_overlap(buffers[0], bytes[0], buffers[1], bytes[1]) ? buffers[1] - buffers[0] : kApart;
+  [[nodiscard]] static std::uint64_t placement_of(const std::array<std::uint64_t, 2>& buffers, const Entry& entry) {
+    const bool overlap =
+        ranges_overlap(buffers[0] + entry.first[0], entry.bytes[0], buffers[1] + entry.first[1], entry.bytes[1]);
+    return overlap ? buffers[1] - buffers[0] : kApart;
+  }
+  [[nodiscard]] static std::span<const kit::Extent> blocks_of(const exec::Task& task, std::size_t side) {
+    return {task.extents.data() + (side == 0 ? 0 : task.call.extent_counts[0]), task.call.extent_counts[side]};
+  }
+  static void span_blocks(Entry& entry) {
+    for (std::size_t side = 0; side < 2; ++side) {
+      std::uint64_t low = kApart;
+      std::uint64_t high = 0;
+      for (const kit::Extent& block : blocks_of(entry.task, side)) {
+        if (block.bytes != 0) low = std::min(low, block.offset), high = std::max(high, block.offset + block.bytes);
+      }
+      entry.first[side] = high != 0 ? low : 0;
+      entry.bytes[side] = high - entry.first[side];
+    }
+  }
+  /// Whether the call's counts and offsets are the task's. It compares elements, since the call's bytes may overflow.
+  [[nodiscard]] static bool has_blocks(const CallArguments& call, const exec::Task& task) {
+    const int shift = std::countr_zero(task.call.element_bytes);
+    for (std::size_t side = 0; side < 2; ++side) {
+      const CallBuffer& buffer = side == 0 ? call.send : call.recv;
+      if (buffer.counts == nullptr) continue;
+      std::uint64_t next = 0;
+      for (std::size_t peer = 0; const kit::Extent& block : blocks_of(task, side)) {
+        const std::uint64_t offset = buffer.offsets != nullptr ? buffer.offsets[peer] : next;
+        if (block.offset >> shift != offset || block.bytes >> shift != buffer.counts[peer]) return false;
+        next = offset + buffer.counts[peer++];
+      }
+    }
+    return true;
   }
 
   std::array<Entry, kCount> entries_;

@@ -549,7 +549,8 @@ typedef struct tutti_host_run {
    *  destination. Any alignment serves, and a destination may be a source. */
   void (*fold)(struct tutti_host_run* self, const void* const* sources, uint32_t source_count,
                void* const* destinations, uint32_t destination_count, uint64_t bytes);
-  /** Copies from an address in `peer`'s process. It gives #TUTTI_RUN_WAITS if that process has ended. */
+  /** Copies from an address in `peer`'s process. It gives #TUTTI_RUN_WAITS if that process has ended.
+   *  After #TUTTI_RUN_FAILED, the module may get those bytes in another way. */
   int32_t (*read)(struct tutti_host_run* self, int32_t peer, void* to, uint64_t from, uint64_t bytes);
 } tutti_host_run_t;
 

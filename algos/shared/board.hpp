@@ -16,17 +16,28 @@ namespace tutti::algos::shared {
 
 inline constexpr std::uint32_t kMostRanks = TUTTI_MAX_HOST_RUN_RANKS;
 inline constexpr std::uint32_t kLineBytes = 64;
-/// A rank's data of one round. Both sets, with what is copied to and from them, should stay in a core's L2.
-inline constexpr std::uint32_t kRoundBytes = 128 << 10;
+/// A rank's data of one round, for all of its peers.
+inline constexpr std::uint32_t kRoundBytes = 512 << 10;
+
+/// What a rank passes to one peer in a round. Up to about a core's L2, memcpy takes whole cache lines from their reader
+/// without fetching them, which is three times as fast.
+[[nodiscard]] constexpr std::uint64_t piece_bytes(std::uint32_t ranks, bool is_common) {
+  return kRoundBytes / (is_common ? 2 : ranks) / kLineBytes * kLineBytes;
+}
 
 /// What one rank tells another in a round. Up to 32 bytes of payload share the flag's cache line.
 struct alignas(256) Cell {
   std::atomic<std::uint64_t> flag;  ///< The round, and the call's signature.
   std::uint64_t bytes;              ///< That the receiver gets from the sender in the whole call.
   std::uint64_t longest;            ///< The most that the sender sends to any rank.
-  std::uint64_t address;            ///< Of those bytes, where the receiver reads them itself.
+  std::uint64_t address;            ///< Of those bytes, where the receiver reads them itself. Last, kUnread or 0.
   std::array<std::byte, 224> payload;
 };
+
+/// In place of an address: the sender could not read all that it was offered.
+inline constexpr std::uint64_t kUnread = 1;
+
+[[nodiscard]] constexpr bool fits_cell(std::uint64_t bytes) { return bytes <= sizeof Cell::payload; }
 
 class Board {
  public:
@@ -44,11 +55,26 @@ class Board {
   }
 
   /// Of this round, in the receiver's part.
-  [[nodiscard]] Cell& cell(std::uint32_t sender, std::uint32_t receiver) const {
-    return reinterpret_cast<Cell*>(part(receiver))[(2 * sender) + (round % 2)];
+  [[nodiscard]] Cell& cell(std::uint32_t sender, std::uint32_t receiver, std::uint32_t rounds_ahead = 0) const {
+    return reinterpret_cast<Cell*>(part(receiver))[(2 * sender) + ((round + rounds_ahead) % 2)];
   }
   [[nodiscard]] std::byte* data(std::uint32_t owner, std::uint32_t rounds_ahead = 0) const {
     return part(owner) + data_offset_ + (std::size_t{(round + rounds_ahead) % 2} * kRoundBytes);
+  }
+  /// Where a piece of `bytes` in all goes from one rank to another. `offset` is its place in the sender's data.
+  [[nodiscard]] std::byte* place(std::uint32_t sender, std::uint32_t receiver, std::uint64_t bytes,
+                                 std::uint64_t offset) const {
+    return fits_cell(bytes) ? cell(sender, receiver).payload.data() : data(sender) + offset;
+  }
+  /// Starts to take back the cache lines in which the next round would pass as much to `peer`, since calls repeat. It
+  /// leaves the flag's line, which the peer is about to poll. All peers must have been heard in this round.
+  void reclaim(std::uint32_t peer, std::uint64_t bytes, std::uint64_t offset) const {
+    constexpr std::uint64_t kMostBytes = 2048;  // memcpy needs no help with more.
+    const bool in_cell = fits_cell(bytes);
+    const std::byte* first = in_cell ? reinterpret_cast<std::byte*>(&cell(rank, peer, 1)) : data(rank, 1) + offset;
+    const std::uint64_t end = in_cell ? offsetof(Cell, payload) + bytes : (bytes <= kMostBytes ? bytes : 0);
+    for (std::uint64_t line = in_cell ? kLineBytes : 0; line < end; line += kLineBytes)
+      __builtin_prefetch(first + line, 1);
   }
   /// Set once the owner has given up a call, so that its buffers are the caller's again.
   [[nodiscard]] std::atomic<std::uint64_t>& withdrawal(std::uint32_t owner) const {

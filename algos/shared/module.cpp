@@ -33,7 +33,7 @@ constexpr Variant copying(const char* collective) {
 }
 template <Flow kFlow>
 constexpr Variant reading(const char* collective) {
-  return {"one_copy", collective, kFlow, true, advance<OneCopy<kFlow>>};
+  return {"one_copy", collective, kFlow, true, advance_reading<kFlow>};
 }
 
 constexpr std::array kVariants{copying<kAllReduce>("all_reduce"),
@@ -80,13 +80,19 @@ void estimate(void* /*user_data*/, std::uint32_t index, const tutti_topology_t* 
   const double written = flow.given == kWhole ? part : part * (flow.shares_results ? ranks : ranks - 1);
   const double read = part * (flow.from_root ? 1 : ranks - 1) * (flow.shares_results ? 2 : 1);
   const bool has_root = flow.from_root || flow.to_root;
-  const double copied = has_root ? std::max(written, read) : written + read;
-  const double rounds =
-      variant.reads ? 2 : std::max(std::ceil(part * (flow.given == kWhole ? 1 : ranks) / kRoundBytes), 1.0);
+  // Every rank that folds all of an input passes over more of its own, which is in its cache.
+  constexpr double kShareOfOwnBytes = 0.05;
+  const double copied =
+      (has_root ? std::max(written, read) : written + read) + (flow.folds ? part * kShareOfOwnBytes : 0);
+  // Those who read one process take turns in the kernel. A fold reads in pieces, and then passes over them again.
+  constexpr double kFoldOfReads = 4;
+  const double fetched = read * (flow.from_root ? ranks - 1 : 1) * (flow.folds ? kFoldOfReads : 1);
+  const auto piece = static_cast<double>(piece_bytes(static_cast<std::uint32_t>(ranks), flow.given == kWhole));
+  const double rounds = variant.reads ? 2 : std::max(std::ceil(part / piece), 1.0);
 
   answer->shape.wires = 1U << (variant.reads ? TUTTI_WIRE_PULL : TUTTI_WIRE_BULK);
   answer->hops[TUTTI_LINK_SHARED_MEMORY] = rounds + (flow.shares_results ? 1 : 0);
-  answer->bytes[TUTTI_LINK_SHARED_MEMORY] = variant.reads ? read : copied;
+  answer->bytes[TUTTI_LINK_SHARED_MEMORY] = variant.reads ? fetched : copied;
   answer->messages =
       (ranks - 1) * (variant.reads ? (flow.shares_results ? 2 : 1) : answer->hops[TUTTI_LINK_SHARED_MEMORY]);
 }

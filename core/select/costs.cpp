@@ -17,10 +17,13 @@ CostedWire costed_wire(const tutti_shape_t& shape) {
 
 CostModel::CostModel(const transport::Topology& topology, const exec::Geometry& geometry)
     : geometry_{geometry}, wire_costs_{wire_costs(topology.speeds())}, peers_{std::max(topology.size() - 1.0, 1.0)} {
+  std::int32_t quick_readers = 0;
   for (std::int32_t rank = 0; rank < topology.size(); ++rank) {
+    quick_readers += topology.place(rank).reads_quickly ? 1 : 0;
     ranks_per_gpu_ = std::max(ranks_per_gpu_, static_cast<std::uint32_t>(topology.ranks_on_gpu(rank).size()));
     crowded_ = crowded_ || topology.crowded(rank);
   }
+  if (2 * quick_readers > topology.size()) host_reads_ = kQuickHostReads;
 }
 
 double CostModel::microseconds(const tutti_estimate_t& estimate, const exec::Cut& cut, bool rooted) const {
@@ -126,7 +129,7 @@ double CostModel::native_microseconds(const tutti_estimate_t& estimate, double l
 }
 
 double CostModel::host_microseconds(const tutti_estimate_t& estimate) const {
-  const WireCost& cost = costed_wire(estimate.shape) == kCostOfZeroCopy ? kHostReads : kHostCopies;
+  const WireCost& cost = costed_wire(estimate.shape) == kCostOfZeroCopy ? host_reads_ : kHostCopies;
   const double hop = crowded_ ? wire_costs_[TUTTI_LINK_SHARED_MEMORY][kCostOfBulk].hop_microseconds * kCrowdedHopFactor
                               : cost.hop_microseconds;
   return kHostRunMicroseconds + (estimate.hops[TUTTI_LINK_SHARED_MEMORY] * hop) +

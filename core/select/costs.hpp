@@ -95,6 +95,8 @@ inline constexpr double kSlowdownForFewerLanes = 1.05;
 inline constexpr double kHostRunMicroseconds = 0.05;
 inline constexpr WireCost kHostCopies{0.15, 0.03, 18.0};
 inline constexpr WireCost kHostReads{0.15, 2.0, 8.0};
+/// Where the probe finds those reads quick. Copies are slower there too, so these are fitted to the ratio of the two.
+inline constexpr WireCost kQuickHostReads{0.15, 0.5, 36.0};
 
 /// Turns estimates into times. It uses only exactly rounded arithmetic, so every machine gets the same bits.
 class CostModel {
@@ -121,6 +123,7 @@ class CostModel {
   double peers_;
   std::uint32_t ranks_per_gpu_ = 0;
   bool crowded_ = false;
+  WireCost host_reads_ = kHostReads;
 };
 
 }  // namespace tutti::core

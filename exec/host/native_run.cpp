@@ -85,6 +85,7 @@ void NativeRun::start(const Task& task, bool queued) {
   run_.awaited = run_.bytes = run_.seen_bytes = 0;
   run_.seen_signature = 0;
   run_.peer = 0;
+  error_.reset();
   sequence_ = static_cast<std::uint32_t>(kit::at<kit::LaneState>(call.lane_states)->collectives) + 1;
   ok_ = !executor_.monitor().has_stopped();
   idle_.reset();

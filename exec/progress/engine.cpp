@@ -134,7 +134,7 @@ auto ProgressEngine::end_op(std::list<Entry>::iterator entry, const std::optiona
   return next;
 }
 
-void ProgressEngine::drain(std::uint64_t queue) {
+void ProgressEngine::await_end_of(std::uint64_t queue) {
   const auto has_ops = [&] {
     const std::lock_guard lock{mutex_};
     const auto found = queues_.find(queue);

@@ -83,7 +83,9 @@ class ProgressEngine {
     attended_.store(true, std::memory_order_relaxed);
     return poll_queues();
   }
-  void drain(std::uint64_t queue);
+  void drain(std::uint64_t queue) {
+    if (!idle()) await_end_of(queue);
+  }
   void drain_all();
   /// Drains the operations, and ends the thread.
   void stop();
@@ -106,6 +108,7 @@ class ProgressEngine {
     std::list<Entry> followers;
   };
   void serve();
+  void await_end_of(std::uint64_t queue);
   bool poll_queues();
   /// Returns the entry to poll next.
   std::list<Entry>::iterator end_op(std::list<Entry>::iterator entry, const std::optional<Error>& error) noexcept;

@@ -22,4 +22,7 @@ namespace tutti::transport {
   return 0;
 }
 
+/// Whether the kernel reads a process's memory nearly as fast as memcpy copies it. It measures this once.
+[[nodiscard]] bool kernel_reads_quickly();
+
 }  // namespace tutti::transport

@@ -39,8 +39,9 @@ inline constexpr LinkSpeeds kDefaultSpeeds{450, 32, 50};
 struct Place : Location {
   std::int32_t machine = 0;     ///< From the control plane.
   std::int32_t process = 0;     ///< From the control plane.
-  std::int32_t process_id = 0;  ///< On its machine. With the next, from the probe of a communicator of host ranks.
+  std::int32_t process_id = 0;  ///< On its machine. With the next two, from the probe of a communicator of host ranks.
   bool reads_peers = true;
+  bool reads_quickly = false;
   bool on_gpu = false;
   device::Uuid gpu{};
   std::uint64_t context = 0;  ///< Tells contexts apart within a process.

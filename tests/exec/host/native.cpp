@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <numeric>
 
 #include "tests/support/failure_checks.hpp"
@@ -37,10 +38,10 @@ TEST_CASE("each variant is right in a cell, in one round and in several") {
   for (const int ranks : {2, 3}) {
     run_ranks(host_processes(ranks), [](const Rank& rank) {
       const Comm comm{rank};
-      Checker checker{rank, comm, 1 << 21};
+      Checker checker{rank, comm, 1 << 22};
       std::uint64_t seed = 0;
       for (int collective = 0; collective < kCollectiveCount; ++collective) {
-        for (const std::size_t count : {0, 56, 57, 32768, 70001}) {
+        for (const std::size_t count : {0, 56, 57, 2048, 2049, 65536, 140001}) {
           Call call{.collective = static_cast<Collective>(collective),
                     .count = count,
                     .op = TUTTI_AVG,
@@ -67,6 +68,49 @@ TEST_CASE("if one rank may not read its peers, no rank is offered a variant that
     const Trial named = checker.prepare({.count = 100, .algorithm = "shared/one_copy"});
     expect_error(checker.run(named, Mode::kBlocking), TUTTI_ERROR_UNSUPPORTED, {"TUTTI_PEER_ACCESS"});
     checker.check({.count = 100, .algorithm = "shared"});
+  });
+}
+
+TEST_CASE("a buffer that the kernel refuses to read is copied twice") {
+  run_ranks(host_processes(3), [](const Rank& rank) {
+    const Comm comm{rank};
+    if (!offers(Checker{rank, comm, 4096}, {.count = 1}, "shared/one_copy"))
+      return skip("this system refuses process_vm_readv");
+    // Its owner can read memory that is only writable, and the kernel cannot.
+    constexpr std::size_t kBytes = 3 * kBlockBytes;
+    void* const send = mmap(nullptr, kBytes, rank.index == 1 ? PROT_WRITE : PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const tutti_options_t options{.struct_size = sizeof options, .algorithm = "shared/one_copy"};
+    for (const auto function : {tutti_all_gather, tutti_all_to_all, tutti_all_gather}) {
+      std::memset(send, rank.index + 1, kBytes);
+      std::vector<std::uint8_t> received(kBytes);
+      expect_ok(function(comm, send, received.data(), kBlockBytes, TUTTI_U8, &options, nullptr));
+      for (std::size_t i = 0; i < kBytes; ++i) {
+        if (received[i] != 1 + (i / kBlockBytes)) fail("a wrong byte");
+      }
+    }
+    munmap(send, kBytes);
+  });
+}
+
+TEST_CASE("a repeated uneven call is made afresh when a count or an offset changes") {
+  run_ranks(host_processes(2), [](const Rank& rank) {
+    const Comm comm{rank};
+    const std::array<std::int32_t, 4> send{rank.index + 10, rank.index + 20, rank.index + 30, rank.index + 40};
+    for (const auto [count, offset] : {std::array<std::size_t, 2>{1, 2}, {1, 2}, {2, 2}, {2, 3}, {1, 2}}) {
+      // This rank's own block, which gives the call its count, stays as it is.
+      std::array<std::size_t, 2> counts{1, 1};
+      std::array<std::size_t, 2> offsets{0, 0};
+      counts.at(rank.next()) = count;
+      offsets.at(rank.next()) = offset;
+      std::array<std::int32_t, 5> received{};
+      expect_ok(tutti_all_to_all_v(comm, send.data(), counts.data(), nullptr, received.data(), counts.data(),
+                                   offsets.data(), TUTTI_I32, nullptr, nullptr));
+      std::array<std::int32_t, 5> expected{send.at(rank.index == 0 ? 0 : count)};
+      for (std::size_t i = 0; i < count; ++i)
+        expected.at(offset + i) = rank.next() + (10 * static_cast<std::int32_t>(i + 1 + rank.index));
+      expect(received == expected, "each block in its place");
+    }
   });
 }
 
