@@ -34,6 +34,8 @@ struct alignas(256) Cell {
   std::array<std::byte, 224> payload;
 };
 
+inline constexpr std::uint64_t kBytesBesideFlag = kLineBytes - offsetof(Cell, payload);
+
 /// In place of an address: the sender could not read all that it was offered.
 inline constexpr std::uint64_t kUnread = 1;
 
@@ -65,6 +67,14 @@ class Board {
   [[nodiscard]] std::byte* place(std::uint32_t sender, std::uint32_t receiver, std::uint64_t bytes,
                                  std::uint64_t offset) const {
     return fits_cell(bytes) ? cell(sender, receiver).payload.data() : data(sender) + offset;
+  }
+  /// Asks for the cache lines of a short piece while its flag is polled, so that their misses overlap with the flag's.
+  void watch(std::uint32_t sender, std::uint64_t bytes, std::uint64_t offset) const {
+    constexpr std::uint64_t kMostBytes = 512;  // Of all peers. Polling more slows those who write them.
+    if (bytes <= kBytesBesideFlag || (!fits_cell(bytes) && bytes * (ranks - 1) > kMostBytes)) return;
+    const std::byte* const first = place(sender, rank, bytes, offset);
+    for (std::uint64_t line = fits_cell(bytes) ? kBytesBesideFlag : 0; line < bytes; line += kLineBytes)
+      __builtin_prefetch(first + line);
   }
   /// Starts to take back the cache lines in which the next round would pass as much to `peer`, since calls repeat. It
   /// leaves the flag's line, which the peer is about to poll. All peers must have been heard in this round.

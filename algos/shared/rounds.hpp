@@ -20,17 +20,18 @@ void send_round(Progress& progress, const tutti_host_run_t& run, const Way& way)
 }
 
 /// Looks at the cells of those not yet heard, all in one pass, so that their cache misses overlap.
-template <Flow kFlow>
-std::int32_t hear_round(Progress& progress, tutti_host_run_t& run) {
+template <typename Way>
+std::int32_t hear_round(Progress& progress, tutti_host_run_t& run, const Way& way) {
   const Board& board = progress.board;
   for (std::uint64_t rest = progress.unheard; rest != 0; rest &= rest - 1) {
     const auto peer = static_cast<std::uint32_t>(std::countr_zero(rest));
     const Cell& cell = board.cell(peer, board.rank);
+    if (progress.step == 0) way.watch(peer);
     const std::uint64_t flag = cell.flag.load(std::memory_order_acquire);
     if (flag >> 32U != board.round) continue;
     progress.unheard &= ~(std::uint64_t{1} << peer);
     if (progress.step != 0) continue;
-    const std::uint64_t expected = Spans<kFlow>{*run.call}.taken(peer).bytes;
+    const std::uint64_t expected = Spans<Way::kWhich>{*run.call}.taken(peer).bytes;
     const auto signature = static_cast<std::uint32_t>(flag);
     if (signature != run.call->device.signature || cell.bytes != expected) [[unlikely]] {
       run.peer = static_cast<std::int32_t>(peer);
@@ -63,7 +64,7 @@ template <typename Way>
   // A few passes here, since the way back through the library takes longer than a peer's cache line.
   constexpr int kPasses = 16;
   std::int32_t heard = TUTTI_RUN_WAITS;
-  for (int pass = 0; pass < kPasses && heard == TUTTI_RUN_WAITS; ++pass) heard = hear_round<Way::kWhich>(progress, run);
+  for (int pass = 0; pass < kPasses && heard == TUTTI_RUN_WAITS; ++pass) heard = hear_round(progress, run, way);
   if (heard != TUTTI_RUN_DONE) return heard;
   if (const std::int32_t outcome = way.take(); outcome != TUTTI_RUN_DONE || way.is_last()) return outcome;
   ++progress.step;

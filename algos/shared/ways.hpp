@@ -52,6 +52,10 @@ class TwoCopies {
     if (!kFlow.folds) copy(own_piece(spans_.taken(board_.rank)), own_piece(spans_.given(board_.rank)).data);
   }
 
+  void watch(std::uint32_t peer) const {
+    board_.watch(peer, spans_.taken(peer).bytes, kIsCommon ? 0 : board_.rank * piece_);
+  }
+
   [[nodiscard]] std::int32_t take() const {
     if (!kFlow.shares_results) reclaim();
     if constexpr (kFlow.folds) {
@@ -84,7 +88,7 @@ class TwoCopies {
   }
 
   void reclaim() const {
-    if (progress_.longest <= kLineBytes - offsetof(Cell, payload)) return;
+    if (progress_.longest <= kBytesBesideFlag) return;
     const bool is_shared = kIsCommon && !fits_cell(progress_.longest);
     for_each_rank(is_shared ? board_.peers & -board_.peers : board_.peers, [&](std::uint32_t peer) {
       board_.reclaim(peer, spans_.given(peer).bytes, kIsCommon ? 0 : peer * piece_);
@@ -139,6 +143,11 @@ class OneCopy {
       post(peer, offered);
     });
     if (!kFlow.folds && progress_.step == 0) copy(spans_.taken(board_.rank), spans_.given(board_.rank).data);
+  }
+
+  void watch(std::uint32_t peer) const {
+    if (const std::uint64_t bytes = spans_.taken(peer).bytes; is_short(bytes))
+      board_.watch(peer, bytes, board_.rank * kLongestCopiedBlock);
   }
 
   [[nodiscard]] std::int32_t take() {
