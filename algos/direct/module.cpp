@@ -1,6 +1,7 @@
 // Every rank talks straight to every other: the fewest hops, at the price of a link for each peer.
 #include "algos/common/module.hpp"
 #include "algos/kernels.hpp"
+#include "algos/whole_fold.hpp"
 
 namespace tutti::algos::direct {
 namespace {
@@ -46,11 +47,8 @@ Cost from_root_cost(const Setup& setup, double bytes) {
   return one_round(setup, peers_of(setup.topology, setup.root), bytes, 1);
 }
 
-/// Every rank folds the whole buffer. Over TCP, a host rank does that on the core that also moves its bytes.
 Cost one_shot_cost(const Setup& setup, double bytes) {
-  constexpr double kFoldOverTcp = 0.15;  // Of a byte's time on the link.
-  const bool shares_core = setup.topology.gpu_rank_count == 0 && setup.topology.outer_class == TUTTI_LINK_TCP;
-  return all_to_all_cost(setup, bytes * (1 + (shares_core ? kFoldOverTcp : 0)));
+  return all_to_all_cost(setup, bytes * whole_fold_factor(setup.topology));
 }
 
 Cost two_shot_cost(const Setup& setup, double bytes) {

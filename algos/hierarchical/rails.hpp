@@ -3,6 +3,7 @@
 #pragma once
 
 #include "algos/hierarchical/rail_ring.hpp"
+#include "algos/whole_fold.hpp"
 
 namespace tutti::algos::hierarchical {
 
@@ -49,7 +50,7 @@ inline constexpr int kMostExchangingIslands = 8;
   cost.links += setup.topology.island_count - 1;
   cost.messages += setup.topology.island_count - 1;
   cost.hops.add(setup.topology.outer_class, 1);
-  cost.bytes = cost.bytes + most * (bytes / rail_count(setup));
+  cost.bytes = cost.bytes + most * (bytes * whole_fold_factor(setup.topology) / rail_count(setup));
   return cost;
 }
 

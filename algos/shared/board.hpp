@@ -41,6 +41,12 @@ inline constexpr std::uint64_t kUnread = 1;
 
 [[nodiscard]] constexpr bool fits_cell(std::uint64_t bytes) { return bytes <= sizeof Cell::payload; }
 
+template <bool kToWrite>
+void prefetch(const std::byte* line) {
+  __builtin_prefetch(line, kToWrite ? 1 : 0);
+  asm volatile("");  // GCC drops a loop that only prefetches.
+}
+
 class Board {
  public:
   [[nodiscard]] bool is_open() const { return base_ != nullptr; }
@@ -57,8 +63,8 @@ class Board {
   }
 
   /// Of this round, in the receiver's part.
-  [[nodiscard]] Cell& cell(std::uint32_t sender, std::uint32_t receiver, std::uint32_t rounds_ahead = 0) const {
-    return reinterpret_cast<Cell*>(part(receiver))[(2 * sender) + ((round + rounds_ahead) % 2)];
+  [[nodiscard]] Cell& cell(std::uint32_t sender, std::uint32_t receiver) const {
+    return reinterpret_cast<Cell*>(part(receiver))[(2 * sender) + (round % 2)];
   }
   [[nodiscard]] std::byte* data(std::uint32_t owner, std::uint32_t rounds_ahead = 0) const {
     return part(owner) + data_offset_ + (std::size_t{(round + rounds_ahead) % 2} * kRoundBytes);
@@ -68,23 +74,22 @@ class Board {
                                  std::uint64_t offset) const {
     return fits_cell(bytes) ? cell(sender, receiver).payload.data() : data(sender) + offset;
   }
-  /// Asks for the cache lines of a short piece while its flag is polled, so that their misses overlap with the flag's.
+  /// Whether a piece's reader polls its cache lines with the flag's, so that their misses overlap. Polling more of them
+  /// slows those who write them.
+  [[nodiscard]] bool is_watched(std::uint64_t bytes) const { return fits_cell(bytes) || bytes * (ranks - 1) <= 512; }
+  /// One such poll.
   void watch(std::uint32_t sender, std::uint64_t bytes, std::uint64_t offset) const {
-    constexpr std::uint64_t kMostBytes = 512;  // Of all peers. Polling more slows those who write them.
-    if (bytes <= kBytesBesideFlag || (!fits_cell(bytes) && bytes * (ranks - 1) > kMostBytes)) return;
+    if (bytes <= kBytesBesideFlag || !is_watched(bytes)) return;
     const std::byte* const first = place(sender, rank, bytes, offset);
     for (std::uint64_t line = fits_cell(bytes) ? kBytesBesideFlag : 0; line < bytes; line += kLineBytes)
-      __builtin_prefetch(first + line);
+      prefetch<false>(first + line);
   }
-  /// Starts to take back the cache lines in which the next round would pass as much to `peer`, since calls repeat. It
-  /// leaves the flag's line, which the peer is about to poll. All peers must have been heard in this round.
-  void reclaim(std::uint32_t peer, std::uint64_t bytes, std::uint64_t offset) const {
+  /// Starts to take back the cache lines in which the next round would pass as much again, since calls repeat. All
+  /// peers must have been heard in this round.
+  void reclaim(std::uint64_t bytes, std::uint64_t offset) const {
     constexpr std::uint64_t kMostBytes = 2048;  // memcpy needs no help with more.
-    const bool in_cell = fits_cell(bytes);
-    const std::byte* first = in_cell ? reinterpret_cast<std::byte*>(&cell(rank, peer, 1)) : data(rank, 1) + offset;
-    const std::uint64_t end = in_cell ? offsetof(Cell, payload) + bytes : (bytes <= kMostBytes ? bytes : 0);
-    for (std::uint64_t line = in_cell ? kLineBytes : 0; line < end; line += kLineBytes)
-      __builtin_prefetch(first + line, 1);
+    if (bytes > kMostBytes || is_watched(bytes)) return;
+    for (std::uint64_t line = 0; line < bytes; line += kLineBytes) prefetch<true>(data(rank, 1) + offset + line);
   }
   /// Set once the owner has given up a call, so that its buffers are the caller's again.
   [[nodiscard]] std::atomic<std::uint64_t>& withdrawal(std::uint32_t owner) const {

@@ -88,11 +88,9 @@ class TwoCopies {
   }
 
   void reclaim() const {
-    if (progress_.longest <= kBytesBesideFlag) return;
-    const bool is_shared = kIsCommon && !fits_cell(progress_.longest);
-    for_each_rank(is_shared ? board_.peers & -board_.peers : board_.peers, [&](std::uint32_t peer) {
-      board_.reclaim(peer, spans_.given(peer).bytes, kIsCommon ? 0 : peer * piece_);
-    });
+    if (fits_cell(progress_.longest)) return;
+    if (kIsCommon) return board_.reclaim(spans_.given(std::countr_zero(board_.peers)).bytes, 0);
+    for_each_rank(board_.peers, [&](std::uint32_t peer) { board_.reclaim(spans_.given(peer).bytes, peer * piece_); });
   }
 
   void fold() const {
@@ -193,9 +191,8 @@ class OneCopy {
     return board_.place(sender, receiver, bytes, receiver * kLongestCopiedBlock);
   }
   void reclaim_short_places() const {
-    for_each_rank(board_.peers, [&](std::uint32_t peer) {
-      board_.reclaim(peer, spans_.given(peer).bytes, peer * kLongestCopiedBlock);
-    });
+    for_each_rank(board_.peers,
+                  [&](std::uint32_t peer) { board_.reclaim(spans_.given(peer).bytes, peer * kLongestCopiedBlock); });
   }
 
   void read(std::uint32_t peer, Span to, std::uint64_t offset) {
