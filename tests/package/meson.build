@@ -7,7 +7,7 @@ if get_option('b_sanitize') == 'none'
   test('abi', find_program('abi.sh'), args: libtutti, suite: 'package', timeout: 120)
   test('runtime', find_program('runtime.sh'), args: [tutti_command, libtutti, libnccl, bundled_modules], suite: 'package')
   test('install', find_program('install.sh'), args: meson.global_build_root(), suite: 'package', timeout: 180)
-  test('release-0.1', find_program('release-0.1.sh'), depends: [test_examples, bundled_modules], suite: 'package',
+  test('release-0.1', find_program('release-0.1.sh'), depends: [test_examples, bundled_modules, tutti_command], suite: 'package',
        args: [meson.project_build_root(), nvcc.found() ? nvcc.full_path() : ''], timeout: 300)
   test('dist', find_program('dist.sh'), suite: 'package', timeout: 1200)
 endif

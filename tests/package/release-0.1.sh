@@ -1,5 +1,5 @@
 #!/bin/bash
-# Modules of release 0.1 keep working. This builds that release's examples against its own headers, and runs them under
+# Programs and modules of release 0.1 keep working. This builds that release's examples against its own headers, and runs them under
 # today's library on host ranks. It leaves them in BUILD/release-0.1, where scripts/gpu-test runs their kernels.
 #
 # usage: release-0.1.sh BUILD [NVCC]
@@ -7,6 +7,12 @@ source "$(dirname "$0")/checks.sh"
 release=f0ac44d
 build=$(realpath "${1:?name the build folder}") nvcc=${2-}
 modules=(halving_doubling.so int8_all_reduce.so fused_rmsnorm.so)
+
+names_remain() {
+  "$root/tests/package/names.py" "$build/tools/tutti" >"$work/names"
+  ! grep -v -x -F -f "$work/names" "$root/tests/package/released-names.txt"
+}
+check "every released variant, setting, command and flag is still there" names_remain
 
 if ! git -C "$root" cat-file -e "$release^{commit}" 2>/dev/null; then
   echo "SKIPPED: modules of release 0.1: this checkout lacks commit $release"
@@ -23,6 +29,13 @@ build_examples() {
 check "0.1's examples build against 0.1's headers" build_examples "$build/release-0.1" "$work/abi"
 check "they pass their tests under today's library" env TEST_EXAMPLES="$build/release-0.1" TEST_EFFORT=light \
   "$build/tests/examples/test_examples"
+
+program_still_runs() {
+  cc -std=c99 -I"$work/abi" "$work/examples/all_reduce/all_reduce.c" -o "$work/sum" -L"$build/bindings/c" -ltutti \
+    -Wl,-rpath,"$build/bindings/c"
+  [[ $("$build/tools/tutti" run -n 3 "$work/sum" | grep -c ' 0 wrong sums') == 3 ]]
+}
+check "0.1's C program runs under today's library" program_still_runs
 
 sources_still_build() {
   meson install -C "$build" --no-rebuild --quiet --destdir "$work/root"
