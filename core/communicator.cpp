@@ -240,6 +240,10 @@ void Communicator::call(std::span<const CallArguments> calls, const tutti_option
   const exec::GivenStream stream = stream_of(options);
   exec::CallLog& log = executor_->monitor().log();
   const std::int64_t start = log.is_written() ? exec::record_time() : 0;
+  // Their deregistration must find no other owner.
+  const ScopeExit drop_windows{[&] {
+    if (options.send_window != nullptr) task_.windows = {};
+  }};
   exec::Task* const task = calls.size() == 1 ? &task_for(calls.front(), options) : nullptr;
   if (task == nullptr || task->native.is_composite()) [[unlikely]] {
     return join_group(group, request, [&](Group& joined) {
@@ -255,7 +259,6 @@ void Communicator::call(std::span<const CallArguments> calls, const tutti_option
       log.trace(task->record, start);
     }
   }
-  if (options.send_window != nullptr) task->windows = {};
 }
 
 void Communicator::transfer(const exec::Transfer& transfer, const tutti_options_t& options, Group* group,

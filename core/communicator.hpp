@@ -120,7 +120,7 @@ class Communicator {
   [[nodiscard]] Error creation_error() const;
   void raise_abort() noexcept;
   void prepare(const CallArguments& call, const tutti_options_t& options, exec::Task& task);
-  /// For the short path. It lasts until the next call.
+  /// A lone call's task. It lasts until the next call.
   [[nodiscard]] exec::Task& task_for(const CallArguments& call, const tutti_options_t& options);
   /// The tasks of a call that has several: a composite's, or those that carry its counts and then its own.
   [[nodiscard]] std::vector<exec::Task> parts_of(std::span<const CallArguments> calls, const tutti_options_t& options);
@@ -145,7 +145,7 @@ class Communicator {
   std::uint64_t window_count_ = 0;
   std::mutex registration_mutex_;
   std::map<const tutti_registration*, std::unique_ptr<tutti_registration>> registrations_;
-  exec::Task task_;                   // Of the calls that end before the next begins, or that a launch copies.
+  exec::Task task_;                   // The latest. A group or a launch that outlasts the call copies it.
   std::unique_ptr<Repeats> repeats_;  // Only a host rank's.
   Group lone_;                        // For a call that the short path cannot serve. Empty between calls.
   const char* last_algorithm_ = "";

@@ -75,7 +75,12 @@ void Group::run(exec::Completion* request) {
   } catch (...) {
     const Error error = current_error();
     if (submission_.completion == nullptr && is_refusal(error.status())) throw;
-    throw give_up(error, [](const RankOps&) { return true; });
+    const Error failure = give_up(error, [](const RankOps&) { return true; });
+    for (const auto& member : members_) {
+      for (const exec::CallRecord& record : member->entered)
+        member->executor.monitor().log().end(record, exec::records::Outcome::kFailed);
+    }
+    throw Error{failure};
   }
   submission_.completion->release();
   try {

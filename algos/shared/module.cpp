@@ -84,9 +84,9 @@ void estimate(void* /*user_data*/, std::uint32_t index, const tutti_topology_t* 
   constexpr double kShareOfOwnBytes = 0.05;
   const double copied =
       (has_root ? std::max(written, read) : written + read) + (flow.folds ? part * kShareOfOwnBytes : 0);
-  // Those who read a root take turns in the kernel, and it copies nothing beside them. A fold reads in pieces, and then
-  // passes over them again.
-  constexpr double kFoldOfReads = 4;
+  // Those who read a root take turns in the kernel, and it copies nothing beside them. A fold reads in pieces and then
+  // passes over them again. It must never win unasked, since it cannot start again if the kernel refuses a read.
+  constexpr double kFoldOfReads = 8;
   const double fetched = read * (flow.from_root ? ranks + 1 : 1) * (flow.folds ? kFoldOfReads : 1);
   const auto piece = static_cast<double>(piece_bytes(static_cast<std::uint32_t>(ranks), flow.given == kWhole));
   const double rounds = variant.reads ? 2 : std::max(std::ceil(part / piece), 1.0);

@@ -6,7 +6,7 @@ test('select', test_select, depends: bundled_modules, suite: 'threadless', timeo
 
 # These two link the layers statically, so no libtutti leads them to the bundled modules.
 bundled_path = {'TUTTI_MODULE_PATH': meson.project_build_root() / 'algos'}
-parts_sources = ['sample_topology_test.cpp', 'unchecked_rank_test.cpp']
+parts_sources = ['quick_reads_test.cpp', 'sample_topology_test.cpp', 'unchecked_rank_test.cpp']
 # A sanitizer has an operator new of its own.
 if get_option('b_sanitize') == 'none'
   parts_sources += 'short_of_memory_test.cpp'
