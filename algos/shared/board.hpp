@@ -22,7 +22,7 @@ inline constexpr std::uint32_t kRoundBytes = 512 << 10;
 /// What a rank passes to one peer in a round. Up to about a core's L2, memcpy takes whole cache lines from their reader
 /// without fetching them, which is three times as fast.
 [[nodiscard]] constexpr std::uint64_t piece_bytes(std::uint32_t ranks, bool is_common) {
-  return kRoundBytes / (is_common ? 2 : ranks) / kLineBytes * kLineBytes;
+  return std::uint64_t{kRoundBytes} / (is_common ? 2 : ranks) / kLineBytes * kLineBytes;
 }
 
 /// What one rank tells another in a round. Up to 32 bytes of payload share the flag's cache line.
