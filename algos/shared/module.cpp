@@ -66,6 +66,15 @@ constexpr auto kRows = [] {
   return rows;
 }();
 
+/// What a byte that is read through the kernel counts for, where a plain such read counts 1.
+double cost_of_reading(const Flow& flow, double ranks, bool has_zero_copy_rival) {
+  // A fold passes over its pieces again. It must never win unasked, since it cannot start again if a read is refused.
+  if (flow.folds) return 8;
+  // Those who read a root take turns in the kernel, and it copies nothing beside them.
+  if (flow.from_root) return ranks + 1;
+  return has_zero_copy_rival ? 3 : 1;  // A plan makes the same one copy without the kernel.
+}
+
 void estimate(void* /*user_data*/, std::uint32_t index, const tutti_topology_t* topology,
               const tutti_call_facts_t* call, tutti_estimate_t* answer) {
   // An all-to-all-v's counts differ among ranks, so selection may not see them.
@@ -76,23 +85,22 @@ void estimate(void* /*user_data*/, std::uint32_t index, const tutti_topology_t* 
   const bool has_count = std::string_view{variant.collective} != "all_to_all_v";
   const double block = has_count ? static_cast<double>(call->count) * call->element_bytes : kAssumedBlockBytes;
   const double part = flow.given == kSlices ? block / ranks : block;
-  // The busiest rank's copies. A root's run beside its peers'.
+  const auto piece = static_cast<double>(piece_bytes(static_cast<std::uint32_t>(ranks), flow.given == kWhole));
   const double written = flow.given == kWhole ? part : part * (flow.shares_results ? ranks : ranks - 1);
   const double read = part * (flow.from_root ? 1 : ranks - 1) * (flow.shares_results ? 2 : 1);
-  const bool has_root = flow.from_root || flow.to_root;
-  // Every rank that folds all of an input passes over more of its own, which is in its cache.
+  // The busiest rank's copies. A root's run beside its peers', from the second round on.
+  const double copies =
+      flow.from_root || flow.to_root ? std::max(written, read) + std::min(part, piece) : written + read;
+  // A fold also passes over the rank's own part, which is in its cache.
   constexpr double kShareOfOwnBytes = 0.05;
-  const double copied =
-      (has_root ? std::max(written, read) : written + read) + (flow.folds ? part * kShareOfOwnBytes : 0);
-  // Those who read a root take turns in the kernel, and it copies nothing beside them. A fold reads in pieces and then
-  // passes over them again. It must never win unasked, since it cannot start again if the kernel refuses a read.
-  constexpr double kFoldOfReads = 8;
-  const double fetched = read * (flow.from_root ? ranks + 1 : 1) * (flow.folds ? kFoldOfReads : 1);
-  const auto piece = static_cast<double>(piece_bytes(static_cast<std::uint32_t>(ranks), flow.given == kWhole));
+  const double copied = copies + (flow.folds ? part * kShareOfOwnBytes : 0);
+  const bool has_zero_copy_rival = has_count && (call->flags & TUTTI_FACT_ZERO_COPY) != 0;
+  const double fetched = read * cost_of_reading(flow, ranks, has_zero_copy_rival);
   const double rounds = variant.reads ? 2 : std::max(std::ceil(part / piece), 1.0);
 
   answer->shape.wires = 1U << (variant.reads ? TUTTI_WIRE_PULL : TUTTI_WIRE_BULK);
-  answer->hops[TUTTI_LINK_SHARED_MEMORY] = rounds + (flow.shares_results ? 1 : 0);
+  // Results wait for a flag, and then for their own cache lines.
+  answer->hops[TUTTI_LINK_SHARED_MEMORY] = rounds + (flow.shares_results ? 2 : 0);
   answer->bytes[TUTTI_LINK_SHARED_MEMORY] = variant.reads ? fetched : copied;
   answer->messages =
       (ranks - 1) * (variant.reads ? (flow.shares_results ? 2 : 1) : answer->hops[TUTTI_LINK_SHARED_MEMORY]);
