@@ -1,5 +1,6 @@
 // Native variants on host ranks, and the tasks that repeated calls reuse.
 #include <doctest/doctest.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
 
 #include <algorithm>
