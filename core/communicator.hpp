@@ -40,6 +40,8 @@ struct Entry {
   bool from_lobby = false;                 ///< The ticket is yet to be got there.
   std::vector<std::int32_t> parent_ranks;  ///< Of each rank, if the parent has them all. Errors of creation use these.
   exec::Descent descent;
+  /// Keeps open the rendezvous server that this rank opened for a child. The rank may fail before it gets there.
+  std::shared_ptr<const void> attempt;
 };
 
 /// One rank's end of a communicator.

@@ -123,7 +123,8 @@ void Growth::call_from_lobby(Attempt& attempt, const Settings& settings) {
     std::optional<transport::Address> address = control_.address();
     if (address->family == AF_UNSPEC) address = transport::kLoopbackAddress;
     if (address->is_loopback() && (lobby_ == nullptr || lobby_->is_public())) address.reset();
-    own.put(attempt.id.emplace(transport::open_rendezvous(settings, address)));
+    attempt.life = std::make_shared<char>();
+    own.put(attempt.id.emplace(transport::open_rendezvous(settings, address, attempt.life)));
   }
   attempt.id = Reader{control_.all_gather(own.take(), attempt.label).front()}.get<tutti_id_t>();
 

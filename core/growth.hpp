@@ -42,6 +42,7 @@ class Growth {
     std::optional<tutti_id_t> id;
     transport::GatherLabel label;
     std::vector<Waiting> waiting;
+    std::shared_ptr<const void> life;  ///< For a rendezvous server that this rank opens.
   };
 
   [[nodiscard]] std::vector<transport::Lobby::Newcomer> waiting_here();

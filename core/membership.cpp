@@ -99,8 +99,10 @@ OwnedComm Membership::grow(const tutti_comm_config_t& config, const std::optiona
 
 OwnedComm Membership::recover(const tutti_comm_config_t& config) {
   return supervised([&](LeftBehind& left_behind) {
-    OwnedComm child =
-        recovery_.run(config, [this](const Settings& settings) { return open_child_rendezvous(settings); });
+    const std::shared_ptr<const void> attempt = std::make_shared<char>();
+    OwnedComm child = recovery_.run(config, [this, attempt = std::weak_ptr{attempt}](const Settings& settings) {
+      return open_child_rendezvous(settings, attempt);
+    });
     left_behind = recovery_.lost_ranks();
     return child;
   });
@@ -143,7 +145,8 @@ Entry Membership::entry_among(const std::vector<std::int32_t>& members, bool of_
   Entry entry{.ticket = {.rank = place, .size = static_cast<std::int32_t>(members.size())},
               .parent_failure = of_split ? failure_ : nullptr,
               .obstacle = std::make_shared<Failure>(),
-              .parent_ranks = members};
+              .parent_ranks = members,
+              .attempt = std::make_shared<char>()};
   entry.descent = parent_.descent(of_split ? "split" : "shrink");
   const std::lock_guard lock{mutex_};
   joining_.push_back({entry.obstacle, members, of_split});
@@ -166,9 +169,10 @@ std::optional<Error> Membership::obstacle_to(Joining& child) const {
 }
 
 /// The members are known to reach this rank where they do now. The machine's best-looking interface may lead nowhere.
-tutti_id_t Membership::open_child_rendezvous(const Settings& settings) const {
+tutti_id_t Membership::open_child_rendezvous(const Settings& settings, std::weak_ptr<const void> attempt) const {
   const bool same_network = control_.size() > 1 && settings.interface == parent_.resources().settings.interface;
-  return transport::open_rendezvous(settings, same_network ? std::optional{control_.address()} : std::nullopt);
+  return transport::open_rendezvous(settings, same_network ? std::optional{control_.address()} : std::nullopt,
+                                    std::move(attempt));
 }
 
 tutti_id_t Membership::receive_child_id(std::int32_t leader, const Deadline& deadline) {
@@ -205,12 +209,12 @@ std::optional<Entry> Membership::entry_by_split(std::int32_t color, std::int32_t
     entry.ticket.id = receive_child_id(members.front(), Deadline{settings.timeout_ms});
     return entry;
   }
-  entry.ticket.id = open_child_rendezvous(settings);
+  entry.ticket.id = open_child_rendezvous(settings, entry.attempt);
   try {
     for (const std::int32_t member : std::span{members}.subspan(1))
       control_.send(member, transport::Topic::kMembership, Writer{}.put(entry.ticket.id).take());
   } catch (...) {
-    transport::report_failed_join(entry.ticket, settings, current_error());  // Or the rendezvous would stay.
+    transport::report_failed_join(entry.ticket, settings, current_error());  // For members that have the id.
     throw;
   }
   return entry;
@@ -232,7 +236,7 @@ Entry Membership::entry_by_shrink(std::span<const std::int32_t> lost, const Sett
   for (std::int32_t rank = 0; rank < control_.size(); ++rank) (is_lost[rank] ? sorted : survivors).push_back(rank);
   Entry entry = entry_among(survivors, false);
   entry.ticket.id = shrinker_.agree(sorted, survivors, Deadline{settings.timeout_ms},
-                                    [&] { return open_child_rendezvous(settings); });
+                                    [&] { return open_child_rendezvous(settings, entry.attempt); });
   // Not later: a survivor that has its child may abort a healthy parent.
   if (failure_->raised()) {
     renounce_ranks(control_, sorted);

@@ -60,7 +60,7 @@ class Membership {
   [[nodiscard]] std::optional<Entry> entry_by_split(std::int32_t color, std::int32_t key, const Settings& settings);
   [[nodiscard]] Entry entry_by_shrink(std::span<const std::int32_t> lost, const Settings& settings,
                                       LeftBehind& left_behind);
-  [[nodiscard]] tutti_id_t open_child_rendezvous(const Settings& settings) const;
+  [[nodiscard]] tutti_id_t open_child_rendezvous(const Settings& settings, std::weak_ptr<const void> attempt) const;
   [[nodiscard]] tutti_id_t receive_child_id(std::int32_t leader, const Deadline& deadline);
 
   Communicator& parent_;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -209,7 +210,7 @@ class Lifecycle {
   }
 
   /// The library's. UCX and the fake driver have their own.
-  static int count_threads() {
+  int count_threads() {
     int count = 0;
     DIR* tasks = opendir("/proc/self/task");
     for (const dirent* task = nullptr; tasks != nullptr && (task = readdir(tasks)) != nullptr;) {
@@ -217,10 +218,12 @@ class Lifecycle {
       std::snprintf(text.data(), text.size(), "/proc/self/task/%s/comm", static_cast<const char*>(task->d_name));
       std::FILE* file = std::fopen(text.data(), "r");
       if (file == nullptr) continue;
-      count +=
-          std::fgets(text.data(), text.size(), file) != nullptr && std::string_view{text.data()}.starts_with("tutti-")
-              ? 1
-              : 0;
+      if (std::fgets(text.data(), text.size(), file) != nullptr &&
+          std::string_view{text.data()}.starts_with("tutti-")) {
+        ++count;
+        text.at(std::strcspn(text.data(), "\n")) = '\0';
+        std::snprintf(thread_complaint_.data(), thread_complaint_.size(), "the thread %.15s is left", text.data());
+      }
       std::fclose(file);
     }
     if (tasks != nullptr) closedir(tasks);
@@ -235,7 +238,7 @@ class Lifecycle {
     const auto none_left = [&] { return std::max(count_threads(), count_threads()) <= threads; };
     int naps = 1500;
     for (; naps > 0 && !none_left(); --naps) usleep(10'000);
-    require(naps > 0, "a thread is left");
+    require(naps > 0, thread_complaint_.data());
     own_.descriptors = count_entries("/proc/self/fd");
     if (!injection_.gpu) return;
     require(reinterpret_cast<std::size_t (*)()>(driver_symbol("fake_bytes_in_use"))() == 0,
@@ -249,6 +252,7 @@ class Lifecycle {
   LifecycleRecord& record_;
   LifecycleRecord::OfRank& own_;
   const char* step_ = "start";
+  std::array<char, 48> thread_complaint_{};  ///< About the last one that was counted.
   int round_ = 0;
   device::Stream stream_ = nullptr;
   tutti_comm_t* comm_ = nullptr;

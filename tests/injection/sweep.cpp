@@ -135,11 +135,12 @@ void sweep(Injection injection) {
              injection.victim, injected, clean.of_victim().operations, errors);
 }
 
-/// Rank 0 holds each rendezvous and the root of the control tree. Rank 2 is a leaf, and alone on its machine.
+/// Rank 0 holds each rendezvous and the root of the control tree. Rank 2 is a leaf, and alone on its machine. Rank 1
+/// differs only in that the split leaves it alone, so it is tried on request.
 void sweep_both_ends(FaultKind kind, int machines, bool gpu) {
   if (gpu && std::getenv("TUTTI_CUDA_DRIVER") == nullptr) return skip("it needs the fake driver");
-  for (const int victim : {0, 2}) {
-    if (std::cmp_equal(number_in("TEST_VICTIM", victim), victim))
+  for (const int victim : {0, 1, 2}) {
+    if (std::cmp_equal(number_in("TEST_VICTIM", victim == 1 ? 0 : victim), victim))
       sweep({.kind = kind, .victim = victim, .machines = machines, .gpu = gpu});
   }
 }

@@ -30,8 +30,10 @@ struct Ticket {
 };
 
 /// Opens a rendezvous server in this process: a listener at which ranks find each other. It closes once all have. It
-/// listens at `proven`, an address that those ranks are known to reach, or else on the best interface.
-[[nodiscard]] tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven = {});
+/// listens at `proven`, an address that those ranks are known to reach, or else on the best interface. If no rank
+/// comes, it closes after the timeout, or soon after `attempt` has expired.
+[[nodiscard]] tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven = {},
+                                         std::optional<std::weak_ptr<const void>> attempt = {});
 /// Reads the launcher's variables.
 [[nodiscard]] Ticket ticket_from_environment(const Settings& settings);
 /// Asks every rank of a running job for its report. Ranks that do not answer in time have none. It returns as

@@ -126,7 +126,8 @@ RendezvousHost::~RendezvousHost() {
   table.by_key.erase(found);
 }
 
-tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven) {
+tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address>& proven,
+                           std::optional<std::weak_ptr<const void>> attempt) {
   const std::vector<Address> addresses = proven ? std::vector{*proven} : addresses_for_id(settings);
   RendezvousInfo info{.secret = Secret::random()};
   std::vector<FileDescriptor> listeners;
@@ -139,6 +140,7 @@ tutti_id_t open_rendezvous(const Settings& settings, const std::optional<Address
   }
   const tutti_id_t id = info.encode();
   auto server = std::make_shared<RendezvousServer>(std::move(listeners), info, settings);
+  if (attempt) server->tie_to(std::move(*attempt));
   server->begin_round();
   log(TUTTI_LOG_INFO, -1, "meeting point at {} and {} other addresses", info.root(), info.alternatives.size());
   // An id has no destroy function, so the thread owns the rendezvous server.

@@ -39,6 +39,11 @@ void RendezvousServer::serve() noexcept {
       lock.lock();
     }
     rounds_.remove_if([](const Rendezvous& round) { return round.over(); });
+    // A round that has failed ends by itself, once it has told those who come late.
+    if (attempt_ && attempt_->expired() && !rounds_.empty() && rounds_.back().is_open()) {
+      unused_until_ = Deadline{kFailureLingerMs};
+      attempt_.reset();
+    }
   }
 }
 

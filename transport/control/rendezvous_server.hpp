@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "base/settings.hpp"
@@ -20,6 +21,8 @@ class RendezvousServer {
   /// Serves on the calling thread: an id's until its one round is over, a launcher's until stop().
   void serve() noexcept;
   void stop();
+  /// Once `attempt` has expired, an id's server waits for its first rank only a moment longer. Call it before serve().
+  void tie_to(std::weak_ptr<const void> attempt) { attempt_ = std::move(attempt); }
   /// Lets the next hellos in.
   void begin_round();
   /// Fails the latest round for rank 0.
@@ -50,6 +53,7 @@ class RendezvousServer {
   std::string advice_;
   std::map<ConnectionId, std::int32_t> welcomed_;  // Ranks that have probed, and not yet said hello.
   Deadline unused_until_;
+  std::optional<std::weak_ptr<const void>> attempt_;
   std::optional<Deadline> stop_by_;
   std::list<Rendezvous> rounds_;
   std::list<std::pair<const void*, Bytes>> directories_;

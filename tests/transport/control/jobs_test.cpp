@@ -112,6 +112,17 @@ TEST_CASE("raising the failure cancels the search for a rendezvous server") {
               TUTTI_ERROR_ABORTED, "stop");
 }
 
+TEST_CASE("a rendezvous server that nobody came to closes once its attempt has ended, and only then") {
+  const std::shared_ptr<const void> lasting = std::make_shared<char>();
+  const tutti_id_t kept = transport::open_rendezvous(loopback_settings(), {}, lasting);
+  const tutti_id_t dropped = transport::open_rendezvous(loopback_settings(), {}, std::weak_ptr<const void>{});
+  const transport::Address address = transport::RendezvousInfo::decode(dropped).address;
+  for (const Deadline deadline{kJobTimeoutMs / 2}; !deadline.passed() && !transport::listen_at(address, true);)
+    sleep_ms(100);
+  check_error(error_of_joining({dropped, 0, 1}), TUTTI_ERROR_PEER_LOST, "cannot reach the meeting point");
+  CHECK(error_of_joining({kept, 0, 1}).status() == TUTTI_OK);
+}
+
 TEST_CASE("text that can be no host's name is refused at once") {
   for (const char* root : {"tcp://head:1", "two words:1", "head\n2:1", "$HOST:1", "node[0-3]:1"}) {
     check_error(error_of([&] { (void)ticket_of_job("a", root, false, 1); }), TUTTI_ERROR_INVALID_ARGUMENT, "host:port");
