@@ -4,6 +4,7 @@
 #include <tutti/tutti.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <utility>
 
@@ -55,6 +56,12 @@ class Judge {
     if (communicator.identity == 0) {
       finding = failed_creation(first.communicator, failure.status == TUTTI_ERROR_TIMEOUT);
     } else if (failure.status == TUTTI_ERROR_PEER_LOST) {
+      // When a job that hangs is ended from outside, some ranks see the end of others just before their own.
+      const auto is_killed_then = [&](const auto& entry) {
+        const Process& process = job_.process_of(*entry.second);
+        return process.has_died() && !process.exit_status && std::abs(process.last_sign - failure.time) < kEcho;
+      };
+      if (std::ranges::all_of(communicator.ranks, is_killed_then) && add_final_stall(communicator)) return;
       finding = loss(communicator, failure.time);
       // Ranks that give up after a failure take their other communicators with them.
       const auto had_failed = [&](std::size_t one) { return failed_before(job_.participants[one], failure.time); };
@@ -200,7 +207,6 @@ class Judge {
 
   /// A communicator that has not failed may yet have been stuck when the records ended.
   void add_unfinished(std::size_t index) {
-    constexpr std::int64_t kLongWait = 2 * kSecond;
     const Communicator& communicator = job_.communicators[index];
     if (communicator.first_to_fail() != nullptr || communicator.is_abandoned) return;
     if (communicator.identity == 0) {
@@ -209,16 +215,23 @@ class Judge {
       if (is_running()) finding.severity = Severity::kWarning, finding.detail += " The job is still running.";
       return add(std::move(finding));
     }
+    add_final_stall(communicator);
+  }
+
+  /// Returns whether it was stuck as its records ended.
+  bool add_final_stall(const Communicator& communicator) {
+    constexpr std::int64_t kLongWait = 2 * kSecond;
     std::optional<std::int64_t> stuck_at;
     for (const auto& [number, rank] : communicator.ranks) {
       const LastWait& wait = rank->last_wait;
       if (wait.length >= kLongWait && wait.seen + (kSecond / 4) > rank->last_sign && !rank->ended)
         stuck_at = std::min(stuck_at.value_or(wait.seen), wait.seen);
     }
-    if (std::optional<Finding> stall = stuck_at ? find_stall(job_, communicator, *stuck_at) : std::nullopt) {
-      stall->detail += is_running() ? " No timeout has passed yet." : " The records end before any timeout.";
-      add(std::move(*stall));
-    }
+    std::optional<Finding> stall = stuck_at ? find_stall(job_, communicator, *stuck_at) : std::nullopt;
+    if (!stall) return false;
+    stall->detail += is_running() ? " No timeout has passed yet." : " The records end before any timeout.";
+    add(std::move(*stall));
+    return true;
   }
 
   void add_changes_of_size() {

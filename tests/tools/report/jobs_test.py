@@ -110,6 +110,20 @@ def hanging(folder):
 
 
 @case
+def killed_in_turn(folder):
+    "a job that hangs is explained, though one rank saw the other killed before it was killed itself"
+    with subprocess.Popen(**command(TUTTI, "run", "-n", 2, "--grace-ms", 60000, JOB, "hang", 1, record=folder)) as job:
+        try:
+            stalled = await_report(folder, "stalled").split("(process ")[1].split()[0]
+            (waiting,) = set(folder.glob("*.tutti")) - {file_of(folder, stalled)}
+            os.kill(int(waiting.name.split("-")[-2]), signal.SIGKILL)
+            expect(await_report(folder, "PEER_LOST"), first="Rank 0 died.")
+        finally:
+            job.terminate()
+    expect(report(folder), first="Rank 1 stalled.")
+
+
+@case
 def mismatched(folder):
     "a mismatch names the odd rank and both calls"
     run_job(folder, 2, "abort", 1)

@@ -118,7 +118,8 @@ static void go_wrong(tutti_comm_t* comm, tutti_comm_t* half, int victim, const t
   if (is("stop") && is_victim) raise(SIGSTOP);
   if (is("leave") && is_victim) return;
   if (is("abort") && is_victim) tutti_comm_abort(comm);
-  if ((is("stall") || is("chain") || is("hang")) && is_victim) await_failure(comm);
+  if ((is("stall") || is("chain")) && is_victim) await_failure(comm);
+  if (is("hang") && is_victim) sleep(300);
   /* The victim's half waits for it, and the other half for them all. */
   if (is("chain") && rank % 2 == victim % 2) {
     if (!is_victim) sum(half, 8);
