@@ -97,6 +97,7 @@ const char* reason_to_decline(std::uint32_t variant, const tutti_topology_t& top
 /// up by its own staging.
 constexpr double hops_of_staging(std::uint32_t variant, bool on_one_gpu) {
   if (variant == kBroadcast && on_one_gpu) return 5.5;
+  if (variant == kAllToAll) return 1.5;
   return has_two_shots(variant) ? 2.9 : 1.9;
 }
 

@@ -119,7 +119,9 @@ void estimate(void* /*user_data*/, std::uint32_t variant, const tutti_topology_t
     answer->shape.wires = 1U << TUTTI_WIRE_FLAGGED;
     answer->messages = shots * (ranks - 1);
     std::span{answer->hops}[topology->inner_class] = shots;
-    std::span{answer->bytes}[topology->inner_class] = answer->messages * piece;
+    // Where memory is the link, the buffers use it too, and an all-to-all has a piece for each peer in both of them.
+    const double traffic = variant == kAllToAll && topology->inner_class == TUTTI_LINK_SAME_GPU ? 1.2 : 1;
+    std::span{answer->bytes}[topology->inner_class] = answer->messages * piece * traffic;
   }
 }
 

@@ -26,6 +26,9 @@ TUTTI_TUNING_FILE=$scratch/tuning.json expect "info warns of a tuning table that
 TUTTI_TUNING_FILE=$scratch/tuning.json expect "explain warns that no tuning table fits" 0 "warning: no tuning table" \
   explain -n 2 --home host
 
+expect "an all-to-all of 1 MiB among 8 ranks of a GPU can be zero-copy" 0 '\* mesh/one_shot' \
+  explain -n 8 --home gpu --gpus-per-machine 1 -c all_to_all -s 1M
+
 cluster=(explain -n 16384 --ranks-per-machine 8 --gpus-per-machine 8)
 expect "explain shows why variants declined" 0 "predicted.*declined: " "${cluster[@]}" -s 8
 "$tutti" "${cluster[@]}" -s 8 --json >"$scratch/explain.json"
