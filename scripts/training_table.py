@@ -21,7 +21,8 @@ def trains_alike(ours: Json, theirs: Json) -> bool:
 
 def added_text(result: Json) -> str:
     low, _, high = statistics.quantiles(result["rounds_ms"], n=4)
-    return f"{result['added_ms']:.2f} ({low:.2f} to {high:.2f}) of {result['step_ms']:.1f}"
+    step = f"{result['step_ms']:.1f}, enqueued in {result['enqueue_ms']:.1f}"
+    return f"{result['added_ms']:.2f} ({low:.2f} to {high:.2f}) of {step}"
 
 
 def row_of(kind: str, ours: Json, theirs: list[Json]) -> str:
@@ -43,7 +44,7 @@ def main(paths: list[str]) -> int:
         print("Milliseconds that communication adds: the median (the quartiles) of the whole step")
         print("| Step | Tutti | NCCL at its best | Tutti's over NCCL's | NCCL's other settings |")
         print("|---|---|---|---|---|")
-    for kind in ("DDP", "FSDP"):
+    for kind in dict.fromkeys(result["kind"] for document in documents for result in document["results"]):
         found: dict[str, list[Json]] = {"tutti": [], "nccl": []}
         for document in documents:
             found[document["library"]] += [result for result in document["results"] if result["kind"] == kind]

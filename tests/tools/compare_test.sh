@@ -43,7 +43,8 @@ expect "floor says how to get its program" 2 "build with the CUDA toolkit" --bui
 
 # steps LIBRARY SETTING ADDED_MS LOSS: writes the results of a training job, and prints their path.
 steps() {
-  local result="\"setting\": \"$2\", \"step_ms\": 20, \"added_ms\": $3, \"rounds_ms\": [$3, $3], \"loss\": $4, \"silent_loss\": 2"
+  local result="\"setting\": \"$2\", \"step_ms\": 20, \"enqueue_ms\": 9, \"added_ms\": $3, \"rounds_ms\": [$3, $3],
+    \"loss\": $4, \"silent_loss\": 2"
   echo "{\"library\": \"$1\", \"ranks\": 4, \"home\": \"mock\", \"model\": \"mock\",
     \"results\": [{\"kind\": \"DDP\", $result}, {\"kind\": \"FSDP\", $result}]}" >"$scratch/$1-$2.json"
   echo "$scratch/$1-$2.json"

@@ -21,6 +21,8 @@ from torch_job import DEVICE, RANK, SIZE, join, on_tutti, shard_over, synchroniz
 # CPUs only check this script, so they get a small job.
 WIDTH, SEQUENCES, LENGTH, STEPS, ROUNDS = (1024, 8, 256, 6, 21) if DEVICE.type == "cuda" else (64, 2, 8, 2, 3)
 LAYERS = 4
+# PyTorch takes longer to enqueue a short FSDP step than the GPU to run it, so that one shows only the CPU's time.
+STEP_KINDS = (("DDP", SEQUENCES), ("FSDP", SEQUENCES), ("FSDP", 3 * SEQUENCES))
 STALL_SECONDS = 30
 
 
@@ -77,12 +79,13 @@ def fsdp(group: dist.ProcessGroup, communicates: bool) -> torch.nn.Module:
 class Trainer:
     """Trains one model on one batch a rank, and keeps the milliseconds a step of each timing."""
 
-    def __init__(self, model: torch.nn.Module, group: dist.ProcessGroup) -> None:
+    def __init__(self, model: torch.nn.Module, group: dist.ProcessGroup, sequences: int) -> None:
         self.model, self.group = model, group
         self.optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         generator = torch.Generator(DEVICE).manual_seed(RANK + 1)
-        self.x, self.y = torch.randn(2, SEQUENCES, LENGTH, WIDTH, generator=generator, device=DEVICE)
+        self.x, self.y = torch.randn(2, sequences, LENGTH, WIDTH, generator=generator, device=DEVICE)
         self.times: list[float] = []
+        self.enqueue_times: list[float] = []
         self.loss = 0.0
         self.run(3)  # Connects, fills the allocator's cache, and lets DDP rebuild its buckets.
 
@@ -92,7 +95,8 @@ class Trainer:
         dist.all_reduce(values, dist.ReduceOp.MAX, group=self.group)
         return float(values)
 
-    def run(self, steps: int) -> float:
+    def run(self, steps: int) -> tuple[float, float]:
+        """Gives the milliseconds a step until the GPU had ended, and until the CPU had enqueued all."""
         faulthandler.dump_traceback_later(STALL_SECONDS, exit=True)
         synchronize()
         self.slowest(0.0)
@@ -102,25 +106,38 @@ class Trainer:
             loss = torch.nn.functional.mse_loss(self.model(self.x), self.y)
             loss.backward()
             self.optimizer.step()
+        enqueued = time.perf_counter()
         synchronize()
-        milliseconds = (time.perf_counter() - start) * 1000 / steps
+        ended = time.perf_counter()
         self.loss = float(loss.detach())
-        return self.slowest(milliseconds)
+        return self.slowest((ended - start) * 1000 / steps), self.slowest((enqueued - start) * 1000 / steps)
 
 
-def measure(kind: str, groups: dict[str, dist.ProcessGroup]) -> list[dict[str, Any]]:
+def measure(kind: str, sequences: int, groups: dict[str, dist.ProcessGroup]) -> list[dict[str, Any]]:
     wrap, first = {"DDP": ddp, "FSDP": fsdp}[kind], next(iter(groups.values()))
-    silent = Trainer(wrap(first, communicates=False), first)
-    trainers = {setting: Trainer(wrap(group, communicates=True), group) for setting, group in groups.items()}
+    silent = Trainer(wrap(first, communicates=False), first, sequences)
+    trainers = {name: Trainer(wrap(group, communicates=True), group, sequences) for name, group in groups.items()}
     for _ in range(ROUNDS):
         for trainer in (silent, *trainers.values()):
-            trainer.times.append(trainer.run(STEPS))
+            whole, enqueueing = trainer.run(STEPS)
+            trainer.times.append(whole)
+            trainer.enqueue_times.append(enqueueing)
     results = []
     for setting, trainer in trainers.items():
         # Round by round, since the GPU's clock drifts by more than communication takes.
         added = [whole - rest for whole, rest in zip(trainer.times, silent.times, strict=True)]
-        times = {"step_ms": statistics.median(trainer.times), "added_ms": statistics.median(added), "rounds_ms": added}
-        results.append({"kind": kind, "setting": setting, **times, "loss": trainer.loss, "silent_loss": silent.loss})
+        results.append(
+            {
+                "kind": f"{kind}, {sequences * LENGTH} tokens",
+                "setting": setting,
+                "step_ms": statistics.median(trainer.times),
+                "enqueue_ms": statistics.median(trainer.enqueue_times),
+                "added_ms": statistics.median(added),
+                "rounds_ms": added,
+                "loss": trainer.loss,
+                "silent_loss": silent.loss,
+            }
+        )
     return results
 
 
@@ -144,10 +161,10 @@ def main() -> None:
     join()
     groups = {setting: make_group(setting) for setting in options.settings}
     home = torch.cuda.get_device_name(DEVICE) if DEVICE.type == "cuda" else "CPUs"
-    model = f"{LAYERS} layers of width {WIDTH} in f32, {SEQUENCES * LENGTH} tokens a rank"
+    model = f"{LAYERS} layers of width {WIDTH} in f32"
     results = []
-    for kind in ("DDP", "FSDP"):
-        results += measure(kind, groups)
+    for kind, sequences in STEP_KINDS:
+        results += measure(kind, sequences, groups)
         if RANK == 0:  # After each, in case the next stalls.
             document = {"library": options.library, "ranks": SIZE, "home": home, "model": model, "results": results}
             options.results.write_text(json.dumps(document, indent=1))
