@@ -6,6 +6,8 @@ export scratch
 
 expect "run gives each rank its place and a token" 0 "2 of 3, local 2, 127.0.0.1:[0-9]+, [0-9a-f]{32}" \
   run -n 3 sh -c 'echo "$TUTTI_RANK of $TUTTI_SIZE, local $TUTTI_LOCAL_RANK, $TUTTI_ROOT, $TUTTI_TOKEN"'
+expect "run keeps the job's port from others until rank 0 listens there" 1 "Address already in use" run -n 1 python3 -c \
+  'import os, socket; socket.socket().bind(("127.0.0.1", int(os.environ["TUTTI_ROOT"].split(":")[1])))'
 TUTTI_TOKEN=chosen expect "run keeps a token that is set" 0 "^chosen$" run -n 1 sh -c 'echo "$TUTTI_TOKEN"'
 expect "run leaves the program's options to it" 0 "^-n 5 --nccl -- bench$" run -n 1 printf '%s %s %s %s %s' -n 5 --nccl -- bench
 expect "run returns the first failure and stops the rest" 7 "rank 1 exited with code 7" \

@@ -81,7 +81,8 @@ void add_nccl(Environment& environment, int ranks, int taken_port) {
   // A program's RPATH beats LD_LIBRARY_PATH, hence the preload, whose list cannot hold a path with a space.
   put_first(environment, "LD_PRELOAD",
             folder.find(' ') == std::string::npos ? folder + "/libnccl.so.2" : "libnccl.so.2");
-  // What torchrun would set, so that PyTorch's env:// start works.
+  // What torchrun would set, so that PyTorch's env:// start works. The port is not kept, since a program that listens
+  // without SO_REUSEADDR could then not have it.
   int port = free_port();
   while (port == taken_port) port = free_port();
   environment["MASTER_ADDR"] = kLoopback;
@@ -106,7 +107,8 @@ std::string record_folder() {
 int run_command(const RunOptions& options) {
   std::optional<ReservedPort> lobby;  // It opens and closes as the job changes.
   if (options.elastic) lobby.emplace();
-  const int port = options.port != 0 ? options.port : free_port();
+  std::optional<ReservedPort> root;  // Rank 0 may take long to start.
+  const int port = options.port != 0 ? options.port : root.emplace().port();
   Environment shared{{"TUTTI_SIZE", std::to_string(options.ranks)},
                      {"TUTTI_ROOT", fmt::format("{}:{}", kLoopback, port)}};
   if (trim(inherited("TUTTI_TOKEN")).empty()) shared["TUTTI_TOKEN"] = random_token();
