@@ -139,8 +139,9 @@ void sweep(Injection injection) {
 /// differs only in that the split leaves it alone, so it is tried on request.
 void sweep_both_ends(FaultKind kind, int machines, bool gpu) {
   if (gpu && std::getenv("TUTTI_CUDA_DRIVER") == nullptr) return skip("it needs the fake driver");
-  for (const int victim : {0, 1, 2}) {
-    if (std::cmp_equal(number_in("TEST_VICTIM", victim == 1 ? 0 : victim), victim))
+  if (number_in("TEST_VICTIM", 0) == 1) return sweep({.kind = kind, .victim = 1, .machines = machines, .gpu = gpu});
+  for (const int victim : {0, 2}) {
+    if (std::cmp_equal(number_in("TEST_VICTIM", victim), victim))
       sweep({.kind = kind, .victim = victim, .machines = machines, .gpu = gpu});
   }
 }

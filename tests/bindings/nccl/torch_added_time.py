@@ -21,7 +21,7 @@ from torch_job import DEVICE, RANK, SIZE, join, on_tutti, shard_over, synchroniz
 # CPUs only check this script, so they get a small job.
 WIDTH, SEQUENCES, LENGTH, STEPS, ROUNDS = (1024, 8, 256, 6, 21) if DEVICE.type == "cuda" else (64, 2, 8, 2, 3)
 LAYERS = 4
-# PyTorch takes longer to enqueue a short FSDP step than the GPU to run it, so that one shows only the CPU's time.
+# PyTorch may take longer to enqueue a short FSDP step than the GPU to run it, so a long one is timed too.
 STEP_KINDS = (("DDP", SEQUENCES), ("FSDP", SEQUENCES), ("FSDP", 3 * SEQUENCES))
 STALL_SECONDS = 30
 
