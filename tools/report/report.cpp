@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <system_error>
+#include <utility>
 
 #include "commands.hpp"
 #include "common/problem.hpp"
@@ -92,6 +94,26 @@ std::vector<report::Process> read_all(const std::vector<fs::path>& files, std::v
   return processes;
 }
 
+/// A running job writes on while its files are read in turn, so a later file can tell of a failure whose cause is
+/// missing from an earlier one. A reading that finds no new failure began after them all, and so holds their causes.
+std::vector<report::Process> read_settled(const std::vector<fs::path>& files, std::vector<std::string>& gaps) {
+  constexpr int kMostReadings = 5;  // Some jobs never stop failing.
+  std::set<std::pair<std::uint64_t, std::uint32_t>> failed;
+  for (int reading = 1;; ++reading) {
+    gaps.clear();
+    std::vector<report::Process> processes = read_all(files, gaps);
+    const std::size_t known = failed.size();
+    for (const report::Process& process : processes) {
+      for (const report::Rank& rank : process.ranks) {
+        if (rank.failure) failed.emplace(process.key, rank.key);
+      }
+    }
+    if (failed.size() == known || reading == kMostReadings ||
+        std::ranges::none_of(processes, &report::Process::is_running))
+      return processes;
+  }
+}
+
 void list_jobs(const std::vector<report::Job>& jobs, bool has_unread_files) {
   for (const report::Job& job : jobs) {
     fmt::print("{:3}  {}  {:>12}  {:>14}  {}: {}\n", &job - jobs.data() + 1, report::date_text(job.start),
@@ -123,7 +145,7 @@ int report_command(const ReportOptions& options) {
       throw Problem{"{} holds records; give the page another name with -o", options.output};
   }
   std::vector<std::string> unread;
-  const std::vector<report::Job> jobs = report::find_jobs(read_all(files, unread));
+  const std::vector<report::Job> jobs = report::find_jobs(read_settled(files, unread));
   if (options.list) return list_jobs(jobs, !unread.empty()), 0;
   if (options.job > jobs.size())
     throw Problem{"there is no job {}, but only {}; --list shows them", options.job,

@@ -1,14 +1,19 @@
 #!/usr/bin/env python3
 """Stored, damaged and made-up records."""
 
+import fcntl
 import os
 import shutil
+import signal
 import struct
+import subprocess
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import records
 from records import MS, SECOND, Process
-from support import TUTTI, case, expect, main, report, run
+from support import TUTTI, Skipped, case, command, expect, main, report, run
 
 # Four ranks of release 0.2, of which rank 2 is killed: `recorded_job kill 2`. Never write these anew.
 VERSION_1 = Path(__file__).parent / "version-1"
@@ -119,6 +124,44 @@ def copies(folder):
     sample(folder / "b")
     assert len(report(folder, "--list").splitlines()) == 1
     expect(report(folder), first="Rank 2 died.")
+
+
+@contextmanager
+def report_held_at(folder, file):
+    """Starts a report, and holds it back as it opens that file, until the block ends. It yields the process."""
+    # A lease makes the next open wait. Its holder gets a signal, so pick one that does nothing.
+    fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+    try:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    except OSError as error:
+        raise Skipped(f"the file system gives no lease: {error}") from error
+    reader = subprocess.Popen(**command(TUTTI, "report", folder, "-o", folder / "page.html"))
+    try:
+        while fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_WRLCK and reader.poll() is None:
+            time.sleep(0.01)
+        yield reader
+    finally:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+@case
+def fault_while_reading(folder):
+    "a rank that dies or leaves just after its file was read is named, and not the network"
+    for dies, headline in (True, "Rank 0 died."), (False, "Rank 0 left early."):
+        culprit, witness = Process(0, 2), Process(1, 2)
+        with (folder / culprit.name).open("wb") as first, (folder / witness.name).open("wb") as second:
+            for process, file in (culprit, first), (witness, second):
+                fcntl.lockf(file, fcntl.LOCK_EX)
+                os.pwrite(file.fileno(), bytes(process), 0)
+            with report_held_at(folder, second) as reader:
+                if dies:
+                    fcntl.lockf(first, fcntl.LOCK_UN)
+                else:
+                    culprit.add(records.END, 20 * MS)
+                    os.pwrite(first.fileno(), bytes(culprit), 0)
+                witness.add(records.FAILURE, 21 * MS, records.PEER_LOST, b"rank 0 is gone")
+                os.pwrite(second.fileno(), bytes(witness), 0)
+            expect(reader.communicate(timeout=240)[0], "PEER_LOST", first=headline)
 
 
 @case

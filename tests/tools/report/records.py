@@ -5,6 +5,7 @@ from pathlib import Path
 
 PROCESS, EXIT, DROPPED, BIRTH, JOIN, FAILURE, END, STATE, WAITS, CALL = range(1, 11)
 OPEN, DONE, FAILED, ENQUEUED, CAPTURED = range(5)
+PEER_LOST = 8
 MS = 1_000_000
 SECOND = 1000 * MS
 
@@ -50,6 +51,9 @@ class Process:
         self.add(END, time)
         self.add(EXIT, time, key=0)
 
-    def write(self, folder: Path):
+    def __bytes__(self):
         body = b"".join(self.records)
-        (folder / self.name).write_bytes(struct.pack("<8sQQ40x", b"TUTTIREC", 1, 64 + len(body)) + body)
+        return struct.pack("<8sQQ40x", b"TUTTIREC", 1, 64 + len(body)) + body
+
+    def write(self, folder: Path):
+        (folder / self.name).write_bytes(bytes(self))
