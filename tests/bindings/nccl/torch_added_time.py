@@ -113,32 +113,26 @@ class Trainer:
         return self.slowest((ended - start) * 1000 / steps), self.slowest((enqueued - start) * 1000 / steps)
 
 
-def measure(kind: str, sequences: int, groups: dict[str, dist.ProcessGroup]) -> list[dict[str, Any]]:
-    wrap, first = {"DDP": ddp, "FSDP": fsdp}[kind], next(iter(groups.values()))
-    silent = Trainer(wrap(first, communicates=False), first, sequences)
-    trainers = {name: Trainer(wrap(group, communicates=True), group, sequences) for name, group in groups.items()}
+def measure(kind: str, sequences: int, group: dist.ProcessGroup) -> dict[str, Any]:
+    wrap = {"DDP": ddp, "FSDP": fsdp}[kind]
+    silent = Trainer(wrap(group, communicates=False), group, sequences)
+    real = Trainer(wrap(group, communicates=True), group, sequences)
     for _ in range(ROUNDS):
-        for trainer in (silent, *trainers.values()):
+        for trainer in (silent, real):
             whole, enqueueing = trainer.run(STEPS)
             trainer.times.append(whole)
             trainer.enqueue_times.append(enqueueing)
-    results = []
-    for setting, trainer in trainers.items():
-        # Round by round, since the GPU's clock drifts by more than communication takes.
-        added = [whole - rest for whole, rest in zip(trainer.times, silent.times, strict=True)]
-        results.append(
-            {
-                "kind": f"{kind}, {sequences * LENGTH} tokens",
-                "setting": setting,
-                "step_ms": statistics.median(trainer.times),
-                "enqueue_ms": statistics.median(trainer.enqueue_times),
-                "added_ms": statistics.median(added),
-                "rounds_ms": added,
-                "loss": trainer.loss,
-                "silent_loss": silent.loss,
-            }
-        )
-    return results
+    # Round by round, since the GPU's clock drifts by more than communication takes.
+    added = [whole - rest for whole, rest in zip(real.times, silent.times, strict=True)]
+    return {
+        "kind": f"{kind}, {sequences * LENGTH} tokens",
+        "step_ms": statistics.median(real.times),
+        "enqueue_ms": statistics.median(real.enqueue_times),
+        "added_ms": statistics.median(added),
+        "rounds_ms": added,
+        "loss": real.loss,
+        "silent_loss": silent.loss,
+    }
 
 
 def make_group(setting: str) -> dist.ProcessGroup:
@@ -154,17 +148,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=("tutti", "nccl"), help="the one that LD_PRELOAD is meant to give")
     parser.add_argument("results", type=Path)
-    parser.add_argument("settings", nargs="+", help="names; one that starts with a number gets that many blocks a rank")
+    parser.add_argument("setting", help="a name; one that starts with a number gets that many blocks a rank")
     options = parser.parse_args()
     assert DEVICE.type == "cpu" or on_tutti() == (options.library == "tutti"), f"LD_PRELOAD is not {options.library}"
     torch.set_float32_matmul_precision("high")
     join()
-    groups = {setting: make_group(setting) for setting in options.settings}
+    group = make_group(options.setting)
     home = torch.cuda.get_device_name(DEVICE) if DEVICE.type == "cuda" else "CPUs"
     model = f"{LAYERS} layers of width {WIDTH} in f32"
     results = []
     for kind, sequences in STEP_KINDS:
-        results += measure(kind, sequences, groups)
+        results.append({"setting": options.setting, **measure(kind, sequences, group)})
         if RANK == 0:  # After each, in case the next stalls.
             document = {"library": options.library, "ranks": SIZE, "home": home, "model": model, "results": results}
             options.results.write_text(json.dumps(document, indent=1))
