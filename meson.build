@@ -5,6 +5,7 @@ project('tutti', 'c', 'cpp', version: '0.2.0', meson_version: '>=1.0',
 cpp = meson.get_compiler('cpp')
 # Host and GPU ranks must get the same bits, so neither may fuse a multiply and an add.
 add_project_arguments('-ffp-contract=off', '-Wshadow', '-Wno-missing-field-initializers', language: 'cpp')
+add_project_arguments('-DTUTTI_NO_DEPRECATED', language: ['c', 'cpp'])
 
 json = dependency('nlohmann_json')
 threads = dependency('threads')

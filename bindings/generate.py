@@ -36,6 +36,7 @@ class Declaration:
     type: str
     length: str | None = None
     parameters: list["Declaration"] | None = None
+    c_name: str | None = None  # Where that differs from `name`.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Header:
 
 def parse_declaration(text: str) -> Declaration:
     text = re.sub(r"struct (\w+)", r"\1_t", text.strip())
+    if match := re.fullmatch(r"TUTTI_WAS_RESERVED\(\w+ (\w+)\)", text):
+        # These languages allow a field one name, so the released one stays.
+        return Declaration("reserved", "uint32_t", c_name=match[1])
     if match := re.fullmatch(r"(.+?) (?:\(\*(\w+)\)|(\w+))\((.*)\)", text):
         parameters = [] if match[4] == "void" else [parse_declaration(part) for part in match[4].split(",")]
         return Declaration(match[2] or match[3], match[1], parameters=parameters)
@@ -113,7 +117,10 @@ def rust_lines(header: Header) -> Iterator[str]:
     yield from (f"#[repr(C)]\npub struct {name}([u8; 0]);" for name in header.handles)
     for name, fields in header.structs.items():
         yield f"\n#[repr(C)]\n#[derive(Clone, Copy)]\npub struct {name} {{"
-        yield from (f"    pub {field.name}: {rust_field(field)}," for field in fields)
+        for field in fields:
+            if field.c_name:
+                yield f"    /// `{field.c_name}` in C."
+            yield f"    pub {field.name}: {rust_field(field)},"
         yield f"}}\nzero_by_default!({name}{', struct_size' if fields[0].name == 'struct_size' else ''});"
     yield '\nextern "C" {'
     yield from (f"    pub fn {function.name}{rust_signature(function)};" for function in header.functions)
@@ -144,6 +151,8 @@ def julia_lines(header: Header) -> Iterator[str]:
     for name, fields in header.structs.items():
         yield f"\nBase.@kwdef struct {name}"
         for field in fields:
+            if field.c_name:
+                yield f"    # `{field.c_name}` in C."
             own_size = field.name == "struct_size"
             yield f"    {field.name}::{f'UInt32 = sizeof({name})' if own_size else julia_field(field)}"
         yield "end"

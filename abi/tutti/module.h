@@ -24,6 +24,15 @@
 #include <tutti/device.h>
 #include <tutti/tutti.h>
 
+#ifdef TUTTI_NO_DEPRECATED
+#define TUTTI_WAS_RESERVED(field) field
+#else
+/** Declares a field that release 0.1 called `reserved`, under both names. `TUTTI_NO_DEPRECATED` hides the old one. */
+// clang-format off
+#define TUTTI_WAS_RESERVED(field) __extension__ union { field; uint32_t reserved; }
+// clang-format on
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -67,14 +76,15 @@ enum tutti_multicast_mode {
 /** Where the ranks are; the same on every rank. An *island* is a set of ranks with fast links among them: a
  *  peer-access group, or a machine. */
 typedef struct tutti_topology {
-  uint32_t struct_size;        /**< sizeof as the library compiled it. */
-  int32_t rank_count;          /**< Ranks in all. */
-  int32_t gpu_rank_count;      /**< Ranks whose home is a GPU. */
-  int32_t machine_count;       /**< Machines. */
-  int32_t island_count;        /**< Islands; they may be uneven. */
-  int32_t inner_class;         /**< The slowest #tutti_link_class inside any island. */
-  int32_t outer_class;         /**< The slowest between any two ranks. */
-  uint32_t multicast;          /**< One of #tutti_multicast_mode. @since 0.2 */
+  uint32_t struct_size;   /**< sizeof as the library compiled it. */
+  int32_t rank_count;     /**< Ranks in all. */
+  int32_t gpu_rank_count; /**< Ranks whose home is a GPU. */
+  int32_t machine_count;  /**< Machines. */
+  int32_t island_count;   /**< Islands; they may be uneven. */
+  int32_t inner_class;    /**< The slowest #tutti_link_class inside any island. */
+  int32_t outer_class;    /**< The slowest between any two ranks. */
+  /** One of #tutti_multicast_mode. @since 0.2 */
+  TUTTI_WAS_RESERVED(uint32_t multicast);
   const int32_t* order;        /**< All ranks, near ones side by side. Islands and machines are runs of it. */
   const int32_t* position;     /**< Each rank's index in `order`. */
   const int32_t* island_start; /**< Each island's first index in `order`, and then `rank_count`. */
@@ -141,7 +151,8 @@ typedef struct tutti_operand {
   uint16_t tag;    /**< Of a link: tells apart links between the same ranks. */
   int32_t index;   /**< Block, scratch tile or peer. */
   uint32_t weight; /**< Of a source among several: how many ranks' inputs it holds. 0 means 1. Averages need it. */
-  int32_t stride;  /**< In a run: from one row of blocks to the next. 0 means the width. Since 0.2. */
+  /** In a run: from one row of blocks to the next. 0 means the width. Since 0.2. */
+  TUTTI_WAS_RESERVED(int32_t stride);
 } tutti_operand_t;
 
 /** One step. Its length is that of its first input or output operand. */

@@ -21,6 +21,30 @@ fi
 git -C "$root" archive "$release" abi/tutti device/kit examples | tar -x -C "$work"
 mv "$work/device/kit" "$work/abi/tutti/"
 
+fields_keep_their_names() {
+  {
+    printf '#include <%s>\n' stddef.h tutti/inspect.h
+    echo '#define PIN(type, field, offset) _Static_assert(offsetof(type, field) >= 0, #field)'
+    git -C "$root" show "$release:tests/package/offsets.cpp" | grep '^PIN(tutti_'
+  } | cc -std=c11 -fsyntax-only -I"$root/abi" -x c -
+}
+check "every field of 0.1's C structs keeps its name" fields_keep_their_names
+
+# Reads the raw API of Rust or Julia, and prints each field with its struct.
+raw_fields() {
+  awk 'match($0, /struct tutti_[a-z_]+/) { name = substr($0, RSTART, RLENGTH) }
+    /^    (pub )?[a-z_]+:/ { sub(/:.*/, ""); print name, $NF }' | sort
+}
+
+# usage: raw_fields_remain FOLDER
+raw_fields_remain() {
+  git -C "$root" archive "$release" "$1" | tar -xO | raw_fields >"$work/fields"
+  test -s "$work/fields"
+  cat "$root/$1"/* | raw_fields | comm -13 - "$work/fields" | diff /dev/null -
+}
+check "so does every field in Rust" raw_fields_remain bindings/rust/src/sys
+check "so does every field in Julia" raw_fields_remain bindings/julia/src/raw
+
 # usage: build_examples FOLDER INCLUDE_FOLDER
 build_examples() {
   rm -rf "$1" && mkdir "$1"

@@ -76,7 +76,8 @@ Base.@kwdef struct tutti_topology_t
     island_count::Int32 = 0
     inner_class::Int32 = 0
     outer_class::Int32 = 0
-    multicast::UInt32 = 0
+    # `multicast` in C.
+    reserved::UInt32 = 0
     order::Ptr{Int32} = 0
     position::Ptr{Int32} = 0
     island_start::Ptr{Int32} = 0
@@ -108,7 +109,8 @@ Base.@kwdef struct tutti_operand_t
     tag::UInt16 = 0
     index::Int32 = 0
     weight::UInt32 = 0
-    stride::Int32 = 0
+    # `stride` in C.
+    reserved::UInt32 = 0
 end
 
 Base.@kwdef struct tutti_step_t

@@ -79,7 +79,8 @@ pub struct tutti_topology_t {
     pub island_count: i32,
     pub inner_class: i32,
     pub outer_class: i32,
-    pub multicast: u32,
+    /// `multicast` in C.
+    pub reserved: u32,
     pub order: *const i32,
     pub position: *const i32,
     pub island_start: *const i32,
@@ -117,7 +118,8 @@ pub struct tutti_operand_t {
     pub tag: u16,
     pub index: i32,
     pub weight: u32,
-    pub stride: i32,
+    /// `stride` in C.
+    pub reserved: u32,
 }
 zero_by_default!(tutti_operand_t);
 
