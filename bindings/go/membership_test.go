@@ -34,13 +34,26 @@ func (r rank) takesInLast() {
 	rank{all, r.t, r.me}.sumsRanksOfFive()
 }
 
-func TestNewcomersJoinByAnIDAndThroughTheLobby(t *testing.T) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+// An accepted connection keeps the kernel from giving the port away, and still lets the library listen there.
+func reserveAddress(t *testing.T) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	free.Close()
-	t.Setenv("TUTTI_LOBBY", free.Addr().String())
+	defer listener.Close()
+	keep := func(end net.Conn, err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { end.Close() })
+	}
+	keep(net.Dial("tcp", listener.Addr().String()))
+	keep(listener.Accept())
+	return listener.Addr().String()
+}
+
+func TestNewcomersJoinByAnIDAndThroughTheLobby(t *testing.T) {
+	t.Setenv("TUTTI_LOBBY", reserveAddress(t))
 	t.Setenv("TUTTI_TOKEN", "the secret of Go's test")
 	id, err := NewID(Config{})
 	if err != nil {

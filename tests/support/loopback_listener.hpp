@@ -10,7 +10,7 @@
 
 namespace tutti::test {
 
-/// Holds a TCP port on loopback, and never answers there. A temporary one finds a port that is free.
+/// Holds a TCP port on loopback, and never answers there.
 class LoopbackListener {
  public:
   LoopbackListener() {

@@ -9,7 +9,7 @@
 
 namespace tutti::test {
 
-/// Keeps the kernel from giving a loopback port away, while a lobby opens and closes there.
+/// Keeps the kernel from giving a loopback port away, before and between the times that the library listens there.
 class ReservedPort {
  public:
   ReservedPort() {

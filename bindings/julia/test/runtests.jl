@@ -1,5 +1,5 @@
 using Test, Tutti
-using Sockets: @ip_str, getsockname, listen
+using Sockets: @ip_str, TCPSocket, getsockname
 
 const RANKS = 3
 
@@ -154,9 +154,10 @@ end
     end
 
     @testset "newcomers join by an id and through the lobby" begin
-        listener = listen(ip"127.0.0.1", 0)
-        settings = ["TUTTI_LOBBY" => "127.0.0.1:$(getsockname(listener)[2])", "TUTTI_TOKEN" => "Julia's test"]
-        close(listener)
+        # A bound socket keeps the kernel from giving the port away, and still lets the library listen there.
+        reserved = TCPSocket()
+        bind(reserved, ip"127.0.0.1", 0)
+        settings = ["TUTTI_LOBBY" => "127.0.0.1:$(getsockname(reserved)[2])", "TUTTI_TOKEN" => "Julia's test"]
         function sum_ranks(comm)
             total = [comm.rank]
             allreduce!(comm, total, +)
@@ -175,6 +176,7 @@ end
             Tutti.closing(take_in_last, Tutti.grow(comm, 1; id))
         end
         @test fetch.([member, by_id, by_lobby]) == [(rank, 1, 3) for rank in 0:2]
+        close(reserved)
         @test_throws "count is 0" Comm(comm -> Tutti.grow(comm, 0))
     end
 

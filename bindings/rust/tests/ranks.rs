@@ -253,7 +253,11 @@ fn device_pointers_work_on_a_stream() {
 
 #[test]
 fn newcomers_join_by_an_id_and_through_the_lobby() {
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap();
+    // An accepted connection keeps the kernel from giving the port away, and still lets the library listen there.
+    let _ends = (std::net::TcpStream::connect(port).unwrap(), listener.accept().unwrap());
+    drop(listener);
     let config = Config::new().home(Home::Host).timeout(Some(Duration::from_secs(30)));
     let config = config.setting("TUTTI_LOBBY", port).setting("TUTTI_TOKEN", "the secret of Rust's test");
     let id = Id::new(&config).unwrap();

@@ -4,6 +4,7 @@
 #include "tests/bindings/nccl/ranks.hpp"
 #include "tests/support/loopback_listener.hpp"
 #include "tests/support/process.hpp"
+#include "tests/support/reserved_port.hpp"
 
 using namespace tutti::test;
 
@@ -14,7 +15,8 @@ constexpr std::chrono::milliseconds kLateness{1300};
 
 struct AtFreeAddress : OnHost {
   ScopedVariable no_token{"TUTTI_TOKEN", ""};
-  ScopedVariable address{"NCCL_COMM_ID", LoopbackListener{}.address().c_str()};
+  ReservedPort reserved;
+  ScopedVariable address{"NCCL_COMM_ID", ("127.0.0.1:" + std::to_string(reserved.port())).c_str()};
 };
 
 ncclUniqueId own_id() {

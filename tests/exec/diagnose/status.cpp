@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/failure_checks.hpp"
-#include "tests/support/loopback_listener.hpp"
 #include "tests/support/paths.hpp"
+#include "tests/support/reserved_port.hpp"
 
 using namespace tutti::test;
 
@@ -21,7 +21,8 @@ std::string job_root() { return fmt::format("127.0.0.1:{}", Rank::shared(0).load
 
 /// The world's ranks from `ranks` on stay out.
 Comm launch(const Rank& rank, int ranks = 4) {
-  if (rank.index == 0) Rank::shared(0) = LoopbackListener{}.port();
+  const ReservedPort reserved;
+  if (rank.index == 0) Rank::shared(0) = reserved.port();
   rank.barrier();
   if (rank.index >= ranks) return Comm{nullptr};
   const std::string root = job_root();

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/failure_checks.hpp"
-#include "tests/support/loopback_listener.hpp"
 #include "tests/support/paths.hpp"
+#include "tests/support/reserved_port.hpp"
 #include "tests/support/scratch_folder.hpp"
 
 using namespace tutti::test;
@@ -30,7 +30,8 @@ TEST_SUITE_BEGIN("visibility");
 TEST_CASE("tutti status names the rank that the others wait for") {
   run_ranks({.ranks = 3, .processes = true, .machines = 1}, [](const Rank& rank) {
     constexpr const char* kToken = "00112233445566778899aabbccddeeff";
-    if (rank.index == 0) Rank::shared(0) = LoopbackListener{}.port();
+    const ReservedPort reserved;
+    if (rank.index == 0) Rank::shared(0) = reserved.port();
     rank.barrier();
     const std::string root = fmt::format("127.0.0.1:{}", Rank::shared(0).load());
     const std::string index = std::to_string(rank.index);
